@@ -1,0 +1,27 @@
+//! What a backend provides, the arena planner and the engine file.
+
+mod backend;
+mod device;
+mod options;
+
+pub use backend::{Backend, Executable, LayerInfo, Observer, Outputs, Session, Severity, TensorInfo, TimingCache};
+pub use device::{Address, Device, DeviceInfo, EventHandle, StreamHandle};
+pub use options::{Options, Precision, Profile, ShapeRange};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Model(#[from] tk_ir::Error),
+    /// The device, its driver or its compiler is missing or failed.
+    #[error("{0}")]
+    Device(String),
+    #[error("out of {place} memory: {bytes} bytes were needed")]
+    OutOfMemory { place: &'static str, bytes: usize },
+    /// The stored plan does not fit this device or release. Planning again mends it.
+    #[error("the stored plan does not fit: {0}")]
+    StalePlan(String),
+    #[error("the build was cancelled")]
+    Cancelled,
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -1,0 +1,1 @@
+//! The network that users hold, the model readers, and lowering to the graph.

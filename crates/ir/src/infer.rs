@@ -1,0 +1,171 @@
+//! The one place where ops are verified and their output types computed.
+
+use crate::{Check, DType, Dim, Op, PoolKind, ReduceKind, Result, Scalar, Type, Window, ensure};
+
+/// Collects the sizes that must be equal; the graph proves, refutes or records each pair.
+struct Needs<'a>(&'a mut Vec<Check>);
+
+impl Needs<'_> {
+    fn equal(&mut self, left: &Dim, right: &Dim, what: &str) {
+        if left != right {
+            self.0.push(Check { left: left.clone(), right: right.clone(), what: what.into() });
+        }
+    }
+
+    fn all_equal(&mut self, left: &[Dim], right: &[Dim], what: &str) -> Result<()> {
+        ensure!(left.len() == right.len(), "{what}: {left:?} against {right:?}");
+        left.iter().zip(right).for_each(|(left, right)| self.equal(left, right, what));
+        Ok(())
+    }
+
+    fn broadcasts(&mut self, input: &[Dim], output: &[Dim]) {
+        for (size, full) in input.iter().rev().zip(output.iter().rev()).filter(|(size, _)| !size.is(1)) {
+            self.equal(size, full, "shapes do not broadcast");
+        }
+    }
+}
+
+pub(crate) fn infer(op: &Op, inputs: &[&Type], unproved: &mut Vec<Check>) -> Result<Vec<Type>> {
+    let needs = &mut Needs(unproved);
+    let arity = match op {
+        Op::Map { .. } => 0..=usize::MAX,
+        Op::Concat { .. } => 1..=usize::MAX,
+        Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul => 2..=3,
+        Op::Attention { .. } => 3..=4,
+        _ => 1..=1,
+    };
+    ensure!(arity.contains(&inputs.len()), "it does not take {} inputs", inputs.len());
+    let like_first = |shape: Vec<Dim>| Type { dtype: inputs[0].dtype, shape };
+    let output = match op {
+        Op::Map { shape, expr } => {
+            let dtype = expr.check(inputs, shape.len())?;
+            for step in &expr.steps {
+                if let Scalar::Input(k) = step {
+                    needs.broadcasts(&inputs[*k].shape, shape);
+                }
+            }
+            Type { dtype, shape: shape.clone() }
+        }
+        Op::Reshape { shape } => {
+            needs.equal(&inputs[0].elements(), &Dim::product(shape), "element counts differ");
+            like_first(shape.clone())
+        }
+        Op::Transpose { perm } => {
+            let (rank, complete) = (inputs[0].rank(), (0..perm.len()).all(|axis| perm.contains(&axis)));
+            ensure!(complete && perm.len() == rank, "{perm:?} is not a permutation of {rank} axes");
+            like_first(perm.iter().map(|&axis| inputs[0].shape[axis].clone()).collect())
+        }
+        Op::Slice { starts, steps, shape } => {
+            ensure!([starts.len(), steps.len(), shape.len()] == [inputs[0].rank(); 3], "it must list every axis");
+            like_first(shape.clone())
+        }
+        Op::Expand { shape } => {
+            ensure!(shape.len() == inputs[0].rank(), "{} does not expand to {shape:?}", inputs[0]);
+            for (size, full) in inputs[0].shape.iter().zip(shape) {
+                needs.equal(&((size - 1) * (size - full)), &Dim::ZERO, "an axis is neither 1 nor of the full size");
+            }
+            like_first(shape.clone())
+        }
+        Op::Concat { axis } => like_first(concat(inputs, *axis, needs)?),
+        Op::Conv { window, groups } => like_first(conv(inputs, window, *groups, false, needs)?),
+        Op::ConvTranspose { window, groups } => like_first(conv(inputs, window, *groups, true, needs)?),
+        Op::MatMul => like_first(matmul(inputs, needs)?),
+        Op::Attention { .. } => like_first(attention(inputs, needs)?),
+        Op::Pool { kind, window } => {
+            if let PoolKind::PaddedAverage { pads_after } = kind {
+                ensure!(pads_after.len() == window.kernel.len(), "the padding must list every spatial axis");
+            }
+            like_first(windowed(inputs[0], window)?)
+        }
+        Op::Reduce { kind, axes } => {
+            let mut ty = inputs[0].clone();
+            let sorted = axes.is_sorted_by(|a, b| a < b);
+            ensure!(sorted && axes.iter().all(|&axis| axis < ty.rank()), "{ty} has no axes {axes:?}");
+            axes.iter().for_each(|&axis| ty.shape[axis] = Dim::ONE);
+            if matches!(kind, ReduceKind::ArgMax { .. } | ReduceKind::ArgMin { .. }) {
+                ensure!(axes.len() == 1, "a position is along one axis");
+                ty.dtype = DType::I64;
+            }
+            ty
+        }
+        Op::Softmax { axis, .. } | Op::Normalize { first_axis: axis, .. } => {
+            ensure!(inputs[0].dtype.is_float() && *axis < inputs[0].rank(), "{} has no float axis {axis}", inputs[0]);
+            inputs[0].clone()
+        }
+        Op::BindSizes { symbols } => {
+            ensure!(inputs[0].dtype == DType::I64, "sizes are i64, not {}", inputs[0].dtype);
+            needs.equal(&inputs[0].elements(), &symbols.len().into(), "there must be one value for each size");
+            return Ok(Vec::new());
+        }
+    };
+    ensure!(output.shape.iter().all(|size| size.bounds().1 >= 0), "the output would be {output}");
+    Ok(vec![output])
+}
+
+fn concat(inputs: &[&Type], axis: usize, needs: &mut Needs) -> Result<Vec<Dim>> {
+    let mut shape = inputs[0].shape.clone();
+    ensure!(axis < shape.len(), "{} has no axis {axis}", inputs[0]);
+    for input in &inputs[1..] {
+        ensure!((input.dtype, input.rank()) == (inputs[0].dtype, shape.len()), "{input} does not join {}", inputs[0]);
+        for other in (0..shape.len()).filter(|&other| other != axis) {
+            needs.equal(&shape[other], &input.shape[other], "sizes off the joined axis differ");
+        }
+        shape[axis] = &shape[axis] + &input.shape[axis];
+    }
+    Ok(shape)
+}
+
+fn windowed(image: &Type, window: &Window) -> Result<Vec<Dim>> {
+    let Window { kernel, strides, dilations, pads, output } = window;
+    let lengths = [strides.len(), dilations.len(), pads.len(), output.len()];
+    ensure!(lengths == [kernel.len(); 4] && image.rank() == kernel.len() + 2, "the window does not suit {image}");
+    ensure!(kernel.iter().chain(strides).chain(dilations).all(|&x| x > 0), "a kernel size, stride or dilation is zero");
+    Ok(image.shape[..2].iter().chain(output).cloned().collect())
+}
+
+fn weights_and_bias(inputs: &[&Type], columns: &Dim, needs: &mut Needs) -> Result<()> {
+    for other in &inputs[1..] {
+        let mixes = other.dtype == inputs[0].dtype || (other.dtype.is_float() && inputs[0].dtype.is_float());
+        ensure!(mixes, "{} does not combine with {other}", inputs[0]);
+    }
+    let columns = std::slice::from_ref(columns);
+    inputs.get(2).map_or(Ok(()), |bias| needs.all_equal(&bias.shape, columns, "the bias does not match the outputs"))
+}
+
+fn conv(inputs: &[&Type], window: &Window, groups: usize, transposed: bool, needs: &mut Needs) -> Result<Vec<Dim>> {
+    let (mut shape, weights) = (windowed(inputs[0], window)?, &inputs[1].shape);
+    ensure!(groups > 0 && weights.len() == shape.len(), "weights {} do not suit the input {}", inputs[1], inputs[0]);
+    let kernel: Vec<Dim> = window.kernel.iter().map(|&size| size.into()).collect();
+    needs.all_equal(&weights[2..], &kernel, "the weights do not match the kernel shape")?;
+    needs.equal(&weights[0].modulo(groups), &Dim::ZERO, "the groups do not divide the channels");
+    let (whole, grouped) = (weights[0].clone(), &weights[1] * groups);
+    let (read, written) = if transposed { (whole, grouped) } else { (grouped, whole) };
+    needs.equal(&shape[1], &read, "the input's channels do not match the weights");
+    weights_and_bias(inputs, &written, needs)?;
+    shape[1] = written;
+    Ok(shape)
+}
+
+fn matmul(inputs: &[&Type], needs: &mut Needs) -> Result<Vec<Dim>> {
+    let ([a_batch @ .., m, a_inner], [b_batch @ .., b_inner, n]) = (&inputs[0].shape[..], &inputs[1].shape[..]) else {
+        return Err(crate::Error::Invalid(format!("{} and {} are not both matrices", inputs[0], inputs[1])));
+    };
+    needs.equal(a_inner, b_inner, &format!("inner sizes of {} x {} differ", inputs[0], inputs[1]));
+    if !b_batch.is_empty() {
+        needs.all_equal(a_batch, b_batch, "leading sizes differ")?;
+    }
+    weights_and_bias(inputs, n, needs)?;
+    Ok(a_batch.iter().chain([m, n]).cloned().collect())
+}
+
+fn attention(inputs: &[&Type], needs: &mut Needs) -> Result<Vec<Dim>> {
+    ensure!(inputs.iter().all(|input| input.rank() == 4 && input.dtype.is_float()), "inputs are floats of rank 4");
+    let (q, k, v) = (&inputs[0].shape, &inputs[1].shape, &inputs[2].shape);
+    needs.all_equal(&q[..2], &k[..2], "batch or heads differ")?;
+    needs.all_equal(&k[..3], &v[..3], "keys and values differ in number")?;
+    needs.equal(&q[3], &k[3], "queries and keys differ in width");
+    if let Some(mask) = inputs.get(3) {
+        needs.broadcasts(&mask.shape, &[&q[..3], &k[2..3]].concat());
+    }
+    Ok([&q[..3], &v[3..]].concat())
+}

@@ -1,0 +1,43 @@
+//! Element types, tensors, symbolic sizes, scalar expressions and the graph.
+//!
+//! Adding a node computes its type, so an ill-typed graph cannot be built. Nodes are stored in the
+//! order in which they run. Tensors are row-major here; layout is the business of the backends.
+#![forbid(unsafe_code)]
+
+mod dim;
+mod dtype;
+mod expr;
+mod graph;
+mod infer;
+mod op;
+mod tensor;
+mod text;
+
+pub use dim::{Atom, Dim, Sizes, Symbol, Term};
+pub use dtype::DType;
+pub use expr::{Binary, Expr, ExprId, Literal, Scalar, Unary};
+pub use graph::{Check, Graph, Node, NodeId, Port, Source, Type, ValueId};
+pub use op::{Op, PoolKind, ReduceKind, Window};
+pub use tensor::{Element, Tensor};
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The model or its input breaks a rule.
+    #[error("{0}")]
+    Invalid(String),
+    /// The model is valid, but we cannot run it.
+    #[error("unsupported: {0}")]
+    Unsupported(String),
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Returns [`Error::Invalid`] with a formatted message unless the condition holds.
+#[macro_export]
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)+) => {
+        if !$condition {
+            return Err($crate::Error::Invalid(format!($($message)+)).into());
+        }
+    };
+}

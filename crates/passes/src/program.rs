@@ -1,0 +1,116 @@
+//! What the passes hand to a backend: kernels that read and write strided views of buffers.
+
+use tk_ir::{DType, Dim, Expr, Graph, Op, ValueId};
+
+use crate::View;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct BufferId(pub usize);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Home {
+    /// The caller's memory for the graph input at this position.
+    Input(usize),
+    /// The caller's memory for the graph output at this position. Later kernels may read it.
+    Output(usize),
+    /// A row-major value of [`Program::graph`] that depends on weights alone. The interpreter derives it.
+    Constant(ValueId),
+    /// Activations, live from the first kernel that writes a part to the last that reads one.
+    Arena,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Buffer {
+    pub home: Home,
+    pub dtype: DType,
+    /// In elements, padding included. Padding holds anything, NaN too.
+    pub len: Dim,
+}
+
+/// A `Map` fused after a kernel's op. `Input(0)` is the op's result, and input `k + 1` is `operands[k]`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Epilogue {
+    pub expr: Expr,
+    pub operands: Vec<View>,
+}
+
+/// One launch. `op` is never a reshape, transpose, slice, expand or concat: those became addressing,
+/// or a `Map` that copies. Outputs may have any strides, and never overlap what the kernel reads.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Kernel {
+    /// The model's layers in it, as `a + b + c`.
+    pub name: String,
+    pub op: Op,
+    pub inputs: Vec<View>,
+    pub epilogue: Option<Epilogue>,
+    pub outputs: Vec<View>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Program {
+    /// The rewritten graph, with the inputs, outputs and symbols of the original. It holds the
+    /// recipes of the constants and the checks on sizes.
+    pub graph: Graph,
+    pub buffers: Vec<Buffer>,
+    /// In an order in which they can run.
+    pub kernels: Vec<Kernel>,
+}
+
+/// What a backend tells the passes about itself.
+pub trait Target {
+    /// The 16-bit type for tensors between convolutions and products, if any.
+    fn narrow_type(&self) -> Option<DType> {
+        None
+    }
+
+    /// The channels of a pixel are padded to a multiple of this many bytes.
+    fn channel_alignment(&self) -> usize {
+        1
+    }
+
+    /// Whether to form [`Op::Attention`] for these head widths.
+    fn fuses_attention(&self, _key_width: usize, _value_width: usize) -> bool {
+        false
+    }
+
+    /// Whether `op`, on a first input of this type, takes an epilogue.
+    fn takes_epilogue(&self, op: &Op, dtype: DType) -> bool;
+
+    /// Whether `op` can read its input number `input` from `view`. If not, it gets a dense copy:
+    /// channels-last for the image of a convolution or pool, and row-major otherwise. Constants are
+    /// not asked about.
+    fn reads(&self, op: &Op, input: usize, view: &View) -> bool;
+
+    /// Whether `op` should write straight into `view`, to spare a copy. Its own layout is not asked about.
+    fn writes(&self, _op: &Op, _view: &View) -> bool {
+        true
+    }
+}
+
+impl Kernel {
+    /// The inputs, then the epilogue's operands.
+    pub fn reads(&self) -> impl Iterator<Item = &View> {
+        self.inputs.iter().chain(self.epilogue.iter().flat_map(|epilogue| &epilogue.operands))
+    }
+
+    /// Twice the multiply-accumulates of a convolution or product, and one per element otherwise.
+    pub fn flops(&self) -> Dim {
+        let shape = |input: usize| &self.inputs[input].shape;
+        let Some(results) = self.outputs.first().map(View::elements) else { return Dim::ZERO };
+        match &self.op {
+            Op::Conv { .. } => results * Dim::product(&shape(1)[1..]) * 2,
+            Op::ConvTranspose { .. } => self.inputs[0].elements() * Dim::product(&shape(1)[1..]) * 2,
+            Op::MatMul => results * &shape(0)[shape(0).len() - 1] * 2,
+            Op::Attention { .. } => (results + self.inputs[0].elements()) * &shape(1)[2] * 2,
+            _ => results,
+        }
+    }
+
+    /// Each operand read once and each result written once.
+    pub fn bytes(&self) -> Dim {
+        self.reads().chain(&self.outputs).fold(Dim::ZERO, |sum, view| {
+            let stored = view.shape.iter().zip(&view.strides).filter(|(_, stride)| !stride.is(0));
+            sum + Dim::product(stored.map(|(size, _)| size)) * view.dtype.size()
+        })
+    }
+}

@@ -1,0 +1,1 @@
+//! Turns ONNX models into tuned engines and runs them on NVIDIA GPUs and CPUs.
