@@ -2,10 +2,12 @@
 
 mod backend;
 mod device;
+mod files;
 mod options;
 
 pub use backend::{Backend, Executable, LayerInfo, Observer, Outputs, Session, Severity, TensorInfo, TimingCache};
 pub use device::{Address, Device, DeviceInfo, EventHandle, StreamHandle};
+pub use files::{cache_dir, write_atomically};
 pub use options::{Options, Precision, Profile, ShapeRange};
 
 #[derive(Debug, thiserror::Error)]
