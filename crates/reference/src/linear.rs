@@ -1,0 +1,79 @@
+//! Matrix products and attention.
+
+use tk_ir::{Result, Tensor, ensure};
+
+use crate::column::{Column, Number};
+use crate::walk::{self, Walk};
+use crate::{movement, reduce};
+
+/// Adds `a [m, k]` times `b [k, n]` to `c [m, n]`.
+pub fn add_product<T: Number>(a: &[T], b: &[T], c: &mut [T], k: usize, n: usize) {
+    // A block of `b` stays in cache while every row of `a` passes over it.
+    const WIDTH: usize = 256;
+    const DEPTH: usize = 64;
+    for left in (0..n).step_by(WIDTH) {
+        let width = WIDTH.min(n - left);
+        let b_row = |row: usize| &b[row * n + left..][..width];
+        for top in (0..k).step_by(DEPTH) {
+            for (a, c) in a.chunks_exact(k).zip(c.chunks_exact_mut(n)) {
+                let (c, (fours, rest)) = (&mut c[left..left + width], a[top..k.min(top + DEPTH)].as_chunks::<4>());
+                for (a, row) in fours.iter().zip((top..).step_by(4)) {
+                    let b = [b_row(row), b_row(row + 1), b_row(row + 2), b_row(row + 3)];
+                    for (j, c) in c.iter_mut().enumerate() {
+                        let term = |i: usize| a[i].times(b[i][j]);
+                        *c = c.plus(term(0).plus(term(1)).plus(term(2).plus(term(3))));
+                    }
+                }
+                for (a, row) in rest.iter().zip(top + 4 * fours.len()..) {
+                    c.iter_mut().zip(b_row(row)).for_each(|(c, &b)| *c = c.plus(a.times(b)));
+                }
+            }
+        }
+    }
+}
+
+pub fn matmul(inputs: &[&Tensor]) -> Result<Tensor> {
+    if inputs[0].dtype().is_float() { matmul_as::<f64>(inputs) } else { matmul_as::<i64>(inputs) }
+}
+
+fn matmul_as<T: Number>(inputs: &[&Tensor]) -> Result<Tensor> {
+    let (left, right) = (inputs[0].shape(), inputs[1].shape());
+    let (k, n) = (right[right.len() - 2], right[right.len() - 1]);
+    ensure!(left[left.len() - 1] == k, "inner sizes differ: {left:?} x {right:?}");
+    let shape = [&left[..left.len() - 1], &[n]].concat();
+    let (a, b, mut c) = (T::all(inputs[0]), T::all(inputs[1]), walk::filled(&shape, T::default())?);
+    if let Some(bias) = inputs.get(2) {
+        c.iter_mut().zip(T::all(bias).iter().cycle()).for_each(|(c, &bias)| *c = bias);
+    }
+    if !a.is_empty() && !b.is_empty() {
+        let m = a.len() / k / (b.len() / (k * n));
+        for ((a, b), c) in a.chunks(m * k).zip(b.chunks(k * n)).zip(c.chunks_mut(m * n)) {
+            add_product(a, b, c, k, n);
+        }
+    }
+    T::column(c).into_tensor(inputs[0].dtype(), &shape)
+}
+
+pub fn attention(inputs: &[&Tensor], scale: f32, zero_nan: bool) -> Result<Tensor> {
+    let &[batch, heads, s, d] = inputs[0].shape() else { unreachable!("the graph checks the rank") };
+    let (t, e) = (inputs[2].shape()[2], inputs[2].shape()[3]);
+    let (q, v) = (inputs[0].to_f64(), inputs[2].to_f64());
+    let k = movement::transpose(inputs[1], &[0, 1, 3, 2])?.to_f64();
+    let mut mask = inputs
+        .get(3)
+        .map(|mask| (mask.to_f64(), Walk::new(&[batch, heads, s, t], &walk::broadcast_strides(mask.shape(), 4), 0)));
+    let shape = [batch, heads, s, e];
+    let mut output = walk::filled(&shape, 0.0)?;
+    for head in (0..batch * heads).filter(|_| t > 0) {
+        let mut weights = walk::filled(&[s, t], 0.0)?;
+        add_product(&q[head * s * d..][..s * d], &k[head * d * t..][..d * t], &mut weights, d, t);
+        weights.iter_mut().for_each(|weight| *weight *= f64::from(scale));
+        if let Some((mask, walk)) = &mut mask {
+            weights.iter_mut().zip(walk.take(s * t)).for_each(|(weight, at)| *weight += mask[at as usize]);
+        }
+        weights.chunks_mut(t).for_each(|row| reduce::softmax_row(row, false));
+        weights.iter_mut().filter(|weight| zero_nan && weight.is_nan()).for_each(|weight| *weight = 0.0);
+        add_product(&weights, &v[head * t * e..][..t * e], &mut output[head * s * e..][..s * e], t, e);
+    }
+    Column::Float(output).into_tensor(inputs[0].dtype(), &shape)
+}

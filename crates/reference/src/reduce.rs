@@ -1,0 +1,101 @@
+//! Reductions, softmax and normalization. Each moves its axes to the end and works on rows.
+
+use tk_ir::{DType, ReduceKind, Result, Tensor};
+
+use crate::column::{Column, Number, integer_limits, order_flip};
+use crate::movement::transpose;
+use crate::walk;
+
+pub fn is_nan<T: PartialOrd>(x: &T) -> bool {
+    x.partial_cmp(x).is_none()
+}
+
+/// Whether `x` is strictly greater (or less) than `best`. NaN beats every number.
+pub fn beats<T: PartialOrd>(x: T, best: T, greatest: bool) -> bool {
+    (if greatest { x > best } else { x < best }) || (is_nan(&x) && !is_nan(&best))
+}
+
+fn axes_last(rank: usize, axes: &[usize]) -> Vec<usize> {
+    (0..rank).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect()
+}
+
+/// Applies `f` to the input with `axis` moved to the end, and moves that axis of each result back.
+pub fn along<const N: usize>(
+    input: &Tensor,
+    axis: usize,
+    f: impl FnOnce(Tensor) -> Result<[Tensor; N]>,
+) -> Result<Vec<Tensor>> {
+    let rank = input.shape().len();
+    let back: Vec<usize> = (0..axis).chain([rank - 1]).chain(axis..rank - 1).collect();
+    f(transpose(input, &axes_last(rank, &[axis]))?)?.iter().map(|result| transpose(result, &back)).collect()
+}
+
+pub fn reduce(input: &Tensor, kind: ReduceKind, axes: &[usize]) -> Result<Tensor> {
+    let (mut shape, dtype) = (input.shape().to_vec(), input.dtype());
+    let length = axes.iter().map(|&axis| std::mem::replace(&mut shape[axis], 1)).product();
+    let rows = walk::count(&shape)?;
+    let result = match Column::whole(&transpose(input, &axes_last(shape.len(), axes))?) {
+        Column::Float(values) => reduce_rows(&values, rows, length, kind, (f64::NEG_INFINITY, f64::INFINITY), |x| x),
+        Column::Integer(values) => {
+            let flip = order_flip(dtype);
+            reduce_rows(&values, rows, length, kind, integer_limits(dtype), |x| x ^ flip)
+        }
+    };
+    let positions = matches!(kind, ReduceKind::ArgMax { .. } | ReduceKind::ArgMin { .. });
+    result.into_tensor(if positions { DType::I64 } else { dtype }, &shape)
+}
+
+fn reduce_rows<T: Number>(
+    values: &[T],
+    rows: usize,
+    length: usize,
+    kind: ReduceKind,
+    limits: (T, T),
+    key: impl Fn(T) -> T,
+) -> Column {
+    let rows = (0..rows).map(|row| &values[row * length..][..length]);
+    let sum = |row: &[T]| row.iter().copied().fold(T::default(), T::plus);
+    let winner = |row: &[T], greatest: bool, last: bool| {
+        (0..length).reduce(|best, i| {
+            let (x, y) = (key(row[i]), key(row[best]));
+            if beats(x, y, greatest) || (last && !beats(y, x, greatest)) { i } else { best }
+        })
+    };
+    match kind {
+        ReduceKind::Sum => T::column(rows.map(sum).collect()),
+        ReduceKind::Mean => T::column(rows.map(|row| sum(row).per(length)).collect()),
+        ReduceKind::Product => T::column(rows.map(|row| row.iter().copied().fold(T::ONE, T::times)).collect()),
+        ReduceKind::Max => T::column(rows.map(|row| winner(row, true, false).map_or(limits.0, |i| row[i])).collect()),
+        ReduceKind::Min => T::column(rows.map(|row| winner(row, false, false).map_or(limits.1, |i| row[i])).collect()),
+        ReduceKind::ArgMax { last } | ReduceKind::ArgMin { last } => {
+            let greatest = matches!(kind, ReduceKind::ArgMax { .. });
+            Column::Integer(rows.map(|row| winner(row, greatest, last).unwrap_or(0) as i64).collect())
+        }
+    }
+}
+
+pub fn softmax_row(row: &mut [f64], log: bool) {
+    let top = row.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+    let sum: f64 = row.iter().map(|x| (x - top).exp()).sum();
+    row.iter_mut().for_each(|x| *x = if log { *x - top - sum.ln() } else { (*x - top).exp() / sum });
+}
+
+pub fn softmax(input: &Tensor, axis: usize, log: bool) -> Result<Tensor> {
+    let mut results = along(input, axis, |rows| {
+        let mut values = rows.to_f64();
+        values.chunks_mut(input.shape()[axis].max(1)).for_each(|row| softmax_row(row, log));
+        Ok([Column::Float(values).into_tensor(rows.dtype(), rows.shape())?])
+    })?;
+    Ok(results.remove(0))
+}
+
+pub fn normalize(input: &Tensor, first_axis: usize, epsilon: f32, centre: bool) -> Result<Tensor> {
+    let (mut values, length) = (input.to_f64(), input.shape()[first_axis..].iter().product::<usize>());
+    for row in values.chunks_mut(length.max(1)) {
+        let mean = if centre { row.iter().sum::<f64>().per(length) } else { 0.0 };
+        let variance = row.iter().map(|x| (x - mean) * (x - mean)).sum::<f64>().per(length);
+        let deviation = (variance + f64::from(epsilon)).sqrt();
+        row.iter_mut().for_each(|x| *x = (*x - mean) / deviation);
+    }
+    Column::Float(values).into_tensor(input.dtype(), input.shape())
+}
