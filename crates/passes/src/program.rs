@@ -41,6 +41,8 @@ pub struct Kernel {
     /// The model's layers in it, as `a + b + c`.
     pub name: String,
     pub op: Op,
+    /// The type to which a convolution, product or attention may round its operands.
+    pub math: DType,
     pub inputs: Vec<View>,
     pub epilogue: Option<Epilogue>,
     pub outputs: Vec<View>,
@@ -61,6 +63,11 @@ pub trait Target {
     /// The 16-bit type for tensors between convolutions and products, if any.
     fn narrow_type(&self) -> Option<DType> {
         None
+    }
+
+    /// Whether the user pinned this layer of the model to FP32.
+    fn keeps_fp32(&self, _layer: &str) -> bool {
+        false
     }
 
     /// The channels of a pixel are padded to a multiple of this many bytes.

@@ -1,4 +1,4 @@
-use tk_ir::{DType, Dim, Op};
+use tk_ir::{DType, Dim, Op, Type};
 
 use crate::BufferId;
 
@@ -17,6 +17,20 @@ pub struct View {
 }
 
 impl View {
+    /// A tensor that fills `buffer` with its axes in `order`, outermost first, and the buffer's length.
+    /// The innermost axis is padded to a multiple of `multiple`, unless it is shorter than that.
+    pub fn dense(buffer: BufferId, ty: &Type, order: &[usize], multiple: usize) -> (Self, Dim) {
+        let (mut strides, mut len) = (vec![Dim::ONE; ty.rank()], Dim::ONE);
+        for (depth, &axis) in order.iter().rev().enumerate() {
+            strides[axis] = len.clone();
+            len = match ty.shape[axis].as_usize() {
+                Some(size) if depth == 0 && size > multiple => size.next_multiple_of(multiple).into(),
+                _ => len * &ty.shape[axis],
+            };
+        }
+        (Self { buffer, dtype: ty.dtype, logical: ty.dtype, offset: Dim::ZERO, shape: ty.shape.clone(), strides }, len)
+    }
+
     pub fn rank(&self) -> usize {
         self.shape.len()
     }

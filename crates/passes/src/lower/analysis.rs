@@ -1,0 +1,65 @@
+//! Facts about the graph that decide fusion and layout.
+
+use tk_ir::{Graph, Op, Source, ValueId};
+
+use crate::Target;
+use crate::constants::is_view;
+use crate::rewrite::Uses;
+use crate::rules::is_loaded;
+
+pub fn takes_image(op: &Op) -> bool {
+    matches!(op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. })
+}
+
+/// For each value, whether it reaches a convolution or pool with its axes as they are.
+pub fn wants_channels_last(graph: &Graph) -> Vec<bool> {
+    let mut wants = vec![false; graph.values().len()];
+    for node in graph.nodes().iter().rev() {
+        if takes_image(&node.op) {
+            wants[node.inputs[0].index()] = true;
+        } else if matches!(node.op, Op::Map { .. } | Op::Slice { .. } | Op::Concat { .. }) && wants[node.outputs[0].index()] {
+            let rank = graph.ty(node.outputs[0]).rank();
+            node.inputs.iter().for_each(|&input| wants[input.index()] |= graph.ty(input).rank() == rank);
+        }
+    }
+    wants
+}
+
+/// By node position.
+pub struct Epilogues {
+    /// The node whose kernel this `Map` ends.
+    pub anchors: Vec<Option<usize>>,
+    /// Whether this node waits for its epilogue's turn.
+    pub deferred: Vec<bool>,
+}
+
+/// A map that could end several kernels ends the one that can start last, so that the others run beside it.
+pub fn epilogues(graph: &Graph, constant: &[bool], target: &dyn Target) -> Epilogues {
+    let (uses, count) = (Uses::new(graph), graph.nodes().len());
+    let mut found = Epilogues { anchors: vec![None; count], deferred: vec![false; count] };
+    let mut depths = vec![0usize; graph.values().len()];
+    for (position, node) in graph.nodes().iter().enumerate() {
+        let launches = !is_view(&node.op) && !matches!(node.op, Op::Map { .. });
+        let depth = node.inputs.iter().map(|input| depths[input.index()]).max().unwrap_or(0) + usize::from(launches);
+        node.outputs.iter().for_each(|output| depths[output.index()] = depth);
+        let Op::Map { shape, expr } = &node.op else { continue };
+        let anchor = |&value: &ValueId| {
+            let &Source::Node(id) = graph.source(value) else { return None };
+            let producer = &graph.nodes()[id.index()];
+            let fuses = !is_view(&producer.op)
+                && !matches!(producer.op, Op::Map { .. } | Op::Concat { .. })
+                && producer.outputs.len() == 1
+                && producer.op.is_pure()
+                && !constant[value.index()]
+                && uses.is_private(value)
+                && graph.ty(value).shape == *shape
+                && !is_loaded(expr, &node.inputs, value)
+                && producer.inputs.first().is_some_and(|&input| target.takes_epilogue(&producer.op, graph.ty(input).dtype));
+            fuses.then_some((depths[value.index()], id.index()))
+        };
+        if let Some((_, anchor)) = node.inputs.iter().filter_map(anchor).max() {
+            (found.anchors[position], found.deferred[anchor]) = (Some(anchor), true);
+        }
+    }
+    found
+}

@@ -1,0 +1,116 @@
+//! Kernels whose tensors can still move: each tensor is a buffer, or a view op applied to another tensor.
+
+use tk_ir::{DType, Expr, Op, Type};
+
+use crate::{Buffer, BufferId, Epilogue, Home, Kernel, View};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct SlotId(pub usize);
+
+#[derive(Clone)]
+pub enum Slot {
+    /// A whole buffer.
+    Root(View),
+    Derived(SlotId, Op),
+}
+
+pub struct Draft {
+    pub name: String,
+    pub op: Op,
+    pub math: DType,
+    pub inputs: Vec<SlotId>,
+    pub epilogue: Option<(Expr, Vec<SlotId>)>,
+    pub outputs: Vec<SlotId>,
+}
+
+impl Draft {
+    pub fn reads(&self) -> impl Iterator<Item = SlotId> {
+        self.inputs.iter().chain(self.epilogue.iter().flat_map(|epilogue| &epilogue.1)).copied()
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = SlotId> {
+        self.reads().chain(self.outputs.iter().copied())
+    }
+}
+
+#[derive(Default)]
+pub struct Drafts {
+    pub buffers: Vec<Buffer>,
+    pub slots: Vec<Slot>,
+    /// `None` where a copy was removed.
+    pub kernels: Vec<Option<Draft>>,
+    /// The positions of the copies that lowering made.
+    pub copies: Vec<usize>,
+}
+
+impl Drafts {
+    fn add_slot(&mut self, slot: Slot) -> SlotId {
+        self.slots.push(slot);
+        SlotId(self.slots.len() - 1)
+    }
+
+    pub fn buffer(&mut self, home: Home, ty: &Type, stored: DType, order: &[usize], multiple: usize) -> SlotId {
+        let (view, len) = View::dense(BufferId(self.buffers.len()), ty, order, multiple);
+        self.buffers.push(Buffer { home, dtype: stored, len });
+        self.add_slot(Slot::Root(View { dtype: stored, ..view }))
+    }
+
+    pub fn row_major(&mut self, home: Home, ty: &Type) -> SlotId {
+        self.buffer(home, ty, ty.dtype, &(0..ty.rank()).collect::<Vec<_>>(), 1)
+    }
+
+    pub fn derive(&mut self, parent: SlotId, op: Op) -> Option<SlotId> {
+        self.view(parent)?.apply(&op)?;
+        Some(self.add_slot(Slot::Derived(parent, op)))
+    }
+
+    pub fn view(&self, mut slot: SlotId) -> Option<View> {
+        let mut ops = Vec::new();
+        loop {
+            match &self.slots[slot.0] {
+                Slot::Root(view) => return ops.into_iter().rev().try_fold(view.clone(), |view, op| view.apply(op)),
+                Slot::Derived(parent, op) => {
+                    ops.push(op);
+                    slot = *parent;
+                }
+            }
+        }
+    }
+
+    pub fn push(&mut self, draft: Draft) {
+        self.kernels.push(Some(draft));
+    }
+
+    pub fn copy(&mut self, name: String, from: SlotId, to: SlotId) {
+        let View { shape, logical, .. } = self.view(to).expect("slots are checked when derived");
+        let op = Op::Map { shape, expr: Expr::identity() };
+        self.copies.push(self.kernels.len());
+        self.push(Draft { name, op, math: logical, inputs: vec![from], epilogue: None, outputs: vec![to] });
+    }
+
+    /// The kernels, and the buffers that they use.
+    pub fn finish(self) -> (Vec<Buffer>, Vec<Kernel>) {
+        let (mut buffers, mut renumbered) = (Vec::new(), vec![None; self.buffers.len()]);
+        let mut resolve = |slots: &[SlotId]| -> Vec<View> {
+            let resolved = slots.iter().map(|&slot| {
+                let view = self.view(slot).expect("slots are checked when they move");
+                let buffer = *renumbered[view.buffer.0].get_or_insert_with(|| {
+                    buffers.push(self.buffers[view.buffer.0].clone());
+                    BufferId(buffers.len() - 1)
+                });
+                View { buffer, ..view }
+            });
+            resolved.collect()
+        };
+        let kernels = self.kernels.iter().flatten().map(|draft| Kernel {
+            name: draft.name.clone(),
+            op: draft.op.clone(),
+            math: draft.math,
+            inputs: resolve(&draft.inputs),
+            epilogue: draft.epilogue.as_ref().map(|(expr, operands)| Epilogue { expr: expr.clone(), operands: resolve(operands) }),
+            outputs: resolve(&draft.outputs),
+        });
+        let kernels = kernels.collect();
+        (buffers, kernels)
+    }
+}

@@ -1,0 +1,68 @@
+//! Removes a copy by moving its source's whole buffer into its destination.
+
+use tk_ir::Op;
+
+use super::drafts::{Draft, Drafts, Slot, SlotId};
+use crate::{Home, Target, View};
+
+/// The activation buffer that `from` rearranges, and where it would lie if `from` lay at `to`.
+fn placement(drafts: &mut Drafts, mut from: SlotId, mut to: SlotId) -> Option<(SlotId, View, Slot)> {
+    loop {
+        let (parent, op) = match drafts.slots[from.0].clone() {
+            Slot::Root(root) => {
+                let unchanged = Op::Transpose { perm: (0..root.rank()).collect() };
+                return (drafts.buffers[root.buffer.0].home == Home::Arena).then_some((from, root, Slot::Derived(to, unchanged)));
+            }
+            Slot::Derived(parent, op) => (parent, op),
+        };
+        let inverse = match op {
+            Op::Reshape { .. } => Op::Reshape { shape: drafts.view(parent)?.shape },
+            Op::Transpose { perm } => {
+                let mut inverse = vec![0; perm.len()];
+                perm.iter().enumerate().for_each(|(new, &old)| inverse[old] = new);
+                Op::Transpose { perm: inverse }
+            }
+            _ => return None,
+        };
+        (from, to) = (parent, drafts.derive(to, inverse)?);
+    }
+}
+
+fn still_works(drafts: &Drafts, draft: &Draft, moved_to: &View, target: &dyn Target) -> bool {
+    let holds = |slot: SlotId, accepts: &dyn Fn(&View) -> bool| {
+        drafts.view(slot).is_some_and(|view| view.buffer != moved_to.buffer || accepts(&view))
+    };
+    draft.inputs.iter().enumerate().all(|(input, &slot)| holds(slot, &|view| target.reads(&draft.op, input, view)))
+        && draft.outputs.iter().all(|&slot| holds(slot, &|view| target.writes(&draft.op, view)))
+        && draft.reads().all(|slot| holds(slot, &|_| true))
+}
+
+pub fn remove_copies(drafts: &mut Drafts, target: &dyn Target) {
+    // A buffer cannot be written before the sizes that it depends on are bound.
+    let (mut users, mut epochs, mut epoch) = (vec![Vec::new(); drafts.buffers.len()], Vec::new(), 0);
+    for (position, draft) in drafts.kernels.iter().flatten().enumerate() {
+        epoch += usize::from(!draft.op.binds().is_empty());
+        epochs.push(if draft.op.binds().is_empty() { Some(epoch) } else { None });
+        draft.slots().filter_map(|slot| drafts.view(slot)).for_each(|view| users[view.buffer.0].push(position));
+    }
+    for position in std::mem::take(&mut drafts.copies).into_iter().rev() {
+        let Some((from, to)) = drafts.kernels[position].as_ref().map(|copy| (copy.inputs[0], copy.outputs[0])) else { continue };
+        let (Some(destination), Some((slot, root, moved))) = (drafts.view(to), placement(drafts, from, to)) else { continue };
+        let others = || users[root.buffer.0].iter().filter(|&&user| user != position).filter_map(|&user| drafts.kernels[user].as_ref());
+        let in_root = |slot: SlotId| drafts.view(slot).is_some_and(|view| view.buffer == root.buffer);
+        let retypes_for_others = destination.dtype != root.dtype && others().any(|draft| draft.reads().any(in_root));
+        let same_epoch = users[root.buffer.0].iter().all(|&user| epochs[user] == epochs[position]);
+        if destination.buffer == root.buffer || retypes_for_others || !same_epoch {
+            continue;
+        }
+        let before = std::mem::replace(&mut drafts.slots[slot.0], moved);
+        let others = users[root.buffer.0].iter().filter(|&&user| user != position).filter_map(|&user| drafts.kernels[user].as_ref());
+        if others.into_iter().all(|draft| still_works(drafts, draft, &destination, target)) {
+            drafts.kernels[position] = None;
+            let moved = std::mem::take(&mut users[root.buffer.0]);
+            users[destination.buffer.0].extend(moved);
+        } else {
+            drafts.slots[slot.0] = before;
+        }
+    }
+}

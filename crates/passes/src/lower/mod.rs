@@ -1,0 +1,197 @@
+//! From the rewritten graph to kernels over strided views.
+//!
+//! The first step gives each computed value a buffer of its own, and copies wherever a concat, an
+//! output or a kernel needs the data elsewhere. The second removes each copy whose source can be
+//! written straight to its destination.
+
+mod analysis;
+mod drafts;
+mod elide;
+
+use tk_ir::{DType, Dim, Expr, Graph, Node, Op, Result, Scalar, Type, ValueId};
+
+use crate::constants::{constant_values, is_view};
+use crate::precision::{self, Precisions, operand_count};
+use crate::rewrite::slice_along;
+use crate::rules::joined;
+use crate::{Home, Program, Target};
+use drafts::{Draft, Drafts, SlotId};
+
+struct Lowering<'a> {
+    graph: &'a Graph,
+    target: &'a dyn Target,
+    constant: Vec<bool>,
+    precisions: Precisions,
+    wants_channels_last: Vec<bool>,
+    slots: Vec<Option<SlotId>>,
+    /// The copies made for kernels that could not read a value as it lay.
+    conversions: std::collections::HashMap<(ValueId, Vec<usize>, DType), SlotId>,
+    drafts: Drafts,
+}
+
+pub fn lower(graph: Graph, target: &dyn Target) -> Result<Program> {
+    let constant = constant_values(&graph);
+    let epilogues = analysis::epilogues(&graph, &constant, target);
+    let mut lowering = Lowering {
+        graph: &graph,
+        target,
+        precisions: precision::assign(&graph, &constant, target)?,
+        constant,
+        wants_channels_last: analysis::wants_channels_last(&graph),
+        slots: vec![None; graph.values().len()],
+        conversions: Default::default(),
+        drafts: Drafts::default(),
+    };
+    for (position, port) in graph.inputs().iter().enumerate() {
+        lowering.slots[port.value.index()] = Some(lowering.drafts.row_major(Home::Input(position), graph.ty(port.value)));
+    }
+    for (position, node) in graph.nodes().iter().enumerate() {
+        if !epilogues.deferred[position] {
+            lowering.node(position, node, epilogues.anchors[position]);
+        }
+    }
+    for (position, port) in graph.outputs().iter().enumerate() {
+        let (from, to) = (lowering.slot(port.value), lowering.drafts.row_major(Home::Output(position), graph.ty(port.value)));
+        lowering.drafts.copy(format!("{} (output)", port.name), from, to);
+    }
+    let mut drafts = lowering.drafts;
+    elide::remove_copies(&mut drafts, target);
+    let (buffers, kernels) = drafts.finish();
+    Ok(Program { graph, buffers, kernels })
+}
+
+fn row_major(rank: usize) -> Vec<usize> {
+    (0..rank).collect()
+}
+
+fn channels_last(rank: usize) -> Vec<usize> {
+    [0].into_iter().chain(2..rank).chain([1]).collect()
+}
+
+impl Lowering<'_> {
+    fn slot(&mut self, value: ValueId) -> SlotId {
+        *self.slots[value.index()].get_or_insert_with(|| self.drafts.row_major(Home::Constant(value), self.graph.ty(value)))
+    }
+
+    fn activation(&mut self, ty: &Type, order: &[usize], stored: DType) -> SlotId {
+        let padded = ty.rank() > 2 && order == channels_last(ty.rank());
+        let multiple = if padded { (self.target.channel_alignment() / stored.size()).max(1) } else { 1 };
+        self.drafts.buffer(Home::Arena, ty, stored, order, multiple)
+    }
+
+    fn define(&mut self, value: ValueId, order: &[usize]) -> SlotId {
+        let slot = self.activation(self.graph.ty(value), order, self.precisions.storage[value.index()]);
+        self.slots[value.index()] = Some(slot);
+        slot
+    }
+
+    /// The layout of a value that can have any: what its readers want, or else that of its largest source.
+    fn inherited_order(&mut self, node: &Node) -> Vec<usize> {
+        let (value, graph) = (node.outputs[0], self.graph);
+        let ty = graph.ty(value);
+        if self.wants_channels_last[value.index()] {
+            return channels_last(ty.rank());
+        }
+        let sources = node.inputs.iter().filter(|&&input| !self.constant[input.index()] && graph.ty(input).rank() == ty.rank());
+        let sources: Vec<_> = sources.filter_map(|input| self.drafts.view(self.slots[input.index()]?)).collect();
+        let moving = |view: &crate::View| view.shape.iter().zip(&view.strides).filter(|(size, stride)| !size.is(1) && !stride.is(0)).count();
+        let Some(source) = sources.iter().rev().max_by_key(|view| moving(view)) else { return row_major(ty.rank()) };
+        let order = source.axis_order();
+        let moved = |order: &[usize]| order[..].iter().copied().filter(|&axis| !source.shape[axis].is(1) && !source.strides[axis].is(0)).collect::<Vec<_>>();
+        let usual = [Some(row_major(ty.rank())), (ty.rank() > 2).then(|| channels_last(ty.rank()))];
+        usual.into_iter().flatten().find(|usual| moved(usual) == moved(&order)).unwrap_or(order)
+    }
+
+    fn node(&mut self, position: usize, node: &Node, anchor: Option<usize>) {
+        let constant = node.outputs.first().is_some_and(|output| self.constant[output.index()]);
+        match (&node.op, anchor) {
+            (op, _) if is_view(op) => self.view(node, constant),
+            _ if constant => {}
+            (Op::Concat { axis }, _) => self.concat(node, *axis),
+            (_, Some(anchor)) => self.kernel(anchor, Some(node)),
+            _ => self.kernel(position, None),
+        }
+    }
+
+    fn view(&mut self, node: &Node, constant: bool) {
+        let (source, value) = (self.slot(node.inputs[0]), node.outputs[0]);
+        self.slots[value.index()] = self.drafts.derive(source, node.op.clone());
+        if self.slots[value.index()].is_some() || constant {
+            return;
+        }
+        // A reshape that strides cannot express.
+        let (rank, shape) = (self.graph.ty(value).rank(), &self.graph.ty(node.inputs[0]).shape);
+        let preferred = self.wants_channels_last[value.index()].then(|| channels_last(rank));
+        for order in preferred.into_iter().chain([row_major(rank)]) {
+            let reshaped = self.define(value, &order);
+            if let Some(destination) = self.drafts.derive(reshaped, Op::Reshape { shape: shape.clone() }) {
+                return self.drafts.copy(node.name.clone(), source, destination);
+            }
+        }
+        unreachable!("a row-major tensor takes any shape");
+    }
+
+    fn concat(&mut self, node: &Node, axis: usize) {
+        let order = self.inherited_order(node);
+        let (whole, mut start) = (self.define(node.outputs[0], &order), Dim::ZERO);
+        for &input in &node.inputs {
+            let size = &self.graph.ty(input).shape[axis];
+            let place = slice_along(&self.graph.ty(node.outputs[0]).shape, axis, start.clone(), size.clone());
+            let (from, to) = (self.slot(input), self.drafts.derive(whole, place).expect("every slice is a view"));
+            self.drafts.copy(node.name.clone(), from, to);
+            start = start + size;
+        }
+    }
+
+    /// The value as the node's kernel can read it.
+    fn readable(&mut self, node: &Node, input: usize, math: DType) -> SlotId {
+        let (value, ty) = (node.inputs[input], self.graph.ty(node.inputs[input]));
+        let slot = self.slot(value);
+        let view = self.drafts.view(slot).expect("slots are checked when derived");
+        if self.constant[value.index()] || self.target.reads(&node.op, input, &view) {
+            return slot;
+        }
+        let order = if input == 0 && analysis::takes_image(&node.op) { channels_last(ty.rank()) } else { row_major(ty.rank()) };
+        let stored = if input < operand_count(&node.op) && ty.dtype == DType::F32 { math } else { ty.dtype };
+        let key = (value, order, stored);
+        if !self.conversions.contains_key(&key) {
+            let copy = self.activation(ty, &key.1, stored);
+            self.drafts.copy(format!("{} (input {input})", node.name), slot, copy);
+            self.conversions.insert(key.clone(), copy);
+        }
+        self.conversions[&key]
+    }
+
+    fn kernel(&mut self, position: usize, map: Option<&Node>) {
+        let (node, math) = (&self.graph.nodes()[position], self.precisions.math[position]);
+        let inputs = (0..node.inputs.len()).map(|input| self.readable(node, input, math)).collect();
+        let results = &map.unwrap_or(node).outputs;
+        let outputs = results.iter().map(|&value| {
+            let rank = self.graph.ty(value).rank();
+            let order = match node.op {
+                _ if analysis::takes_image(&node.op) && node.outputs.len() == 1 => channels_last(rank),
+                Op::Attention { .. } => vec![0, 2, 1, 3],
+                Op::Map { .. } | Op::Reduce { .. } | Op::Softmax { .. } | Op::Normalize { .. } => self.inherited_order(node),
+                _ => row_major(rank),
+            };
+            self.define(value, &order)
+        });
+        let outputs = outputs.collect();
+        let epilogue = map.map(|map| self.epilogue(map, node.outputs[0]));
+        let name = joined([Some(node), map].into_iter().flatten().map(|node| node.name.as_str()));
+        self.drafts.push(Draft { name, op: node.op.clone(), math, inputs, epilogue, outputs });
+    }
+
+    /// The map's expression with `result` as input 0, and its other inputs.
+    fn epilogue(&mut self, map: &Node, result: ValueId) -> (Expr, Vec<SlotId>) {
+        let Op::Map { expr, .. } = &map.op else { unreachable!("epilogues are maps") };
+        let operands: Vec<ValueId> = map.inputs.iter().copied().filter(|&input| input != result).collect();
+        let renumbered = |k: usize| operands.iter().position(|&operand| operand == map.inputs[k]).map_or(0, |at| at + 1);
+        let steps = expr.steps.iter().map(|step| match step {
+            Scalar::Input(k) => Scalar::Input(renumbered(*k)),
+            Scalar::Load(k, coordinates) => Scalar::Load(renumbered(*k), coordinates.clone()),
+            step => step.clone(),
+        });
+        (Expr { steps: steps.collect() }, operands.iter().map(|&operand| self.slot(operand)).collect())
+    }
+}

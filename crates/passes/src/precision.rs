@@ -1,0 +1,178 @@
+//! Which tensors are stored in 16 bits.
+//!
+//! Only the operands of convolutions and products are, and what flows from one such layer to the next
+//! through ops that keep its magnitude. Whatever feeds a norm, a softmax, a sum or an output stays wide.
+
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+use tk_ir::{Binary, DType, Expr, Graph, Node, Op, ReduceKind, Result, Scalar, Source, Tensor, Unary, ValueId};
+
+use crate::constants::is_view;
+use crate::{Constants, Rewriter, Target};
+
+const F16_MAX: f32 = 65504.0;
+/// Below this peak, a row of weights would lose more than a few bits to FP16's subnormals.
+const F16_SMALLEST_PEAK: f32 = 1e-5;
+
+fn is_product(op: &Op) -> bool {
+    matches!(op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul)
+}
+
+/// How many of the op's first inputs go to tensor cores.
+pub fn operand_count(op: &Op) -> usize {
+    match op {
+        Op::Attention { .. } => 3,
+        _ if is_product(op) => 2,
+        _ => 0,
+    }
+}
+
+fn peak(values: &[f32]) -> f32 {
+    f32::from_bits(values.iter().map(|value| value.abs().to_bits()).max().unwrap_or(0))
+}
+
+/// The weights in `narrow`, unless it would overflow or flush them. A later scale may enlarge any row.
+fn narrowed(weights: &Tensor, narrow: DType) -> Option<Tensor> {
+    let values = weights.as_slice::<f32>().filter(|values| !values.is_empty())?;
+    if narrow == DType::BF16 {
+        let finite = peak(values) <= bf16::MAX.to_f32();
+        return finite.then(|| Tensor::new(weights.shape(), values.iter().map(|&x| bf16::from_f32(x)).collect()));
+    }
+    let rows = values.chunks(values.len() / weights.shape().first().copied().unwrap_or(1));
+    let peaks: Vec<f32> = rows.map(peak).collect();
+    let faint = peaks.iter().filter(|&&peak| peak > 0.0 && peak < F16_SMALLEST_PEAK).count();
+    // Trained models have a few dead channels, whose weights have decayed to nothing.
+    (peak(&peaks) <= F16_MAX && faint * 2 < peaks.len()).then(|| {
+        let mut halves = vec![f16::ZERO; values.len()];
+        halves.convert_from_f32_slice(values);
+        Tensor::new(weights.shape(), halves)
+    })
+}
+
+/// The nodes that take the value as their weights, perhaps through views; `None` if anything else reads it.
+fn weight_readers<'a>(rewriter: &Rewriter<'a>, value: ValueId) -> Option<Vec<&'a Node>> {
+    let (mut products, mut pending) = (Vec::new(), vec![value]);
+    while let Some(value) = pending.pop() {
+        (!rewriter.uses.is_output(value)).then_some(())?;
+        for node in rewriter.uses.readers(value).iter().map(|&position| &rewriter.old.nodes()[position]) {
+            if is_view(&node.op) {
+                pending.push(node.outputs[0]);
+            } else {
+                (is_product(&node.op) && node.inputs[0] != value && node.inputs.get(2) != Some(&value)).then_some(())?;
+                products.push(node);
+            }
+        }
+    }
+    Some(products)
+}
+
+pub fn narrow_weights(graph: &Graph, narrow: DType, fp32_layers: &[String]) -> Result<Graph> {
+    let mut rewriter = Rewriter::new(graph)?;
+    for value in graph.values() {
+        if let Source::Constant { name, tensor } = graph.source(value)
+            && let Some(readers) = weight_readers(&rewriter, value)
+            && !readers.iter().any(|node| fp32_layers.contains(&node.name) || is_rescaled(&rewriter, node, tensor))
+            && let Some(tensor) = narrowed(tensor, narrow)
+        {
+            let new = rewriter.new.add_constant(name, tensor);
+            rewriter.replace(value, new);
+        }
+    }
+    graph.nodes().iter().try_for_each(|node| rewriter.copy(node))?;
+    rewriter.finish()
+}
+
+/// Whether a batch norm after the node may enlarge a row of its weights that is too faint to round first.
+fn is_rescaled(rewriter: &Rewriter, node: &Node, weights: &Tensor) -> bool {
+    let scales = |&position: &usize| match &rewriter.old.nodes()[position] {
+        Node { op: Op::Map { expr, .. }, inputs, .. } => {
+            matches!(expr[expr.root()], Scalar::Binary(Binary::Mul | Binary::Div, ..))
+                && inputs.iter().any(|&input| rewriter.is_constant(input))
+        }
+        _ => false,
+    };
+    let values = weights.as_slice::<f32>().unwrap_or_default();
+    let row = (values.len() / weights.shape().first().map_or(1, |&rows| rows.max(1))).max(1);
+    rewriter.uses.readers(node.outputs[0]).iter().any(scales)
+        && values.chunks(row).map(peak).any(|peak| peak > 0.0 && peak < F16_SMALLEST_PEAK)
+}
+
+/// Whether the result is about as large as the inputs.
+fn keeps_magnitude(expr: &Expr) -> bool {
+    expr.steps.iter().all(|step| match step {
+        Scalar::Unary(op, _) => !matches!(op, Unary::Exp | Unary::Expm1 | Unary::Sinh | Unary::Cosh | Unary::Tan),
+        Scalar::Binary(Binary::Mul, a, b) => a != b,
+        Scalar::Binary(Binary::Div, _, divisor) => matches!(expr[*divisor], Scalar::Const(by) if by.to_f64().abs() >= 1.0),
+        Scalar::Binary(op, ..) => *op != Binary::Pow,
+        Scalar::Const(literal) => !literal.dtype.is_float() || literal.to_f64().abs() <= 256.0,
+        _ => true,
+    })
+}
+
+fn passes_through(op: &Op) -> bool {
+    match op {
+        Op::Map { expr, .. } => keeps_magnitude(expr),
+        Op::Concat { .. } | Op::Pool { .. } | Op::Reduce { kind: ReduceKind::Mean | ReduceKind::Max, .. } => true,
+        _ => is_view(op),
+    }
+}
+
+pub struct Precisions {
+    /// The type in which each value is stored.
+    pub storage: Vec<DType>,
+    /// The type to which each node rounds its operands.
+    pub math: Vec<DType>,
+}
+
+fn math_type(graph: &Graph, constant: &[bool], node: &Node, target: &dyn Target) -> Result<DType> {
+    let Some(own) = node.inputs.first().map(|&input| graph.ty(input).dtype) else { return Ok(DType::F32) };
+    let Some(narrow) = target.narrow_type().filter(|_| own == DType::F32 && operand_count(&node.op) > 0) else {
+        return Ok(own);
+    };
+    if node.name.split(" + ").any(|layer| target.keeps_fp32(layer)) {
+        return Ok(own);
+    }
+    for &operand in &node.inputs[..operand_count(&node.op)] {
+        let wide_constant = constant[operand.index()] && graph.ty(operand).dtype == DType::F32;
+        if wide_constant && narrowed(&Constants::new(graph).get(operand)?, narrow).is_none() {
+            return Ok(own);
+        }
+    }
+    Ok(narrow)
+}
+
+pub fn assign(graph: &Graph, constant: &[bool], target: &dyn Target) -> Result<Precisions> {
+    let mut storage: Vec<DType> = graph.values().map(|value| graph.ty(value).dtype).collect();
+    let math = graph.nodes().iter().map(|node| math_type(graph, constant, node, target)).collect::<Result<Vec<_>>>()?;
+    let Some(narrow) = target.narrow_type() else { return Ok(Precisions { storage, math }) };
+
+    let count = storage.len();
+    let (mut from_product, mut operand, mut needs_wide) = (vec![false; count], vec![false; count], vec![false; count]);
+    for (node, &math) in graph.nodes().iter().zip(&math) {
+        let flows = passes_through(&node.op) && node.inputs.iter().any(|input| from_product[input.index()]);
+        let starts = operand_count(&node.op) > 0 && math == narrow;
+        node.outputs.iter().for_each(|output| from_product[output.index()] = flows || starts);
+    }
+    let mut leaves = vec![false; count];
+    graph.outputs().iter().for_each(|port| leaves[port.value.index()] = true);
+    for (node, &math) in graph.nodes().iter().zip(&math).rev() {
+        let Some(output) = node.outputs.first().map(|output| output.index()) else { continue };
+        let tolerated = !leaves[output] && (operand[output] || (from_product[output] && !needs_wide[output]));
+        if tolerated && storage[output] == DType::F32 && node.outputs.len() == 1 {
+            storage[output] = narrow;
+        }
+        let moves = is_view(&node.op) || matches!(node.op, Op::Concat { .. });
+        for (position, input) in node.inputs.iter().map(|input| input.index()).enumerate() {
+            if position < operand_count(&node.op) && math == narrow {
+                operand[input] = true;
+            } else if moves {
+                operand[input] |= operand[output];
+                leaves[input] |= leaves[output] && is_view(&node.op);
+                needs_wide[input] |= !tolerated;
+            } else {
+                needs_wide[input] |= !(tolerated && passes_through(&node.op));
+            }
+        }
+    }
+    Ok(Precisions { storage, math })
+}

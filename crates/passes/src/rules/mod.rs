@@ -1,0 +1,57 @@
+//! The rewrites. Each leaves the graph's meaning as it is.
+
+mod affine;
+mod attention;
+mod maps;
+mod patches;
+mod siblings;
+mod simplify;
+mod views;
+
+pub use affine::fold_affine;
+pub use attention::fuse_attention;
+pub use maps::{is_loaded, map_before_concat, merge_maps};
+pub use patches::patches_as_product;
+pub use siblings::merge_siblings;
+pub use simplify::simplify;
+pub use views::shorten_views;
+
+use tk_ir::{Binary, ExprId, Literal, Node, Op, Scalar, ValueId};
+
+/// An operand of a `Map` that is a single operation.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Operand {
+    Value(ValueId),
+    Literal(Literal),
+}
+
+/// The operands of the node's last step, if each is an input or a literal.
+fn plain_operands(node: &Node) -> Option<(&Scalar, Vec<Operand>)> {
+    let Op::Map { expr, .. } = &node.op else { return None };
+    let operand = |id: ExprId| match &expr[id] {
+        Scalar::Input(k) => Some(Operand::Value(node.inputs[*k])),
+        Scalar::Const(literal) => Some(Operand::Literal(*literal)),
+        _ => None,
+    };
+    let root = &expr[expr.root()];
+    Some((root, root.operands().into_iter().map(operand).collect::<Option<_>>()?))
+}
+
+/// `value op other`, in each order that the operation allows.
+fn binary_forms(node: &Node) -> Vec<(Binary, ValueId, Operand)> {
+    let Some((&Scalar::Binary(op, ..), operands)) = plain_operands(node) else { return Vec::new() };
+    let orders = [(operands[0], operands[1]), (operands[1], operands[0])];
+    let allowed = orders.into_iter().take(if matches!(op, Binary::Add | Binary::Mul) { 2 } else { 1 });
+    allowed.filter_map(|pair| if let (Operand::Value(value), other) = pair { Some((op, value, other)) } else { None }).collect()
+}
+
+/// The name of a fused layer.
+pub fn joined<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    let mut layers: Vec<&str> = Vec::new();
+    for layer in names.into_iter().flat_map(|name| name.split(" + ")) {
+        if !layers.contains(&layer) {
+            layers.push(layer);
+        }
+    }
+    layers.join(" + ")
+}

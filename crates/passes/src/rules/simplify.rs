@@ -1,0 +1,116 @@
+//! Local clean-ups: ops that do nothing, literals, and joins of what was split.
+
+use tk_ir::{DType, Dim, Expr, Graph, Literal, Node, Op, Result, Scalar, Tensor, ValueId};
+
+use crate::Rewriter;
+
+pub fn simplify(rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueId>> {
+    let inputs = rewriter.inputs(node);
+    let keeps_shape = |graph: &Graph, shape: &[Dim]| graph.ty(inputs[0]).shape == shape;
+    match &node.op {
+        Op::Map { shape, expr } => simplify_map(rewriter, &node.name, shape, expr, &inputs).map(Some),
+        Op::Reshape { shape } | Op::Expand { shape } if keeps_shape(&rewriter.new, shape) => Ok(Some(inputs[0])),
+        Op::Reshape { shape } if rewriter.uses.is_private(node.inputs[0]) => stack(rewriter, &node.name, inputs[0], shape),
+        Op::Slice { starts, steps, shape } if steps.iter().all(|&step| step == 1) => {
+            Ok(if keeps_shape(&rewriter.new, shape) { Some(inputs[0]) } else { joined_part(&rewriter.new, inputs[0], starts, shape) })
+        }
+        Op::Concat { axis } => simplify_concat(rewriter, &node.name, *axis, &inputs).map(Some),
+        _ => Ok(None),
+    }
+}
+
+fn literal(tensor: &Tensor) -> Option<Literal> {
+    match tensor.dtype() {
+        _ if tensor.len() != 1 => None,
+        dtype @ (DType::F16 | DType::BF16 | DType::F32 | DType::F64) => Some(Literal::float(dtype, tensor.to_f64()[0])),
+        dtype @ (DType::Bool | DType::I8 | DType::U8 | DType::I32 | DType::I64) => Some(Literal::integer(dtype, tensor.to_i64()[0])),
+        _ => None,
+    }
+}
+
+/// Turns one-element constants into literals, and drops repeated and unread inputs.
+fn simplify_map(rewriter: &mut Rewriter, name: &str, shape: &[Dim], old: &Expr, inputs: &[ValueId]) -> Result<ValueId> {
+    let (graph, mut expr, mut kept) = (&rewriter.new, Expr::default(), Vec::new());
+    let mut position = |value: ValueId| {
+        kept.iter().position(|&other| other == value).unwrap_or_else(|| {
+            kept.push(value);
+            kept.len() - 1
+        })
+    };
+    let root = expr.inline(&old.rooted_at(old.root()), |expr, step| {
+        let known = if let Scalar::Input(k) | Scalar::Load(k, _) = step { graph.constant(inputs[k]).and_then(literal) } else { None };
+        expr.push(match (known, step) {
+            (Some(literal), _) => Scalar::Const(literal),
+            (_, Scalar::Input(k)) => Scalar::Input(position(inputs[k])),
+            (_, Scalar::Load(k, coordinates)) => Scalar::Load(position(inputs[k]), coordinates),
+            (_, Scalar::Size(size)) if size.as_const().is_some() => Scalar::Const(Literal::integer(DType::I64, size.constant_term())),
+            (_, step) => step,
+        })
+    });
+    let expr = expr.rooted_at(root);
+    let copies = match (expr.steps.as_slice(), kept.as_slice()) {
+        ([Scalar::Input(0)], [input]) => graph.ty(*input).shape == shape,
+        ([Scalar::Input(0), Scalar::Cast(dtype, _)], [input]) => graph.ty(*input).shape == shape && graph.ty(*input).dtype == *dtype,
+        _ => false,
+    };
+    if copies { Ok(kept[0]) } else { rewriter.add(name, Op::Map { shape: shape.to_vec(), expr }, &kept) }
+}
+
+/// The input of a concat that a slice takes back out of it.
+fn joined_part(graph: &Graph, whole: ValueId, starts: &[Dim], shape: &[Dim]) -> Option<ValueId> {
+    let Node { op: Op::Concat { axis }, inputs, .. } = graph.producer(whole)? else { return None };
+    let mut start = Dim::ZERO;
+    inputs.iter().copied().find(|&part| {
+        let found = start == starts[*axis] && graph.ty(part).shape == shape;
+        start = &start + &graph.ty(part).shape[*axis];
+        found
+    })
+}
+
+/// The source and start of a slice that cuts along `axis` alone.
+fn cut(graph: &Graph, part: ValueId, axis: usize) -> Option<(ValueId, Dim)> {
+    let Node { op: Op::Slice { starts, steps, shape }, inputs, .. } = graph.producer(part)? else { return None };
+    let whole = &graph.ty(inputs[0]).shape;
+    let plain = (0..shape.len()).all(|other| steps[other] == 1 && (other == axis || shape[other] == whole[other]));
+    plain.then(|| (inputs[0], starts[axis].clone()))
+}
+
+/// Drops empty parts, and takes neighbouring slices of one tensor in one piece.
+fn simplify_concat(rewriter: &mut Rewriter, name: &str, axis: usize, inputs: &[ValueId]) -> Result<ValueId> {
+    let mut parts: Vec<ValueId> = Vec::new();
+    for &part in inputs {
+        let graph = &rewriter.new;
+        let size = |value: ValueId| graph.ty(value).shape[axis].clone();
+        if let Some(&last) = parts.last()
+            && let (Some((source, start)), Some(next)) = (cut(graph, last, axis), cut(graph, part, axis))
+            && next == (source, &start + size(last))
+        {
+            let both = size(last) + size(part);
+            let merged = if both == size(source) { source } else { rewriter.narrow(name, source, axis, start, both)? };
+            parts.pop();
+            parts.push(merged);
+        } else if !size(part).is(0) {
+            parts.push(part);
+        }
+    }
+    match parts.as_slice() {
+        [] => Ok(inputs[0]),
+        [only] => Ok(*only),
+        _ => rewriter.add(name, Op::Concat { axis }, &parts),
+    }
+}
+
+/// A concat of equal parts whose axis is then split by part is a stack. In that form the parts can be
+/// written straight into their places after a channel shuffle.
+fn stack(rewriter: &mut Rewriter, name: &str, joined: ValueId, shape: &[Dim]) -> Result<Option<ValueId>> {
+    let Some(Node { op: Op::Concat { axis }, inputs: parts, .. }) = rewriter.new.producer(joined).cloned() else { return Ok(None) };
+    let first = &rewriter.new.ty(parts[0]).shape;
+    let equal = parts.iter().all(|&part| rewriter.new.ty(part).shape == *first);
+    if !equal || shape != [&first[..axis], &[parts.len().into()], &first[axis..]].concat() {
+        return Ok(None);
+    }
+    let mut layer = shape.to_vec();
+    layer[axis] = Dim::ONE;
+    let layers = parts.iter().map(|&part| rewriter.reshape(name, part, layer.clone())).collect::<Result<Vec<_>>>()?;
+    rewriter.add(name, Op::Concat { axis }, &layers).map(Some)
+}
