@@ -27,14 +27,17 @@ pub fn plan(blocks: &[Block]) -> Layout {
 /// For steps that may overlap. `ends_before(a, b)` says that step `a` is sure to end before `b`
 /// starts; it must be transitive.
 pub fn plan_concurrent(blocks: &[Block], ends_before: impl Fn(usize, usize) -> bool) -> Layout {
-    let mut order: Vec<usize> = (0..blocks.len()).filter(|&at| blocks[at].bytes > 0 && !blocks[at].steps.is_empty()).collect();
+    let mut order: Vec<usize> =
+        (0..blocks.len()).filter(|&at| blocks[at].bytes > 0 && !blocks[at].steps.is_empty()).collect();
     order.sort_by_key(|&at| blocks[at].steps[0]);
     // The arena so far, cut into spans, each with the block that had it last.
     let mut spans: Vec<(Range<usize>, usize)> = Vec::new();
     let mut layout = Layout { offsets: vec![0; blocks.len()], bytes: 0 };
     for at in order {
         let bytes = blocks[at].bytes.checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX);
-        let is_free = |owner: usize| blocks[owner].steps.iter().rev().all(|&a| blocks[at].steps.iter().all(|&b| ends_before(a, b)));
+        let is_free = |owner: usize| {
+            blocks[owner].steps.iter().rev().all(|&a| blocks[at].steps.iter().all(|&b| ends_before(a, b)))
+        };
         let mut gaps: Vec<Range<usize>> = Vec::new();
         for (span, _) in spans.iter().filter(|(_, owner)| is_free(*owner)) {
             match gaps.last_mut() {
@@ -43,7 +46,8 @@ pub fn plan_concurrent(blocks: &[Block], ends_before: impl Fn(usize, usize) -> b
             }
         }
         let tightest = gaps.iter().filter(|gap| gap.len() >= bytes).min_by_key(|gap| gap.len());
-        let start = tightest.or(gaps.last().filter(|gap| gap.end == layout.bytes)).map_or(layout.bytes, |gap| gap.start);
+        let start =
+            tightest.or(gaps.last().filter(|gap| gap.end == layout.bytes)).map_or(layout.bytes, |gap| gap.start);
         let end = start.saturating_add(bytes);
         spans.retain_mut(|(span, _)| {
             if (start..end).contains(&span.start) {

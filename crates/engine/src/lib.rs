@@ -1,5 +1,6 @@
 //! What a backend provides, the arena planner and the engine file.
 
+pub mod arena;
 mod backend;
 mod device;
 mod files;

@@ -102,7 +102,9 @@ fn keeps_magnitude(expr: &Expr) -> bool {
     expr.steps.iter().all(|step| match step {
         Scalar::Unary(op, _) => !matches!(op, Unary::Exp | Unary::Expm1 | Unary::Sinh | Unary::Cosh | Unary::Tan),
         Scalar::Binary(Binary::Mul, a, b) => a != b,
-        Scalar::Binary(Binary::Div, _, divisor) => matches!(expr[*divisor], Scalar::Const(by) if by.to_f64().abs() >= 1.0),
+        Scalar::Binary(Binary::Div, _, divisor) => {
+            matches!(expr[*divisor], Scalar::Const(by) if by.to_f64().abs() >= 1.0)
+        }
         Scalar::Binary(op, ..) => *op != Binary::Pow,
         Scalar::Const(literal) => !literal.dtype.is_float() || literal.to_f64().abs() <= 256.0,
         _ => true,

@@ -18,7 +18,8 @@ pub struct Uses {
 
 impl Uses {
     pub fn new(graph: &Graph) -> Self {
-        let mut uses = Self { readers: vec![Vec::new(); graph.values().len()], outputs: vec![false; graph.values().len()] };
+        let mut uses =
+            Self { readers: vec![Vec::new(); graph.values().len()], outputs: vec![false; graph.values().len()] };
         for (position, node) in graph.nodes().iter().enumerate() {
             for input in &node.inputs {
                 if uses.readers[input.index()].last() != Some(&position) {

@@ -17,7 +17,9 @@ pub fn wants_channels_last(graph: &Graph) -> Vec<bool> {
     for node in graph.nodes().iter().rev() {
         if takes_image(&node.op) {
             wants[node.inputs[0].index()] = true;
-        } else if matches!(node.op, Op::Map { .. } | Op::Slice { .. } | Op::Concat { .. }) && wants[node.outputs[0].index()] {
+        } else if matches!(node.op, Op::Map { .. } | Op::Slice { .. } | Op::Concat { .. })
+            && wants[node.outputs[0].index()]
+        {
             let rank = graph.ty(node.outputs[0]).rank();
             node.inputs.iter().for_each(|&input| wants[input.index()] |= graph.ty(input).rank() == rank);
         }
@@ -54,7 +56,10 @@ pub fn epilogues(graph: &Graph, constant: &[bool], target: &dyn Target) -> Epilo
                 && uses.is_private(value)
                 && graph.ty(value).shape == *shape
                 && !is_loaded(expr, &node.inputs, value)
-                && producer.inputs.first().is_some_and(|&input| target.takes_epilogue(&producer.op, graph.ty(input).dtype));
+                && producer
+                    .inputs
+                    .first()
+                    .is_some_and(|&input| target.takes_epilogue(&producer.op, graph.ty(input).dtype));
             fuses.then_some((depths[value.index()], id.index()))
         };
         if let Some((_, anchor)) = node.inputs.iter().filter_map(anchor).max() {

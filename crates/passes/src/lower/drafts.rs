@@ -107,7 +107,10 @@ impl Drafts {
             op: draft.op.clone(),
             math: draft.math,
             inputs: resolve(&draft.inputs),
-            epilogue: draft.epilogue.as_ref().map(|(expr, operands)| Epilogue { expr: expr.clone(), operands: resolve(operands) }),
+            epilogue: draft
+                .epilogue
+                .as_ref()
+                .map(|(expr, operands)| Epilogue { expr: expr.clone(), operands: resolve(operands) }),
             outputs: resolve(&draft.outputs),
         });
         let kernels = kernels.collect();

@@ -11,7 +11,11 @@ fn placement(drafts: &mut Drafts, mut from: SlotId, mut to: SlotId) -> Option<(S
         let (parent, op) = match drafts.slots[from.0].clone() {
             Slot::Root(root) => {
                 let unchanged = Op::Transpose { perm: (0..root.rank()).collect() };
-                return (drafts.buffers[root.buffer.0].home == Home::Arena).then_some((from, root, Slot::Derived(to, unchanged)));
+                return (drafts.buffers[root.buffer.0].home == Home::Arena).then_some((
+                    from,
+                    root,
+                    Slot::Derived(to, unchanged),
+                ));
             }
             Slot::Derived(parent, op) => (parent, op),
         };
@@ -46,9 +50,18 @@ pub fn remove_copies(drafts: &mut Drafts, target: &dyn Target) {
         draft.slots().filter_map(|slot| drafts.view(slot)).for_each(|view| users[view.buffer.0].push(position));
     }
     for position in std::mem::take(&mut drafts.copies).into_iter().rev() {
-        let Some((from, to)) = drafts.kernels[position].as_ref().map(|copy| (copy.inputs[0], copy.outputs[0])) else { continue };
-        let (Some(destination), Some((slot, root, moved))) = (drafts.view(to), placement(drafts, from, to)) else { continue };
-        let others = || users[root.buffer.0].iter().filter(|&&user| user != position).filter_map(|&user| drafts.kernels[user].as_ref());
+        let Some((from, to)) = drafts.kernels[position].as_ref().map(|copy| (copy.inputs[0], copy.outputs[0])) else {
+            continue;
+        };
+        let (Some(destination), Some((slot, root, moved))) = (drafts.view(to), placement(drafts, from, to)) else {
+            continue;
+        };
+        let others = || {
+            users[root.buffer.0]
+                .iter()
+                .filter(|&&user| user != position)
+                .filter_map(|&user| drafts.kernels[user].as_ref())
+        };
         let in_root = |slot: SlotId| drafts.view(slot).is_some_and(|view| view.buffer == root.buffer);
         let retypes_for_others = destination.dtype != root.dtype && others().any(|draft| draft.reads().any(in_root));
         let same_epoch = users[root.buffer.0].iter().all(|&user| epochs[user] == epochs[position]);
@@ -56,7 +69,10 @@ pub fn remove_copies(drafts: &mut Drafts, target: &dyn Target) {
             continue;
         }
         let before = std::mem::replace(&mut drafts.slots[slot.0], moved);
-        let others = users[root.buffer.0].iter().filter(|&&user| user != position).filter_map(|&user| drafts.kernels[user].as_ref());
+        let others = users[root.buffer.0]
+            .iter()
+            .filter(|&&user| user != position)
+            .filter_map(|&user| drafts.kernels[user].as_ref());
         if others.into_iter().all(|draft| still_works(drafts, draft, &destination, target)) {
             drafts.kernels[position] = None;
             let moved = std::mem::take(&mut users[root.buffer.0]);

@@ -43,7 +43,8 @@ pub fn lower(graph: Graph, target: &dyn Target) -> Result<Program> {
         drafts: Drafts::default(),
     };
     for (position, port) in graph.inputs().iter().enumerate() {
-        lowering.slots[port.value.index()] = Some(lowering.drafts.row_major(Home::Input(position), graph.ty(port.value)));
+        lowering.slots[port.value.index()] =
+            Some(lowering.drafts.row_major(Home::Input(position), graph.ty(port.value)));
     }
     for (position, node) in graph.nodes().iter().enumerate() {
         if !epilogues.deferred[position] {
@@ -51,7 +52,8 @@ pub fn lower(graph: Graph, target: &dyn Target) -> Result<Program> {
         }
     }
     for (position, port) in graph.outputs().iter().enumerate() {
-        let (from, to) = (lowering.slot(port.value), lowering.drafts.row_major(Home::Output(position), graph.ty(port.value)));
+        let (from, to) =
+            (lowering.slot(port.value), lowering.drafts.row_major(Home::Output(position), graph.ty(port.value)));
         lowering.drafts.copy(format!("{} (output)", port.name), from, to);
     }
     let mut drafts = lowering.drafts;
@@ -70,7 +72,8 @@ fn channels_last(rank: usize) -> Vec<usize> {
 
 impl Lowering<'_> {
     fn slot(&mut self, value: ValueId) -> SlotId {
-        *self.slots[value.index()].get_or_insert_with(|| self.drafts.row_major(Home::Constant(value), self.graph.ty(value)))
+        *self.slots[value.index()]
+            .get_or_insert_with(|| self.drafts.row_major(Home::Constant(value), self.graph.ty(value)))
     }
 
     fn activation(&mut self, ty: &Type, order: &[usize], stored: DType) -> SlotId {
@@ -92,12 +95,21 @@ impl Lowering<'_> {
         if self.wants_channels_last[value.index()] {
             return channels_last(ty.rank());
         }
-        let sources = node.inputs.iter().filter(|&&input| !self.constant[input.index()] && graph.ty(input).rank() == ty.rank());
+        let sources =
+            node.inputs.iter().filter(|&&input| !self.constant[input.index()] && graph.ty(input).rank() == ty.rank());
         let sources: Vec<_> = sources.filter_map(|input| self.drafts.view(self.slots[input.index()]?)).collect();
-        let moving = |view: &crate::View| view.shape.iter().zip(&view.strides).filter(|(size, stride)| !size.is(1) && !stride.is(0)).count();
+        let moving = |view: &crate::View| {
+            view.shape.iter().zip(&view.strides).filter(|(size, stride)| !size.is(1) && !stride.is(0)).count()
+        };
         let Some(source) = sources.iter().rev().max_by_key(|view| moving(view)) else { return row_major(ty.rank()) };
         let order = source.axis_order();
-        let moved = |order: &[usize]| order[..].iter().copied().filter(|&axis| !source.shape[axis].is(1) && !source.strides[axis].is(0)).collect::<Vec<_>>();
+        let moved = |order: &[usize]| {
+            order[..]
+                .iter()
+                .copied()
+                .filter(|&axis| !source.shape[axis].is(1) && !source.strides[axis].is(0))
+                .collect::<Vec<_>>()
+        };
         let usual = [Some(row_major(ty.rank())), (ty.rank() > 2).then(|| channels_last(ty.rank()))];
         usual.into_iter().flatten().find(|usual| moved(usual) == moved(&order)).unwrap_or(order)
     }
@@ -151,7 +163,8 @@ impl Lowering<'_> {
         if self.constant[value.index()] || self.target.reads(&node.op, input, &view) {
             return slot;
         }
-        let order = if input == 0 && analysis::takes_image(&node.op) { channels_last(ty.rank()) } else { row_major(ty.rank()) };
+        let order =
+            if input == 0 && analysis::takes_image(&node.op) { channels_last(ty.rank()) } else { row_major(ty.rank()) };
         let stored = if input < operand_count(&node.op) && ty.dtype == DType::F32 { math } else { ty.dtype };
         let key = (value, order, stored);
         if !self.conversions.contains_key(&key) {
@@ -171,7 +184,9 @@ impl Lowering<'_> {
             let order = match node.op {
                 _ if analysis::takes_image(&node.op) && node.outputs.len() == 1 => channels_last(rank),
                 Op::Attention { .. } => vec![0, 2, 1, 3],
-                Op::Map { .. } | Op::Reduce { .. } | Op::Softmax { .. } | Op::Normalize { .. } => self.inherited_order(node),
+                Op::Map { .. } | Op::Reduce { .. } | Op::Softmax { .. } | Op::Normalize { .. } => {
+                    self.inherited_order(node)
+                }
                 _ => row_major(rank),
             };
             self.define(value, &order)
@@ -186,7 +201,8 @@ impl Lowering<'_> {
     fn epilogue(&mut self, map: &Node, result: ValueId) -> (Expr, Vec<SlotId>) {
         let Op::Map { expr, .. } = &map.op else { unreachable!("epilogues are maps") };
         let operands: Vec<ValueId> = map.inputs.iter().copied().filter(|&input| input != result).collect();
-        let renumbered = |k: usize| operands.iter().position(|&operand| operand == map.inputs[k]).map_or(0, |at| at + 1);
+        let renumbered =
+            |k: usize| operands.iter().position(|&operand| operand == map.inputs[k]).map_or(0, |at| at + 1);
         let steps = expr.steps.iter().map(|step| match step {
             Scalar::Input(k) => Scalar::Input(renumbered(*k)),
             Scalar::Load(k, coordinates) => Scalar::Load(renumbered(*k), coordinates.clone()),

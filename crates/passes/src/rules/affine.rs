@@ -50,7 +50,13 @@ pub fn fold_affine(rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueI
 }
 
 /// The operand as one value per channel, if it is constant and varies along no other axis.
-fn per_channel(rewriter: &mut Rewriter, name: &str, operand: Operand, shape: &[Dim], axis: usize) -> Result<Option<ValueId>> {
+fn per_channel(
+    rewriter: &mut Rewriter,
+    name: &str,
+    operand: Operand,
+    shape: &[Dim],
+    axis: usize,
+) -> Result<Option<ValueId>> {
     let channels = vec![shape[axis].clone()];
     let (step, inputs) = match operand {
         Operand::Literal(literal) if literal.to_f64().is_normal() => (Scalar::Const(literal), Vec::new()),
@@ -85,7 +91,14 @@ fn combine(rewriter: &mut Rewriter, name: &str, op: Binary, left: Option<ValueId
     rewriter.add(name, Op::Map { shape, expr }, &[right].into_iter().chain(left).collect::<Vec<_>>())
 }
 
-fn fold(rewriter: &mut Rewriter, name: &str, product: Node, op: Binary, factor: ValueId, weight_axis: usize) -> Result<ValueId> {
+fn fold(
+    rewriter: &mut Rewriter,
+    name: &str,
+    product: Node,
+    op: Binary,
+    factor: ValueId,
+    weight_axis: usize,
+) -> Result<ValueId> {
     let (mut weights, bias) = (product.inputs[1], product.inputs.get(2).copied());
     let scales = matches!(op, Binary::Mul | Binary::Div);
     if scales {

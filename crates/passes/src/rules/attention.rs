@@ -11,7 +11,11 @@ const ABSORBS_SCORES: f64 = -1e30;
 enum Mask {
     Added(ValueId),
     /// `fill` stands where the condition equals `masked_when`.
-    Filled { condition: ValueId, masked_when: bool, fill: Literal },
+    Filled {
+        condition: ValueId,
+        masked_when: bool,
+        fill: Literal,
+    },
 }
 
 struct Matcher<'a, 'b> {
@@ -47,7 +51,9 @@ impl<'a> Matcher<'a, '_> {
     fn before_nan_guard(&self, guarded: ValueId) -> Option<ValueId> {
         let (Scalar::Select(..), operands) = plain_operands(self.private_producer(guarded)?)? else { return None };
         let [Operand::Value(test), Operand::Literal(zero), Operand::Value(weights)] = operands[..] else { return None };
-        let (Scalar::Unary(Unary::IsNan, _), tested) = plain_operands(self.private_producer(test)?)? else { return None };
+        let (Scalar::Unary(Unary::IsNan, _), tested) = plain_operands(self.private_producer(test)?)? else {
+            return None;
+        };
         let unshared = self.rewriter.uses.readers(weights).len() == 2 && !self.rewriter.uses.is_output(weights);
         (unshared && zero.to_f64() == 0.0 && tested == [Operand::Value(weights)]).then_some(weights)
     }
@@ -75,14 +81,19 @@ impl<'a> Matcher<'a, '_> {
         });
         let filled = match plain_operands(node)? {
             (Scalar::Select(..), operands) => match operands[..] {
-                [Operand::Value(condition), Operand::Literal(fill), Operand::Value(scores)] => Some((scores, condition, true, fill)),
-                [Operand::Value(condition), Operand::Value(scores), Operand::Literal(fill)] => Some((scores, condition, false, fill)),
+                [Operand::Value(condition), Operand::Literal(fill), Operand::Value(scores)] => {
+                    Some((scores, condition, true, fill))
+                }
+                [Operand::Value(condition), Operand::Value(scores), Operand::Literal(fill)] => {
+                    Some((scores, condition, false, fill))
+                }
                 _ => None,
             },
             _ => None,
         };
         let filled = filled.filter(|form| form.3.to_f64() <= ABSORBS_SCORES);
-        let filled = filled.map(|(scores, condition, masked_when, fill)| (scores, Mask::Filled { condition, masked_when, fill }));
+        let filled = filled
+            .map(|(scores, condition, masked_when, fill)| (scores, Mask::Filled { condition, masked_when, fill }));
         added.chain(filled).find_map(|(unmasked, mask)| {
             self.same_shape(unmasked, scores).then_some(())?;
             Some((self.scaled_product(unmasked)?, Some(mask)))
@@ -103,7 +114,8 @@ fn find(rewriter: &Rewriter, node: &Node, target: &dyn Target) -> Option<Found> 
     let (graph, ty) = (rewriter.old, rewriter.old.ty(node.outputs[0]));
     let mut matcher = Matcher { rewriter, scale: 1.0, names: Vec::new() };
     let unguarded = matcher.before_nan_guard(node.inputs[0]);
-    let softmax = unguarded.map_or_else(|| matcher.private_producer(node.inputs[0]), |weights| graph.producer(weights))?;
+    let softmax =
+        unguarded.map_or_else(|| matcher.private_producer(node.inputs[0]), |weights| graph.producer(weights))?;
     (softmax.op == Op::Softmax { axis: ty.rank() - 1, log: false } && matches!(ty.rank(), 3 | 4)).then_some(())?;
     matcher.names.push(&softmax.name);
     let (scores, mask) = matcher.masked_product(softmax.inputs[0])?;
@@ -116,7 +128,13 @@ fn find(rewriter: &Rewriter, node: &Node, target: &dyn Target) -> Option<Found> 
     target.fuses_attention(width(queries)?, width(node.inputs[1])?).then_some(())?;
     let name = joined(matcher.names.into_iter().rev().chain([node.name.as_str()]));
     let op = Op::Attention { scale: matcher.scale as f32, zero_nan: unguarded.is_some() };
-    (!name.split(" + ").any(|layer| target.keeps_fp32(layer))).then_some(Found { name, op, queries, transposed_keys, mask })
+    (!name.split(" + ").any(|layer| target.keeps_fp32(layer))).then_some(Found {
+        name,
+        op,
+        queries,
+        transposed_keys,
+        mask,
+    })
 }
 
 fn additive(rewriter: &mut Rewriter, name: &str, mask: Mask) -> Result<ValueId> {
@@ -134,7 +152,9 @@ fn additive(rewriter: &mut Rewriter, name: &str, mask: Mask) -> Result<ValueId> 
 }
 
 pub fn fuse_attention(rewriter: &mut Rewriter, node: &Node, target: &dyn Target) -> Result<Option<ValueId>> {
-    let Some(Found { name, op, queries, transposed_keys, mask }) = find(rewriter, node, target) else { return Ok(None) };
+    let Some(Found { name, op, queries, transposed_keys, mask }) = find(rewriter, node, target) else {
+        return Ok(None);
+    };
     let mut inputs: Vec<ValueId> = [queries, transposed_keys, node.inputs[1]].map(|value| rewriter.get(value)).into();
     inputs.extend(mask.map(|mask| additive(rewriter, &name, mask)).transpose()?);
     for input in &mut inputs {

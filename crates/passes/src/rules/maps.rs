@@ -27,7 +27,9 @@ fn group_roots(rewriter: &Rewriter) -> Vec<usize> {
         let (value, readers) = (node.outputs[0], rewriter.uses.readers(node.outputs[0]));
         let root = readers.first().map_or(position, |&reader| roots[reader]);
         let takes = |&reader: &usize| match &nodes[reader].op {
-            Op::Map { shape: other, expr } => roots[reader] == root && other == shape && !is_loaded(expr, &nodes[reader].inputs, value),
+            Op::Map { shape: other, expr } => {
+                roots[reader] == root && other == shape && !is_loaded(expr, &nodes[reader].inputs, value)
+            }
             _ => false,
         };
         let merged = (costs[root].0 + expr.steps.len(), (costs[root].1 + node.inputs.len()).saturating_sub(1));
@@ -89,7 +91,9 @@ pub fn map_before_concat(rewriter: &mut Rewriter, node: &Node) -> Result<Option<
     let positional = expr.steps.iter().any(|step| matches!(step, Scalar::Load(..) | Scalar::Index(_)));
     let (&[subject], false) = (variable.as_slice(), positional) else { return Ok(None) };
     let inputs = rewriter.inputs(node);
-    let Some(Node { name, op: Op::Concat { axis }, inputs: parts, .. }) = rewriter.new.producer(inputs[subject]).cloned() else {
+    let Some(Node { name, op: Op::Concat { axis }, inputs: parts, .. }) =
+        rewriter.new.producer(inputs[subject]).cloned()
+    else {
         return Ok(None);
     };
     // Parts that others read too are already in memory, and one pass over the whole costs less than several.

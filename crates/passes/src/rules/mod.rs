@@ -42,7 +42,9 @@ fn binary_forms(node: &Node) -> Vec<(Binary, ValueId, Operand)> {
     let Some((&Scalar::Binary(op, ..), operands)) = plain_operands(node) else { return Vec::new() };
     let orders = [(operands[0], operands[1]), (operands[1], operands[0])];
     let allowed = orders.into_iter().take(if matches!(op, Binary::Add | Binary::Mul) { 2 } else { 1 });
-    allowed.filter_map(|pair| if let (Operand::Value(value), other) = pair { Some((op, value, other)) } else { None }).collect()
+    allowed
+        .filter_map(|pair| if let (Operand::Value(value), other) = pair { Some((op, value, other)) } else { None })
+        .collect()
 }
 
 /// The name of a fused layer.

@@ -39,7 +39,8 @@ fn channel_axes(graph: &Graph, product: &Node) -> Option<(usize, usize)> {
 fn sibling<'a>(rewriter: &Rewriter<'a>, product: &'a Node, target: &dyn Target) -> Option<Sibling<'a>> {
     let (graph, uses) = (rewriter.old, &rewriter.uses);
     let (axis, output) = (channel_axes(graph, product)?.0, product.outputs[0]);
-    let weighted = product.inputs[1..].iter().all(|&input| rewriter.is_constant(input)) && !rewriter.is_constant(output);
+    let weighted =
+        product.inputs[1..].iter().all(|&input| rewriter.is_constant(input)) && !rewriter.is_constant(output);
     let pinned = product.name.split(" + ").any(|layer| target.keeps_fp32(layer));
     (weighted && !pinned && graph.ty(output).shape[axis].proves_multiple(CHANNEL_MULTIPLE)).then_some(())?;
     let activation = match &graph.nodes()[*uses.readers(output).first()?] {
@@ -53,14 +54,16 @@ fn sibling<'a>(rewriter: &Rewriter<'a>, product: &'a Node, target: &dyn Target) 
     };
     let found = Sibling { product, activation };
     // A part of the merged tensor cannot also be written into a concat or an output.
-    let placed = uses.readers(found.result()).iter().any(|&reader| matches!(graph.nodes()[reader].op, Op::Concat { .. }));
+    let placed =
+        uses.readers(found.result()).iter().any(|&reader| matches!(graph.nodes()[reader].op, Op::Concat { .. }));
     (!placed && !uses.is_output(found.result())).then_some(found)
 }
 
 fn merge(rewriter: &mut Rewriter, group: &[Sibling]) -> Result<()> {
     let (graph, first) = (rewriter.old, &group[0]);
     let (axis, weight_axis) = channel_axes(graph, first.product).expect("siblings are products");
-    let nodes = group.iter().flat_map(|sibling| [Some(sibling.product), sibling.activation.map(|activation| activation.0)]);
+    let nodes =
+        group.iter().flat_map(|sibling| [Some(sibling.product), sibling.activation.map(|activation| activation.0)]);
     let name = joined(nodes.flatten().map(|node| node.name.as_str()));
     let mut inputs = vec![rewriter.get(first.product.inputs[0])];
     for (k, axis) in [(1, weight_axis), (2, 0)].into_iter().take(first.product.inputs.len() - 1) {
@@ -96,7 +99,9 @@ pub fn merge_siblings(graph: &Graph, target: &dyn Target) -> Result<Graph> {
         let mut group = Vec::new();
         if let Some(first) = sibling(&rewriter, node, target) {
             let readers = rewriter.uses.readers(node.inputs[0]).iter().map(|&reader| &graph.nodes()[reader]);
-            let others = readers.filter(|other| other.inputs[0] == node.inputs[0]).filter_map(|other| sibling(&rewriter, other, target));
+            let others = readers
+                .filter(|other| other.inputs[0] == node.inputs[0])
+                .filter_map(|other| sibling(&rewriter, other, target));
             group.extend(others.filter(|other| other.kind(graph) == first.kind(graph)));
         }
         if group.len() > 1 {

@@ -10,9 +10,15 @@ pub fn simplify(rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueId>>
     match &node.op {
         Op::Map { shape, expr } => simplify_map(rewriter, &node.name, shape, expr, &inputs).map(Some),
         Op::Reshape { shape } | Op::Expand { shape } if keeps_shape(&rewriter.new, shape) => Ok(Some(inputs[0])),
-        Op::Reshape { shape } if rewriter.uses.is_private(node.inputs[0]) => stack(rewriter, &node.name, inputs[0], shape),
+        Op::Reshape { shape } if rewriter.uses.is_private(node.inputs[0]) => {
+            stack(rewriter, &node.name, inputs[0], shape)
+        }
         Op::Slice { starts, steps, shape } if steps.iter().all(|&step| step == 1) => {
-            Ok(if keeps_shape(&rewriter.new, shape) { Some(inputs[0]) } else { joined_part(&rewriter.new, inputs[0], starts, shape) })
+            Ok(if keeps_shape(&rewriter.new, shape) {
+                Some(inputs[0])
+            } else {
+                joined_part(&rewriter.new, inputs[0], starts, shape)
+            })
         }
         Op::Concat { axis } => simplify_concat(rewriter, &node.name, *axis, &inputs).map(Some),
         _ => Ok(None),
@@ -23,7 +29,9 @@ fn literal(tensor: &Tensor) -> Option<Literal> {
     match tensor.dtype() {
         _ if tensor.len() != 1 => None,
         dtype @ (DType::F16 | DType::BF16 | DType::F32 | DType::F64) => Some(Literal::float(dtype, tensor.to_f64()[0])),
-        dtype @ (DType::Bool | DType::I8 | DType::U8 | DType::I32 | DType::I64) => Some(Literal::integer(dtype, tensor.to_i64()[0])),
+        dtype @ (DType::Bool | DType::I8 | DType::U8 | DType::I32 | DType::I64) => {
+            Some(Literal::integer(dtype, tensor.to_i64()[0]))
+        }
         _ => None,
     }
 }
@@ -38,19 +46,27 @@ fn simplify_map(rewriter: &mut Rewriter, name: &str, shape: &[Dim], old: &Expr, 
         })
     };
     let root = expr.inline(&old.rooted_at(old.root()), |expr, step| {
-        let known = if let Scalar::Input(k) | Scalar::Load(k, _) = step { graph.constant(inputs[k]).and_then(literal) } else { None };
+        let known = if let Scalar::Input(k) | Scalar::Load(k, _) = step {
+            graph.constant(inputs[k]).and_then(literal)
+        } else {
+            None
+        };
         expr.push(match (known, step) {
             (Some(literal), _) => Scalar::Const(literal),
             (_, Scalar::Input(k)) => Scalar::Input(position(inputs[k])),
             (_, Scalar::Load(k, coordinates)) => Scalar::Load(position(inputs[k]), coordinates),
-            (_, Scalar::Size(size)) if size.as_const().is_some() => Scalar::Const(Literal::integer(DType::I64, size.constant_term())),
+            (_, Scalar::Size(size)) if size.as_const().is_some() => {
+                Scalar::Const(Literal::integer(DType::I64, size.constant_term()))
+            }
             (_, step) => step,
         })
     });
     let expr = expr.rooted_at(root);
     let copies = match (expr.steps.as_slice(), kept.as_slice()) {
         ([Scalar::Input(0)], [input]) => graph.ty(*input).shape == shape,
-        ([Scalar::Input(0), Scalar::Cast(dtype, _)], [input]) => graph.ty(*input).shape == shape && graph.ty(*input).dtype == *dtype,
+        ([Scalar::Input(0), Scalar::Cast(dtype, _)], [input]) => {
+            graph.ty(*input).shape == shape && graph.ty(*input).dtype == *dtype
+        }
         _ => false,
     };
     if copies { Ok(kept[0]) } else { rewriter.add(name, Op::Map { shape: shape.to_vec(), expr }, &kept) }
@@ -86,7 +102,8 @@ fn simplify_concat(rewriter: &mut Rewriter, name: &str, axis: usize, inputs: &[V
             && next == (source, &start + size(last))
         {
             let both = size(last) + size(part);
-            let merged = if both == size(source) { source } else { rewriter.narrow(name, source, axis, start, both)? };
+            let merged =
+                if both == size(source) { source } else { rewriter.narrow(name, source, axis, start, both)? };
             parts.pop();
             parts.push(merged);
         } else if !size(part).is(0) {
@@ -103,7 +120,9 @@ fn simplify_concat(rewriter: &mut Rewriter, name: &str, axis: usize, inputs: &[V
 /// A concat of equal parts whose axis is then split by part is a stack. In that form the parts can be
 /// written straight into their places after a channel shuffle.
 fn stack(rewriter: &mut Rewriter, name: &str, joined: ValueId, shape: &[Dim]) -> Result<Option<ValueId>> {
-    let Some(Node { op: Op::Concat { axis }, inputs: parts, .. }) = rewriter.new.producer(joined).cloned() else { return Ok(None) };
+    let Some(Node { op: Op::Concat { axis }, inputs: parts, .. }) = rewriter.new.producer(joined).cloned() else {
+        return Ok(None);
+    };
     let first = &rewriter.new.ty(parts[0]).shape;
     let equal = parts.iter().all(|&part| rewriter.new.ty(part).shape == *first);
     if !equal || shape != [&first[..axis], &[parts.len().into()], &first[axis..]].concat() {

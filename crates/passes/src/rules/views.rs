@@ -9,7 +9,8 @@ const LONGEST_CHAIN: usize = 6;
 pub fn shorten_views(rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueId>> {
     let rearranges = |node: &&Node| matches!(node.op, Op::Reshape { .. } | Op::Transpose { .. });
     let earlier = |node: &&Node| rewriter.old.producer(node.inputs[0]).filter(rearranges);
-    let mut chain: Vec<&Node> = std::iter::successors(Some(node).filter(rearranges), earlier).take(LONGEST_CHAIN).collect();
+    let mut chain: Vec<&Node> =
+        std::iter::successors(Some(node).filter(rearranges), earlier).take(LONGEST_CHAIN).collect();
     chain.reverse();
     for links in (0..chain.len()).map(|first| &chain[first..]) {
         let source = links[0].inputs[0];
