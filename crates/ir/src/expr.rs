@@ -244,6 +244,10 @@ impl Expr {
             let found: Vec<DType> = step.operands().iter().map(|id| dtypes[id.index()]).collect();
             let sound = match step {
                 Scalar::Load(..) => found.iter().all(|&dtype| dtype == DType::I64),
+                Scalar::Cast(to, _) if to.is_coded() || found[0].is_coded() => {
+                    *to == DType::U8 || found[0] == DType::U8
+                }
+                Scalar::Unary(..) | Scalar::Binary(..) if found[0].is_coded() => false,
                 Scalar::Unary(Unary::Not, _) => !found[0].is_float(),
                 Scalar::Unary(Unary::Neg | Unary::Abs | Unary::Sign, _) => found[0] != DType::Bool,
                 Scalar::Unary(..) => found[0].is_float(),

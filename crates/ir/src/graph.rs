@@ -1,6 +1,5 @@
 use std::collections::HashSet;
 
-use crate::infer::infer;
 use crate::{DType, Dim, Error, Op, Result, Sizes, Symbol, Tensor, ensure};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -38,6 +37,10 @@ impl Type {
 
     pub fn elements(&self) -> Dim {
         Dim::product(&self.shape)
+    }
+
+    pub fn map_dims(&self, f: &dyn Fn(&Dim) -> Dim) -> Self {
+        Self::new(self.dtype, self.shape.iter().map(f))
     }
 }
 
@@ -77,7 +80,7 @@ pub struct Check {
     pub what: String,
 }
 
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Graph {
     values: Vec<(Type, Source)>,
     nodes: Vec<Node>,
@@ -121,7 +124,7 @@ impl Graph {
         };
         let mut unproved = Vec::new();
         let types: Vec<&Type> = inputs.iter().map(|&input| self.ty(input)).collect();
-        let types = infer(&op, &types, &mut unproved).map_err(named)?;
+        let types = op.infer(&types, &mut unproved).map_err(named)?;
         for Check { left, right, what } in unproved {
             self.require_equal(left, right, format!("node {name:?}: {what}"))?;
         }
@@ -148,6 +151,14 @@ impl Graph {
             self.checks.push(Check { left, right, what });
         }
         Ok(())
+    }
+
+    pub(crate) fn map_dims(&self, f: &dyn Fn(&Dim) -> Dim) -> Self {
+        let mut graph = self.clone();
+        graph.values.iter_mut().for_each(|(ty, _)| *ty = ty.map_dims(f));
+        graph.nodes.iter_mut().for_each(|node| node.op = node.op.map_dims(f));
+        graph.checks.iter_mut().for_each(|check| (check.left, check.right) = (f(&check.left), f(&check.right)));
+        graph
     }
 
     pub fn ty(&self, value: ValueId) -> &Type {

@@ -1,6 +1,9 @@
 //! The one place where ops are verified and their output types computed.
 
-use crate::{Check, DType, Dim, Op, PoolKind, ReduceKind, Result, Scalar, Type, Window, ensure};
+use crate::{
+    Binary, Cell, Check, DType, Dim, Graph, Nested, Op, PoolKind, Port, ReduceKind, Result, Scalar, Type, Window,
+    ensure,
+};
 
 /// Collects the sizes that must be equal; the graph proves, refutes or records each pair.
 struct Needs<'a>(&'a mut Vec<Check>);
@@ -18,6 +21,12 @@ impl Needs<'_> {
         Ok(())
     }
 
+    fn typed(&mut self, input: &Type, dtype: DType, shape: &[&Dim]) -> Result<()> {
+        let needed = Type::new(dtype, shape.iter().copied());
+        ensure!(input.dtype == dtype, "an input is {input}, but must be {needed}");
+        self.all_equal(&input.shape, &needed.shape, "the sizes of the inputs do not match")
+    }
+
     fn broadcasts(&mut self, input: &[Dim], output: &[Dim]) {
         for (size, full) in input.iter().rev().zip(output.iter().rev()).filter(|(size, _)| !size.is(1)) {
             self.equal(size, full, "shapes do not broadcast");
@@ -25,11 +34,21 @@ impl Needs<'_> {
     }
 }
 
-pub(crate) fn infer(op: &Op, inputs: &[&Type], unproved: &mut Vec<Check>) -> Result<Vec<Type>> {
-    let needs = &mut Needs(unproved);
+impl Op {
+    /// The types of the outputs. Pairs of sizes that must be equal, and are not provably so, go to `unproved`.
+    pub fn infer(&self, inputs: &[&Type], unproved: &mut Vec<Check>) -> Result<Vec<Type>> {
+        infer(self, inputs, &mut Needs(unproved))
+    }
+}
+
+fn infer(op: &Op, inputs: &[&Type], needs: &mut Needs) -> Result<Vec<Type>> {
     let arity = match op {
-        Op::Map { .. } => 0..=usize::MAX,
-        Op::Concat { .. } => 1..=usize::MAX,
+        Op::Map { .. } | Op::Plugin(_) => 0..=usize::MAX,
+        Op::Concat { .. } | Op::If(_) => 1..=usize::MAX,
+        Op::Loop { carried, .. } => carried.saturating_add(2)..=usize::MAX,
+        Op::Seed => 0..=0,
+        Op::Scatter { .. } | Op::Suppress { .. } => 3..=3,
+        Op::Recurrent { .. } => 5..=5,
         Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul => 2..=3,
         Op::Attention { .. } => 3..=4,
         _ => 1..=1,
@@ -97,6 +116,43 @@ pub(crate) fn infer(op: &Op, inputs: &[&Type], unproved: &mut Vec<Check>) -> Res
             needs.equal(&inputs[0].elements(), &symbols.len().into(), "there must be one value for each size");
             return Ok(Vec::new());
         }
+        Op::BitCast { dtype } => {
+            ensure!(dtype.size() == inputs[0].dtype.size(), "{} and {dtype} differ in size", inputs[0].dtype);
+            Type { dtype: *dtype, shape: inputs[0].shape.clone() }
+        }
+        Op::Cumulate { axis, .. } => {
+            ensure!(*axis < inputs[0].rank(), "{} has no axis {axis}", inputs[0]);
+            inputs[0].clone()
+        }
+        Op::Scatter { combine } => {
+            let ([_, width], [count]) = (sizes(inputs[0])?, sizes(inputs[1])?);
+            needs.typed(inputs[1], DType::I64, &[count])?;
+            needs.typed(inputs[2], inputs[0].dtype, &[count, width])?;
+            let known = matches!(combine, None | Some(Binary::Add | Binary::Mul | Binary::Min | Binary::Max));
+            ensure!(known, "updates do not combine by {combine:?}");
+            inputs[0].clone()
+        }
+        Op::TopK { k, .. } => {
+            let [rows, length] = sizes(inputs[0])?;
+            needs.equal(&k.minimum(length), k, "k is more than the length of the axis");
+            Type::new(DType::I64, [rows, k])
+        }
+        Op::NonZero { count } => {
+            needs.typed(inputs[0], DType::Bool, &[&inputs[0].elements()])?;
+            Type::new(DType::I64, [*count])
+        }
+        Op::Suppress { .. } => {
+            let [groups, count] = sizes(inputs[1])?;
+            needs.typed(inputs[0], DType::F32, &[groups, count, &4.into()])?;
+            needs.typed(inputs[1], DType::I64, &[groups, count])?;
+            needs.typed(inputs[2], DType::F32, &[])?;
+            Type::new(DType::Bool, [groups, count])
+        }
+        Op::Recurrent { cell, reverse } => return recurrent(inputs, *cell, reverse.len(), needs),
+        Op::Seed => Type { dtype: DType::I64, shape: Vec::new() },
+        Op::If(branches) => return choice(inputs, branches, needs),
+        Op::Loop { carried, body } => return repetition(inputs, *carried, body, needs),
+        Op::Plugin(plugin) => return Ok(plugin.outputs.clone()),
     };
     ensure!(output.shape.iter().all(|size| size.bounds().1 >= 0), "the output would be {output}");
     Ok(vec![output])
@@ -168,4 +224,55 @@ fn attention(inputs: &[&Type], needs: &mut Needs) -> Result<Vec<Dim>> {
         needs.broadcasts(&mask.shape, &[&q[..3], &k[2..3]].concat());
     }
     Ok([&q[..3], &v[3..]].concat())
+}
+
+fn sizes<const RANK: usize>(input: &Type) -> Result<[&Dim; RANK]> {
+    ensure!(input.rank() == RANK, "an input is {input}, but must have {RANK} axes");
+    Ok(std::array::from_fn(|axis| &input.shape[axis]))
+}
+
+fn recurrent(inputs: &[&Type], cell: Cell, directions: usize, needs: &mut Needs) -> Result<Vec<Type>> {
+    let ([steps, _, batch, _], [_, _, hidden]) = (sizes(inputs[0])?, sizes(inputs[3])?);
+    let (dtype, directions, is_lstm) = (inputs[0].dtype, &Dim::from(directions), cell == Cell::Lstm);
+    ensure!(dtype.is_float(), "the gates are {dtype}, but must be floats");
+    let (gates, state) = (&(hidden * if is_lstm { 4 } else { 3 }), [directions, batch, hidden]);
+    needs.typed(inputs[0], dtype, &[steps, directions, batch, gates])?;
+    needs.typed(inputs[1], dtype, &[directions, hidden, gates])?;
+    needs.typed(inputs[2], DType::I64, &[batch])?;
+    needs.typed(inputs[3], dtype, &state)?;
+    needs.typed(inputs[4], dtype, &if is_lstm { state.to_vec() } else { vec![directions, hidden] })?;
+    let states = std::iter::repeat_n(Type::new(dtype, state), 1 + usize::from(is_lstm));
+    Ok([Type::new(dtype, [steps, directions, batch, hidden])].into_iter().chain(states).collect())
+}
+
+/// What can be said of values that enter or leave a nested graph; their sizes are compared while running.
+fn kinds<'a>(types: impl IntoIterator<Item = &'a Type>) -> Vec<(DType, usize)> {
+    types.into_iter().map(|ty| (ty.dtype, ty.rank())).collect()
+}
+
+fn port_kinds(graph: &Graph, ports: &[Port]) -> Vec<(DType, usize)> {
+    kinds(ports.iter().map(|port| graph.ty(port.value)))
+}
+
+fn choice(inputs: &[&Type], branches: &Nested, needs: &mut Needs) -> Result<Vec<Type>> {
+    needs.typed(inputs[0], DType::Bool, &[])?;
+    ensure!(branches.graphs.len() == 2, "there must be two branches");
+    for graph in &branches.graphs {
+        ensure!(port_kinds(graph, graph.inputs()) == kinds(inputs[1..].iter().copied()), "a branch takes other types");
+        ensure!(port_kinds(graph, graph.outputs()) == kinds(&branches.outputs), "the branches give different types");
+    }
+    Ok(branches.outputs.clone())
+}
+
+fn repetition(inputs: &[&Type], carried: usize, body: &Nested, needs: &mut Needs) -> Result<Vec<Type>> {
+    needs.typed(inputs[0], DType::I64, &[])?;
+    needs.typed(inputs[1], DType::Bool, &[])?;
+    ensure!(body.graphs.len() == 1 && body.outputs.len() >= carried, "the body does not suit the loop");
+    let (graph, given, outputs) = (&body.graphs[0], kinds(inputs.iter().copied()), kinds(&body.outputs));
+    ensure!(port_kinds(graph, graph.inputs()) == [&given[..1], &given[2..]].concat(), "the body takes other types");
+    let stacked = outputs[carried..].iter().map(|&(dtype, rank)| (dtype, rank.wrapping_sub(1)));
+    let results: Vec<_> = given[1..2 + carried].iter().copied().chain(stacked).collect();
+    let fits = port_kinds(graph, graph.outputs()) == results && outputs[..carried] == given[2..2 + carried];
+    ensure!(fits, "the body changes the type or rank of a value");
+    Ok(body.outputs.clone())
 }

@@ -14,10 +14,10 @@ mod tensor;
 mod text;
 
 pub use dim::{Atom, Dim, Sizes, Symbol, Term};
-pub use dtype::DType;
+pub use dtype::{Code, DType};
 pub use expr::{Binary, Expr, ExprId, Literal, Scalar, Unary};
 pub use graph::{Check, Graph, Node, NodeId, Port, Source, Type, ValueId};
-pub use op::{Op, PoolKind, ReduceKind, Window};
+pub use op::{Cell, CumulateKind, Nested, Op, Plugin, PoolKind, ReduceKind, Window};
 pub use tensor::{Element, Tensor};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

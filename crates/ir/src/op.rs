@@ -1,4 +1,8 @@
-use crate::{Dim, Expr, Symbol};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::{Binary, DType, Dim, Expr, Graph, Symbol, Type};
 
 /// A sliding window, with one entry per spatial axis in each field.
 ///
@@ -39,6 +43,42 @@ pub enum ReduceKind {
     ArgMin {
         last: bool,
     },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum CumulateKind {
+    Sum,
+    Product,
+    LogSumExp,
+}
+
+/// One step of a recurrent layer, from the gates `x` of the step and `r = h R`, each cut into equal parts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Cell {
+    /// With `i, o, f, g = x + r`: `c = sigmoid(f) c + sigmoid(i) tanh(g)` and `h = sigmoid(o) tanh(c)`.
+    Lstm,
+    /// With `z = sigmoid(x0 + r0)` and `n = tanh(x2 + sigmoid(x1 + r1) (r2 + bias))`: `h = n + z (h - n)`.
+    Gru,
+}
+
+/// The graphs inside an `If` or a `Loop`. They share the symbols of the outermost graph, get their
+/// weights as inputs, and their inputs may have any sizes.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Nested {
+    pub graphs: Vec<Arc<Graph>>,
+    pub outputs: Vec<Type>,
+    /// An output's size that is one of these is bound to what the output turns out to have.
+    pub symbols: Vec<Symbol>,
+}
+
+/// A user's operator, which the engine finds by name.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Plugin {
+    pub name: String,
+    pub version: String,
+    pub namespace: String,
+    pub state: Bytes,
+    pub outputs: Vec<Type>,
 }
 
 /// What a node computes. Images are `[batch, channels, spatial...]`, whatever their layout in memory.
@@ -115,6 +155,69 @@ pub enum Op {
     BindSizes {
         symbols: Vec<Symbol>,
     },
+    /// The same bytes as another type of the same size.
+    BitCast {
+        dtype: DType,
+    },
+    /// Each element combined with all before it along the axis.
+    Cumulate {
+        kind: CumulateKind,
+        axis: usize,
+    },
+    /// Inputs: data `[n, w]`, I64 rows `[m]`, updates `[m, w]`. In order, each update replaces its row of
+    /// the data, or combines with it by `Add`, `Mul`, `Min` or `Max`. Rows outside `0..n` are skipped.
+    Scatter {
+        combine: Option<Binary>,
+    },
+    /// For each row of `[rows, n]`, the I64 positions of its first `k` elements in sorted order.
+    /// Equal elements keep their order, and NaN is greater than every number.
+    TopK {
+        k: Dim,
+        largest: bool,
+    },
+    /// The I64 positions of the true elements of a vector of booleans, whose number binds `count`.
+    NonZero {
+        count: Symbol,
+    },
+    /// Greedy non-maximum suppression. Inputs: F32 boxes `[groups, n, 4]` as `low, low, high, high`, best
+    /// first; I64 labels `[groups, n]`; an F32 scalar threshold. The output says which boxes are kept: the
+    /// first `limit` of each group whose label is not negative and whose intersection over union with
+    /// each kept box of that label is at most the threshold. Boxes that do not intersect never suppress.
+    Suppress {
+        limit: Dim,
+    },
+    /// Inputs: gates `[steps, d, batch, parts h]`, weights `[d, h, parts h]`, I64 lengths `[batch]`, the first
+    /// `h` as `[d, batch, h]`, and then the first `c` likewise (LSTM) or the bias `[d, h]` (GRU). `reverse` has
+    /// an entry for each of the `d` directions. A row skips the steps from its length on, and they give zero.
+    /// Outputs: each step's `h` as `[steps, d, batch, h]`, the last `h`, and for an LSTM the last `c`.
+    Recurrent {
+        cell: Cell,
+        reverse: Vec<bool>,
+    },
+    /// A new random I64 scalar each time.
+    Seed,
+    /// Inputs: a boolean, then the inputs of both graphs. The first graph runs if it is true.
+    If(Nested),
+    /// Inputs: the most rounds (I64), whether to start, the `carried` values, and values that stay.
+    /// The graph takes the round's number and the inputs from the third on. It gives whether to go on,
+    /// the next carried values, and values to stack along a new first axis; all but the first are the
+    /// outputs. Sizes of carried values that are among the symbols are bound again in each round.
+    Loop {
+        carried: usize,
+        body: Nested,
+    },
+    Plugin(Plugin),
+}
+
+fn map_types(types: &[Type], f: &dyn Fn(&Dim) -> Dim) -> Vec<Type> {
+    types.iter().map(|ty| ty.map_dims(f)).collect()
+}
+
+impl Nested {
+    fn map_dims(&self, f: &dyn Fn(&Dim) -> Dim) -> Self {
+        let graphs = self.graphs.iter().map(|graph| Arc::new(graph.map_dims(f))).collect();
+        Self { graphs, outputs: map_types(&self.outputs, f), symbols: self.symbols.clone() }
+    }
 }
 
 impl Window {
@@ -132,13 +235,18 @@ impl Op {
     pub fn binds(&self) -> Vec<Symbol> {
         match self {
             Self::BindSizes { symbols } => symbols.clone(),
+            Self::NonZero { count } => vec![*count],
+            Self::If(nested) | Self::Loop { body: nested, .. } => nested.symbols.clone(),
             _ => Vec::new(),
         }
     }
 
     /// Whether equal inputs give equal outputs and nothing else happens, so that it may be folded or shared.
     pub fn is_pure(&self) -> bool {
-        self.binds().is_empty()
+        match self {
+            Self::Seed | Self::Plugin(_) | Self::If(_) | Self::Loop { .. } => false,
+            _ => self.binds().is_empty(),
+        }
     }
 
     /// This op with `f` applied to every size in it.
@@ -162,7 +270,18 @@ impl Op {
                 };
                 Self::Pool { kind, window: window.map_dims(f) }
             }
+            Self::TopK { k, largest } => Self::TopK { k: f(k), largest: *largest },
+            Self::Suppress { limit } => Self::Suppress { limit: f(limit) },
+            Self::If(branches) => Self::If(branches.map_dims(f)),
+            Self::Loop { carried, body } => Self::Loop { carried: *carried, body: body.map_dims(f) },
+            Self::Plugin(plugin) => Self::Plugin(Plugin { outputs: map_types(&plugin.outputs, f), ..plugin.clone() }),
             Self::Transpose { .. }
+            | Self::BitCast { .. }
+            | Self::Cumulate { .. }
+            | Self::Scatter { .. }
+            | Self::NonZero { .. }
+            | Self::Recurrent { .. }
+            | Self::Seed
             | Self::Concat { .. }
             | Self::MatMul
             | Self::Attention { .. }
@@ -185,6 +304,10 @@ impl Op {
 
     /// The variant's name.
     pub fn kind(&self) -> String {
-        format!("{self:?}").chars().take_while(char::is_ascii_alphanumeric).collect()
+        match self {
+            Self::If(_) => "If".into(),
+            Self::Loop { .. } => "Loop".into(),
+            _ => format!("{self:?}").chars().take_while(char::is_ascii_alphanumeric).collect(),
+        }
     }
 }

@@ -6,7 +6,7 @@ use half::{bf16, f16};
 
 use crate::{DType, Result, ensure};
 
-/// A Rust type that tensors hold. Booleans are read as `u8`.
+/// A Rust type that tensors hold. Booleans and codes are read as `u8`.
 pub trait Element: Pod + Send + Sync {
     const DTYPE: DType;
 }
@@ -80,7 +80,8 @@ impl Tensor {
 
     /// The elements, if they are of type `T`.
     pub fn as_slice<T: Element>(&self) -> Option<&[T]> {
-        let matches = self.dtype == T::DTYPE || (self.dtype, T::DTYPE) == (DType::Bool, DType::U8);
+        let is_byte = matches!(self.dtype, DType::Bool | DType::Coded(_));
+        let matches = self.dtype == T::DTYPE || (is_byte && T::DTYPE == DType::U8);
         matches.then(|| if self.is_empty() { &[][..] } else { bytemuck::cast_slice(&self.data) })
     }
 
@@ -109,7 +110,7 @@ impl Tensor {
             };
         }
         match self.dtype {
-            DType::Bool | DType::U8 => each!(u8, integer),
+            DType::Bool | DType::U8 | DType::Coded(_) => each!(u8, integer),
             DType::I8 => each!(i8, integer),
             DType::I16 => each!(i16, integer),
             DType::I32 => each!(i32, integer),

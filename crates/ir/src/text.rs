@@ -87,3 +87,9 @@ impl Display for Graph {
         self.outputs().iter().try_for_each(|port| writeln!(f, "output {:?} %{}", port.name, port.value.0))
     }
 }
+
+impl Debug for Graph {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{{\n{self}}}")
+    }
+}

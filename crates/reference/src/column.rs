@@ -35,7 +35,7 @@ impl Column {
             DType::I16 => Self::Integer(pick::<i16, _>(tensor, which, i64::from)),
             DType::I32 => Self::Integer(pick::<i32, _>(tensor, which, i64::from)),
             DType::I64 => Self::Integer(pick(tensor, which, |x: i64| x)),
-            DType::U8 => Self::Integer(pick::<u8, _>(tensor, which, i64::from)),
+            DType::U8 | DType::Coded(_) => Self::Integer(pick::<u8, _>(tensor, which, i64::from)),
             DType::U16 => Self::Integer(pick::<u16, _>(tensor, which, i64::from)),
             DType::U32 => Self::Integer(pick::<u32, _>(tensor, which, i64::from)),
             DType::U64 => Self::Integer(pick(tensor, which, |x: u64| x as i64)),
@@ -65,7 +65,7 @@ impl Column {
         }
         match dtype {
             DType::Bool => put(self.integers(), bytes, |x| u8::from(x != 0)),
-            DType::I8 | DType::U8 => put(self.integers(), bytes, |x| x as u8),
+            DType::I8 | DType::U8 | DType::Coded(_) => put(self.integers(), bytes, |x| x as u8),
             DType::I16 | DType::U16 => put(self.integers(), bytes, |x| x as u16),
             DType::I32 | DType::U32 => put(self.integers(), bytes, |x| x as u32),
             DType::I64 | DType::U64 => put(self.integers(), bytes, |x| x),

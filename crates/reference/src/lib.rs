@@ -5,12 +5,17 @@
 #![forbid(unsafe_code)]
 
 mod column;
+mod control;
 mod linear;
 mod map;
 mod movement;
+mod recurrent;
 mod reduce;
+mod select;
 mod walk;
 mod window;
+
+use std::hash::{BuildHasher, RandomState};
 
 use tk_ir::{DType, Dim, Error, Expr, Graph, Node, Op, Result, Scalar, Sizes, Symbol, Tensor, ensure};
 
@@ -79,6 +84,21 @@ fn eval_op(op: &Op, inputs: &[&Tensor], sizes: &mut Sizes) -> Result<Vec<Tensor>
             symbols.iter().zip(inputs[0].to_i64()).try_for_each(|(symbol, value)| bind(*symbol, value, sizes))?;
             return Ok(Vec::new());
         }
+        Op::BitCast { dtype } => Tensor::from_bytes(*dtype, inputs[0].shape(), inputs[0].bytes().clone())?,
+        Op::Cumulate { kind, axis } => reduce::cumulate(inputs[0], *kind, *axis)?,
+        Op::Scatter { combine } => select::scatter(inputs, *combine)?,
+        Op::TopK { k, largest } => select::top_k(inputs[0], size(k, sizes)?, *largest)?,
+        Op::NonZero { count } => {
+            let positions: Vec<i64> = (0..).zip(inputs[0].bytes()).filter(|x| *x.1 != 0).map(|x| x.0).collect();
+            bind(*count, positions.len() as i64, sizes)?;
+            Tensor::new([positions.len()], positions)
+        }
+        Op::Suppress { limit } => select::suppress(inputs, size(limit, sizes)?)?,
+        Op::Recurrent { cell, reverse } => return recurrent::recurrent(inputs, *cell, reverse),
+        Op::Seed => Tensor::scalar(RandomState::new().hash_one(()) as i64),
+        Op::If(branches) => return control::choose(branches, inputs, sizes),
+        Op::Loop { carried, body } => return control::repeat(body, *carried, inputs, sizes),
+        Op::Plugin(plugin) => return Err(Error::Unsupported(format!("the plugin {:?} cannot run here", plugin.name))),
     };
     Ok(vec![output])
 }
@@ -106,6 +126,10 @@ fn bind(symbol: Symbol, value: i64, sizes: &mut Sizes) -> Result<()> {
 fn signed(dims: &[Dim], sizes: &Sizes) -> Result<Vec<i64>> {
     let value = |dim: &Dim| dim.eval(sizes).ok_or_else(|| Error::Invalid(format!("the size {dim} is not known yet")));
     dims.iter().map(value).collect()
+}
+
+fn size(dim: &Dim, sizes: &Sizes) -> Result<usize> {
+    Ok(signed(std::slice::from_ref(dim), sizes)?[0].max(0) as usize)
 }
 
 fn concrete(dims: &[Dim], sizes: &Sizes) -> Result<Vec<usize>> {

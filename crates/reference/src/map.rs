@@ -168,7 +168,7 @@ fn unary(op: Unary, column: &Column, dtype: DType) -> Column {
     Column::Float(each(a, function))
 }
 
-pub fn binary(op: Binary, a: &Column, b: &Column, dtype: DType) -> Column {
+fn binary(op: Binary, a: &Column, b: &Column, dtype: DType) -> Column {
     let Column::Float(a) = a else { return Column::Integer(integer_binary(op, a.integers(), b.integers(), dtype)) };
     let b = b.floats();
     Column::Float(match op {

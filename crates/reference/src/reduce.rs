@@ -1,12 +1,14 @@
 //! Reductions, softmax and normalization. Each moves its axes to the end and works on rows.
 
-use tk_ir::{DType, ReduceKind, Result, Tensor};
+use std::f64::consts::LN_2;
+
+use tk_ir::{CumulateKind, DType, ReduceKind, Result, Tensor};
 
 use crate::column::{Column, Number, integer_limits, order_flip};
 use crate::movement::transpose;
 use crate::walk;
 
-pub fn is_nan<T: PartialOrd>(x: &T) -> bool {
+fn is_nan<T: PartialOrd>(x: &T) -> bool {
     x.partial_cmp(x).is_none()
 }
 
@@ -19,15 +21,14 @@ fn axes_last(rank: usize, axes: &[usize]) -> Vec<usize> {
     (0..rank).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect()
 }
 
-/// Applies `f` to the input with `axis` moved to the end, and moves that axis of each result back.
-pub fn along<const N: usize>(
-    input: &Tensor,
-    axis: usize,
-    f: impl FnOnce(Tensor) -> Result<[Tensor; N]>,
-) -> Result<Vec<Tensor>> {
+/// Lets `f` change the elements, as rows along `axis`.
+fn along(input: &Tensor, axis: usize, f: impl FnOnce(&mut Column, usize)) -> Result<Tensor> {
     let rank = input.shape().len();
+    let rows = transpose(input, &axes_last(rank, &[axis]))?;
+    let mut values = Column::whole(&rows);
+    f(&mut values, input.shape()[axis].max(1));
     let back: Vec<usize> = (0..axis).chain([rank - 1]).chain(axis..rank - 1).collect();
-    f(transpose(input, &axes_last(rank, &[axis]))?)?.iter().map(|result| transpose(result, &back)).collect()
+    transpose(&values.into_tensor(rows.dtype(), rows.shape())?, &back)
 }
 
 pub fn reduce(input: &Tensor, kind: ReduceKind, axes: &[usize]) -> Result<Tensor> {
@@ -81,12 +82,25 @@ pub fn softmax_row(row: &mut [f64], log: bool) {
 }
 
 pub fn softmax(input: &Tensor, axis: usize, log: bool) -> Result<Tensor> {
-    let mut results = along(input, axis, |rows| {
-        let mut values = rows.to_f64();
-        values.chunks_mut(input.shape()[axis].max(1)).for_each(|row| softmax_row(row, log));
-        Ok([Column::Float(values).into_tensor(rows.dtype(), rows.shape())?])
-    })?;
-    Ok(results.remove(0))
+    along(input, axis, |values, length| {
+        if let Column::Float(values) = values {
+            values.chunks_mut(length).for_each(|row| softmax_row(row, log));
+        }
+    })
+}
+
+pub fn cumulate(input: &Tensor, kind: CumulateKind, axis: usize) -> Result<Tensor> {
+    fn scan<T: Copy>(values: &mut [T], length: usize, f: fn(T, T) -> T) {
+        values.chunks_mut(length).for_each(|row| (1..length).for_each(|i| row[i] = f(row[i - 1], row[i])));
+    }
+    let log_add = |a: f64, b: f64| if a == b { a + LN_2 } else { a.max(b) + (-(a - b).abs()).exp().ln_1p() };
+    along(input, axis, |values, length| match (values, kind) {
+        (Column::Float(values), CumulateKind::Sum) => scan(values, length, f64::plus),
+        (Column::Float(values), CumulateKind::Product) => scan(values, length, f64::times),
+        (Column::Float(values), CumulateKind::LogSumExp) => scan(values, length, log_add),
+        (Column::Integer(values), CumulateKind::Product) => scan(values, length, i64::times),
+        (Column::Integer(values), _) => scan(values, length, i64::plus),
+    })
 }
 
 pub fn normalize(input: &Tensor, first_axis: usize, epsilon: f32, centre: bool) -> Result<Tensor> {

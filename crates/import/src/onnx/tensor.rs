@@ -1,0 +1,145 @@
+//! `TensorProto` in all its encodings.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Component, Path};
+
+use bytes::Bytes;
+use prost::Message;
+use tk_ir::{DType, Error, Result, Symbol, Tensor, ensure};
+
+use super::proto;
+use crate::limits::MOST_SPARSE_BYTES;
+
+const EXTERNAL: i32 = 1;
+
+/// Reads a serialized `TensorProto`, as in ONNX's `.pb` test files, and returns it with its name.
+pub fn read_tensor(bytes: Bytes) -> Result<(String, Tensor)> {
+    let proto = proto::Tensor::decode(bytes).map_err(|why| Error::Invalid(format!("not an ONNX tensor: {why}")))?;
+    Ok((proto.name.clone(), dense(proto, None)?))
+}
+
+/// Serializes a tensor as a `TensorProto`.
+pub fn write_tensor(name: &str, tensor: &Tensor) -> Vec<u8> {
+    let data = match tensor.dtype() {
+        DType::Coded(code) => pack(tensor.bytes(), code.bits()).into(),
+        _ => tensor.bytes().clone(),
+    };
+    let dims = tensor.shape().iter().map(|&size| size as i64).collect();
+    let data_type = tensor.dtype().number();
+    proto::Tensor { name: name.into(), dims, data_type, raw_data: Some(data), ..Default::default() }.encode_to_vec()
+}
+
+pub fn element_type(number: i64) -> Result<DType> {
+    i32::try_from(number).ok().and_then(DType::from_number).ok_or_else(|| match number {
+        ..=0 => Error::Invalid("the element type is not given".into()),
+        8 => Error::Unsupported("tensors of strings".into()),
+        14 | 15 => Error::Unsupported("tensors of complex numbers".into()),
+        _ => Error::Unsupported(format!("element type {number}")),
+    })
+}
+
+fn shape_of(dims: &[i64]) -> Result<Vec<usize>> {
+    let span = dims.iter().try_fold(1i64, |span, &size| span.checked_mul(size.max(1)).filter(|_| size >= 0));
+    ensure!(span.is_some_and(|span| span <= Symbol::UNBOUNDED), "{dims:?} is not a possible shape");
+    Ok(dims.iter().map(|&size| size as usize).collect())
+}
+
+pub fn dense(proto: proto::Tensor, folder: Option<&Path>) -> Result<Tensor> {
+    let (dtype, shape) = (element_type(proto.data_type.into())?, shape_of(&proto.dims)?);
+    let low_bytes = |word: u64| word.to_le_bytes().into_iter().take(dtype.size());
+    let raw = match proto.data_location {
+        EXTERNAL => Some(external(&proto.external_data, folder, dtype, &shape)?),
+        _ => proto.raw_data.filter(|data| !data.is_empty()),
+    };
+    // Of the formats under 8 bits, only the 6-bit ones are not packed in the typed field.
+    let packed = raw.is_some() || bits(dtype) != 6;
+    let data = raw.unwrap_or_else(|| match dtype {
+        DType::F32 => Bytes::copy_from_slice(bytemuck::cast_slice(&proto.float_data)),
+        DType::F64 => Bytes::copy_from_slice(bytemuck::cast_slice(&proto.double_data)),
+        DType::I64 => Bytes::copy_from_slice(bytemuck::cast_slice(&proto.int64_data)),
+        DType::U32 | DType::U64 => proto.uint64_data.iter().flat_map(|&word| low_bytes(word)).collect(),
+        _ => proto.int32_data.iter().flat_map(|&word| low_bytes(word as u64)).collect(),
+    });
+    let data = match dtype {
+        DType::Coded(code) if packed && code.bits() < 8 => {
+            ensure!(data.len() == stored_bytes(dtype, &shape), "{} bytes do not make {dtype}{shape:?}", data.len());
+            unpack(&data, code.bits(), shape.iter().product()).into()
+        }
+        DType::Bool => data.iter().map(|&byte| u8::from(byte != 0)).collect(),
+        _ => data,
+    };
+    Tensor::from_bytes(dtype, shape, data)
+}
+
+pub fn sparse(proto: proto::SparseTensor, folder: Option<&Path>) -> Result<Tensor> {
+    let values = dense(proto.values.unwrap_or_default(), folder)?;
+    let (indices, shape) = (dense(proto.indices.unwrap_or_default(), folder)?, shape_of(&proto.dims)?);
+    let (size, count) = (values.dtype().size(), shape.iter().product::<usize>());
+    if count * size > MOST_SPARSE_BYTES {
+        return Err(Error::Unsupported(format!("a sparse tensor of more than {MOST_SPARSE_BYTES} bytes when dense")));
+    }
+    let axes = if indices.shape().len() == 2 { shape.clone() } else { vec![count] };
+    ensure!(indices.len() == values.len() * axes.len(), "the sparse indices do not match the values");
+    let mut data = vec![0; count * size];
+    for (position, value) in indices.to_i64().chunks(axes.len().max(1)).zip(values.bytes().chunks(size)) {
+        let inside = position.iter().zip(&axes).all(|(&at, &size)| (0..size as i64).contains(&at));
+        ensure!(inside, "the sparse index {position:?} is outside {shape:?}");
+        let offset = position.iter().zip(&axes).fold(0, |offset, (&at, size)| offset * size + at as usize);
+        data[offset * size..][..size].copy_from_slice(value);
+    }
+    Tensor::from_bytes(values.dtype(), shape, data)
+}
+
+fn bits(dtype: DType) -> usize {
+    if let DType::Coded(code) = dtype { code.bits() } else { 8 * dtype.size() }
+}
+
+fn stored_bytes(dtype: DType, shape: &[usize]) -> usize {
+    (shape.iter().product::<usize>() * bits(dtype)).div_ceil(8)
+}
+
+fn pack(codes: &[u8], bits: usize) -> Vec<u8> {
+    let mut bytes = vec![0; (codes.len() * bits).div_ceil(8)];
+    for (start, &code) in (0..).step_by(bits).zip(codes) {
+        let parts = ((u16::from(code) & ((1 << bits) - 1)) << (start % 8)).to_le_bytes();
+        bytes[start / 8..].iter_mut().zip(parts).for_each(|(byte, part)| *byte |= part);
+    }
+    bytes
+}
+
+fn unpack(bytes: &[u8], bits: usize, count: usize) -> Vec<u8> {
+    let code = |start: usize| {
+        let pair = u16::from_le_bytes([bytes[start / 8], bytes.get(start / 8 + 1).copied().unwrap_or(0)]);
+        ((pair >> (start % 8)) & ((1 << bits) - 1)) as u8
+    };
+    (0..count).map(|position| code(position * bits)).collect()
+}
+
+fn external(entries: &[proto::Entry], folder: Option<&Path>, dtype: DType, shape: &[usize]) -> Result<Bytes> {
+    let entry = |key: &str| entries.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str());
+    let number = |key: &str, default: u64| match entry(key) {
+        Some(text) => text.parse().map_err(|_| Error::Invalid(format!("its {key} {text:?} is not a number"))),
+        None => Ok(default),
+    };
+    let (location, needed) = (Path::new(entry("location").unwrap_or_default()), stored_bytes(dtype, shape) as u64);
+    let (offset, length) = (number("offset", 0)?, number("length", needed)?);
+    ensure!(length == needed, "{length} bytes of data do not make a {dtype}{shape:?} tensor");
+    let Some(folder) = folder else {
+        return Err(Error::Invalid(format!("its data is in the file {location:?}; give the model's path to find it")));
+    };
+    let path = folder.join(location);
+    let unreadable = |why: std::io::Error| Error::Invalid(format!("cannot read its data from {path:?}: {why}"));
+    let relative = location.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+    ensure!(relative, "its data file {location:?} is outside the model's folder");
+    let real = path.canonicalize().map_err(unreadable)?;
+    let inside = real.starts_with(folder.canonicalize().map_err(unreadable)?);
+    ensure!(inside, "its data file {path:?} is a link that leaves the model's folder; copy the file there");
+    ensure!(real.is_file(), "its data file {path:?} is not a plain file");
+    let mut file = File::open(real).map_err(unreadable)?;
+    let available = file.metadata().map_err(unreadable)?.len();
+    ensure!(offset.saturating_add(length) <= available, "its data file {path:?} is cut short at {available} bytes");
+    let mut data = vec![0; length as usize];
+    file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(&mut data)).map_err(unreadable)?;
+    Ok(data.into())
+}
