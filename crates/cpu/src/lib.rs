@@ -1,1 +1,115 @@
-//! The CPU backend.
+//! The CPU backend: FP32 kernels over channels-last images, on a pool of threads.
+//!
+//! Loading runs the passes, makes every kernel legal and packs the weights. A session specializes the
+//! layers for the sizes that it meets. What has no kernel here runs in the interpreter.
+
+// A kernel is one unsafe function throughout; its contract is stated once, under `# Safety`.
+#![allow(unsafe_op_in_unsafe_fn)]
+// Indexed loops over fixed bounds are what unrolls into registers.
+#![allow(clippy::needless_range_loop)]
+
+mod device;
+mod executable;
+mod fallback;
+mod kernels;
+mod legalize;
+mod map;
+mod memory;
+mod pool;
+mod session;
+mod simd;
+mod stage;
+mod strided;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use tk_engine::{Backend, Device, Executable, LayerInfo, Observer, Options, Result, TensorInfo, TimingCache};
+use tk_ir::{Graph, Symbol};
+use tk_passes::{Home, View};
+
+use executable::Loaded;
+use legalize::{Layer, Legal};
+use pool::Pool;
+use simd::Isa;
+use stage::Machine;
+
+const TARGET: &str = "cpu";
+
+pub struct CpuBackend {
+    machine: Machine,
+    device: Arc<device::Host>,
+}
+
+impl CpuBackend {
+    /// With `None` or zero, it uses as many threads as the process may run at once.
+    pub fn new(threads: Option<usize>) -> Self {
+        const MOST_THREADS: usize = 1024;
+        let available = || std::thread::available_parallelism().map_or(1, usize::from);
+        let threads = threads.filter(|&threads| threads > 0).unwrap_or_else(available).min(MOST_THREADS);
+        Self::on(Machine { isa: Isa::detect()[0], threads })
+    }
+
+    fn on(machine: Machine) -> Self {
+        Self { machine, device: Arc::new(device::Host::new(machine)) }
+    }
+}
+
+/// One program serves all profiles, so that they share their packed weights.
+fn compile(graph: &Graph, options: &Options) -> Result<Legal> {
+    let mut widest: Vec<Symbol> = Vec::new();
+    for symbol in options.profiles.iter().flat_map(|profile| profile.symbols(graph).0) {
+        match widest.iter_mut().find(|known| known.id == symbol.id) {
+            Some(known) => (known.min, known.max) = (known.min.min(symbol.min), known.max.max(symbol.max)),
+            None => widest.push(symbol),
+        }
+    }
+    Ok(legalize::compile(graph, &widest)?)
+}
+
+fn tensor_info(legal: &Legal, view: &View) -> TensorInfo {
+    let name = match legal.buffers[view.buffer.0].home {
+        Home::Input(position) => legal.graph.inputs()[position].name.clone(),
+        Home::Output(position) => legal.graph.outputs()[position].name.clone(),
+        Home::Constant(_) => format!("constant {}", view.buffer.0),
+        Home::Arena => format!("activation {}", view.buffer.0),
+    };
+    let channels_last = view.is_channels_last() && !view.is_row_major();
+    TensorInfo { name, dtype: view.dtype, shape: view.shape.clone(), channels_last }
+}
+
+impl Backend for CpuBackend {
+    fn target(&self) -> String {
+        TARGET.into()
+    }
+
+    fn device(&self) -> Option<Arc<dyn Device>> {
+        Some(self.device.clone())
+    }
+
+    fn plan(&self, graph: &Graph, options: &Options, _: &mut TimingCache, _: &dyn Observer) -> Result<Vec<u8>> {
+        compile(graph, options)?;
+        Ok(Vec::new())
+    }
+
+    fn describe(&self, graph: &Graph, options: &Options, _plan: &[u8], _profile: usize) -> Result<Vec<LayerInfo>> {
+        let legal = compile(graph, options)?;
+        let describe = |Layer { kernel, interpreted }: &Layer| LayerInfo {
+            name: kernel.name.clone(),
+            kind: kernel.op.kind(),
+            tactic: if *interpreted { "interpreter".into() } else { self.machine.isa.name() },
+            inputs: kernel.reads().map(|view| tensor_info(&legal, view)).collect(),
+            outputs: kernel.outputs.iter().map(|view| tensor_info(&legal, view)).collect(),
+            flops: kernel.flops(),
+            bytes: kernel.bytes(),
+            peak_flops: None,
+            on_host: false,
+        };
+        Ok(legal.layers.iter().map(describe).collect())
+    }
+
+    fn load(&self, graph: &Graph, options: &Options, _plan: &[u8]) -> Result<Arc<dyn Executable>> {
+        Ok(Arc::new(Loaded::new(compile(graph, options)?, self.machine, Pool::shared(self.machine.threads))?))
+    }
+}

@@ -1,0 +1,135 @@
+//! A loaded model: its layers, constants and packed weights.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use tk_engine::arena::{self, Block, Layout};
+use tk_engine::{Executable, Result, Session};
+use tk_ir::{Sizes, Tensor};
+use tk_passes::{Constants, Home, View};
+
+use crate::kernels::{self, Stages};
+use crate::legalize::Legal;
+use crate::memory::Memory;
+use crate::pool::Pool;
+use crate::session::CpuSession;
+use crate::stage::{Machine, Stage};
+use crate::strided::evaluate;
+
+/// Layers that run with the same symbols bound. Every segment but the first starts with a layer that
+/// binds more, and whose outputs are the first that can depend on them.
+pub struct Segment {
+    pub layers: Range<usize>,
+    /// The activations that this segment is the first to use, each with its first and last layer.
+    pub activations: Vec<(usize, [usize; 2])>,
+    /// The graph's outputs that it is the first to use, each with its buffer.
+    pub outputs: Vec<(usize, usize)>,
+}
+
+pub struct Loaded {
+    pub legal: Legal,
+    pub machine: Machine,
+    pub pool: Arc<Pool>,
+    pub segments: Vec<Segment>,
+    /// By buffer, for those that layers read as they are.
+    pub constants: Vec<Option<Tensor>>,
+    /// By layer, the address of its packed weights.
+    pub packed: Vec<Option<usize>>,
+    /// What `packed` points into.
+    _weights: Memory,
+}
+
+fn segments(legal: &Legal) -> Vec<Segment> {
+    let mut segments = vec![Segment { layers: 0..0, activations: Vec::new(), outputs: Vec::new() }];
+    let mut owners: Vec<Option<(usize, usize)>> = vec![None; legal.buffers.len()];
+    for (position, layer) in legal.layers.iter().enumerate() {
+        if !layer.kernel.op.binds().is_empty() {
+            segments.push(Segment { layers: position..position, activations: Vec::new(), outputs: Vec::new() });
+        }
+        let current = segments.len() - 1;
+        segments[current].layers.end = position + 1;
+        for buffer in layer.kernel.reads().chain(&layer.kernel.outputs).map(|view| view.buffer.0) {
+            match (legal.buffers[buffer].home, owners[buffer]) {
+                (Home::Arena, Some((segment, at))) => segments[segment].activations[at].1[1] = position,
+                (Home::Arena, None) => {
+                    owners[buffer] = Some((current, segments[current].activations.len()));
+                    segments[current].activations.push((buffer, [position; 2]));
+                }
+                (Home::Output(output), None) => {
+                    owners[buffer] = Some((current, 0));
+                    segments[current].outputs.push((output, buffer));
+                }
+                _ => {}
+            }
+        }
+    }
+    segments
+}
+
+fn constant(legal: &Legal, view: &View) -> Result<Option<Tensor>> {
+    let buffer = &legal.buffers[view.buffer.0];
+    let Home::Constant(value) = buffer.home else { return Ok(None) };
+    Ok(Some(tk_reference::cast(&Constants::new(&legal.graph).get(value)?, buffer.dtype)))
+}
+
+impl Loaded {
+    pub fn new(legal: Legal, machine: Machine, pool: Arc<Pool>) -> Result<Self> {
+        let mut constants = vec![None; legal.buffers.len()];
+        let mut packings: Vec<(usize, Stages)> = Vec::new();
+        for (position, layer) in legal.layers.iter().enumerate() {
+            let packed_inputs = if legal.is_prepacked(layer) { 1..layer.kernel.inputs.len() } else { 0..0 };
+            if !packed_inputs.is_empty() {
+                packings.push((position, kernels::pack(&layer.kernel, &Sizes::default(), &machine)?));
+            }
+            for (_, view) in layer.kernel.reads().enumerate().filter(|(input, _)| !packed_inputs.contains(input)) {
+                if constants[view.buffer.0].is_none() {
+                    constants[view.buffer.0] = constant(&legal, view)?;
+                }
+            }
+        }
+
+        // One block in the order of use, so that fetching ahead runs on into the next layer's weights.
+        let weights = Memory::new(packings.iter().map(|(_, packing)| packing.shared * size_of::<f32>()).sum())?;
+        let stages = packings.iter().flat_map(|(_, packing)| &packing.stages);
+        let scratch_bytes = stages.map(Stage::scratch_bytes).max().unwrap_or(0);
+        let scratch = Memory::new(scratch_bytes * pool.threads())?;
+        let (mut packed, mut buffers) = (vec![None; legal.layers.len()], vec![0; legal.buffers.len()]);
+        let (mut address, mut team) = (weights.at(0) as usize, pool.team());
+        for (position, packing) in packings {
+            let mut sources = Vec::new();
+            for view in &legal.layers[position].kernel.inputs[1..] {
+                sources.extend(constant(&legal, view)?);
+                buffers[view.buffer.0] = sources.last().map_or(0, |tensor: &Tensor| tensor.bytes().as_ptr() as usize);
+            }
+            for stage in &packing.stages {
+                // SAFETY: `sources` keeps the weights alive, and both blocks were sized for these stages.
+                unsafe { stage.run(&mut team, &buffers, address, &scratch, scratch_bytes) };
+            }
+            packed[position] = Some(address);
+            address += packing.shared * size_of::<f32>();
+        }
+        drop(team);
+        Ok(Self { segments: segments(&legal), legal, machine, pool, constants, packed, _weights: weights })
+    }
+
+    /// Where a segment's activations lie in its arena.
+    pub fn layout(&self, segment: &Segment, sizes: &Sizes) -> Result<Layout> {
+        let block = |&(buffer, steps): &(usize, [usize; 2])| {
+            let buffer = &self.legal.buffers[buffer];
+            let bytes = (evaluate(&buffer.len, sizes)?.max(0) as usize).saturating_mul(buffer.dtype.size());
+            Ok(Block { bytes, steps: steps.to_vec() })
+        };
+        Ok(arena::plan(&segment.activations.iter().map(block).collect::<Result<Vec<_>>>()?))
+    }
+}
+
+impl Executable for Loaded {
+    fn session(self: Arc<Self>, _profile: usize) -> Result<Box<dyn Session>> {
+        Ok(Box::new(CpuSession::new(self)))
+    }
+
+    fn activation_bytes(&self, _profile: usize, sizes: &Sizes) -> usize {
+        let known = self.segments.iter().filter_map(|segment| self.layout(segment, sizes).ok());
+        known.fold(0, |bytes, layout| bytes.saturating_add(layout.bytes))
+    }
+}

@@ -1,0 +1,40 @@
+//! Runs a kernel in the interpreter: gathers its views into tensors, and scatters the results.
+
+use tk_engine::{Error, Result};
+use tk_ir::{Sizes, Tensor};
+use tk_passes::View;
+
+use crate::stage::Place;
+use crate::strided::Strided;
+
+/// Calls `visit` with each dense run of a view: its address, its place in row-major order, and its bytes.
+fn each_run(view: &Strided, buffers: &[usize], mut visit: impl FnMut(*mut u8, usize, usize)) {
+    let Place::Buffer(buffer) = view.place else { return };
+    let (walk, size) = (view.walk(0..view.rank()), view.dtype.size());
+    let run = if walk.stride == 1 { walk.run.max(1) } else { 1 };
+    for index in (0..view.elements()).step_by(run) {
+        let address = (buffers[buffer] as *mut u8).wrapping_offset((view.offset + walk.offset(index)) * size as isize);
+        visit(address, index * size, run * size);
+    }
+}
+
+/// # Safety
+/// `buffers` holds the view.
+pub unsafe fn gather(view: &View, sizes: &Sizes, buffers: &[usize]) -> Result<Tensor> {
+    let strided = Strided::new(view, sizes)?;
+    let bytes = strided.shape.iter().fold(view.dtype.size(), |bytes, &size| bytes.saturating_mul(size));
+    let mut data: Vec<u8> = Vec::new();
+    data.try_reserve_exact(bytes).map_err(|_| Error::OutOfMemory { place: "host", bytes })?;
+    each_run(&strided, buffers, |from, _, bytes| data.extend_from_slice(std::slice::from_raw_parts(from, bytes)));
+    Ok(tk_reference::cast(&Tensor::from_bytes(view.dtype, strided.shape, data)?, view.logical))
+}
+
+/// # Safety
+/// `buffers` holds the view, and nothing else uses it.
+pub unsafe fn scatter(tensor: &Tensor, view: &View, sizes: &Sizes, buffers: &[usize]) -> Result<()> {
+    let (strided, tensor) = (Strided::new(view, sizes)?, tk_reference::cast(tensor, view.dtype));
+    let (found, planned) = (tensor.shape(), &strided.shape);
+    tk_ir::ensure!(found == planned, "a result is {found:?}, but its place is {planned:?}");
+    each_run(&strided, buffers, |to, at, bytes| to.copy_from_nonoverlapping(tensor.bytes()[at..].as_ptr(), bytes));
+    Ok(())
+}

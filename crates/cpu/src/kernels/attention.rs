@@ -1,0 +1,115 @@
+//! Attention, a block of queries at a time, so that the scores never leave the cache.
+
+use super::gemm::{Panels, Rows, TILE_ROWS, multiply_all};
+use super::pack::Source;
+use super::rowwise::{exponentiate, scale};
+use crate::simd::{MAX_LANES, Vector, each_vector};
+use crate::stage::{Frame, Machine, Routine, share};
+use crate::strided::Strided;
+
+const BLOCK_ROWS: usize = 4 * TILE_ROWS;
+
+pub struct Attention {
+    /// Queries, keys and values. Queries, like the output, are dense along their last axis.
+    inputs: [Strided; 3],
+    mask: Option<Strided>,
+    output: Strided,
+    scale: f32,
+    zero_nan: bool,
+    keys: Panels,
+    values: Panels,
+    /// How many tasks share the queries of one head.
+    parts: usize,
+}
+
+impl Attention {
+    pub fn new(inputs: &[Strided], output: Strided, scale: f32, zero_nan: bool, machine: &Machine) -> Self {
+        let (query, value) = (&inputs[0].shape, &inputs[2].shape);
+        let heads = query[0] * query[1];
+        let parts = if heads.is_multiple_of(machine.threads) { 1 } else { (2 * machine.threads).div_ceil(heads) };
+        Self {
+            mask: inputs.get(3).map(|mask| mask.broadcast_to(&[query[0], query[1], query[2], value[2]])),
+            output,
+            scale,
+            zero_nan,
+            keys: Panels::new(value[2], query[3], machine.isa),
+            values: Panels::new(value[3], value[2], machine.isa),
+            parts: parts.min(query[2].div_ceil(BLOCK_ROWS)),
+            inputs: [0, 1, 2].map(|input| inputs[input].clone()),
+        }
+    }
+
+    fn score_pitch(&self) -> usize {
+        self.keys.columns.next_multiple_of(2 * MAX_LANES) + MAX_LANES
+    }
+
+    /// Turns a row of products into weights, and returns the factor that makes them sum to one.
+    #[inline(always)]
+    unsafe fn weigh<V: Vector>(&self, scores: *mut f32, mask: Option<(*mut f32, isize)>) -> f32 {
+        let length = self.keys.columns;
+        match mask {
+            None => scale::<V>(scores, length, self.scale),
+            Some((mask, 1)) => each_vector!(V, length, |at, count| {
+                let mask = V::load_up_to(mask.add(at), count);
+                V::load(scores.add(at)).mul_add(V::splat(self.scale), mask).store(scores.add(at));
+            }),
+            Some((mask, stride)) => {
+                (0..length)
+                    .for_each(|at| *scores.add(at) = *scores.add(at) * self.scale + *mask.offset(at as isize * stride));
+            }
+        }
+        let (_, sum) = exponentiate::<V>(scores, scores, length);
+        if length == 0 || (self.zero_nan && sum.is_nan()) {
+            scores.write_bytes(0, length);
+            return 1.0;
+        }
+        1.0 / sum
+    }
+}
+
+impl Routine for Attention {
+    fn tasks(&self) -> usize {
+        self.output.shape[0] * self.output.shape[1] * self.parts
+    }
+
+    fn scratch(&self) -> usize {
+        self.keys.floats() + self.values.floats() + BLOCK_ROWS * self.score_pitch()
+    }
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self, task: usize, frame: &Frame) {
+        let (head, heads) = (task / self.parts, self.output.shape[1]);
+        let rows_of = |view: &Strided| {
+            let offset = (head / heads) as isize * view.strides[0] + (head % heads) as isize * view.strides[1];
+            Rows { start: view.floats(frame).wrapping_offset(offset), stride: view.strides[2] }
+        };
+        let [query, key, value] = &self.inputs;
+        let (keys, values) = (frame.scratch, frame.scratch.add(self.keys.floats()));
+        let scores = Rows::new(values.add(self.values.floats()), self.score_pitch());
+        for (view, depth_axis, panels, packed) in [(key, 3, &self.keys, keys), (value, 2, &self.values, values)] {
+            let (channel_stride, column_stride) = (view.strides[depth_axis], view.strides[5 - depth_axis]);
+            let source = Source { start: rows_of(view).start, taps: &[0], channel_stride, column_stride };
+            for panel in (0..panels.count).filter(|_| panels.columns > 0) {
+                source.pack::<V>(panels, panel, packed);
+            }
+        }
+        let rows = share(self.output.shape[2], self.parts, task % self.parts);
+        let blocks = rows.len().div_ceil(BLOCK_ROWS);
+        for block in (0..blocks).map(|block| share(rows.len(), blocks, block)) {
+            let first = rows.start + block.start;
+            if self.keys.columns > 0 {
+                multiply_all::<V>(rows_of(query).from(first, 0), block.len(), keys, &self.keys, scores);
+            }
+            let mut factors = [0.0; BLOCK_ROWS];
+            for (row, factor) in factors[..block.len()].iter_mut().enumerate() {
+                let mask = self.mask.as_ref().map(|mask| (rows_of(mask).at(first + row, 0), mask.strides[3]));
+                *factor = self.weigh::<V>(scores.at(row, 0), mask);
+            }
+            let output = rows_of(&self.output).from(first, 0);
+            multiply_all::<V>(scores, block.len(), values, &self.values, output);
+            for (row, &factor) in factors[..block.len()].iter().enumerate() {
+                scale::<V>(output.at(row, 0), self.values.columns, factor);
+            }
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Chooses and sets up the routines of a direct convolution, transposed or not.
+
+use tk_ir::{Result, Sizes, Window};
+
+use super::Stages;
+use super::channelwise::{Channelwise, Combine};
+use super::finish::{Destination, Finish};
+use super::gemm::Panels;
+use super::pack::Pack;
+use super::product::{Left, Product, Right};
+use super::sliding::{AXES, Line, Sliding, combinations, spatial};
+use crate::stage::{Machine, Place};
+use crate::strided::Strided;
+
+pub struct Convolution<'a> {
+    pub window: &'a Window,
+    pub groups: usize,
+    pub transposed: bool,
+    pub weights: &'a Strided,
+    pub machine: &'a Machine,
+}
+
+/// The outputs of a transposed convolution whose padded positions leave the same remainders by the
+/// strides. They meet the same taps, and so are an ordinary convolution. An ordinary one is one phase.
+struct Phase {
+    remainders: [usize; AXES],
+    taps: [Vec<usize>; AXES],
+}
+
+impl Convolution<'_> {
+    fn phases(&self) -> Vec<Phase> {
+        let (kernel, dilations) = (spatial(&self.window.kernel, 1), spatial(&self.window.dilations, 1));
+        let periods = if self.transposed { spatial(&self.window.strides, 1) } else { [1; AXES] };
+        let remainders = periods.map(|period| (0..period).collect::<Vec<_>>());
+        let phase = |remainders: [usize; AXES]| {
+            let taps = |axis: usize| {
+                (0..kernel[axis]).filter(move |tap| tap * dilations[axis] % periods[axis] == remainders[axis])
+            };
+            Phase { remainders, taps: std::array::from_fn(|axis| taps(axis).collect()) }
+        };
+        combinations(remainders.each_ref().map(Vec::as_slice)).into_iter().map(phase).collect()
+    }
+
+    /// The input and output channels of a group.
+    fn channels(&self) -> (usize, usize) {
+        let (outer, inner) = (self.weights.shape[0] / self.groups, self.weights.shape[1]);
+        if self.transposed { (outer, inner) } else { (inner, outer) }
+    }
+
+    fn is_depthwise(&self) -> bool {
+        self.groups > 1 && self.channels() == (1, 1)
+    }
+
+    /// How each phase's weights are packed, one after another.
+    fn packs(&self, bias: Option<&Strided>) -> Vec<(Phase, Pack)> {
+        let (weights, isa, (inputs, outputs)) = (self.weights, self.machine.isa, self.channels());
+        let (strides, mut start) = (spatial(&weights.strides[2..], 0), 0);
+        let pack = |phase: Phase| {
+            let offset = |tap: [usize; AXES]| tap.iter().zip(strides).map(|(&at, stride)| at as isize * stride).sum();
+            let taps: Vec<isize> =
+                combinations(phase.taps.each_ref().map(Vec::as_slice)).into_iter().map(offset).collect();
+            let mut groups = weights.clone();
+            groups.subsample(0, 0, weights.shape[0] / self.groups, if self.is_depthwise() { 1 } else { self.groups });
+            let (panels, column_axis) = match self.is_depthwise() {
+                true => (Panels::single(self.groups, taps.len(), isa), 0),
+                false => (Panels::new(outputs, taps.len() * inputs, isa), usize::from(self.transposed)),
+            };
+            let pack = Pack {
+                weights: weights.clone(),
+                matrices: groups.walk([0]),
+                taps,
+                channel_stride: weights.strides[1 - column_axis],
+                column_stride: weights.strides[column_axis],
+                bias: bias.cloned(),
+                panels,
+                start,
+                machine: *self.machine,
+            };
+            start = pack.end();
+            (phase, pack)
+        };
+        self.phases().into_iter().map(pack).collect()
+    }
+
+    pub fn pack(&self, bias: Option<&Strided>) -> Stages {
+        Stages::packing(self.packs(bias).into_iter().map(|(_, pack)| pack), self.machine)
+    }
+
+    pub fn compute(&self, input: &Strided, packed: Place, destination: &Destination, sizes: &Sizes) -> Result<Stages> {
+        let mut stages = Stages::default();
+        for (phase, Pack { panels, start, .. }) in self.packs(None) {
+            let (mut lines, mut destination) = (Line::all(self.window, sizes)?, destination.clone());
+            if self.transposed {
+                for (axis, line) in lines.iter_mut().enumerate().skip(AXES - self.window.kernel.len()) {
+                    let (period, pad) = (line.step, -line.taps[0]);
+                    let first = (phase.remainders[axis] as isize - pad).rem_euclid(period as isize);
+                    let output = line.output.saturating_sub(first as usize).div_ceil(period);
+                    destination.subsample(axis + input.rank() - AXES, first as usize, period, output);
+                    let taps = phase.taps[axis].iter().map(|&tap| (first - line.taps[tap]) / period as isize).collect();
+                    *line = Line { output, step: 1, taps };
+                }
+            }
+            if destination.output.elements() == 0 {
+                continue;
+            }
+            let (sliding, finish) = (Sliding::new(input, lines), Finish::new(&destination, 1, sizes)?);
+            stages.stages.push(if self.is_depthwise() {
+                let combine = Combine::Weighted { place: packed, start, pitch: panels.pitch(0) };
+                self.machine.stage(Channelwise::new(sliding, combine, finish, self.machine))
+            } else {
+                let right = Right { place: packed, start, panels, groups: self.groups, rows_per_matrix: usize::MAX };
+                self.machine.stage(Product::new(left_operand(sliding), right, finish, self.machine))
+            });
+        }
+        Ok(stages)
+    }
+}
+
+/// A pointwise convolution of a dense image is a plain matrix product.
+fn left_operand(sliding: Sliding) -> Left {
+    let whole = |(line, size): (&Line, usize)| line.taps == [0] && line.step == 1 && line.output == size;
+    let rows = sliding.input.rows(1);
+    if sliding.lines.iter().zip(sliding.size).all(whole) && rows.run >= sliding.size.iter().product() {
+        let stride = sliding.input.strides[1];
+        return Left::Matrix(sliding.input, rows, stride);
+    }
+    Left::Image(Box::new(sliding))
+}

@@ -1,0 +1,292 @@
+//! The register-blocked matrix product that every convolution and product ends in.
+//!
+//! The right operand is packed in panels a few vectors wide. The left one is read where it lies, one
+//! broadcast float at a time. A tile of up to six rows by one panel stays in registers for the whole
+//! depth, and gets its bias, residual and activation before it is stored.
+
+use std::ops::Range;
+
+use super::finish::Activation;
+use crate::simd::{Isa, MAX_LANES, Vector, prefetch};
+
+pub const TILE_ROWS: usize = 6;
+
+/// How the columns of a matrix are cut into panels. A panel holds a row of biases and then `depth`
+/// rows of weights, padded with zeros to whole vectors.
+#[derive(Debug, Clone, Copy)]
+pub struct Panels {
+    pub columns: usize,
+    pub depth: usize,
+    pub count: usize,
+    lanes: usize,
+    /// The columns of every panel but the last.
+    pub width: usize,
+}
+
+impl Panels {
+    pub fn new(columns: usize, depth: usize, isa: Isa) -> Self {
+        let (lanes, vectors) = (isa.lanes(), isa.registers() / 8);
+        let needed = columns.div_ceil(lanes);
+        // A panel of one vector has too few sums to hide their latency, so with two vectors to a
+        // panel the odd one joins the last; it then runs as four rows by three vectors.
+        let count = if vectors == 2 { (needed / 2).max(1) } else { needed.div_ceil(vectors) };
+        Self { columns, depth, count, lanes, width: vectors * lanes }
+    }
+
+    /// All columns in one panel.
+    pub fn single(columns: usize, depth: usize, isa: Isa) -> Self {
+        Self { columns, depth, count: 1, lanes: isa.lanes(), width: columns.next_multiple_of(isa.lanes()) }
+    }
+
+    #[inline(always)]
+    pub fn columns_of(&self, panels: Range<usize>) -> Range<usize> {
+        panels.start * self.width..if panels.end == self.count { self.columns } else { panels.end * self.width }
+    }
+
+    /// The floats in each row of a panel.
+    #[inline(always)]
+    pub fn pitch(&self, panel: usize) -> usize {
+        if panel + 1 == self.count { self.padded_columns() - panel * self.width } else { self.width }
+    }
+
+    #[inline(always)]
+    pub fn padded_columns(&self) -> usize {
+        (self.columns + self.lanes - 1) & !(self.lanes - 1)
+    }
+
+    #[inline(always)]
+    pub fn offset(&self, panel: usize) -> usize {
+        panel * self.width * (self.depth + 1)
+    }
+
+    /// The floats of all panels, in whole cache lines.
+    #[inline(always)]
+    pub fn floats(&self) -> usize {
+        (self.padded_columns() * (self.depth + 1)).next_multiple_of(MAX_LANES)
+    }
+}
+
+/// Rows of floats at a constant stride.
+#[derive(Clone, Copy)]
+pub struct Rows {
+    pub start: *mut f32,
+    pub stride: isize,
+}
+
+impl Rows {
+    pub const NONE: Self = Self { start: std::ptr::null_mut(), stride: 0 };
+
+    #[inline(always)]
+    pub fn new(start: *mut f32, stride: usize) -> Self {
+        Self { start, stride: stride as isize }
+    }
+
+    #[inline(always)]
+    pub fn at(self, row: usize, column: usize) -> *mut f32 {
+        self.start.wrapping_offset(row as isize * self.stride + column as isize)
+    }
+
+    /// The rows from this element on; none stays none.
+    #[inline(always)]
+    pub fn from(self, row: usize, column: usize) -> Self {
+        if self.start.is_null() { self } else { Self { start: self.at(row, column), ..self } }
+    }
+}
+
+/// Fetches the next panel while the present one is multiplied, spread evenly over its tiles.
+pub struct Lookahead {
+    next: *const u8,
+    step: usize,
+}
+
+impl Lookahead {
+    #[inline(always)]
+    pub fn new(next: *const f32, rows: usize) -> Self {
+        Self { next: next.cast(), step: 128usize.div_ceil(rows.div_ceil(TILE_ROWS).max(2)) }
+    }
+}
+
+/// `output = activation(bias + left * weights + addend)`, for the columns of one panel.
+pub struct Strip {
+    pub left: Rows,
+    /// Where each step of the depth lies in a row of `left`; null if they are consecutive.
+    pub offsets: *const isize,
+    pub depth: usize,
+    pub weights: *const f32,
+    /// May be null.
+    pub bias: *const f32,
+    pub columns: usize,
+    /// May be none, or the output itself.
+    pub addend: Rows,
+    pub activation: Activation,
+    pub output: Rows,
+}
+
+impl Strip {
+    /// # Safety
+    /// All that the fields name is valid for this many rows.
+    #[inline(always)]
+    pub unsafe fn multiply<V: Vector>(&self, rows: usize, lookahead: &mut Lookahead) {
+        let vectors = self.columns.div_ceil(V::LANES);
+        // Tiles of nearly equal height, since a low one would wait on its few sums.
+        let tiles = if vectors == 3 && V::REGISTERS < 32 { rows.div_ceil(4) } else { rows.div_ceil(TILE_ROWS) };
+        let (height, taller) = (rows / tiles, rows % tiles);
+        if taller > 0 {
+            self.dispatch::<V>(height + 1, vectors, 0, taller, lookahead);
+        }
+        self.dispatch::<V>(height, vectors, taller * (height + 1), tiles - taller, lookahead);
+    }
+
+    #[inline(always)]
+    unsafe fn dispatch<V: Vector>(
+        &self,
+        height: usize,
+        vectors: usize,
+        row: usize,
+        tiles: usize,
+        ahead: &mut Lookahead,
+    ) {
+        macro_rules! shapes {
+            ($($rows:literal x $($vectors:literal)*;)*) => {
+                match (height, vectors) {
+                    $($(($rows, $vectors) if const { fits::<V>($rows, $vectors) } => {
+                        V::outlined(#[inline(always)] || self.tiles::<V, $rows, $vectors>(row, tiles, ahead))
+                    })*)*
+                    _ => unreachable!("no tile is {height} rows by {vectors} vectors"),
+                }
+            };
+        }
+        shapes!(1 x 1 2 3 4; 2 x 1 2 3 4; 3 x 1 2 3 4; 4 x 1 2 3 4; 5 x 1 2 3 4; 6 x 1 2 3 4;);
+    }
+
+    #[inline(always)]
+    unsafe fn tiles<V: Vector, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        first_row: usize,
+        tiles: usize,
+        lookahead: &mut Lookahead,
+    ) {
+        if const { !fits::<V>(ROWS, VECTORS) } {
+            return;
+        }
+        let (pitch, lines) = (VECTORS * V::LANES, (VECTORS * V::LANES).div_ceil(MAX_LANES));
+        let (mut next, step) = (lookahead.next, lookahead.step);
+        for row in (first_row..).step_by(ROWS).take(tiles) {
+            let (output, addend) = (self.output.from(row, 0), self.addend.from(row, 0));
+            let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
+            let mut left = [self.left.start.cast_const(); ROWS];
+            for r in 0..ROWS {
+                left[r] = self.left.at(row + r, 0);
+                for line in 0..lines {
+                    prefetch(output.at(r, line * MAX_LANES));
+                    if !addend.start.is_null() {
+                        prefetch(addend.at(r, line * MAX_LANES));
+                    }
+                }
+            }
+            if !self.bias.is_null() {
+                for v in 0..VECTORS {
+                    let bias = V::load(self.bias.add(v * V::LANES));
+                    for sums in &mut sums {
+                        sums[v] = bias;
+                    }
+                }
+            }
+
+            let mut weights = self.weights;
+            macro_rules! accumulate {
+                (|$k:ident| $offset:expr) => {{
+                    let mut $k = 0;
+                    while $k + 2 <= self.depth {
+                        for _ in 0..lines {
+                            prefetch(next);
+                            next = next.wrapping_add(step);
+                        }
+                        for _ in 0..2 {
+                            rank_one(&mut sums, &left, $offset, weights);
+                            ($k, weights) = ($k + 1, weights.add(pitch));
+                        }
+                    }
+                    if $k < self.depth {
+                        rank_one(&mut sums, &left, $offset, weights);
+                    }
+                }};
+            }
+            if self.offsets.is_null() {
+                accumulate!(|k| k as isize)
+            } else {
+                accumulate!(|k| *self.offsets.add(k))
+            }
+
+            let last = self.columns - (VECTORS - 1) * V::LANES;
+            macro_rules! each_sum {
+                ($last:expr, |$sum:ident, $r:ident, $at:ident, $count:ident| $body:expr) => {
+                    for $r in 0..ROWS {
+                        for v in 0..VECTORS {
+                            let ($sum, $at) = (&mut sums[$r][v], v * V::LANES);
+                            let $count = if v + 1 == VECTORS { $last } else { V::LANES };
+                            $body;
+                        }
+                    }
+                };
+            }
+            if !addend.start.is_null() {
+                each_sum!(last, |sum, r, at, count| *sum = *sum + V::load_up_to(addend.at(r, at), count));
+            }
+            self.activation.apply_all(sums.as_flattened_mut());
+            if last == V::LANES {
+                each_sum!(V::LANES, |sum, r, at, _count| sum.store(output.at(r, at)));
+            } else {
+                each_sum!(last % V::LANES, |sum, r, at, count| sum.store_up_to(output.at(r, at), count));
+            }
+        }
+        lookahead.next = next;
+    }
+}
+
+/// Whether the sums, a row of weights and one broadcast fit the registers.
+const fn fits<V: Vector>(rows: usize, vectors: usize) -> bool {
+    (rows + 1) * vectors < V::REGISTERS && (vectors < 4 || V::REGISTERS >= 32)
+}
+
+#[inline(always)]
+unsafe fn rank_one<V: Vector, const ROWS: usize, const VECTORS: usize>(
+    sums: &mut [[V; VECTORS]; ROWS],
+    left: &[*const f32; ROWS],
+    offset: isize,
+    weights: *const f32,
+) {
+    let mut row = [V::splat(0.0); VECTORS];
+    for v in 0..VECTORS {
+        row[v] = V::load(weights.add(v * V::LANES));
+    }
+    for r in 0..ROWS {
+        let factor = V::splat(*left[r].wrapping_offset(offset));
+        for v in 0..VECTORS {
+            sums[r][v] = factor.mul_add(row[v], sums[r][v]);
+        }
+    }
+}
+
+/// `output = left * matrices`, over all panels, for operands that are already in cache.
+///
+/// # Safety
+/// `packed` holds the panels, and `left` and `output` are valid for `rows` rows.
+#[inline(always)]
+pub unsafe fn multiply_all<V: Vector>(left: Rows, rows: usize, packed: *const f32, panels: &Panels, output: Rows) {
+    for panel in 0..panels.count {
+        let (columns, start) = (panels.columns_of(panel..panel + 1), packed.add(panels.offset(panel)));
+        let strip = Strip {
+            left,
+            offsets: std::ptr::null(),
+            depth: panels.depth,
+            weights: start.add(panels.pitch(panel)),
+            bias: std::ptr::null(),
+            columns: columns.len(),
+            addend: Rows::NONE,
+            activation: Activation::None,
+            output: output.from(0, columns.start),
+        };
+        strip.multiply::<V>(rows, &mut Lookahead { next: start.cast(), step: 0 });
+    }
+}

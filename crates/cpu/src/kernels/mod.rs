@@ -1,0 +1,155 @@
+//! From a legal kernel and its sizes to stages.
+
+mod attention;
+mod channelwise;
+mod convolution;
+mod finish;
+mod gemm;
+mod pack;
+mod product;
+mod reduce;
+mod rowwise;
+mod sliding;
+
+use tk_ir::{Error, Expr, Op, PoolKind, Result, Sizes};
+use tk_passes::{Kernel, View};
+
+use crate::map::Map;
+use crate::stage::{Machine, Place, Stage};
+use crate::strided::{Strided, evaluate_all};
+use attention::Attention;
+use channelwise::{Channelwise, Combine};
+use convolution::Convolution;
+use finish::{Destination, Finish};
+use gemm::Panels;
+use pack::Pack;
+use product::{Left, Product, Right};
+use reduce::Reduce;
+use rowwise::{Function, Rowwise};
+pub use sliding::AXES;
+use sliding::{Line, Sliding, spatial};
+
+#[derive(Default)]
+pub struct Stages {
+    pub stages: Vec<Stage>,
+    /// The floats of [`Place::Shared`] that they use.
+    pub shared: usize,
+}
+
+impl Stages {
+    fn packing(packs: impl IntoIterator<Item = Pack>, machine: &Machine) -> Self {
+        let mut all = Self::default();
+        for pack in packs.into_iter().filter(|pack| pack.end() > pack.start) {
+            all.shared = pack.end();
+            all.stages.push(machine.stage(pack));
+        }
+        all
+    }
+}
+
+/// Whether the op's inputs after the first are weights and a bias, which [`pack`] rearranges.
+pub fn has_weights(op: &Op) -> bool {
+    matches!(op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul)
+}
+
+fn concrete(views: &[View], sizes: &Sizes) -> Result<Vec<Strided>> {
+    views.iter().map(|view| Strided::new(view, sizes)).collect()
+}
+
+fn convolution<'a>(op: &'a Op, weights: &'a Strided, machine: &'a Machine) -> Option<Convolution<'a>> {
+    let (Op::Conv { window, groups } | Op::ConvTranspose { window, groups }) = op else { return None };
+    Some(Convolution { window, groups: *groups, transposed: matches!(op, Op::ConvTranspose { .. }), weights, machine })
+}
+
+fn matrix_pack(weights: &Strided, bias: Option<&Strided>, machine: &Machine) -> Pack {
+    let (depth, column) = (weights.rank() - 2, weights.rank() - 1);
+    Pack {
+        weights: weights.clone(),
+        matrices: weights.walk(0..depth),
+        taps: vec![0],
+        channel_stride: weights.strides[depth],
+        column_stride: weights.strides[column],
+        bias: bias.cloned(),
+        panels: Panels::new(weights.shape[column], weights.shape[depth], machine.isa),
+        start: 0,
+        machine: *machine,
+    }
+}
+
+/// The stages that write a kernel's packed weights to [`Place::Shared`].
+pub fn pack(kernel: &Kernel, sizes: &Sizes, machine: &Machine) -> Result<Stages> {
+    let weights = concrete(&kernel.inputs[1..], sizes)?;
+    Ok(match convolution(&kernel.op, &weights[0], machine) {
+        Some(convolution) => convolution.pack(weights.get(1)),
+        None => Stages::packing([matrix_pack(&weights[0], weights.get(1), machine)], machine),
+    })
+}
+
+/// The stages of a kernel. Without the address of its `packed` weights, it packs them in each run.
+pub fn specialize(kernel: &Kernel, packed: Option<usize>, sizes: &Sizes, machine: &Machine) -> Result<Stages> {
+    let (inputs, output) = (concrete(&kernel.inputs, sizes)?, Strided::new(&kernel.outputs[0], sizes)?);
+    if output.elements() == 0 {
+        return Ok(Stages::default());
+    }
+    let (expr, operands) = match &kernel.epilogue {
+        Some(epilogue) => (epilogue.expr.clone(), concrete(&epilogue.operands, sizes)?),
+        None => (Expr::identity(), Vec::new()),
+    };
+    let destination = Destination { output, expr, operands };
+    if !has_weights(&kernel.op) {
+        return Ok(Stages { stages: vec![unweighted(&kernel.op, inputs, destination, sizes, machine)?], shared: 0 });
+    }
+    let mut all = if packed.is_some() { Stages::default() } else { pack(kernel, sizes, machine)? };
+    let place = packed.map_or(Place::Shared, Place::Fixed);
+    if let Some(convolution) = convolution(&kernel.op, &inputs[1], machine) {
+        all.stages.extend(convolution.compute(&inputs[0], place, &destination, sizes)?.stages);
+    } else {
+        let (Pack { panels, matrices, .. }, last) = (matrix_pack(&inputs[1], None, machine), inputs[0].rank() - 1);
+        let rows_per_matrix = if matrices.count() > 1 { inputs[0].shape[last - 1] } else { usize::MAX };
+        let left = Left::Matrix(inputs[0].clone(), inputs[0].rows(last), inputs[0].strides[last]);
+        let right = Right { place, start: 0, panels, groups: 1, rows_per_matrix };
+        all.stages.push(machine.stage(Product::new(left, right, Finish::new(&destination, last, sizes)?, machine)));
+    }
+    Ok(all)
+}
+
+fn unweighted(op: &Op, mut inputs: Vec<Strided>, to: Destination, sizes: &Sizes, machine: &Machine) -> Result<Stage> {
+    let rowwise = |function: Function, input: Strided, axes: &[usize]| {
+        let column = axes.iter().rfind(|&&axis| input.shape[axis] > 1).unwrap_or(&axes[0]);
+        Ok(machine.stage(Rowwise::new(
+            function,
+            input.clone(),
+            axes,
+            Finish::by_formula(&to, *column, sizes)?,
+            machine,
+        )))
+    };
+    Ok(match *op {
+        Op::Map { ref expr, .. } => machine.stage(Map::new(expr, &inputs, &to.output, sizes, machine)?),
+        Op::Pool { ref kind, ref window } => {
+            let sliding = Sliding::new(&inputs[0], Line::all(window, sizes)?);
+            let counted = |before: [isize; AXES], after: [isize; AXES]| {
+                Combine::Average(std::array::from_fn(|axis| -before[axis]..sliding.size[axis] as isize + after[axis]))
+            };
+            let combine = match kind {
+                PoolKind::Max => Combine::Max,
+                PoolKind::Average => counted([0; AXES], [0; AXES]),
+                PoolKind::PaddedAverage { pads_after } => counted(
+                    spatial(&evaluate_all(&window.pads, sizes)?, 0),
+                    spatial(&evaluate_all(pads_after, sizes)?, 0),
+                ),
+            };
+            machine.stage(Channelwise::new(sliding, combine, Finish::new(&to, 1, sizes)?, machine))
+        }
+        Op::Softmax { axis, log } => return rowwise(Function::Softmax { log }, inputs.remove(0), &[axis]),
+        Op::Normalize { first_axis, epsilon, centre } => {
+            let axes: Vec<usize> = (first_axis..to.output.rank()).collect();
+            return rowwise(Function::Normalize { epsilon, centre }, inputs.remove(0), &axes);
+        }
+        Op::Reduce { kind, ref axes } => machine.stage(Reduce::new(kind, axes, inputs.remove(0), to.output, machine)),
+        Op::Attention { scale, zero_nan } => {
+            machine.stage(Attention::new(&inputs, to.output, scale, zero_nan, machine))
+        }
+        _ => return Err(Error::Unsupported(format!("the CPU has no kernel for {}", op.kind()))),
+    })
+}

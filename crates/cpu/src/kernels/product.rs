@@ -1,0 +1,297 @@
+//! Convolutions and matrix products as blocks of rows times packed panels.
+//!
+//! A row is an output pixel, and its depth runs over the taps and channels of its window. Windows
+//! inside the image are read in place through a table of offsets. Only those of a tile that meets the
+//! padding, or the end of a line, are first copied to scratch memory.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use super::finish::{Activation, Finish};
+use super::gemm::{Lookahead, Panels, Rows, Strip, TILE_ROWS};
+use super::sliding::{Pixel, Sliding};
+use crate::simd::{MAX_LANES, Vector, copy, each_vector};
+use crate::stage::{Frame, Machine, Place, Routine, share};
+use crate::strided::{Strided, Walk};
+
+/// The depth of one pass over a block, after which the sums go through the output.
+const PASS_DEPTH: usize = 768;
+/// The floats of a block's left operand, which stays in the second-level cache for all panels.
+const BLOCK_FLOATS: usize = 48 << 10;
+const MAX_BLOCK_TILES: usize = 33;
+/// The floats of output that a formula gets at a time, so that they are still in cache.
+const FINISH_FLOATS: usize = 4096;
+
+pub enum Left {
+    /// The view, its rows, and the stride of its depth.
+    Matrix(Strided, Walk, isize),
+    Image(Box<Sliding>),
+}
+
+/// Packed matrices: one for each group, or one for each `rows_per_matrix` rows.
+pub struct Right {
+    pub place: Place,
+    pub start: usize,
+    pub panels: Panels,
+    pub groups: usize,
+    pub rows_per_matrix: usize,
+}
+
+pub struct Product {
+    left: Left,
+    /// Where each step of the depth lies in a row; empty if they are consecutive.
+    offsets: Vec<isize>,
+    /// The channels of a group, and their stride.
+    channels: (usize, isize),
+    right: Right,
+    finish: Finish,
+    /// Each `segment` rows lie at constant strides and share their weights.
+    segment: usize,
+    pass_depth: usize,
+    block_tiles: usize,
+    row_parts: usize,
+    column_parts: usize,
+    /// Whether neighbouring tasks, which one thread runs, share their weights rather than their rows.
+    weights_stay: bool,
+}
+
+/// Rows of a block that the micro-kernel reads in one way.
+#[derive(Clone, Copy)]
+struct Piece {
+    left: Rows,
+    offsets: *const isize,
+    rows: usize,
+}
+
+impl Product {
+    pub fn new(left: Left, right: Right, finish: Finish, machine: &Machine) -> Self {
+        let (panels, rows) = (right.panels, finish.rows());
+        let mut segment = finish.run().min(right.rows_per_matrix);
+        let (channels, taps) = match &left {
+            Left::Matrix(_, walk, stride) => {
+                segment = segment.min(walk.run);
+                ((panels.depth, *stride), vec![0])
+            }
+            Left::Image(sliding) => {
+                let channels = (sliding.input.shape[1] / right.groups, sliding.input.strides[1]);
+                (channels, sliding.taps.iter().map(|&(_, offset)| offset).collect())
+            }
+        };
+        let each_channel = |tap: isize| (0..channels.0 as isize).map(move |channel| tap + channel * channels.1);
+        let mut offsets: Vec<isize> = taps.into_iter().flat_map(each_channel).collect();
+        if offsets.iter().copied().eq(0..offsets.len() as isize) {
+            offsets.clear();
+        }
+
+        let pass_depth = panels.depth.div_ceil(panels.depth.div_ceil(PASS_DEPTH).max(1)).next_multiple_of(MAX_LANES);
+        let block_tiles = (BLOCK_FLOATS / TILE_ROWS / pass_depth.max(1)).min(MAX_BLOCK_TILES);
+        let cycles = rows * right.groups * panels.padded_columns() * (panels.depth + 8) / (2 * machine.isa.lanes());
+        let tasks = machine.tasks(cycles + right.groups * panels.floats() / 2).div_ceil(right.groups);
+        let weights_stay = panels.columns > rows.min(right.rows_per_matrix) && right.rows_per_matrix >= rows;
+        let (row_parts, column_parts) = if weights_stay {
+            // Each task would copy the same windows again, so there are fewer of those.
+            let copies = matches!(left, Left::Image(_));
+            let column_parts = if copies { tasks.min(2 * machine.threads) } else { tasks }.min(panels.count);
+            ((tasks.min(2 * machine.threads) / column_parts).clamp(1, rows.div_ceil(2 * TILE_ROWS)), column_parts)
+        } else {
+            // Each part streams all the weights, which takes several tiles to pay for.
+            let most = rows.div_ceil(4 * TILE_ROWS);
+            let row_parts = tasks.min(if most < machine.threads { most } else { most - most % machine.threads });
+            (row_parts, (tasks / row_parts).min(panels.count))
+        };
+        Self {
+            left,
+            offsets,
+            channels,
+            right,
+            finish,
+            segment,
+            pass_depth,
+            block_tiles,
+            row_parts,
+            column_parts,
+            weights_stay,
+        }
+    }
+
+    /// The floats from one copied window to the next. The extra line spreads rows over the cache sets.
+    fn window_pitch(&self) -> usize {
+        self.pass_depth + MAX_LANES
+    }
+
+    fn window_floats(&self) -> usize {
+        if matches!(self.left, Left::Image(_)) { self.block_tiles * TILE_ROWS * self.window_pitch() } else { 0 }
+    }
+
+    /// Computes some rows of some panels.
+    #[inline(always)]
+    unsafe fn compute<V: Vector>(&self, group: usize, rows: Range<usize>, panels: Range<usize>, frame: &Frame) {
+        let mut row = rows.start;
+        while row < rows.end {
+            let count = (self.segment - row % self.segment).min(rows.end - row);
+            let tiles = count.div_ceil(TILE_ROWS);
+            let blocks = tiles.div_ceil(self.block_tiles);
+            for block in 0..blocks {
+                let Range { start, end } = share(tiles, blocks, block);
+                let block = row + start * TILE_ROWS..row + count.min(end * TILE_ROWS);
+                self.block::<V>(group, block, panels.clone(), frame);
+            }
+            row += count;
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn block<V: Vector>(&self, group: usize, rows: Range<usize>, own: Range<usize>, frame: &Frame) {
+        let Right { place, start, ref panels, rows_per_matrix, .. } = self.right;
+        let packed = frame.floats(place).add(start + (group + rows.start / rows_per_matrix) * panels.floats());
+        let weights =
+            |panel: usize, k: usize| packed.wrapping_add(panels.offset(panel) + (k + 1) * panels.pitch(panel));
+        let (output, residual) = self.finish.locate(rows.start, frame);
+        let (first_column, mut unfinished) = (group * panels.columns, own.start);
+        let mut storage = [MaybeUninit::<Piece>::uninit(); MAX_BLOCK_TILES];
+        for k in (0..panels.depth.max(1)).step_by(self.pass_depth.max(1)) {
+            let depth = k..panels.depth.min(k + self.pass_depth);
+            let (is_first, is_last) = (k == 0, depth.end == panels.depth);
+            let pieces = self.pieces::<V>(group, rows.clone(), depth.clone(), &mut storage, frame);
+            for panel in own.clone() {
+                let next = match panel + 1 {
+                    next if next < own.end || (is_last && next < panels.count) => {
+                        weights(next, if next < own.end { k } else { 0 })
+                    }
+                    _ => weights(own.start, if is_last { 0 } else { depth.end }),
+                };
+                let mut lookahead = Lookahead::new(next, rows.len());
+                let columns = panels.columns_of(panel..panel + 1);
+                let (mut row, column) = (0, first_column + columns.start);
+                for piece in pieces {
+                    let strip = Strip {
+                        left: piece.left,
+                        offsets: piece.offsets,
+                        depth: depth.len(),
+                        weights: weights(panel, k),
+                        bias: if is_first { packed.add(panels.offset(panel)) } else { std::ptr::null() },
+                        columns: columns.len(),
+                        addend: if is_first { residual } else { output }.from(row, column),
+                        activation: if is_last { self.finish.activation } else { Activation::None },
+                        output: output.from(row, column),
+                    };
+                    strip.multiply::<V>(piece.rows, &mut lookahead);
+                    row += piece.rows;
+                }
+                let Range { start, end } = panels.columns_of(unfinished..panel + 1);
+                if is_last && (panel + 1 == own.end || (end - start) * rows.len() >= FINISH_FLOATS) {
+                    let columns = first_column + start..first_column + end;
+                    self.finish.apply::<V>(rows.clone(), columns, &frame.after(self.window_floats()));
+                    unfinished = panel + 1;
+                }
+            }
+        }
+    }
+
+    /// Makes a part of the depth of a block's rows readable.
+    #[inline(always)]
+    unsafe fn pieces<'a, V: Vector>(
+        &self,
+        group: usize,
+        rows: Range<usize>,
+        depth: Range<usize>,
+        storage: &'a mut [MaybeUninit<Piece>; MAX_BLOCK_TILES],
+        frame: &Frame,
+    ) -> &'a [Piece] {
+        let first_channel = (group * self.channels.0) as isize * self.channels.1;
+        let in_place = |start: *mut f32, stride: isize, rows: usize| match self.offsets.get(depth.start) {
+            Some(_) => Piece { left: Rows { start, stride }, offsets: self.offsets.as_ptr().add(depth.start), rows },
+            None => Piece { left: Rows { start, stride }.from(0, depth.start), offsets: std::ptr::null(), rows },
+        };
+        let sliding = match &self.left {
+            Left::Matrix(view, walk, _) => {
+                let start = view.floats(frame).wrapping_offset(walk.offset(rows.start) + first_channel);
+                return std::slice::from_ref(storage[0].write(in_place(start, walk.stride, rows.len())));
+            }
+            Left::Image(sliding) => sliding,
+        };
+        let image = sliding.input.floats(frame).wrapping_offset(first_channel);
+        let mut copies = Rows::new(frame.scratch, self.window_pitch());
+        let (mut pixel, mut left, mut count, mut was_copied) = (sliding.pixel(rows.start), rows.len(), 0, false);
+        while left > 0 {
+            let inside = sliding.interior_run(pixel);
+            let direct = if inside >= left { left } else { inside - inside % TILE_ROWS };
+            if direct > 0 {
+                storage[count].write(in_place(image.wrapping_offset(sliding.origin(pixel)), sliding.advance(), direct));
+                sliding.skip(&mut pixel, direct);
+                (left, count, was_copied) = (left - direct, count + 1, false);
+                continue;
+            }
+            if !was_copied {
+                storage[count].write(Piece { left: copies, offsets: std::ptr::null(), rows: 0 });
+                (count, was_copied) = (count + 1, true);
+            }
+            for _ in 0..left.min(TILE_ROWS) {
+                self.copy_window::<V>(sliding, image, pixel, depth.clone(), copies.start);
+                sliding.skip(&mut pixel, 1);
+                storage[count - 1].assume_init_mut().rows += 1;
+                (left, copies) = (left - 1, copies.from(1, 0));
+            }
+        }
+        std::slice::from_raw_parts(storage.as_ptr().cast(), count)
+    }
+
+    #[inline(always)]
+    unsafe fn copy_window<V: Vector>(
+        &self,
+        sliding: &Sliding,
+        image: *const f32,
+        pixel: Pixel,
+        depth: Range<usize>,
+        to: *mut f32,
+    ) {
+        let ((channels, stride), origin) = (self.channels, image.wrapping_offset(sliding.origin(pixel)));
+        if depth.is_empty() {
+            return;
+        }
+        if (stride != 1 || channels < V::LANES) && !self.offsets.is_empty() && sliding.interior_run(pixel) > 0 {
+            for (at, &offset) in self.offsets[depth].iter().enumerate() {
+                *to.add(at) = *origin.wrapping_offset(offset);
+            }
+            return;
+        }
+        let (mut at, mut channel) = (0, depth.start % channels);
+        for &(tap, offset) in &sliding.taps[depth.start / channels..depth.end.div_ceil(channels)] {
+            let count = (channels - channel).min(depth.len() - at);
+            let (from, to) = (origin.wrapping_offset(offset + channel as isize * stride), to.add(at));
+            if !sliding.is_inside(pixel, tap) {
+                // Whole vectors: the next tap overwrites the excess, and the row has a line to spare.
+                each_vector!(V, count, |at, _count| V::splat(0.0).store(to.add(at)));
+            } else if stride == 1 {
+                copy::<V>(from, to, count);
+            } else {
+                (0..count).for_each(|at| *to.add(at) = *from.offset(at as isize * stride));
+            }
+            (at, channel) = (at + count, 0);
+        }
+    }
+}
+
+impl Routine for Product {
+    fn tasks(&self) -> usize {
+        self.right.groups * self.row_parts * self.column_parts
+    }
+
+    fn scratch(&self) -> usize {
+        self.window_floats() + self.finish.scratch()
+    }
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self, task: usize, frame: &Frame) {
+        let Self { row_parts, column_parts, .. } = *self;
+        let (group, task) = (task / (row_parts * column_parts), task % (row_parts * column_parts));
+        let (row_part, column_part) = match self.weights_stay {
+            true => (task % row_parts, task / row_parts),
+            false => (task / column_parts, task % column_parts),
+        };
+        let rows = self.finish.rows();
+        let Range { start, end } = share(rows.div_ceil(TILE_ROWS), row_parts, row_part);
+        let panels = share(self.right.panels.count, column_parts, column_part);
+        self.compute::<V>(group, start * TILE_ROWS..rows.min(end * TILE_ROWS), panels, frame);
+    }
+}

@@ -1,0 +1,194 @@
+//! What the CPU asks of the passes, and the copies that it adds where a kernel cannot take a view.
+//!
+//! Afterwards every kernel but a `Map` reads and writes FP32, and is dense along the axes that its
+//! lanes run on; or else it is left to the interpreter.
+
+use tk_ir::{DType, Dim, Expr, Graph, Op, Result, Scalar, Symbol};
+use tk_passes::{Buffer, BufferId, Epilogue, Home, Kernel, Program, Target, View};
+
+use crate::kernels::{AXES, has_weights};
+use crate::map;
+
+struct Cpu;
+
+fn is_single(dtype: DType) -> bool {
+    matches!(dtype, DType::F16 | DType::BF16 | DType::F32)
+}
+
+/// Whether there is a kernel for an op other than a `Map`, on a first input of this type.
+fn has_kernel(op: &Op, dtype: DType) -> bool {
+    is_single(dtype)
+        && match op {
+            Op::Conv { window, .. } | Op::ConvTranspose { window, .. } | Op::Pool { window, .. } => {
+                (1..=AXES).contains(&window.kernel.len())
+            }
+            Op::MatMul | Op::Attention { .. } | Op::Reduce { .. } | Op::Softmax { .. } | Op::Normalize { .. } => true,
+            _ => false,
+        }
+}
+
+/// The axes along which a kernel's output must be dense.
+fn dense_output_axes(op: &Op, rank: usize) -> Vec<usize> {
+    match *op {
+        Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. } => vec![1],
+        Op::MatMul | Op::Attention { .. } => vec![rank - 1],
+        Op::Softmax { axis, .. } => vec![axis],
+        Op::Normalize { first_axis, .. } => (first_axis..rank).collect(),
+        _ => Vec::new(),
+    }
+}
+
+fn dense_input_axes(op: &Op, input: usize, view: &View) -> Vec<usize> {
+    /// An image with so few channels is as fast to read from its planes.
+    const PLANES: i64 = 4;
+    match op {
+        _ if input > 0 => Vec::new(),
+        Op::Conv { groups: 1, .. } if view.shape[1].bounds().1 <= PLANES => Vec::new(),
+        _ => dense_output_axes(op, view.rank()),
+    }
+}
+
+fn is_dense(view: &View, axes: &[usize]) -> bool {
+    view.merged_stride(axes.iter().copied()).is_some_and(|stride| stride.is(1))
+}
+
+impl Target for Cpu {
+    fn fuses_attention(&self, _key_width: usize, _value_width: usize) -> bool {
+        true
+    }
+
+    fn takes_epilogue(&self, op: &Op, dtype: DType) -> bool {
+        has_kernel(op, dtype) && !matches!(op, Op::Reduce { .. } | Op::Attention { .. })
+    }
+
+    fn reads(&self, op: &Op, input: usize, view: &View) -> bool {
+        let is_image = matches!(op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. });
+        !is_image || is_dense(view, &dense_input_axes(op, input, view))
+    }
+}
+
+pub struct Layer {
+    pub kernel: Kernel,
+    pub interpreted: bool,
+}
+
+pub struct Legal {
+    pub graph: Graph,
+    /// A constant's buffer may have another type than its value, which is then converted.
+    pub buffers: Vec<Buffer>,
+    pub layers: Vec<Layer>,
+}
+
+pub fn compile(graph: &Graph, symbols: &[Symbol]) -> Result<Legal> {
+    let Program { graph, buffers, kernels } = tk_passes::compile(graph, symbols, &Cpu)?;
+    let mut legal = Legal { graph, buffers, layers: Vec::new() };
+    kernels.into_iter().for_each(|kernel| legal.add(kernel));
+    Ok(legal)
+}
+
+fn evaluates(expr: &Expr, inputs: &[View], output: &View) -> bool {
+    map::supports(expr, &inputs.iter().map(|view| view.dtype).collect::<Vec<_>>(), output.dtype, output.rank())
+}
+
+fn conversion(from: DType, to: DType) -> Expr {
+    let mut expr = Expr::identity();
+    if from != to {
+        expr.push(Scalar::Cast(to, expr.root()));
+    }
+    expr
+}
+
+impl Legal {
+    pub fn is_constant(&self, view: &View) -> bool {
+        matches!(self.buffers[view.buffer.0].home, Home::Constant(_))
+    }
+
+    /// Whether the layer's weights are packed once, at load.
+    pub fn is_prepacked(&self, layer: &Layer) -> bool {
+        let is_static = |view: &View| {
+            view.shape.iter().chain(&view.strides).chain([&view.offset]).all(|dim| dim.as_const().is_some())
+        };
+        !layer.interpreted
+            && has_weights(&layer.kernel.op)
+            && layer.kernel.inputs[1..].iter().all(|view| self.is_constant(view) && is_static(view))
+    }
+
+    fn add(&mut self, mut kernel: Kernel) {
+        let interpreted = match &kernel.op {
+            Op::Map { expr, .. } => !evaluates(expr, &kernel.inputs, &kernel.outputs[0]),
+            op => !kernel.inputs.first().is_some_and(|first| has_kernel(op, first.logical)),
+        };
+        if interpreted || matches!(kernel.op, Op::Map { .. }) {
+            return self.layers.push(Layer { kernel, interpreted });
+        }
+        let result_type = kernel.inputs[0].logical;
+        for input in 0..kernel.inputs.len() {
+            let view = &kernel.inputs[input];
+            let axes = dense_input_axes(&kernel.op, input, view);
+            kernel.inputs[input] = self.readable(view, &axes, format!("{} (input {input})", kernel.name));
+        }
+        let output = kernel.outputs[0].clone();
+        let axes = dense_output_axes(&kernel.op, output.rank());
+        let is_position = matches!(kernel.op, Op::Reduce { .. }) && output.dtype == DType::I64;
+        let writable = (output.dtype == DType::F32 || is_position) && is_dense(&output, &axes);
+        let fusable = |Epilogue { expr, operands }: &Epilogue| {
+            let positional = expr.steps.iter().any(|step| matches!(step, Scalar::Index(_) | Scalar::Load(..)));
+            evaluates(expr, &[std::slice::from_ref(&output), operands].concat(), &output)
+                && result_type == DType::F32
+                && !(positional && matches!(kernel.op, Op::ConvTranspose { .. }))
+        };
+        let fusable = kernel.epilogue.as_ref().is_none_or(fusable) && output.dtype == DType::F32 || is_position;
+        if writable && fusable {
+            return self.layers.push(Layer { kernel, interpreted });
+        }
+
+        // The kernel writes where it can, and a map moves the result on, with any epilogue that is left.
+        let (result, name) = (self.temporary(&output, &axes), format!("{} (output)", kernel.name));
+        let (mut expr, mut inputs) = (conversion(DType::F32, result_type), vec![result.clone()]);
+        if let Some(epilogue) = kernel.epilogue.take_if(|_| !fusable) {
+            let rounded = expr.root();
+            let root = expr
+                .inline(&epilogue.expr, |expr, step| if step == Scalar::Input(0) { rounded } else { expr.push(step) });
+            expr = expr.rooted_at(root);
+            inputs.extend(epilogue.operands);
+        }
+        kernel.outputs[0] = result;
+        self.layers.push(Layer { kernel, interpreted });
+        self.add_map(name, expr, inputs, output);
+    }
+
+    fn add_map(&mut self, name: String, expr: Expr, inputs: Vec<View>, output: View) {
+        let op = Op::Map { shape: output.shape.clone(), expr };
+        self.add(Kernel { name, op, math: output.logical, inputs, epilogue: None, outputs: vec![output] });
+    }
+
+    fn add_buffer(&mut self, home: Home, len: Dim) -> BufferId {
+        self.buffers.push(Buffer { home, dtype: DType::F32, len });
+        BufferId(self.buffers.len() - 1)
+    }
+
+    /// A new FP32 tensor of the same shape, with `inner` innermost and the other axes in the same order.
+    fn temporary(&mut self, like: &View, inner: &[usize]) -> View {
+        let outer = like.axis_order().into_iter().filter(|axis| !inner.contains(axis));
+        let (mut strides, mut len) = (vec![Dim::ZERO; like.rank()], Dim::ONE);
+        for axis in outer.chain(inner.iter().copied()).rev() {
+            strides[axis] = len.clone();
+            len = len * &like.shape[axis];
+        }
+        let (buffer, shape) = (self.add_buffer(Home::Arena, len), like.shape.clone());
+        View { buffer, dtype: DType::F32, logical: DType::F32, offset: Dim::ZERO, shape, strides }
+    }
+
+    fn readable(&mut self, view: &View, axes: &[usize], name: String) -> View {
+        if is_dense(view, axes) && view.dtype == DType::F32 {
+            return view.clone();
+        }
+        if is_dense(view, axes) && self.is_constant(view) {
+            let Buffer { home, len, .. } = self.buffers[view.buffer.0].clone();
+            return View { buffer: self.add_buffer(home, len), dtype: DType::F32, logical: DType::F32, ..view.clone() };
+        }
+        let copy = self.temporary(view, axes);
+        self.add_map(name, conversion(view.dtype, DType::F32), vec![view.clone()], copy.clone());
+        copy
+    }
+}

@@ -1,0 +1,208 @@
+//! The meaning of each operation on each class of lanes.
+//!
+//! # Safety
+//! For every `unsafe` function: the operands and the target cover the target's rows and columns, with
+//! the classes of the types named.
+
+use half::{bf16, f16};
+use tk_ir::{Binary, DType, Unary};
+
+use super::lanes::{Class, Lanes, Target};
+use crate::simd::{Vector, math};
+
+/// The float functions that have no vector form.
+fn library_function(op: Unary) -> Option<fn(f64) -> f64> {
+    Some(match op {
+        Unary::Neg => |x| -x,
+        Unary::Abs => f64::abs,
+        Unary::Sign => |x| if x == 0.0 { 0.0 } else { x.signum() },
+        Unary::Floor => f64::floor,
+        Unary::Ceil => f64::ceil,
+        Unary::Round => f64::round_ties_even,
+        Unary::Sqrt => f64::sqrt,
+        Unary::Exp => f64::exp,
+        Unary::Expm1 => f64::exp_m1,
+        Unary::Log => f64::ln,
+        Unary::Log1p => f64::ln_1p,
+        Unary::Sin => f64::sin,
+        Unary::Cos => f64::cos,
+        Unary::Tan => f64::tan,
+        Unary::Asin => f64::asin,
+        Unary::Acos => f64::acos,
+        Unary::Atan => f64::atan,
+        Unary::Sinh => f64::sinh,
+        Unary::Cosh => f64::cosh,
+        Unary::Tanh => f64::tanh,
+        _ => return None,
+    })
+}
+
+pub fn has_unary(op: Unary, dtype: DType) -> bool {
+    match Class::of(dtype) {
+        Some(Class::Integer) => matches!(op, Unary::Neg | Unary::Abs | Unary::Sign | Unary::Not),
+        Some(Class::Single) if matches!(op, Unary::Not | Unary::IsNan | Unary::Erf | Unary::Sigmoid) => true,
+        _ => library_function(op).is_some(),
+    }
+}
+
+pub fn has_binary(op: Binary, dtype: DType) -> bool {
+    use Binary::*;
+    matches!(op, Add | Sub | Mul | Div | Rem | Min | Max | And | Or | Xor | Equal | Less | LessEqual)
+        || (op == Pow && dtype.is_float())
+}
+
+macro_rules! vectors {
+    ($target:expr, [$($operand:ident),*] => $body:expr) => {
+        $target.vectors::<V, _>([$($operand),*], #[inline(always)] |[$($operand),*]| $body)
+    };
+}
+
+#[inline(always)]
+fn truth<V: Vector>(mask: V::Mask) -> V {
+    V::select(mask, V::splat(1.0), V::splat(0.0))
+}
+
+#[inline(always)]
+fn flag(holds: bool) -> f32 {
+    f32::from(u8::from(holds))
+}
+
+#[inline(always)]
+pub unsafe fn unary<V: Vector>(op: Unary, class: Class, a: Lanes, to: Target) {
+    let one = V::splat(1.0);
+    match (class, op) {
+        (Class::Single, Unary::Neg) => vectors!(to, [a] => V::splat(-0.0) - a),
+        (Class::Single, Unary::Not) => vectors!(to, [a] => one - a),
+        (Class::Single, Unary::IsNan) => vectors!(to, [a] => one - truth(a.equal(a))),
+        (Class::Single, Unary::Sqrt) => vectors!(to, [a] => a.sqrt()),
+        (Class::Single, Unary::Exp) => vectors!(to, [a] => math::exp(a)),
+        (Class::Single, Unary::Erf) => vectors!(to, [a] => math::erf(a)),
+        (Class::Single, Unary::Tanh) => vectors!(to, [a] => math::tanh(a)),
+        (Class::Single, Unary::Sigmoid) => vectors!(to, [a] => math::times_sigmoid(one, a)),
+        (Class::Single, Unary::Abs) => to.map(a, f32::abs),
+        (Class::Single, Unary::Floor) => to.map(a, f32::floor),
+        (Class::Single, Unary::Ceil) => to.map(a, f32::ceil),
+        (Class::Single, Unary::Round) => to.map(a, f32::round_ties_even),
+        (Class::Single, Unary::Log) => to.map(a, f32::ln),
+        (Class::Integer, _) => integer_unary(op, a, to),
+        _ => library_unary(op, class, a, to),
+    }
+}
+
+unsafe fn integer_unary(op: Unary, a: Lanes, to: Target) {
+    match op {
+        Unary::Neg => to.map(a, i64::wrapping_neg),
+        Unary::Abs => to.map(a, i64::wrapping_abs),
+        Unary::Sign => to.map(a, i64::signum),
+        _ => to.map(a, |x: i64| !x),
+    }
+}
+
+unsafe fn library_unary(op: Unary, class: Class, a: Lanes, to: Target) {
+    let Some(function) = library_function(op) else { return };
+    if class == Class::Double { to.map(a, function) } else { to.map(a, |x: f32| function(x.into()) as f32) }
+}
+
+#[inline(always)]
+pub unsafe fn binary<V: Vector>(op: Binary, class: Class, a: Lanes, b: Lanes, to: Target) {
+    match (class, op) {
+        (Class::Single, Binary::Add) => vectors!(to, [a, b] => a + b),
+        (Class::Single, Binary::Sub) => vectors!(to, [a, b] => a - b),
+        (Class::Single, Binary::Mul | Binary::And) => vectors!(to, [a, b] => a * b),
+        (Class::Single, Binary::Div) => vectors!(to, [a, b] => a / b),
+        (Class::Single, Binary::Min) => vectors!(to, [a, b] => a.minimum(b)),
+        (Class::Single, Binary::Max | Binary::Or) => vectors!(to, [a, b] => a.maximum(b)),
+        (Class::Single, Binary::Xor) => vectors!(to, [a, b] => (a - b) * (a - b)),
+        (Class::Single, Binary::Equal) => vectors!(to, [a, b] => truth(a.equal(b))),
+        (Class::Single, Binary::Less) => vectors!(to, [a, b] => truth(a.less(b))),
+        (Class::Single, Binary::LessEqual) => vectors!(to, [a, b] => truth::<V>(a.less(b)) + truth(a.equal(b))),
+        (Class::Single, Binary::Rem) => to.zip(a, b, |x: f32, y| x % y),
+        (Class::Single, _) => to.zip(a, b, f32::powf),
+        (Class::Double, _) => double_binary(op, a, b, to),
+        (Class::Integer, _) => integer_binary(op, a, b, to),
+    }
+}
+
+#[inline(always)]
+pub unsafe fn times_sigmoid<V: Vector>(a: Lanes, b: Lanes, to: Target) {
+    vectors!(to, [a, b] => math::times_sigmoid(a, b));
+}
+
+unsafe fn double_binary(op: Binary, a: Lanes, b: Lanes, to: Target) {
+    match op {
+        Binary::Add => to.zip(a, b, |x: f64, y| x + y),
+        Binary::Sub => to.zip(a, b, |x: f64, y| x - y),
+        Binary::Mul => to.zip(a, b, |x: f64, y| x * y),
+        Binary::Div => to.zip(a, b, |x: f64, y| x / y),
+        Binary::Rem => to.zip(a, b, |x: f64, y| x % y),
+        Binary::Pow => to.zip(a, b, f64::powf),
+        Binary::Min => to.zip(a, b, |x: f64, y| if x < y || x.is_nan() { x } else { y }),
+        Binary::Max => to.zip(a, b, |x: f64, y| if x > y || x.is_nan() { x } else { y }),
+        _ => compare::<f64>(op, a, b, to),
+    }
+}
+
+unsafe fn integer_binary(op: Binary, a: Lanes, b: Lanes, to: Target) {
+    match op {
+        Binary::Add => to.zip(a, b, i64::wrapping_add),
+        Binary::Sub => to.zip(a, b, i64::wrapping_sub),
+        Binary::Mul => to.zip(a, b, i64::wrapping_mul),
+        Binary::Div => to.zip(a, b, |x: i64, y| if y == 0 { 0 } else { x.wrapping_div(y) }),
+        Binary::Rem => to.zip(a, b, |x: i64, y| x.checked_rem(y).unwrap_or(0)),
+        Binary::Min => to.zip(a, b, i64::min),
+        Binary::Max => to.zip(a, b, i64::max),
+        Binary::And => to.zip(a, b, |x: i64, y| x & y),
+        Binary::Or => to.zip(a, b, |x: i64, y| x | y),
+        Binary::Xor => to.zip(a, b, |x: i64, y| x ^ y),
+        _ => compare::<i64>(op, a, b, to),
+    }
+}
+
+unsafe fn compare<T: Copy + PartialOrd>(op: Binary, a: Lanes, b: Lanes, to: Target) {
+    match op {
+        Binary::Equal => to.zip(a, b, |x: T, y| flag(x == y)),
+        Binary::Less => to.zip(a, b, |x: T, y| flag(x < y)),
+        _ => to.zip(a, b, |x: T, y| flag(x <= y)),
+    }
+}
+
+#[inline(always)]
+pub unsafe fn select<V: Vector>(class: Class, condition: Lanes, a: Lanes, b: Lanes, to: Target) {
+    if class == Class::Single {
+        vectors!(to, [condition, a, b] => V::select(condition.equal(V::splat(0.0)), b, a));
+    } else {
+        to.fill(|row, column| *if *condition.at::<f32>(row, column) == 0.0 { b } else { a }.at::<u64>(row, column));
+    }
+}
+
+/// Integers still need [`wrap`].
+#[inline(always)]
+pub unsafe fn cast(from: Class, dtype: DType, a: Lanes, to: Target) {
+    macro_rules! from {
+        ($source:ty) => {
+            match dtype {
+                DType::Bool => to.map(a, |x: $source| flag(x != 0 as $source)),
+                DType::F16 => to.map(a, |x: $source| f16::from_f64(x as f64).to_f32()),
+                DType::BF16 => to.map(a, |x: $source| bf16::from_f32(x as f32).to_f32()),
+                DType::F32 => to.map(a, |x: $source| x as f32),
+                DType::F64 => to.map(a, |x: $source| x as f64),
+                _ => to.map(a, |x: $source| x as i64),
+            }
+        };
+    }
+    match from {
+        Class::Single => from!(f32),
+        Class::Double => from!(f64),
+        Class::Integer => from!(i64),
+    }
+}
+
+/// Brings integers back into the range of their type.
+pub unsafe fn wrap(dtype: DType, values: Target) {
+    let spare = 64 - 8 * dtype.size();
+    if dtype.is_signed_integer() {
+        values.map(values.lanes, |x: i64| x << spare >> spare);
+    } else {
+        values.map(values.lanes, |x: u64| x << spare >> spare);
+    }
+}

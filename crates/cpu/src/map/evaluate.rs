@@ -1,0 +1,251 @@
+//! Runs a formula's instructions tile by tile.
+
+use std::ops::Range;
+
+use half::{bf16, f16};
+use tk_ir::DType;
+
+use super::compile::{Access, Action, Axis, Coordinate, Formula, Instruction, Lookup, MAX_RANK};
+use super::lanes::{Class, Lanes, Target};
+use super::{TILE, arithmetic};
+use crate::simd::{MAX_LANES, Vector, copy, transpose};
+use crate::stage::Frame;
+
+/// Names the element type in memory and the lane type of a dtype, and the conversions between them.
+macro_rules! with_conversions {
+    ($dtype:expr, |$stored:ident, $widen:pat_param, $narrow:pat_param| $body:expr) => {
+        with_conversions!(@ $dtype, $stored, $widen, $narrow, $body,
+            DType::Bool => u8, f32, |x| f32::from(u8::from(x != 0)), |x| u8::from(x != 0.0);
+            DType::F16 => f16, f32, f16::to_f32, f16::from_f32;
+            DType::BF16 => bf16, f32, bf16::to_f32, bf16::from_f32;
+            DType::F32 => f32, f32, |x| x, |x| x;
+            DType::I8 => i8, i64, i64::from, |x| x as i8;
+            DType::I16 => i16, i64, i64::from, |x| x as i16;
+            DType::I32 => i32, i64, i64::from, |x| x as i32;
+            DType::U8 => u8, i64, i64::from, |x| x as u8;
+            DType::U16 => u16, i64, i64::from, |x| x as u16;
+            DType::U32 => u32, i64, i64::from, |x| x as u32;
+            _ => u64, u64, |x| x, |x| x)
+    };
+    (@ $dtype:expr, $stored:ident, $widen:pat_param, $narrow:pat_param, $body:expr,
+        $($case:pat => $memory:ty, $lane:ty, $up:expr, $down:expr);*) => {
+        match $dtype {
+            $($case => {
+                type $stored = $memory;
+                let ($widen, $narrow) = conversions::<$memory, $lane>($up, $down);
+                $body
+            })*
+        }
+    };
+}
+
+#[inline(always)]
+fn conversions<M, L>(up: impl Fn(M) -> L, down: impl Fn(L) -> M) -> (impl Fn(M) -> L, impl Fn(L) -> M) {
+    (up, down)
+}
+
+struct Tile<'a> {
+    frame: &'a Frame<'a>,
+    /// The positions on the outer axes.
+    outer: [usize; MAX_RANK],
+    row: usize,
+    rows: usize,
+    column: usize,
+    columns: usize,
+    /// The result of each instruction so far.
+    values: *mut Lanes,
+}
+
+impl Formula {
+    /// Computes a block of the output.
+    ///
+    /// # Safety
+    /// The block lies inside the output, and the frame is as [`crate::stage::Routine::run`] needs it.
+    pub unsafe fn apply<V: Vector>(&self, rows: Range<usize>, columns: Range<usize>, frame: &Frame) {
+        V::outlined(
+            #[inline(always)]
+            || {
+                let values = frame.scratch.add(self.spare + 2 * TILE).cast();
+                let mut tile = Tile { frame, outer: [0; MAX_RANK], row: 0, rows: 0, column: 0, columns: 0, values };
+                let pitch = columns.len().clamp(1, self.tile_columns).next_multiple_of(MAX_LANES);
+                let mut row = rows.start;
+                while row < rows.end {
+                    let mut rest = row / self.run;
+                    for (position, size) in tile.outer.iter_mut().zip(&self.outer) {
+                        (*position, rest) = (rest % size, rest / size);
+                    }
+                    tile.row = row % self.run;
+                    tile.rows = (TILE / pitch).min(self.run - tile.row).min(rows.end - row);
+                    for column in columns.clone().step_by(pitch) {
+                        (tile.column, tile.columns) = (column, pitch.min(columns.end - column));
+                        self.evaluate::<V>(&tile, pitch);
+                    }
+                    row += tile.rows;
+                }
+            },
+        );
+    }
+
+    #[inline(always)]
+    unsafe fn evaluate<V: Vector>(&self, tile: &Tile, pitch: usize) {
+        let (root, output) = (self.instructions.len() - 1, tile.locate(&self.output));
+        for (position, instruction) in self.instructions.iter().enumerate() {
+            let Instruction { ref action, dtype, class, wide, tall, register } = *instruction;
+            let (columns, pitch) = match (wide, class) {
+                (true, _) => (tile.columns, pitch),
+                (false, Class::Single) => (V::LANES, V::LANES),
+                (false, _) => (1, 1),
+            };
+            let own = Lanes {
+                start: tile.frame.scratch.add(register).cast(),
+                row_stride: if tall { pitch as isize } else { 0 },
+                column_mask: if wide { usize::MAX } else { 0 },
+            };
+            let lanes = if self.direct && position == root { output } else { own };
+            let mut to = Target { lanes, rows: if tall { tile.rows } else { 1 }, columns };
+            let class_of = |operand: usize| self.instructions[operand].class;
+            let value = |operand: usize| *tile.values.add(operand);
+            match *action {
+                Action::Nothing => continue,
+                Action::Constant(ref repeated) => to.lanes.start = repeated.0.as_ptr().cast_mut().cast(),
+                Action::Read(ref access) if access.column_stride == 1 && is_lane_type(dtype) => {
+                    to.lanes = tile.locate(access);
+                }
+                Action::Read(ref access) => read::<V>(access, tile.locate(access), to),
+                Action::Index(Axis::Column) => to.fill(|_, column| (tile.column + column) as i64),
+                Action::Index(Axis::Row) => to.fill(|row, _| (tile.row + row) as i64),
+                Action::Index(Axis::Outer(axis)) => to.fill(|_, _| tile.outer[axis] as i64),
+                Action::Load(ref lookup) => {
+                    tile.load::<V>(lookup, dtype, tile.frame.scratch.add(self.spare).cast(), to)
+                }
+                Action::Unary(op, a) => arithmetic::unary::<V>(op, class_of(a), value(a), to),
+                Action::Binary(op, a, b) => arithmetic::binary::<V>(op, class_of(a), value(a), value(b), to),
+                Action::TimesSigmoid(a, b) => arithmetic::times_sigmoid::<V>(value(a), value(b), to),
+                Action::Select(condition, a, b) => {
+                    arithmetic::select::<V>(class, value(condition), value(a), value(b), to);
+                }
+                Action::Cast(a) => arithmetic::cast(class_of(a), dtype, value(a), to),
+            }
+            let may_overflow = matches!(action, Action::Unary(..) | Action::Binary(..) | Action::Cast(_));
+            if class == Class::Integer && dtype != DType::I64 && may_overflow {
+                arithmetic::wrap(dtype, to);
+            }
+            tile.values.add(position).write(to.lanes);
+        }
+        if !self.direct {
+            let to = Target { lanes: output, rows: tile.rows, columns: tile.columns };
+            write::<V>(&self.output, *tile.values.add(root), to);
+        }
+    }
+}
+
+fn is_lane_type(dtype: DType) -> bool {
+    matches!(dtype, DType::F32 | DType::F64 | DType::I64)
+}
+
+/// # Safety
+/// For every method: the tile lies inside the output, and the values that it names have been computed.
+impl Tile<'_> {
+    /// The tile's first element in a view, and the stride of its rows.
+    #[inline(always)]
+    unsafe fn locate(&self, access: &Access) -> Lanes {
+        let outer = access.outer_strides.iter().zip(&self.outer).map(|(stride, &at)| stride * at as isize);
+        let inner = self.row as isize * access.row_stride + self.column as isize * access.column_stride;
+        let bytes = (access.offset + inner + outer.sum::<isize>()) * access.dtype.size() as isize;
+        let start = self.frame.address(access.place).wrapping_offset(bytes);
+        Lanes { start, row_stride: access.row_stride, column_mask: usize::MAX }
+    }
+
+    #[inline(always)]
+    unsafe fn offset(&self, coordinates: &[Coordinate], row: usize, column: usize) -> isize {
+        let term = |at: &Coordinate| {
+            (*(*self.values.add(at.value)).at::<i64>(row, column)).max(0).min(at.last) as isize * at.stride
+        };
+        coordinates.iter().map(term).sum()
+    }
+
+    #[inline(always)]
+    unsafe fn load<V: Vector>(&self, lookup: &Lookup, dtype: DType, offsets: *mut isize, to: Target) {
+        let base = self.frame.address(lookup.place);
+        let first = lookup.offset + self.column as isize * lookup.column_stride;
+        let dense = dtype == DType::F32 && lookup.column_stride == 1 && lookup.wide.is_empty();
+        for row in 0..to.rows {
+            let start = first + self.offset(&lookup.narrow, row, 0);
+            if dense {
+                copy::<V>(base.cast::<f32>().wrapping_offset(start), to.lanes.at(row, 0), to.columns);
+                continue;
+            }
+            if row == 0 || lookup.scattered {
+                for column in 0..to.columns {
+                    *offsets.add(column) =
+                        self.offset(&lookup.wide, row, column) + column as isize * lookup.column_stride;
+                }
+            }
+            gather_row(dtype, base, start, offsets, row, to);
+        }
+    }
+}
+
+unsafe fn gather_row(dtype: DType, base: *const u8, start: isize, offsets: *const isize, row: usize, to: Target) {
+    with_conversions!(dtype, |Stored, widen, _| {
+        let (from, row) = (base.cast::<Stored>().wrapping_offset(start), to.lanes.row_stride * row as isize);
+        for column in 0..to.columns {
+            let value = widen(*from.wrapping_offset(*offsets.add(column)));
+            write_lane(to.lanes.start, row + column as isize, value);
+        }
+    });
+}
+
+#[inline(always)]
+unsafe fn write_lane<T>(start: *mut u8, index: isize, value: T) {
+    start.cast::<T>().offset(index).write(value);
+}
+
+#[inline(always)]
+unsafe fn read<V: Vector>(access: &Access, from: Lanes, to: Target) {
+    let step = access.column_stride;
+    match access.dtype {
+        DType::F32 if step == 0 => {
+            for row in 0..to.rows {
+                V::splat(*from.at(row, 0)).store(to.lanes.at(row, 0));
+            }
+        }
+        DType::F32 if access.row_stride == 1 => {
+            transpose(from.start.cast(), step, to.lanes.start.cast(), to.lanes.row_stride, [to.columns, to.rows]);
+        }
+        dtype => read_converting(dtype, from, step, to),
+    }
+}
+
+unsafe fn read_converting(dtype: DType, from: Lanes, step: isize, to: Target) {
+    with_conversions!(dtype, |Stored, widen, _| {
+        to.fill(|row, column| widen(*from.at::<Stored>(row, 0).offset(column as isize * step)));
+    });
+}
+
+#[inline(always)]
+unsafe fn write<V: Vector>(access: &Access, from: Lanes, to: Target) {
+    let step = access.column_stride;
+    match access.dtype {
+        DType::F32 if step == 1 => to.vectors::<V, 1>(
+            [from],
+            #[inline(always)]
+            |[x]| x,
+        ),
+        DType::F32 if access.row_stride == 1 && from.column_mask != 0 => {
+            transpose(from.start.cast(), from.row_stride, to.lanes.start.cast(), step, [to.rows, to.columns]);
+        }
+        dtype => write_converting(dtype, from, step, to),
+    }
+}
+
+unsafe fn write_converting(dtype: DType, from: Lanes, step: isize, to: Target) {
+    with_conversions!(dtype, |Stored, _, narrow| {
+        for row in 0..to.rows {
+            let start = to.lanes.at::<Stored>(row, 0);
+            for column in 0..to.columns {
+                *start.offset(column as isize * step) = narrow(*from.at(row, column));
+            }
+        }
+    });
+}

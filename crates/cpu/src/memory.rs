@@ -1,0 +1,43 @@
+//! Large blocks for packed weights, activations and scratch space.
+
+use memmap2::{MmapMut, MmapRaw};
+use tk_engine::{Error, Result};
+
+const HUGE_PAGE: usize = 2 << 20;
+
+/// Page-aligned bytes that start as zeros and cost nothing until they are touched.
+#[derive(Default)]
+pub struct Memory {
+    map: Option<MmapRaw>,
+    skip: usize,
+    bytes: usize,
+}
+
+impl Memory {
+    pub fn new(bytes: usize) -> Result<Self> {
+        // Huge pages take far fewer faults to fill and fewer address translations to stream through.
+        let huge = bytes >= HUGE_PAGE / 2;
+        let length = if huge { bytes.saturating_add(2 * HUGE_PAGE) } else { bytes.max(1) };
+        let map = MmapMut::map_anon(length).map_err(|_| Error::OutOfMemory { place: "host", bytes })?;
+        #[cfg(target_os = "linux")]
+        if huge {
+            // Only a hint: a kernel without transparent huge pages refuses it.
+            map.advise(memmap2::Advice::HugePage).ok();
+        }
+        let skip = if huge { map.as_ptr().align_offset(HUGE_PAGE) } else { 0 };
+        Ok(Self { map: Some(map.into()), skip, bytes })
+    }
+
+    /// Makes room for `bytes`. Growing loses the contents.
+    pub fn reserve(&mut self, bytes: usize) -> Result<()> {
+        if bytes > self.bytes || self.map.is_none() {
+            *self = Self::default();
+            *self = Self::new(bytes)?;
+        }
+        Ok(())
+    }
+
+    pub fn at(&self, offset: usize) -> *mut u8 {
+        self.map.as_ref().map_or(std::ptr::null_mut(), |map| map.as_mut_ptr().wrapping_add(self.skip + offset))
+    }
+}

@@ -1,0 +1,70 @@
+use std::arch::aarch64::*;
+
+use super::{Vector, intrinsics, operators};
+
+#[derive(Clone, Copy)]
+pub struct Neon(float32x4_t);
+
+operators!(Neon: Add add vaddq_f32, Sub sub vsubq_f32, Mul mul vmulq_f32, Div div vdivq_f32);
+
+impl Vector for Neon {
+    const LANES: usize = 4;
+    const REGISTERS: usize = 32;
+    type Mask = uint32x4_t;
+
+    #[inline(never)]
+    fn outlined<R>(body: impl FnOnce() -> R) -> R {
+        body()
+    }
+
+    #[inline(always)]
+    unsafe fn load(from: *const f32) -> Self {
+        Self(vld1q_f32(from))
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32) {
+        vst1q_f32(to, self.0);
+    }
+
+    #[inline(always)]
+    unsafe fn load_part(from: *const f32, count: usize) -> Self {
+        Self::load([0, 1, 2, 3].map(|lane| if lane < count { *from.add(lane) } else { 0.0 }).as_ptr())
+    }
+
+    #[inline(always)]
+    unsafe fn store_part(self, mut to: *mut f32, count: usize) {
+        let mut rest = vget_low_f32(self.0);
+        if count & 2 != 0 {
+            vst1_f32(to, rest);
+            (rest, to) = (vget_high_f32(self.0), to.add(2));
+        }
+        if count & 1 != 0 {
+            vst1_lane_f32::<0>(to, rest);
+        }
+    }
+
+    intrinsics! {
+        fn splat(value: f32) -> Self = Self(vdupq_n_f32(value));
+        fn mul_add(self, factor: Self, addend: Self) -> Self = Self(vfmaq_f32(addend.0, self.0, factor.0));
+        fn at_least(self, low: Self) -> Self = Self(vmaxq_f32(self.0, low.0));
+        fn at_most(self, high: Self) -> Self = Self(vminq_f32(self.0, high.0));
+        fn sqrt(self) -> Self = Self(vsqrtq_f32(self.0));
+        fn bits_to_exponent(self) -> Self =
+            Self(vreinterpretq_f32_u32(vshlq_n_u32::<23>(vreinterpretq_u32_f32(self.0))));
+        fn less(self, other: Self) -> uint32x4_t = vcltq_f32(self.0, other.0);
+        fn equal(self, other: Self) -> uint32x4_t = vceqq_f32(self.0, other.0);
+        fn select(mask: uint32x4_t, if_true: Self, if_false: Self) -> Self =
+            Self(vbslq_f32(mask, if_true.0, if_false.0));
+    }
+}
+
+#[inline(always)]
+pub unsafe fn transpose_4x4(from: *const f32, from_stride: isize, to: *mut f32, to_stride: isize) {
+    let [a, b, c, d] = [0, 1, 2, 3].map(|row| vld1q_f32(from.offset(row * from_stride)));
+    let (even, odd) = (vzipq_f32(a, c), vzipq_f32(b, d));
+    let (low, high) = (vzipq_f32(even.0, odd.0), vzipq_f32(even.1, odd.1));
+    for (row, values) in [(0, low.0), (1, low.1), (2, high.0), (3, high.1)] {
+        vst1q_f32(to.offset(row * to_stride), values);
+    }
+}

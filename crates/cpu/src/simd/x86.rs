@@ -1,0 +1,136 @@
+use std::arch::x86_64::*;
+
+use super::{Vector, intrinsics, operators};
+
+#[derive(Clone, Copy)]
+pub struct Avx2(__m256);
+
+operators!(Avx2: Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mul_ps, Div div _mm256_div_ps);
+
+impl Vector for Avx2 {
+    const LANES: usize = 8;
+    const REGISTERS: usize = 16;
+    type Mask = __m256;
+
+    #[inline(never)]
+    fn outlined<R>(body: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma")]
+        fn enabled<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: the type is used only where its instruction set was detected.
+        unsafe { enabled(body) }
+    }
+
+    #[inline(always)]
+    unsafe fn load(from: *const f32) -> Self {
+        Self(_mm256_loadu_ps(from))
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32) {
+        _mm256_storeu_ps(to, self.0);
+    }
+
+    #[inline(always)]
+    unsafe fn load_part(from: *const f32, count: usize) -> Self {
+        static MASKS: [i32; 16] = [-1, -1, -1, -1, -1, -1, -1, -1, 0, 0, 0, 0, 0, 0, 0, 0];
+        Self(_mm256_maskload_ps(from, _mm256_loadu_si256(MASKS.as_ptr().add(8 - count).cast())))
+    }
+
+    // In pieces, since AMD processors before Zen 4 run the masked store as microcode.
+    #[inline(always)]
+    unsafe fn store_part(self, mut to: *mut f32, count: usize) {
+        let mut rest = _mm256_castps256_ps128(self.0);
+        if count & 4 != 0 {
+            _mm_storeu_ps(to, rest);
+            (rest, to) = (_mm256_extractf128_ps::<1>(self.0), to.add(4));
+        }
+        if count & 2 != 0 {
+            _mm_storeu_si64(to.cast(), _mm_castps_si128(rest));
+            (rest, to) = (_mm_movehl_ps(rest, rest), to.add(2));
+        }
+        if count & 1 != 0 {
+            _mm_store_ss(to, rest);
+        }
+    }
+
+    // The minimum and maximum instructions give their second operand if either is NaN.
+    intrinsics! {
+        fn splat(value: f32) -> Self = Self(_mm256_set1_ps(value));
+        fn mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm256_fmadd_ps(self.0, factor.0, addend.0));
+        fn at_least(self, low: Self) -> Self = Self(_mm256_max_ps(low.0, self.0));
+        fn at_most(self, high: Self) -> Self = Self(_mm256_min_ps(high.0, self.0));
+        fn sqrt(self) -> Self = Self(_mm256_sqrt_ps(self.0));
+        fn bits_to_exponent(self) -> Self =
+            Self(_mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(self.0))));
+        fn less(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0);
+        fn equal(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0);
+        fn select(mask: __m256, if_true: Self, if_false: Self) -> Self =
+            Self(_mm256_blendv_ps(if_false.0, if_true.0, mask));
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Avx512(__m512);
+
+operators!(Avx512: Add add _mm512_add_ps, Sub sub _mm512_sub_ps, Mul mul _mm512_mul_ps, Div div _mm512_div_ps);
+
+impl Vector for Avx512 {
+    const LANES: usize = 16;
+    const REGISTERS: usize = 32;
+    type Mask = __mmask16;
+
+    #[inline(never)]
+    fn outlined<R>(body: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma,avx512f,avx512vl")]
+        fn enabled<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: the type is used only where its instruction set was detected.
+        unsafe { enabled(body) }
+    }
+
+    #[inline(always)]
+    unsafe fn load(from: *const f32) -> Self {
+        Self(_mm512_loadu_ps(from))
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32) {
+        _mm512_storeu_ps(to, self.0);
+    }
+
+    #[inline(always)]
+    unsafe fn load_part(from: *const f32, count: usize) -> Self {
+        Self(_mm512_maskz_loadu_ps((1 << count) - 1, from))
+    }
+
+    #[inline(always)]
+    unsafe fn store_part(self, to: *mut f32, count: usize) {
+        _mm512_mask_storeu_ps(to, (1 << count) - 1, self.0);
+    }
+
+    intrinsics! {
+        fn splat(value: f32) -> Self = Self(_mm512_set1_ps(value));
+        fn mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm512_fmadd_ps(self.0, factor.0, addend.0));
+        fn at_least(self, low: Self) -> Self = Self(_mm512_max_ps(low.0, self.0));
+        fn at_most(self, high: Self) -> Self = Self(_mm512_min_ps(high.0, self.0));
+        fn sqrt(self) -> Self = Self(_mm512_sqrt_ps(self.0));
+        fn bits_to_exponent(self) -> Self =
+            Self(_mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(self.0))));
+        fn less(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0);
+        fn equal(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0);
+        fn select(mask: __mmask16, if_true: Self, if_false: Self) -> Self =
+            Self(_mm512_mask_blend_ps(mask, if_false.0, if_true.0));
+    }
+}
+
+#[inline(always)]
+pub unsafe fn transpose_4x4(from: *const f32, from_stride: isize, to: *mut f32, to_stride: isize) {
+    let [mut a, mut b, mut c, mut d] = [0, 1, 2, 3].map(|row| _mm_loadu_ps(from.offset(row * from_stride)));
+    _MM_TRANSPOSE4_PS(&mut a, &mut b, &mut c, &mut d);
+    for (row, values) in [(0, a), (1, b), (2, c), (3, d)] {
+        _mm_storeu_ps(to.offset(row * to_stride), values);
+    }
+}

@@ -1,0 +1,246 @@
+//! Compares the backend with the interpreter, on each instruction set that this processor has.
+
+mod convolutions;
+mod maps;
+mod rows;
+
+use std::ops::Range;
+
+use tk_engine::{
+    Address, Backend, Observer, Options, Outputs, Profile, Result, Session, Severity, ShapeRange, TimingCache,
+};
+use tk_ir::{Binary, DType, Dim, Expr, ExprId, Graph, Literal, Op, Scalar, Tensor, Type, Unary, ValueId};
+
+use crate::CpuBackend;
+use crate::simd::Isa;
+use crate::stage::Machine;
+
+pub struct Random(u64);
+
+impl Random {
+    fn next(&mut self) -> u64 {
+        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        self.0 >> 33
+    }
+
+    fn within(&mut self, range: Range<usize>) -> usize {
+        range.start + self.next() as usize % range.len()
+    }
+
+    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices[self.within(0..choices.len())].clone()
+    }
+
+    /// Uniform between -2 and 2.
+    fn tensor(&mut self, shape: &[usize]) -> Tensor {
+        let values = (0..shape.iter().product()).map(|_| self.next() as f32 / (1 << 29) as f32 - 2.0);
+        Tensor::new(shape, values.collect())
+    }
+}
+
+/// A graph under construction, with data for its inputs.
+pub struct Case {
+    graph: Graph,
+    inputs: Vec<Tensor>,
+    random: Random,
+}
+
+fn dims(shape: &[usize]) -> Vec<Dim> {
+    shape.iter().map(|&size| size.into()).collect()
+}
+
+/// Builds the steps of an expression.
+#[derive(Default)]
+pub struct Steps(std::cell::RefCell<Expr>);
+
+impl Steps {
+    fn push(&self, step: Scalar) -> ExprId {
+        self.0.borrow_mut().push(step)
+    }
+
+    fn input(&self, k: usize) -> ExprId {
+        self.push(Scalar::Input(k))
+    }
+
+    fn number(&self, dtype: DType, value: f64) -> ExprId {
+        self.push(Scalar::Const(Literal::float(dtype, value)))
+    }
+
+    fn unary(&self, op: Unary, a: ExprId) -> ExprId {
+        self.push(Scalar::Unary(op, a))
+    }
+
+    fn binary(&self, op: Binary, a: ExprId, b: ExprId) -> ExprId {
+        self.push(Scalar::Binary(op, a, b))
+    }
+
+    fn with(&self, op: Binary, a: ExprId, value: f64) -> ExprId {
+        self.binary(op, a, self.number(DType::F32, value))
+    }
+
+    fn cast(&self, dtype: DType, a: ExprId) -> ExprId {
+        self.push(Scalar::Cast(dtype, a))
+    }
+}
+
+impl Case {
+    fn new(seed: u64) -> Self {
+        let mut random = Random(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        random.next();
+        Self { graph: Graph::default(), inputs: Vec::new(), random }
+    }
+
+    fn given(&mut self, tensor: Tensor) -> ValueId {
+        let ty = Type::new(tensor.dtype(), dims(tensor.shape()));
+        self.inputs.push(tensor);
+        self.graph.add_input(format!("input {}", self.inputs.len()), ty)
+    }
+
+    fn input(&mut self, shape: &[usize]) -> ValueId {
+        let tensor = self.random.tensor(shape);
+        self.given(tensor)
+    }
+
+    /// An input whose axes lie in memory in a random order.
+    fn permuted_input(&mut self, shape: &[usize]) -> ValueId {
+        let mut perm: Vec<usize> = (0..shape.len()).collect();
+        perm.sort_by_cached_key(|_| self.random.next());
+        let mut stored = shape.to_vec();
+        perm.iter().zip(shape).for_each(|(&axis, &size)| stored[axis] = size);
+        let stored = self.input(&stored);
+        self.add(Op::Transpose { perm }, &[stored])
+    }
+
+    fn constant(&mut self, shape: &[usize]) -> ValueId {
+        self.graph.add_constant("", self.random.tensor(shape))
+    }
+
+    fn add(&mut self, op: Op, inputs: &[ValueId]) -> ValueId {
+        self.graph.add(format!("node {}", self.graph.nodes().len()), op, inputs).unwrap()
+    }
+
+    fn shape(&self, value: ValueId) -> Vec<usize> {
+        self.graph.ty(value).shape.iter().map(|size| size.as_usize().unwrap()).collect()
+    }
+
+    fn map_over(&mut self, shape: Vec<Dim>, inputs: &[ValueId], build: impl FnOnce(&Steps) -> ExprId) -> ValueId {
+        let steps = Steps::default();
+        let root = build(&steps);
+        self.add(Op::Map { shape, expr: steps.0.into_inner().rooted_at(root) }, inputs)
+    }
+
+    fn map(&mut self, inputs: &[ValueId], build: impl FnOnce(&Steps) -> ExprId) -> ValueId {
+        self.map_over(self.graph.ty(inputs[0]).shape.clone(), inputs, build)
+    }
+
+    /// One of the epilogues that kernels treat differently, or none.
+    fn epilogue(&mut self, x: ValueId) -> ValueId {
+        let shape = self.shape(x);
+        let kind = self.random.within(0..8);
+        let other = if kind == 6 { self.input(&shape[shape.len() - 1..]) } else { self.permuted_input(&shape) };
+        self.map(&[x, other], |s| {
+            let (x, other) = (s.input(0), s.input(1));
+            match kind {
+                0 => x,
+                1 => s.with(Binary::Max, x, 0.0),
+                2 => s.with(Binary::Min, s.with(Binary::Max, s.binary(Binary::Add, other, x), -1.0), 6.0),
+                3 => s.push(Scalar::Select(s.with(Binary::Less, x, 0.0), s.with(Binary::Mul, x, 0.125), x)),
+                4 => s.binary(Binary::Add, other, s.binary(Binary::Mul, x, s.unary(Unary::Sigmoid, x))),
+                5 => s.binary(Binary::Sub, x, s.cast(DType::F32, s.push(Scalar::Index(shape.len() - 1)))),
+                _ => s.binary(Binary::Add, x, other),
+            }
+        })
+    }
+
+    fn check(mut self, output: ValueId) {
+        self.graph.add_output("output", output);
+        check_runs(&self.graph, &[self.inputs]);
+    }
+}
+
+pub struct Silent;
+
+impl Observer for Silent {
+    fn log(&self, _: Severity, _: &str) {}
+
+    fn progress(&self, _: &str, _: usize, _: usize) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Outputs with a guard after each, and with NaN wherever nothing is written.
+struct Placed(Vec<(Vec<usize>, Vec<u64>)>);
+
+impl Outputs for Placed {
+    fn place(&mut self, output: usize, shape: &[usize]) -> Result<Address> {
+        self.0[output] = (shape.to_vec(), vec![u64::MAX; shape.iter().product::<usize>() + 16]);
+        Ok(self.0[output].1.as_mut_ptr() as Address)
+    }
+}
+
+pub fn options(graph: &Graph, inputs: &[Tensor]) -> Options {
+    let range = |(port, tensor): (&tk_ir::Port, &Tensor)| {
+        let (min, max) =
+            graph.ty(port.value).shape.iter().map(Dim::bounds).map(|(a, b)| (a as usize, b as usize)).unzip();
+        ShapeRange { min, opt: tensor.shape().to_vec(), max }
+    };
+    Options {
+        precision: Default::default(),
+        profiles: vec![Profile { inputs: graph.inputs().iter().zip(inputs).map(range).collect() }],
+        workspace_limit: None,
+        optimization_level: 0,
+        host_fallback: true,
+        max_aux_streams: None,
+        fp32_layers: Vec::new(),
+    }
+}
+
+pub fn run(session: &mut dyn Session, graph: &Graph, inputs: &[Tensor]) -> Vec<Tensor> {
+    let sizes = graph.bind(&inputs.iter().map(Tensor::shape).collect::<Vec<_>>()).unwrap();
+    let addresses: Vec<Address> = inputs.iter().map(|input| input.bytes().as_ptr() as Address).collect();
+    let mut placed = Placed(vec![Default::default(); graph.outputs().len()]);
+    // SAFETY: the inputs outlive the run, and `Placed` gives each output room for its widest type.
+    unsafe { session.enqueue(&sizes, &addresses, &mut placed, Default::default(), None) }.unwrap();
+    let tensor = |((shape, words), port): ((Vec<usize>, Vec<u64>), &tk_ir::Port)| {
+        let (dtype, mut bytes) =
+            (graph.ty(port.value).dtype, words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>());
+        let guard = bytes.split_off(shape.iter().product::<usize>() * dtype.size());
+        assert!(guard.iter().all(|&byte| byte == u8::MAX), "wrote past the end of an output");
+        Tensor::from_bytes(dtype, shape, bytes).unwrap()
+    };
+    placed.0.into_iter().zip(graph.outputs()).map(tensor).collect()
+}
+
+/// Floats may differ by a fraction of the largest finite one, which allows for the order of long sums.
+pub fn assert_close(found: &Tensor, expected: &Tensor, context: &dyn Fn() -> String) {
+    assert_eq!((found.dtype(), found.shape()), (expected.dtype(), expected.shape()), "{}", context());
+    if !found.dtype().is_float() {
+        return assert!(found == expected, "{:?} against {:?} in {}", found.to_i64(), expected.to_i64(), context());
+    }
+    let fraction = if found.dtype().size() == 2 { 1e-2 } else { 1e-5 };
+    let (found, expected) = (found.to_f64(), expected.to_f64());
+    let largest = expected.iter().filter(|x| x.is_finite()).fold(1.0, |largest, x| x.abs().max(largest));
+    for (at, (x, y)) in found.into_iter().zip(expected).enumerate() {
+        let close = x == y || (x.is_nan() && y.is_nan()) || (x - y).abs() <= fraction * largest;
+        assert!(close, "element {at} is {x}, not {y}, in {}", context());
+    }
+}
+
+pub fn machines() -> impl Iterator<Item = Machine> {
+    Isa::detect().into_iter().flat_map(|isa| [1, 3].map(|threads| Machine { isa, threads }))
+}
+
+/// Runs one session on each set of inputs in turn.
+pub fn check_runs(graph: &Graph, runs: &[Vec<Tensor>]) {
+    let expected: Vec<_> = runs.iter().map(|inputs| tk_reference::run(graph, inputs).unwrap()).collect();
+    for machine in machines() {
+        let (backend, options) = (CpuBackend::on(machine), options(graph, &runs[0]));
+        let plan = backend.plan(graph, &options, &mut TimingCache::new(), &Silent).unwrap();
+        let mut session = backend.load(graph, &options, &plan).unwrap().session(0).unwrap();
+        for (inputs, expected) in runs.iter().zip(&expected) {
+            for (found, expected) in run(&mut *session, graph, inputs).iter().zip(expected) {
+                assert_close(found, expected, &|| format!("{machine:?}\n{graph}"));
+            }
+        }
+    }
+}

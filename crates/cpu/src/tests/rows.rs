@@ -1,0 +1,71 @@
+use tk_ir::ReduceKind;
+
+use super::*;
+
+fn random_shape(random: &mut Random) -> Vec<usize> {
+    (0..random.within(1..4)).map(|_| random.pick(&[1, 2, 7, 16, 37, 70])).collect()
+}
+
+#[test]
+fn softmax_and_normalization_on_any_axis() {
+    for seed in 0..80 {
+        let mut case = Case::new(seed);
+        let shape = random_shape(&mut case.random);
+        let (axis, flag) = (case.random.within(0..shape.len()), seed % 4 < 2);
+        let x = case.permuted_input(&shape);
+        let op = match seed % 2 {
+            0 => Op::Softmax { axis, log: flag },
+            _ => Op::Normalize { first_axis: axis, epsilon: 1e-3, centre: flag },
+        };
+        let y = case.add(op, &[x]);
+        let y = case.epilogue(y);
+        case.check(y);
+    }
+}
+
+#[test]
+fn reductions_over_any_axes() {
+    use ReduceKind::*;
+    for seed in 0..140 {
+        let mut case = Case::new(seed);
+        let last = seed % 2 == 0;
+        let kind = [Sum, Mean, Product, Max, Min, ArgMax { last }, ArgMin { last }][seed as usize % 7];
+        let mut shape = random_shape(&mut case.random);
+        let mut axes: Vec<usize> = (0..shape.len()).filter(|_| case.random.pick(&[true, false])).collect();
+        if !matches!(kind, Sum | Mean | Max | Min) {
+            axes = vec![case.random.within(0..shape.len())];
+        }
+        if seed % 20 == 0 {
+            shape[0] = 0;
+        }
+        let x = case.permuted_input(&shape);
+        // Whole numbers tie, and the root of a negative one is NaN.
+        let x = case.map(&[x], |s| match seed % 3 {
+            0 => s.unary(Unary::Round, s.input(0)),
+            1 => s.unary(Unary::Sqrt, s.with(Binary::Add, s.input(0), 1.98)),
+            _ => s.input(0),
+        });
+        let y = case.add(Op::Reduce { kind, axes }, &[x]);
+        case.check(y);
+    }
+}
+
+#[test]
+fn attention_with_masks_and_rows_masked_whole() {
+    for seed in 0..40 {
+        let mut case = Case::new(seed);
+        let (s, t) = (case.random.pick(&[1, 7, 53]), case.random.pick(&[0, 1, 2, 19, 70]));
+        let (d, e) = (case.random.pick(&[1, 8, 33]), case.random.pick(&[3, 24, 64]));
+        let mut inputs = [[2, 2, s, d], [2, 2, t, d], [2, 2, t, e]].map(|shape| case.permuted_input(&shape)).to_vec();
+        if seed % 4 > 0 {
+            let shape = case.random.pick(&[[2, 1, 1, t], [1, 2, s, t], [2, 2, s, 1]]);
+            let mask = case.permuted_input(&shape);
+            inputs.push(case.map(&[mask], |s| {
+                let hidden = s.number(DType::F32, f64::NEG_INFINITY);
+                s.push(Scalar::Select(s.with(Binary::Less, s.input(0), 0.0), hidden, s.input(0)))
+            }));
+        }
+        let y = case.add(Op::Attention { scale: 0.3, zero_nan: seed % 3 > 0 }, &inputs);
+        case.check(y);
+    }
+}
