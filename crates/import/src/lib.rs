@@ -3,11 +3,29 @@
 //! ONNX's names and the quirks of its operator sets end here.
 #![forbid(unsafe_code)]
 
+/// An [`tk_ir::Error::Invalid`] with a formatted message.
+macro_rules! invalid {
+    ($($message:tt)+) => { tk_ir::Error::Invalid(format!($($message)+)) };
+}
+
+/// An [`tk_ir::Error::Unsupported`] with a formatted message.
+macro_rules! unsupported {
+    ($($message:tt)+) => { tk_ir::Error::Unsupported(format!($($message)+)) };
+}
+
+mod build;
+mod call;
 mod limits;
+mod lower;
 mod network;
 mod onnx;
+mod ops;
+mod order;
 mod problem;
+mod scope;
 
+pub use lower::{Plugins, Settings};
 pub use network::{Attribute, Axis, Block, Function, Input, Layer, NEWEST_OPSET, Network};
 pub use onnx::{read_tensor, write_tensor};
+pub use ops::supports_operator;
 pub use problem::{Problem, Problems};

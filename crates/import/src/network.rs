@@ -110,7 +110,7 @@ impl Layer {
         }
     }
 
-    pub fn blocks(&self) -> impl Iterator<Item = &Block> {
+    pub(crate) fn blocks(&self) -> impl Iterator<Item = &Block> {
         self.attributes
             .values()
             .filter_map(|value| if let Attribute::Block(block) = value { Some(block) } else { None })

@@ -20,7 +20,7 @@ pub struct Problem {
 pub struct Problems(pub Vec<Problem>);
 
 impl Problem {
-    pub fn at(index: usize, layer: &Layer, error: Error) -> Self {
+    pub(crate) fn at(index: usize, layer: &Layer, error: Error) -> Self {
         Self { index: Some(index), name: layer.label(), op_type: layer.op_type.clone(), error }
     }
 }

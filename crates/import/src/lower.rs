@@ -1,0 +1,175 @@
+//! From a network to a graph.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use tk_ir::{Dim, Error, Graph, Plugin, Result, Symbol, Type, ensure};
+
+use crate::build::{Builder, Val};
+use crate::limits::{MOST_AXES, at_most};
+use crate::order::{order, reads};
+use crate::problem::within;
+use crate::scope::{Item, Library, Meaning, Scope};
+use crate::{Attribute, Axis, Input, Layer, Network, Problem, Problems};
+
+/// Operators that users supply. They win over everything but the standard operators.
+pub trait Plugins {
+    fn handles(&self, layer: &Layer) -> bool;
+    /// `inputs` leaves out those that the layer does not name.
+    fn create(&self, layer: &Layer, inputs: &[Type]) -> Result<Plugin>;
+}
+
+#[derive(Default)]
+pub struct Settings<'a> {
+    /// The least and greatest size of each axis, by input name. Without an entry, a dynamic axis takes
+    /// any size from 1 up, or from 0 if the model appends to it.
+    pub ranges: BTreeMap<String, Vec<(usize, usize)>>,
+    pub plugins: Option<&'a dyn Plugins>,
+}
+
+impl Network {
+    /// The layers whose operator or attributes are unknown. Shapes and types are not looked at.
+    pub fn problems(&self, plugins: Option<&dyn Plugins>) -> Vec<Problem> {
+        let library = Library::new(self, plugins);
+        let positions = match order(&self.layers, Some(&self.outputs[..]).filter(|outputs| !outputs.is_empty())) {
+            Ok(positions) => positions,
+            Err(error) => return Problems::from(error).0,
+        };
+        let (mut problems, mut seen) = (Vec::new(), HashSet::new());
+        for position in positions {
+            let mut pending = vec![&self.layers[position]];
+            while let Some(layer) = pending.pop() {
+                match library.meaning(layer) {
+                    Ok(Meaning::Function(function)) if seen.insert((&function.domain, &function.name)) => {
+                        pending.extend(&function.body.layers);
+                    }
+                    Ok(_) => {}
+                    Err(error) => problems.push(Problem::at(position, layer, error)),
+                }
+                pending.extend(layer.blocks().flat_map(|block| &block.layers));
+            }
+        }
+        problems
+    }
+
+    /// The graph that computes the outputs, or every problem that can be found.
+    pub fn lower(&self, settings: &Settings) -> Result<Graph, Problems> {
+        if self.outputs.is_empty() {
+            return Err(invalid!("the network has no outputs").into());
+        }
+        let (library, mut b) = (Library::new(self, settings.plugins), Builder::default());
+        let (mut scope, inputs) = self.enter(&library, &mut b, settings)?;
+        let positions = order(&self.layers, Some(&self.outputs))?;
+        let problems = self.lower_layers(&mut scope, &mut b, &positions, self.problems(settings.plugins));
+        if !problems.is_empty() {
+            return Err(Problems(problems));
+        }
+        let output = |name: &String| match scope.get(name)? {
+            Item::Tensor(value) => Ok((name.clone(), value)),
+            _ => Err(unsupported!("the output {name:?} is not a tensor")),
+        };
+        Ok(b.finish(&inputs, &self.outputs.iter().map(output).collect::<Result<Vec<_>>>()?)?)
+    }
+
+    /// The type of every tensor that can be lowered, whether or not an output needs it.
+    pub fn tensor_types(&self, settings: &Settings) -> HashMap<String, Type> {
+        let (library, mut b) = (Library::new(self, settings.plugins), Builder::default());
+        let Ok((mut scope, _)) = self.enter(&library, &mut b, settings) else { return HashMap::new() };
+        self.lower_layers(&mut scope, &mut b, &order(&self.layers, None).unwrap_or_default(), Vec::new());
+        scope.types()
+    }
+
+    /// Carries on past a layer that fails, skipping those that depend on it.
+    fn lower_layers(
+        &self,
+        scope: &mut Scope,
+        b: &mut Builder,
+        positions: &[usize],
+        mut problems: Vec<Problem>,
+    ) -> Vec<Problem> {
+        let refused: HashSet<usize> = problems.iter().filter_map(|problem| problem.index).collect();
+        let mut missing: HashSet<&str> = HashSet::new();
+        for &position in positions {
+            let layer = &self.layers[position];
+            if !refused.contains(&position) && reads(layer).iter().all(|name| !missing.contains(name)) {
+                let Err(error) = scope.lower(b, layer) else { continue };
+                problems.push(Problem::at(position, layer, error));
+            }
+            missing.extend(layer.outputs.iter().map(String::as_str));
+        }
+        problems.sort_by_key(|problem| problem.index);
+        problems
+    }
+
+    fn enter<'a>(
+        &self,
+        library: &'a Library,
+        b: &mut Builder,
+        settings: &Settings,
+    ) -> Result<(Scope<'a>, Vec<(String, Val)>)> {
+        let (mut scope, mut inputs, mut named) = (Scope::new(library), Vec::new(), HashMap::new());
+        scope.define_weights(&self.weights)?;
+        let growing = self.growing_axes();
+        for input in &self.inputs {
+            let context = |error: Error| within(error, &format!("input {:?}", input.name));
+            ensure!(scope.get(&input.name).is_err(), "the input name {:?} is empty or taken", input.name);
+            let mut shape: Vec<Dim> = Vec::new();
+            for (position, (name, min, max)) in
+                axes(input, settings, &growing).map_err(context)?.into_iter().enumerate()
+            {
+                // Exporters repeat a name within one input without meaning that the sizes agree.
+                let shared = named.get(&(name, min, max)).filter(|size| !name.is_empty() && !shape.contains(size));
+                let size = shared.cloned().unwrap_or_else(|| match name {
+                    _ if min == max => min.into(),
+                    "" => b.symbol(&format!("{}[{position}]", input.name), min, max).into(),
+                    _ => b.symbol(name, min, max).into(),
+                });
+                named.entry((name, min, max)).or_insert_with(|| size.clone());
+                shape.push(size);
+            }
+            let value = Val::new(Type { dtype: input.dtype, shape });
+            scope.define(&input.name, Item::Tensor(value.clone()));
+            inputs.push((input.name.clone(), value));
+        }
+        Ok((scope, inputs))
+    }
+
+    /// The tensors, with an axis, that layers append to. Such a cache is empty in the first run.
+    fn growing_axes(&self) -> HashSet<(&str, i64)> {
+        let (mut pending, mut growing): (Vec<&Layer>, _) = (self.layers.iter().collect(), HashSet::new());
+        while let Some(layer) = pending.pop() {
+            let (axis, first) = match (layer.op_type.as_str(), layer.attributes.get("axis")) {
+                ("Concat", Some(Attribute::Int(axis))) => (*axis, 0),
+                ("Attention" | "MultiHeadAttention", _) => (-2, 4),
+                _ => (0, usize::MAX),
+            };
+            growing.extend(layer.inputs.iter().skip(first).map(|name| (name.as_str(), axis)));
+            pending.extend(layer.blocks().flat_map(|block| &block.layers));
+        }
+        growing
+    }
+}
+
+/// The name and bounds of each axis.
+fn axes<'a>(input: &'a Input, settings: &Settings, growing: &HashSet<(&str, i64)>) -> Result<Vec<(&'a str, i64, i64)>> {
+    let ranges = settings.ranges.get(&input.name);
+    let rank = input.shape.as_ref().map(Vec::len).or(ranges.map(Vec::len));
+    let rank = rank.ok_or_else(|| invalid!("the model does not give its number of axes, so give its shape"))?;
+    at_most(rank, MOST_AXES, "axes")?;
+    ensure!(ranges.is_none_or(|ranges| ranges.len() == rank), "it has {rank} axes, but the shapes given for it do not");
+    let axis = |position: usize| {
+        let (range, unbounded) = (ranges.map(|ranges| ranges[position]), Symbol::UNBOUNDED as usize);
+        let grows = [0, rank as i64].iter().any(|back| growing.contains(&(&*input.name, position as i64 - back)));
+        let any = (usize::from(!grows), unbounded);
+        let (name, (min, max)) = match input.shape.as_ref().map(|shape| &shape[position]) {
+            Some(&Axis::Fixed(size)) => {
+                ensure!(range.is_none_or(|range| range == (size, size)), "the model fixes axis {position} at {size}");
+                ("", (size, size))
+            }
+            Some(Axis::Dynamic(name)) => (name.as_str(), range.unwrap_or(any)),
+            None => ("", range.unwrap_or(any)),
+        };
+        ensure!(min <= max.min(unbounded), "axis {position} cannot run from {min} to {max}");
+        Ok((name, min as i64, max.min(unbounded) as i64))
+    };
+    (0..rank).map(axis).collect()
+}

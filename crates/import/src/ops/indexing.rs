@@ -1,0 +1,132 @@
+//! Operators that read or write at positions given by a tensor.
+
+use tk_ir::{Binary, DType, Dim, Op, Result, ensure};
+
+use super::{Operator, one};
+use crate::build::{Builder, Ex, Logic, Val};
+use crate::call::Call;
+
+pub const OPERATORS: &[Operator] = &[
+    one("Gather", "axis", |b, n| gather(b, n.input(0)?, n.input(1)?, n.axis("axis", 0, n.input(0)?.rank())?)),
+    one("GatherElements", "axis", |b, n| {
+        let [x, indices] = n.inputs()?;
+        let axis = n.axis("axis", 0, x.rank())?;
+        ensure!(indices.rank() == x.rank(), "{} and the indices {} differ in rank", **x, **indices);
+        b.map(&indices.shape, x.along(axis, indices.ex().position(&x.shape[axis])))
+    }),
+    one("GatherND", "batch_dims", gather_nd),
+    one("OneHot", "axis", one_hot),
+    one("ReverseSequence", "batch_axis time_axis", |b, n| {
+        let [x, lengths] = n.inputs()?;
+        let (batch, time) = (n.axis("batch_axis", 1, x.rank())?, n.axis("time_axis", 0, x.rank())?);
+        let (length, step) = (lengths.at([Ex::index(batch)]).cast(DType::I64), Ex::index(time));
+        b.map(&x.shape, x.along(time, step.lt(&length).select(length - 1 - &step, &step)))
+    }),
+    one("Scatter", "axis", scatter_elements),
+    one("ScatterElements", "axis reduction", scatter_elements),
+    one("ScatterND", "reduction", scatter_nd),
+    one("TensorScatter", "axis mode", tensor_scatter),
+    one("Trilu", "upper", |b, n| {
+        let x = n.input(0)?.of_rank_from(2)?;
+        let k = n.optional(1).map_or_else(|| Ex::int(0), |k| k.item(0));
+        let diagonal = Ex::index(x.rank() - 1) - Ex::index(x.rank() - 2);
+        b.map(&x.shape, if n.flag("upper", true)? { diagonal.ge(k) } else { diagonal.le(k) }.select(x, 0))
+    }),
+];
+
+pub fn gather(b: &mut Builder, x: &Val, indices: &Val, axis: usize) -> Result<Val> {
+    let size = &x.of_rank_from(axis + 1)?.shape[axis];
+    let shape = [&x.shape[..axis], &indices.shape, &x.shape[axis + 1..]].concat();
+    ensure!(indices.dtype.is_integer(), "the indices are {}, but must be integers", indices.dtype);
+    if let Some(tensor) = indices.tensor() {
+        let most = size.bounds().1;
+        let outside = tensor.to_i64().into_iter().find(|index| !(-most..most).contains(index));
+        ensure!(outside.is_none(), "the index {} is outside axis {axis} of {}", outside.unwrap_or(0), **x);
+    }
+    if let Some(index) =
+        indices.element(0).filter(|_| indices.elements().is(1)).as_ref().and_then(|index| index.whole())
+    {
+        let part = b.narrow(x, axis, index + index.is_below(0) * size, 1)?;
+        return b.reshape(&part, &shape);
+    }
+    let after = axis + indices.rank();
+    let position = indices.at(Ex::indices(axis..after)).position(size);
+    b.map(&shape, x.at([Ex::indices(0..axis), vec![position], Ex::indices(after..shape.len())].concat()))
+}
+
+/// The coordinates in `sizes` that the last axis of `indices` holds, at the output's first axes.
+fn listed_coordinates(indices: &Val, sizes: &[Dim]) -> Result<Vec<Ex>> {
+    let last = indices.of_rank_from(1)?.rank() - 1;
+    let depth =
+        indices.shape[last].as_usize().ok_or_else(|| unsupported!("indices {} whose last size varies", **indices))?;
+    ensure!(depth <= sizes.len(), "the indices {} have more coordinates than the data has axes", **indices);
+    Ok((0..depth).map(|k| indices.along(last, Ex::int(k as i64)).position(&sizes[k])).collect())
+}
+
+fn gather_nd(b: &mut Builder, n: &Call) -> Result<Val> {
+    let ([x, indices], batch) = (n.inputs()?, n.count("batch_dims", 0)?);
+    ensure!(batch < x.rank().min(indices.rank()), "batch_dims is {batch}, which leaves no axes");
+    let (listed, outer) = (listed_coordinates(indices, &x.shape[batch..])?, indices.rank() - 1);
+    let shape = [&indices.shape[..outer], &x.shape[batch + listed.len()..]].concat();
+    b.map(&shape, x.at([Ex::indices(0..batch), listed, Ex::indices(outer..shape.len())].concat()))
+}
+
+fn one_hot(b: &mut Builder, n: &Call) -> Result<Val> {
+    let [indices, depth, values] = n.inputs()?;
+    let (axis, depth) = (n.axis("axis", -1, indices.rank() + 1)?, b.cast(depth, DType::I64)?);
+    let (depth, indices) = (b.read_size(&depth)?, b.insert_axis(indices, axis)?);
+    let is_hot = indices.ex().position(&depth).equals(Ex::index(axis));
+    b.map(&indices.resized(axis, &depth), is_hot.select(values.item(1), values.item(0)))
+}
+
+/// Writes `updates` into `x`, at the coordinates of its first axes that each position of `places` gives.
+pub fn scatter(
+    b: &mut Builder,
+    x: &Val,
+    places: &[Dim],
+    coordinates: &[Ex],
+    updates: &Val,
+    combine: Option<Binary>,
+) -> Result<Val> {
+    let inside =
+        coordinates.iter().zip(&x.shape).fold(Ex::truth(true), |inside, (at, size)| inside & at.is_inside(size));
+    let rows = b.map(places, inside.select(Ex::flat_index(&x.shape, coordinates), -1))?;
+    let (rows, data) = (b.flatten(&rows)?, b.as_matrix(x, coordinates.len())?);
+    let updates = b.reshape(updates, &[rows.elements(), data.shape[1].clone()])?;
+    let result = b.add(Op::Scatter { combine }, &[&data, &rows, &updates])?;
+    b.reshape(&result, &x.shape)
+}
+
+fn combination(n: &Call) -> Result<Option<Binary>> {
+    Ok(match n.choice("reduction", "none add mul min max")? {
+        "add" => Some(Binary::Add),
+        "mul" => Some(Binary::Mul),
+        "min" => Some(Binary::Min),
+        "max" => Some(Binary::Max),
+        _ => None,
+    })
+}
+
+fn scatter_elements(b: &mut Builder, n: &Call) -> Result<Val> {
+    let [x, indices, updates] = n.inputs()?;
+    let (axis, mut coordinates) = (n.axis("axis", 0, x.rank())?, Ex::indices(0..x.rank()));
+    ensure!(indices.rank() == x.rank(), "{} and the indices {} differ in rank", **x, **indices);
+    coordinates[axis] = indices.ex().position(&x.shape[axis]);
+    scatter(b, x, &indices.shape, &coordinates, updates, combination(n)?)
+}
+
+fn scatter_nd(b: &mut Builder, n: &Call) -> Result<Val> {
+    let [x, indices, updates] = n.inputs()?;
+    let coordinates = listed_coordinates(indices, &x.shape)?;
+    scatter(b, x, &indices.shape[..indices.rank() - 1], &coordinates, updates, combination(n)?)
+}
+
+fn tensor_scatter(b: &mut Builder, n: &Call) -> Result<Val> {
+    let [cache, update] = n.inputs()?;
+    let axis = n.axis("axis", -2, cache.rank())?;
+    ensure!(update.rank() == cache.rank(), "{} and the update {} differ in rank", **cache, **update);
+    let offset = Ex::index(axis) - n.optional(2).map_or_else(|| Ex::int(0), |starts| starts.at([Ex::index(0)]));
+    let offset =
+        if n.choice("mode", "linear circular")? == "circular" { offset.modulo(&cache.shape[axis]) } else { offset };
+    b.map(&cache.shape, offset.is_inside(&update.shape[axis]).select(update.along(axis, offset), cache))
+}

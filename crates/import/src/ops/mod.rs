@@ -1,0 +1,96 @@
+//! The operators. Each module lists its own, with the attributes that they honour.
+
+mod elementwise;
+mod indexing;
+mod linear;
+mod movement;
+mod normalize;
+mod numbers;
+mod reduce;
+mod resize;
+mod window;
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use tk_ir::Result;
+
+use crate::build::{Builder, Val};
+use crate::call::Call;
+use crate::scope::Item;
+
+/// The domain of operators that files carry under many domains.
+const ANY: &str = "*";
+
+pub enum Lowering {
+    One(fn(&mut Builder, &Call) -> Result<Val>),
+    Many(fn(&mut Builder, &Call) -> Result<Vec<Val>>),
+    /// For operators that take or give more than tensors.
+    Items(fn(&mut Builder, &Call) -> Result<Vec<Item>>),
+}
+
+pub struct Operator {
+    domain: &'static str,
+    name: &'static str,
+    /// Separated by spaces, and of all versions together.
+    attributes: &'static str,
+    pub lowering: Lowering,
+}
+
+const fn one(name: &'static str, attributes: &'static str, lower: fn(&mut Builder, &Call) -> Result<Val>) -> Operator {
+    Operator { domain: "", name, attributes, lowering: Lowering::One(lower) }
+}
+
+const fn many(
+    name: &'static str,
+    attributes: &'static str,
+    lower: fn(&mut Builder, &Call) -> Result<Vec<Val>>,
+) -> Operator {
+    Operator { domain: "", name, attributes, lowering: Lowering::Many(lower) }
+}
+
+const fn items(
+    name: &'static str,
+    attributes: &'static str,
+    lower: fn(&mut Builder, &Call) -> Result<Vec<Item>>,
+) -> Operator {
+    Operator { domain: "", name, attributes, lowering: Lowering::Items(lower) }
+}
+
+impl Operator {
+    pub fn is_standard(&self) -> bool {
+        self.domain.is_empty()
+    }
+
+    pub fn takes(&self, attribute: &str) -> bool {
+        let selects_plugin = self.domain == ANY && matches!(attribute, "plugin_version" | "plugin_namespace");
+        selects_plugin || self.attributes.split_whitespace().any(|name| name == attribute)
+    }
+}
+
+const GROUPS: &[&[Operator]] = &[
+    elementwise::OPERATORS,
+    indexing::OPERATORS,
+    linear::OPERATORS,
+    movement::OPERATORS,
+    normalize::OPERATORS,
+    numbers::OPERATORS,
+    reduce::OPERATORS,
+    resize::OPERATORS,
+    window::OPERATORS,
+];
+
+fn all() -> impl Iterator<Item = &'static Operator> {
+    GROUPS.iter().copied().flatten()
+}
+
+pub fn find(domain: &str, name: &str) -> Option<&'static Operator> {
+    static TABLE: LazyLock<HashMap<(&str, &str), &Operator>> =
+        LazyLock::new(|| all().map(|operator| ((operator.domain, operator.name), operator)).collect());
+    TABLE.get(&(domain, name)).or_else(|| TABLE.get(&(ANY, name))).copied()
+}
+
+/// Whether an operator of this name, in any domain, is built in.
+pub fn supports_operator(name: &str) -> bool {
+    all().any(|operator| operator.name == name)
+}

@@ -1,0 +1,191 @@
+//! Runs layers against the builder, and keeps the value of each name.
+
+use std::collections::{BTreeMap, HashMap};
+
+use tk_ir::{Op, Result, Tensor, Type, ensure};
+
+use crate::build::{Builder, Val};
+use crate::call::Call;
+use crate::limits::{MOST_AXES, MOST_NESTING, at_most};
+use crate::ops::{self, Lowering, Operator};
+use crate::order::order;
+use crate::problem::within;
+use crate::{Attribute, Block, Function, Layer, NEWEST_OPSET, Network, Plugins};
+
+/// What a name stands for. An optional that has an element is that element.
+#[derive(Clone)]
+pub enum Item {
+    Tensor(Val),
+    /// An input that is left out, or an empty optional.
+    Absent,
+}
+
+/// Where the meaning of an operator comes from.
+pub enum Meaning<'a> {
+    Plugin(&'a dyn Plugins),
+    Builtin(&'static Operator),
+    Function(&'a Function),
+}
+
+pub struct Library<'a> {
+    functions: HashMap<(&'a str, &'a str), &'a Function>,
+    plugins: Option<&'a dyn Plugins>,
+}
+
+impl<'a> Library<'a> {
+    pub fn new(network: &'a Network, plugins: Option<&'a dyn Plugins>) -> Self {
+        let functions = network.functions.iter().map(|function| ((&*function.domain, &*function.name), function));
+        Self { functions: functions.collect(), plugins }
+    }
+
+    /// Finds the layer's operator, and refuses attributes that it does not know.
+    pub fn meaning(&self, layer: &Layer) -> Result<Meaning<'a>> {
+        let builtin = ops::find(&layer.domain, &layer.op_type);
+        let is_standard = layer.domain.is_empty() && builtin.is_some_and(Operator::is_standard);
+        if let Some(plugins) = self.plugins.filter(|plugins| !is_standard && plugins.handles(layer)) {
+            return Ok(Meaning::Plugin(plugins));
+        }
+        if is_standard && layer.opset > NEWEST_OPSET {
+            return Err(unsupported!("operator set {}; export the model with {NEWEST_OPSET} or older", layer.opset));
+        }
+        let meaning = match (self.functions.get(&(&*layer.domain, &*layer.op_type)), builtin) {
+            (Some(function), _) if !is_standard => Meaning::Function(function),
+            (_, Some(operator)) => Meaning::Builtin(operator),
+            _ => {
+                let domain = if layer.domain.is_empty() { "ai.onnx" } else { &layer.domain };
+                return Err(unsupported!(
+                    "the operator {:?} of domain {domain:?}, for which no plugin is loaded",
+                    layer.op_type
+                ));
+            }
+        };
+        let is_unknown = |name: &&String| match meaning {
+            Meaning::Function(function) => !function.attributes.contains_key(*name),
+            Meaning::Builtin(operator) => !operator.takes(name),
+            Meaning::Plugin(_) => false,
+        };
+        let unknown: Vec<String> = layer.attributes.keys().filter(is_unknown).map(|name| format!("{name:?}")).collect();
+        if unknown.is_empty() { Ok(meaning) } else { Err(unsupported!("the attribute {}", unknown.join(" and "))) }
+    }
+}
+
+#[derive(Clone)]
+pub struct Scope<'a> {
+    library: &'a Library<'a>,
+    parent: Option<&'a Scope<'a>>,
+    items: HashMap<String, Item>,
+    /// What comes before the names of layers and weights: the callers of the functions around them.
+    prefix: String,
+    depth: usize,
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(library: &'a Library<'a>) -> Self {
+        Self { library, parent: None, items: HashMap::new(), prefix: String::new(), depth: 0 }
+    }
+
+    fn child(&'a self) -> Result<Self> {
+        at_most(self.depth + 1, MOST_NESTING, "branches, loops and functions inside each other")?;
+        Ok(Self { parent: Some(self), prefix: self.prefix.clone(), depth: self.depth + 1, ..Self::new(self.library) })
+    }
+
+    pub fn define(&mut self, name: &str, item: Item) {
+        self.items.insert(name.into(), item);
+    }
+
+    pub fn define_weights(&mut self, weights: &BTreeMap<String, Tensor>) -> Result<()> {
+        for (name, tensor) in weights {
+            at_most(tensor.shape().len(), MOST_AXES, "axes")?;
+            self.define(name, Item::Tensor(Val::weight(&format!("{}{name}", self.prefix), tensor.clone())));
+        }
+        Ok(())
+    }
+
+    pub fn get(&self, name: &str) -> Result<Item> {
+        match (self.items.get(name), self.parent) {
+            _ if name.is_empty() => Ok(Item::Absent),
+            (Some(item), _) => Ok(item.clone()),
+            (None, Some(parent)) => parent.get(name),
+            (None, None) => Err(invalid!("nothing makes the tensor {name:?}")),
+        }
+    }
+
+    pub fn types(&self) -> HashMap<String, Type> {
+        let typed = |(name, item): (&String, &Item)| match item {
+            Item::Tensor(value) => Some((name.clone(), Type::clone(value))),
+            _ => None,
+        };
+        self.items.iter().filter_map(typed).collect()
+    }
+
+    /// Lowers one layer and defines its outputs.
+    pub fn lower(&mut self, b: &mut Builder, layer: &Layer) -> Result<()> {
+        b.spend()?;
+        b.name = format!("{}{}", self.prefix, layer.label());
+        let items = layer.inputs.iter().map(|name| self.get(name)).collect::<Result<Vec<_>>>()?;
+        let call = Call { layer, items };
+        let tensors = |values: Vec<Val>| values.into_iter().map(Item::Tensor).collect();
+        let results: Vec<Item> = match self.library.meaning(layer)? {
+            Meaning::Builtin(operator) => match operator.lowering {
+                Lowering::One(lower) => vec![Item::Tensor(lower(b, &call)?)],
+                Lowering::Many(lower) => tensors(lower(b, &call)?),
+                Lowering::Items(lower) => lower(b, &call)?,
+            },
+            Meaning::Function(function) => self.call(b, function, call)?,
+            Meaning::Plugin(plugins) => {
+                let inputs: Vec<&Val> = (0..call.items.len()).filter_map(|position| call.optional(position)).collect();
+                let types: Vec<Type> = inputs.iter().map(|input| Type::clone(input)).collect();
+                tensors(b.add_many(Op::Plugin(plugins.create(layer, &types)?), &inputs)?)
+            }
+        };
+        self.define_outputs(layer, results)
+    }
+
+    fn define_outputs(&mut self, layer: &Layer, results: Vec<Item>) -> Result<()> {
+        let named = layer.outputs.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        ensure!(named <= results.len(), "it has {} outputs here, not {named}", results.len());
+        layer.outputs.iter().zip(results).for_each(|(name, item)| self.define(name, item));
+        Ok(())
+    }
+
+    fn call(&self, b: &mut Builder, function: &Function, call: Call) -> Result<Vec<Item>> {
+        let (mut body, mut arguments) = (function.body.clone(), call.items);
+        let argument =
+            |name: &str| call.layer.attributes.get(name).or(function.attributes.get(name)?.as_ref()).cloned();
+        substitute(&mut body, &argument);
+        arguments.resize(arguments.len().max(body.inputs.len()), Item::Absent);
+        Scope { parent: None, prefix: format!("{}/", b.name), ..self.child()? }.run(b, &body, arguments)
+    }
+
+    fn run(mut self, b: &mut Builder, block: &Block, arguments: Vec<Item>) -> Result<Vec<Item>> {
+        ensure!(
+            arguments.len() == block.inputs.len(),
+            "its body takes {} inputs, not {}",
+            block.inputs.len(),
+            arguments.len()
+        );
+        self.define_weights(&block.weights)?;
+        block.inputs.iter().zip(arguments).for_each(|(name, item)| self.define(name, item));
+        let caller = b.name.clone();
+        for layer in order(&block.layers, Some(&block.outputs))?.into_iter().map(|position| &block.layers[position]) {
+            self.lower(b, layer)
+                .map_err(|error| within(error, &format!("node {:?} ({})", layer.label(), layer.op_type)))?;
+        }
+        b.name = caller;
+        block.outputs.iter().map(|name| self.get(name)).collect()
+    }
+}
+
+/// Replaces references to a function's attributes by the caller's values, and drops those that have none.
+fn substitute(block: &mut Block, argument: &dyn Fn(&str) -> Option<Attribute>) {
+    for layer in &mut block.layers {
+        layer.attributes.retain(|_, value| match value {
+            Attribute::Reference(name) => argument(name).map(|given| *value = given).is_some(),
+            Attribute::Block(block) => {
+                substitute(block, argument);
+                true
+            }
+            _ => true,
+        });
+    }
+}
