@@ -5,6 +5,7 @@ mod backend;
 mod device;
 mod files;
 mod options;
+pub mod stored_graph;
 
 pub use backend::{Backend, Executable, LayerInfo, Observer, Outputs, Session, Severity, TensorInfo, TimingCache};
 pub use device::{Address, Device, DeviceInfo, EventHandle, StreamHandle};
