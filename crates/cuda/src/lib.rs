@@ -1,1 +1,26 @@
-//! The CUDA backend.
+//! The CUDA backend: our own kernels, compiled by NVRTC, chosen by timing and run as one CUDA graph.
+//!
+//! A plan holds each kernel's tactic and machine code. Loading runs the passes and the source
+//! generator again and finds the code by the hash of its source, so a plan either fits exactly or is stale.
+
+mod arch;
+mod backend;
+mod codegen;
+mod compiler;
+mod driver;
+mod families;
+mod launch;
+mod nvrtc;
+mod plan;
+mod run;
+mod schedule;
+mod selftest;
+mod service;
+mod target;
+mod tuner;
+mod weights;
+
+pub use backend::CudaBackend;
+pub use driver::current_device;
+pub use nvrtc::nvrtc_version;
+pub use selftest::{SelftestOutcome, selftest};

@@ -85,7 +85,7 @@ pub trait Target {
 
     /// Whether `op` can read its input number `input` from `view`. If not, it gets a dense copy:
     /// channels-last for the image of a convolution or pool, and row-major otherwise. Constants are
-    /// not asked about.
+    /// not asked about, except for attention.
     fn reads(&self, op: &Op, input: usize, view: &View) -> bool;
 
     /// Whether `op` should write straight into `view`, to spare a copy. Its own layout is not asked about.

@@ -160,7 +160,8 @@ impl Lowering<'_> {
         let (value, ty) = (node.inputs[input], self.graph.ty(node.inputs[input]));
         let slot = self.slot(value);
         let view = self.drafts.view(slot).expect("slots are checked when derived");
-        if self.constant[value.index()] || self.target.reads(&node.op, input, &view) {
+        let packed = self.constant[value.index()] && !matches!(node.op, Op::Attention { .. });
+        if packed || self.target.reads(&node.op, input, &view) {
             return slot;
         }
         let order =

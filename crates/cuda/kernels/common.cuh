@@ -1,0 +1,168 @@
+// Element types, wide loads and stores, and dependent launch. No toolkit header is needed.
+// The generated source defines `idx`, the type of positions, before it includes this file.
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+struct half { u16 bits; };
+struct bf16 { u16 bits; };
+struct alignas(64) TensorMap { u64 opaque[16]; };
+
+#define DEVICE __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+#if __CUDA_ARCH__ >= 700
+#define GRID_CONSTANT __grid_constant__
+#else
+#define GRID_CONSTANT
+#endif
+
+template <class A, class B> constexpr bool same_type = false;
+template <class A> constexpr bool same_type<A, A> = true;
+
+// The type in which arithmetic on a stored type is done.
+template <class T> struct Widened { using type = T; };
+template <> struct Widened<half> { using type = float; };
+template <> struct Widened<bf16> { using type = float; };
+template <class T> using Wide = typename Widened<T>::type;
+
+template <class T> DEVICE constexpr T least(T a, T b) { return a < b ? a : b; }
+template <class T> DEVICE constexpr T greatest(T a, T b) { return a < b ? b : a; }
+DEVICE float infinity() { return __int_as_float(0x7f800000); }
+
+// Positions are never negative, and unsigned division is the cheaper one.
+DEVICE idx quotient(idx a, idx b) { return sizeof(idx) == 4 ? idx(u32(a) / u32(b)) : idx(u64(a) / u64(b)); }
+DEVICE idx take_digit(idx& rest, idx base) {
+  const idx higher = quotient(rest, base), digit = rest - higher * base;
+  rest = higher;
+  return digit;
+}
+
+// A kernel may start while those before it still run. Until it has waited it reads only weights and
+// writes nothing; and every kernel waits, or the order would not carry to the next.
+DEVICE void let_dependents_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+DEVICE void wait_for_inputs() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+template <class T> DEVICE T widen(T x) { return x; }
+DEVICE float widen(bf16 x) { return __uint_as_float(u32(x.bits) << 16); }
+DEVICE float widen(half x) {
+  float y;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x.bits));
+  return y;
+}
+
+template <class T> DEVICE T narrow(Wide<T> x) { return x; }
+template <> DEVICE half narrow<half>(float x) {
+  half y;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y.bits) : "f"(x));
+  return y;
+}
+template <> DEVICE bf16 narrow<bf16>(float x) {
+  const u32 bits = __float_as_uint(x);
+  return {u16(x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+}
+
+template <class T> DEVICE u32 narrow_pair(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  u32 word;
+  if constexpr (same_type<T, half>) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+#else
+  return narrow<T>(low).bits | u32(narrow<T>(high).bits) << 16;
+#endif
+}
+
+// Rounds to the nearest TF32 value; tensor cores would truncate.
+DEVICE u32 round_tf32(u32 bits) { return (bits & 0x7f800000) == 0x7f800000 ? bits : (bits + 0x1000) & ~0x1fffu; }
+
+// V elements as they lie in memory. Nothing touches the words until an element is asked for, so a
+// load can stay in flight.
+template <class T, int V> struct Lanes {
+  static constexpr int WORDS = (V * sizeof(T) + 3) / 4;
+  u32 words[WORDS];
+
+  DEVICE Wide<T> operator[](int lane) const {
+    const u32 word = words[lane * sizeof(T) / 4];
+    if constexpr (same_type<T, half>) {
+      float y;
+      if (lane % 2) asm("{.reg .f16 l, h; mov.b32 {l, h}, %1; cvt.f32.f16 %0, h;}" : "=f"(y) : "r"(word));
+      else asm("{.reg .f16 l, h; mov.b32 {l, h}, %1; cvt.f32.f16 %0, l;}" : "=f"(y) : "r"(word));
+      return y;
+    } else if constexpr (same_type<T, bf16>) return __uint_as_float(lane % 2 ? word & 0xffff0000 : word << 16);
+    else if constexpr (same_type<T, float>) return __uint_as_float(word);
+    else if constexpr (same_type<T, double>) return __hiloint2double(words[2 * lane + 1], word);
+    else if constexpr (sizeof(T) == 8) return T(u64(words[2 * lane + 1]) << 32 | word);
+    else return T(word >> lane * sizeof(T) % 4 * 8);
+  }
+};
+
+template <class T, int V> DEVICE Lanes<T, V> pack(const Wide<T> (&values)[V]) {
+  Lanes<T, V> lanes{};
+  UNROLL for (int l = 0; l < V; l++) {
+    u32& word = lanes.words[l * sizeof(T) / 4];
+    if constexpr (same_type<T, half> || same_type<T, bf16>) {
+      if (l % 2 == 0) word = narrow_pair<T>(values[l], values[least(l + 1, V - 1)]);
+    } else if constexpr (same_type<T, float>) word = __float_as_uint(values[l]);
+    else if constexpr (same_type<T, double>) word = __double2loint(values[l]), lanes.words[2 * l + 1] = __double2hiint(values[l]);
+    else if constexpr (sizeof(T) == 8) word = u32(values[l]), lanes.words[2 * l + 1] = u32(u64(values[l]) >> 32);
+    else word |= (u32(values[l]) & u32((1ull << 8 * sizeof(T)) - 1)) << l * sizeof(T) % 4 * 8;
+  }
+  return lanes;
+}
+
+// Reads the first `count` lanes, W at a time; the others are zero. With W > 1 the stride is 1, and
+// both the address and the count are multiples of W.
+template <int V, int W, class T> DEVICE Lanes<T, V> load(const T* from, idx stride, int count) {
+  constexpr int BYTES = W * sizeof(T);
+  Lanes<T, V> lanes{};
+  UNROLL for (int l = 0; l < V; l += W) {
+    if (l >= count) continue;
+    const void* at = from + l * stride;
+    u32* words = lanes.words + l * sizeof(T) / 4;
+    if constexpr (BYTES == 16) {
+      const uint4 x = *static_cast<const uint4*>(at);
+      words[0] = x.x, words[1] = x.y, words[2] = x.z, words[3] = x.w;
+    } else if constexpr (BYTES == 8) {
+      const uint2 x = *static_cast<const uint2*>(at);
+      words[0] = x.x, words[1] = x.y;
+    } else if constexpr (BYTES == 4) words[0] = *static_cast<const u32*>(at);
+    else if constexpr (BYTES == 2) words[0] |= u32(*static_cast<const u16*>(at)) << l * sizeof(T) % 4 * 8;
+    else words[0] |= u32(*static_cast<const u8*>(at)) << l % 4 * 8;
+  }
+  return lanes;
+}
+
+template <int W, class T, int V> DEVICE void store(T* to, idx stride, int count, const Lanes<T, V>& lanes) {
+  constexpr int BYTES = W * sizeof(T);
+  UNROLL for (int l = 0; l < V; l += W) {
+    if (l >= count) continue;
+    void* at = to + l * stride;
+    const u32* words = lanes.words + l * sizeof(T) / 4;
+    if constexpr (BYTES == 16) *static_cast<uint4*>(at) = {words[0], words[1], words[2], words[3]};
+    else if constexpr (BYTES == 8) *static_cast<uint2*>(at) = {words[0], words[1]};
+    else if constexpr (BYTES == 4) *static_cast<u32*>(at) = words[0];
+    else if constexpr (BYTES == 2) *static_cast<u16*>(at) = u16(words[0] >> l * sizeof(T) % 4 * 8);
+    else *static_cast<u8*>(at) = u8(words[0] >> l % 4 * 8);
+  }
+}
+
+// A run of up to V results along one axis: the coordinates of the first, and how many there are.
+template <int RANK> struct PlaceOf {
+  idx at[RANK];
+  int count;
+};
+
+DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }

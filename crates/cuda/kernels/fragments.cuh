@@ -1,0 +1,49 @@
+// The accumulators of a matrix product and their way out, for every kernel family.
+//
+// Tensor cores give a thread columns 2q and 2q + 1 of each eight, where q is its place in a quad, for
+// two rows that lie eight apart. The rows of B are permuted so that these are V neighbouring columns
+// of the result. The epilogue then loads and stores wide, straight from registers.
+
+// The column of the result that row `slot` of a B tile holds.
+DEVICE int column_in_slot(int slot) { return slot / (4 * V) * (4 * V) + slot % 8 / 2 * V + slot % (4 * V) / 8 * 2 + slot % 2; }
+
+// SLABS slabs of 16 rows per warp, by COLUMNS columns.
+template <int SLABS, int COLUMNS> struct Fragments {
+  static constexpr int RUNS = COLUMNS / (4 * V);
+  float sums[SLABS][COLUMNS / 2];
+
+  struct Operands { Tail::Operands of[2 * SLABS][RUNS]; };
+
+  static DEVICE idx column(idx first, int run) { return first + run * 4 * V + threadIdx.x % 4 * V; }
+
+  // `row` counts this thread's rows, two to a slab.
+  DEVICE float& at(int row, int run, int lane) { return sums[row / 2][2 * V * run + lane / 2 * 4 + row % 2 * 2 + lane % 2]; }
+
+  // The bias is padded to whole tiles.
+  DEVICE void start(const float* bias, idx first_column, bool with_bias) {
+    UNROLL for (int run = 0; run < RUNS; run++) {
+      const auto values = load<V, least(V, 4)>(bias + column(first_column, run), 1, with_bias ? V : 0);
+      UNROLL for (int row = 0; row < 2 * SLABS; row++) UNROLL for (int l = 0; l < V; l++) at(row, run, l) = values[l];
+    }
+  }
+
+  static DEVICE void load_row(const Args& a, idx batch, idx row, idx first_column, Tail::Operands (&operands)[RUNS]) {
+    UNROLL for (int run = 0; run < RUNS; run++) operands[run] = Tail::load(a, locate(a, batch, row, column(first_column, run)));
+  }
+
+  // A row past the last stands for none.
+  static DEVICE void load_operands(const Args& a, idx batch, const idx (&rows)[2 * SLABS], idx first_column, Operands& operands) {
+    UNROLL for (int row = 0; row < 2 * SLABS; row++) load_row(a, batch, rows[row], first_column, operands.of[row]);
+  }
+
+  template <bool LOADED> DEVICE void finish(const Args& a, idx batch, const idx (&rows)[2 * SLABS], idx first_column, Operands& operands) {
+    UNROLL for (int row = 0; row < 2 * SLABS; row++) {
+      if constexpr (!LOADED) load_row(a, batch, rows[row], first_column, operands.of[row]);
+      UNROLL for (int run = 0; run < RUNS; run++) {
+        float values[V];
+        UNROLL for (int l = 0; l < V; l++) values[l] = at(row, run, l);
+        Tail::finish(a, locate(a, batch, rows[row], column(first_column, run)), operands.of[row][run], values);
+      }
+    }
+  }
+};

@@ -1,0 +1,73 @@
+// Barriers, the tensor copy engine, clusters and wgmma's bookkeeping on sm_90a. Addresses are in shared memory.
+
+DEVICE void barrier_init(u32 barrier, int count) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(count));
+}
+DEVICE void barrier_expect(u32 barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+DEVICE void barrier_arrive(u32 barrier) { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory"); }
+
+// A wrong byte count becomes an error instead of a hang.
+DEVICE void barrier_wait(u32 barrier, int parity) {
+  asm volatile(
+      "{.reg .pred p; .reg .u32 tries; mov.u32 tries, 0;\n"
+      "again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @p bra done;\n"
+      "add.u32 tries, tries, 1; setp.lt.u32 p, tries, 4194304; @p bra again; trap;\n"
+      "done:}" ::"r"(barrier), "r"(parity) : "memory");
+}
+DEVICE void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory"); }
+
+DEVICE bool is_elected() {
+  u32 elected;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected;
+}
+
+DEVICE void prefetch(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
+
+#define COPY_TENSOR(form) "cp.async.bulk.tensor." form ".mbarrier::complete_tx::bytes"
+DEVICE void load_box(u32 to, const TensorMap& map, u32 barrier, int x, int y) {
+  asm volatile(COPY_TENSOR("2d.shared::cluster.global") " [%0], [%1, {%3, %4}], [%2];"
+               ::"r"(to), "l"(&map), "r"(barrier), "r"(x), "r"(y) : "memory");
+}
+DEVICE void load_box(u32 to, const TensorMap& map, u32 barrier, int x, int y, int z) {
+  asm volatile(COPY_TENSOR("3d.shared::cluster.global") " [%0], [%1, {%3, %4, %5}], [%2];"
+               ::"r"(to), "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(z) : "memory");
+}
+DEVICE void load_box(u32 to, const TensorMap& map, u32 barrier, int c, int x, int y, int image) {
+  asm volatile(COPY_TENSOR("4d.shared::cluster.global") " [%0], [%1, {%3, %4, %5, %6}], [%2];"
+               ::"r"(to), "l"(&map), "r"(barrier), "r"(c), "r"(x), "r"(y), "r"(image) : "memory");
+}
+DEVICE void load_pixels(u32 to, const TensorMap& map, u32 barrier, int c, int x, int y, int image, u16 dx, u16 dy) {
+  asm volatile(COPY_TENSOR("4d.shared::cluster.global.im2col") " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};"
+               ::"r"(to), "l"(&map), "r"(barrier), "r"(c), "r"(x), "r"(y), "r"(image), "h"(dx), "h"(dy) : "memory");
+}
+
+DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+DEVICE u32 in_block(u32 address, int rank) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+// Stores four floats in another block of the cluster, and counts their bytes on its barrier.
+DEVICE void send(u32 to, u32 barrier, const float* values) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];"
+               ::"r"(to), "r"(barrier), "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]) : "memory");
+}
+
+DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int PENDING> DEVICE void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory"); }
+
+// Keeps ordinary uses of the accumulators outside the wgmma pipeline, which ptxas would serialize.
+template <int SLABS, int N> DEVICE void pin(float (&sums)[SLABS][N]) {
+  UNROLL for (int i = 0; i < SLABS * N; i++) asm volatile("" : "+f"(sums[i / N][i % N])::"memory");
+}
+
+// A K-major operand with swizzled rows of ROW_BYTES, whose groups of eight rows lie `group_pitch` apart.
+// The swizzle follows the address bits, so the start may be any row of a tile that is itself aligned.
+template <int ROW_BYTES> DEVICE u64 descriptor(u32 address, u32 group_pitch) {
+  constexpr u64 SWIZZLE = ROW_BYTES == 128 ? 1 : ROW_BYTES == 64 ? 2 : 3;
+  return (address & 0x3ffff) >> 4 | 1ull << 16 | u64(group_pitch >> 4) << 32 | SWIZZLE << 62;
+}

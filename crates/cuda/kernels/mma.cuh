@@ -1,0 +1,63 @@
+// Warp-level tensor-core instructions and asynchronous copies, with stand-ins for older targets.
+
+DEVICE void load_matrices(u32 (&to)[4], u32 address) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address) : "memory");
+}
+DEVICE void load_matrices_transposed(u32 (&to)[4], u32 address) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address) : "memory");
+}
+
+// Adds 16 rows by 8 columns over 32 bytes of K. Float operands are TF32.
+template <class T> DEVICE void mma(float* d, const u32 (&a)[4], u32 b0, u32 b1) {
+#define MMA(shape_and_types)                                                                                       \
+  asm("mma.sync.aligned." shape_and_types ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+#if __CUDA_ARCH__ >= 800
+  if constexpr (same_type<T, half>) MMA("m16n8k16.row.col.f32.f16.f16");
+  else if constexpr (same_type<T, bf16>) MMA("m16n8k16.row.col.f32.bf16.bf16");
+  else MMA("m16n8k8.row.col.f32.tf32.tf32");
+#else
+  UNROLL for (int k = 0; k < 2; k++)
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "r"(a[2 * k]), "r"(a[2 * k + 1]), "r"(k ? b1 : b0));
+#endif
+#undef MMA
+}
+
+// Copies W elements to shared memory, or zeros if they are not `inside`. Finish with `await_copies`.
+template <int W, class To, class From> DEVICE void copy_to_shared(To* to, const From* from, bool inside) {
+#if __CUDA_ARCH__ >= 800
+  constexpr int BYTES = W * sizeof(To);
+  if constexpr (same_type<To, From> && BYTES >= 4) {
+    if constexpr (BYTES == 16)
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(inside ? 16 : 0) : "memory");
+    else
+      asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(to)), "l"(from), "n"(BYTES), "r"(inside ? BYTES : 0) : "memory");
+  } else
+#endif
+  {
+    const auto lanes = load<W, least<int>(W, 16 / sizeof(From))>(from, 1, inside ? W : 0);
+    if constexpr (same_type<To, From>) {
+      store<W>(to, 1, W, lanes);
+    } else {
+      float values[W];
+      UNROLL for (int l = 0; l < W; l++) values[l] = lanes[l];
+      store<W>(to, 1, W, pack<To>(values));
+    }
+  }
+}
+
+DEVICE void commit_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+// Waits until at most PENDING of this thread's newest groups of copies are still in flight.
+template <int PENDING> DEVICE void await_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+#endif
+}

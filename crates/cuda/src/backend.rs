@@ -1,0 +1,147 @@
+use std::sync::Arc;
+
+use tk_engine::{
+    Backend, Device, Error, Executable, LayerInfo, Observer, Options, Result, Severity, TensorInfo, TimingCache,
+};
+use tk_ir::Graph;
+use tk_passes::{Home, Kernel, Program, View};
+
+use crate::arch::Arch;
+use crate::driver::Gpu;
+use crate::families::Tactic;
+use crate::plan::{Lowered, Plan, stale};
+use crate::run::Loaded;
+use crate::{compiler, families, service, tuner};
+
+pub struct CudaBackend {
+    arch: Arch,
+    gpu: Option<Arc<Gpu>>,
+}
+
+impl CudaBackend {
+    /// `TENSORKILN_CUDA_ARCH=compute_80` makes the GPU use an older generation's kernels, through PTX.
+    pub fn open(ordinal: usize) -> Result<Self> {
+        let gpu = Gpu::open(ordinal)?;
+        let older = std::env::var("TENSORKILN_CUDA_ARCH").ok().map(|name| Arch::parse(&name)).transpose()?;
+        let arch = older.map_or(gpu.arch, |older| Arch { multiprocessors: gpu.arch.multiprocessors, ..older });
+        Ok(Self { arch, gpu: Some(gpu) })
+    }
+
+    /// Builds for a GPU that need not be present, such as `sm_90`, or as PTX for `compute_80` and later.
+    pub fn for_target(name: &str) -> Result<Self> {
+        Ok(Self { arch: Arch::parse(name)?, gpu: None })
+    }
+
+    /// The layers that a plan would run on the host. It needs neither a GPU nor NVRTC.
+    pub fn host_layers(&self, graph: &Graph, options: &Options) -> Result<Vec<String>> {
+        let lowered = Lowered::new(graph, options, &options.profiles[0], self.arch)?;
+        let on_host = |kernel: &&Kernel| {
+            !kernel.outputs.is_empty() && families::candidates(kernel, &lowered.setting(0)) == [Tactic::Host]
+        };
+        Ok(lowered.program.kernels.iter().filter(on_host).map(|kernel| kernel.name.clone()).collect())
+    }
+
+    fn lower(&self, graph: &Graph, options: &Options, multiprocessors: usize) -> Result<Vec<Lowered>> {
+        options
+            .profiles
+            .iter()
+            .map(|profile| Lowered::new(graph, options, profile, Arch { multiprocessors, ..self.arch }))
+            .collect()
+    }
+}
+
+fn report_host_layers(program: &Program, tactics: &[Tactic], options: &Options, observer: &dyn Observer) -> Result<()> {
+    let on_host = program.kernels.iter().zip(tactics).filter(|(_, tactic)| **tactic == Tactic::Host);
+    // Reading sizes is a wait for the GPU, but moves no tensor.
+    let on_host = on_host.filter(|(kernel, _)| !kernel.outputs.is_empty());
+    let names: Vec<String> = on_host.map(|(kernel, _)| format!("{:?} ({})", kernel.name, kernel.op.kind())).collect();
+    if names.is_empty() {
+        return Ok(());
+    }
+    let message = format!("these layers have no GPU kernel and run on the host: {}", names.join(", "));
+    if !options.host_fallback {
+        return Err(tk_ir::Error::Unsupported(format!("{message}; allow the host fallback to build them")).into());
+    }
+    observer.log(Severity::Warning, &message);
+    Ok(())
+}
+
+fn tensor_info(program: &Program, view: &View) -> TensorInfo {
+    let name = match program.buffers[view.buffer.0].home {
+        Home::Input(position) => program.graph.inputs()[position].name.clone(),
+        Home::Output(position) => program.graph.outputs()[position].name.clone(),
+        Home::Constant(_) => format!("constant {}", view.buffer.0),
+        Home::Arena => format!("activation {}", view.buffer.0),
+    };
+    TensorInfo {
+        name,
+        dtype: view.dtype,
+        shape: view.shape.clone(),
+        channels_last: view.is_channels_last() && !view.is_row_major(),
+    }
+}
+
+impl Backend for CudaBackend {
+    fn target(&self) -> String {
+        self.arch.name()
+    }
+
+    fn device(&self) -> Option<Arc<dyn Device>> {
+        Some(self.gpu.clone()?)
+    }
+
+    fn plan(
+        &self,
+        graph: &Graph,
+        options: &Options,
+        timings: &mut TimingCache,
+        observer: &dyn Observer,
+    ) -> Result<Vec<u8>> {
+        let (mut profiles, mut sources) = (Vec::new(), vec![service::SOURCE.to_string()]);
+        for lowered in self.lower(graph, options, self.arch.multiprocessors)? {
+            let plan = tuner::tune(&lowered, self.gpu.as_ref(), options, timings, observer)?;
+            report_host_layers(&lowered.program, &plan.tactics[0], options, observer)?;
+            sources.extend(lowered.launches(&plan)?.into_iter().flatten().flatten().map(|launch| launch.source));
+            profiles.push(plan);
+        }
+        let images = compiler::compile(self.arch, sources.iter().map(String::as_str), "Compiling kernels", observer)?;
+        Ok(Plan { multiprocessors: self.arch.multiprocessors, profiles, images }.encode())
+    }
+
+    fn describe(&self, graph: &Graph, options: &Options, plan: &[u8], profile: usize) -> Result<Vec<LayerInfo>> {
+        let plan = Plan::decode(plan)?;
+        let lowered = Lowered::new(
+            graph,
+            options,
+            &options.profiles[profile],
+            Arch { multiprocessors: plan.multiprocessors, ..self.arch },
+        )?;
+        let (program, setting) = (&lowered.program, lowered.setting(0));
+        let tactics = plan.profiles.get(profile).and_then(|plan| plan.tactics.first());
+        let tactics = tactics.filter(|tactics| tactics.len() == program.kernels.len()).ok_or_else(stale)?;
+        let layers = program.kernels.iter().zip(tactics).map(|(kernel, tactic)| {
+            let operand_bytes = tactic.uses_tensor_cores(kernel, &setting).then(|| kernel.math.size());
+            let peak = |gpu: &Arc<Gpu>| {
+                Some((gpu.arch.flops_per_clock(operand_bytes)? * gpu.arch.multiprocessors) as f64 * gpu.clock_hz)
+            };
+            LayerInfo {
+                name: kernel.name.clone(),
+                kind: kernel.op.kind(),
+                tactic: tactic.to_string(),
+                inputs: kernel.reads().map(|view| tensor_info(program, view)).collect(),
+                outputs: kernel.outputs.iter().map(|view| tensor_info(program, view)).collect(),
+                flops: kernel.flops(),
+                bytes: kernel.bytes(),
+                peak_flops: self.gpu.as_ref().and_then(peak),
+                on_host: *tactic == Tactic::Host,
+            }
+        });
+        Ok(layers.collect())
+    }
+
+    fn load(&self, graph: &Graph, options: &Options, plan: &[u8]) -> Result<Arc<dyn Executable>> {
+        let gpu = self.gpu.as_ref().ok_or_else(|| Error::Device(format!("no {} GPU is open", self.arch.name())))?;
+        let plan = Plan::decode(plan)?;
+        Ok(Arc::new(Loaded::new(gpu, self.lower(graph, options, plan.multiprocessors)?, &plan)?))
+    }
+}

@@ -1,0 +1,102 @@
+//! Scalar operations as CUDA C++.
+
+use tk_ir::{Binary, DType, Dim, Expr, Literal, Scalar, Unary};
+
+use super::{float_literal, stored_type, value_type};
+
+/// For each I64 step, whether its value provably fits in 32 bits, where the arithmetic is far cheaper.
+pub fn fits_32_bits(expr: &Expr, dtypes: &[DType], shape: &[Dim], long_positions: bool) -> Vec<bool> {
+    let limit = i64::from(i32::MAX);
+    let mut ranges: Vec<Option<(i64, i64)>> = Vec::new();
+    for (step, &dtype) in expr.steps.iter().zip(dtypes) {
+        let range = || match step {
+            Scalar::Index(axis) => {
+                Some((0, shape[*axis].bounds().1.min(if long_positions { i64::MAX } else { limit })))
+            }
+            Scalar::Size(dim) => Some(dim.bounds()),
+            Scalar::Const(literal) => Some((literal.to_i64(), literal.to_i64())),
+            Scalar::Binary(_, a, b) | Scalar::Select(_, a, b) => {
+                let (a, b) = (ranges[a.index()]?, ranges[b.index()]?);
+                let (reach_a, reach_b) = (a.0.abs().max(a.1.abs()), b.0.abs().max(b.1.abs()));
+                match step {
+                    Scalar::Binary(Binary::Add, ..) => Some((a.0 + b.0, a.1 + b.1)),
+                    Scalar::Binary(Binary::Sub, ..) => Some((a.0 - b.1, a.1 - b.0)),
+                    Scalar::Binary(Binary::Mul, ..) => Some((-reach_a * reach_b, reach_a * reach_b)),
+                    Scalar::Binary(Binary::Div | Binary::Rem, ..) => Some((-reach_a, reach_a)),
+                    Scalar::Binary(Binary::Min | Binary::Max, ..) | Scalar::Select(..) => {
+                        Some((a.0.min(b.0), a.1.max(b.1)))
+                    }
+                    _ => None,
+                }
+            }
+            _ => None,
+        };
+        ranges.push(range().filter(|range| dtype == DType::I64 && range.0 >= -limit && range.1 <= limit));
+    }
+    ranges.iter().map(Option::is_some).collect()
+}
+
+pub fn literal(literal: Literal) -> String {
+    match literal.dtype {
+        DType::F64 => format!("__longlong_as_double({:#x}ull)", literal.bits),
+        dtype if dtype.is_float() => float_literal(literal.to_f64() as f32),
+        _ => format!("{:#x}ull", literal.bits),
+    }
+}
+
+/// With `quick`, the result is about to be rounded to 16 bits, and may be a few FP32 steps off.
+pub fn unary(op: Unary, dtype: DType, x: &str, quick: bool) -> String {
+    let quick = quick && dtype != DType::F64;
+    let function = match op {
+        Unary::Neg if dtype.is_float() => "-",
+        Unary::Neg => "0 - u64",
+        Unary::Not if dtype == DType::Bool => "!",
+        Unary::Not => "~",
+        Unary::IsNan => return format!("{x} != {x}"),
+        Unary::Abs if dtype.is_float() => "fabs",
+        Unary::Abs => "integer_abs",
+        Unary::Sign => "sign_of",
+        Unary::Round => "rint",
+        Unary::Sigmoid if quick => "quick_sigmoid",
+        Unary::Erf if quick => "quick_erf",
+        other => return format!("{}({x})", format!("{other:?}").to_lowercase()),
+    };
+    format!("{function}({x})")
+}
+
+/// Both operands are of the C++ type `ty`.
+pub fn binary(op: Binary, dtype: DType, ty: &str, a: &str, b: &str) -> String {
+    let infix = |symbol: &str| format!("{a} {symbol} {b}");
+    let call = |function: &str| format!("{function}<{ty}>({a}, {b})");
+    let wrapping = |symbol: &str| if dtype.is_float() { infix(symbol) } else { format!("u64({a}) {symbol} u64({b})") };
+    match op {
+        Binary::Add => wrapping("+"),
+        Binary::Sub => wrapping("-"),
+        Binary::Mul => wrapping("*"),
+        Binary::Div if dtype.is_float() => infix("/"),
+        Binary::Rem if dtype.is_float() => format!("fmod({a}, {b})"),
+        Binary::Pow if dtype.is_float() => format!("pow({a}, {b})"),
+        Binary::Div => call("integer_div"),
+        Binary::Rem => call("integer_rem"),
+        Binary::Pow => call("integer_pow"),
+        Binary::Min => call("minimum"),
+        Binary::Max => call("maximum"),
+        Binary::Shl => call("shift_left"),
+        Binary::Shr => call("shift_right"),
+        Binary::And => infix("&"),
+        Binary::Or => infix("|"),
+        Binary::Xor => infix("^"),
+        Binary::Equal => infix("=="),
+        Binary::Less => infix("<"),
+        Binary::LessEqual => infix("<="),
+    }
+}
+
+pub fn cast(from: DType, to: DType, x: &str) -> String {
+    match to {
+        DType::Bool => format!("{x} != 0"),
+        DType::F16 | DType::BF16 => format!("widen(narrow<{}>(float({x})))", stored_type(to)),
+        _ if from.is_float() && !to.is_float() => format!("truncated<{}>({x})", value_type(to)),
+        _ => x.into(),
+    }
+}

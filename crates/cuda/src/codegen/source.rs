@@ -1,0 +1,122 @@
+use std::fmt::Display;
+
+use tk_ir::{DType, Dim};
+
+use super::stored_type;
+use crate::launch::{Launch, Pointer, TensorMap};
+
+/// Appends a formatted line to a [`Source`]. The arguments may use the source themselves.
+macro_rules! emit {
+    ($source:expr, $($format:tt)+) => {{
+        let line = format!($($format)+);
+        $source.line(&line);
+    }};
+}
+pub(crate) use emit;
+
+pub struct Grid {
+    pub blocks: Dim,
+    pub threads: usize,
+    /// How many blocks must fit on a multiprocessor, which limits their registers.
+    pub resident_blocks: usize,
+    pub cluster: usize,
+    pub shared_bytes: usize,
+}
+
+impl Grid {
+    pub fn new(blocks: Dim, threads: usize) -> Self {
+        Self { blocks, threads, resident_blocks: 1, cluster: 1, shared_bytes: 0 }
+    }
+}
+
+#[derive(Default)]
+pub struct Source {
+    /// Whether constant sizes become literals. Without that, layers of different shapes share a
+    /// kernel, which keeps tuning quick.
+    specialized: bool,
+    long_positions: bool,
+    constants: String,
+    map_fields: String,
+    pointer_fields: String,
+    methods: String,
+    body: String,
+    maps: Vec<TensorMap>,
+    pointers: Vec<Pointer>,
+    sizes: Vec<Dim>,
+}
+
+impl Source {
+    pub fn new(specialized: bool, long_positions: bool) -> Self {
+        Self { specialized, long_positions, ..Self::default() }
+    }
+
+    pub fn has_long_positions(&self) -> bool {
+        self.long_positions
+    }
+
+    pub fn line(&mut self, line: &str) {
+        self.body += line;
+        self.body.push('\n');
+    }
+
+    pub fn constants<T: Display>(&mut self, values: impl IntoIterator<Item = (impl Display, T)>) {
+        let values: Vec<String> = values.into_iter().map(|(name, value)| format!("{name} = {value}")).collect();
+        self.constants += &format!("constexpr int {};\n", values.join(", "));
+    }
+
+    fn size_in(&mut self, owner: &str, dim: Dim) -> String {
+        match dim.as_const() {
+            Some(value) if self.specialized => format!("({value}ll)"),
+            _ => {
+                self.sizes.push(dim);
+                format!("{owner}sizes[{}]", self.sizes.len() - 1)
+            }
+        }
+    }
+
+    /// A size as an `i64` expression, in code that has the arguments as `a`.
+    pub fn long_size(&mut self, dim: impl Into<Dim>) -> String {
+        self.size_in("a.", dim.into())
+    }
+
+    /// A size as an `idx` expression. Zero and one always stay literals, for the code that they remove.
+    pub fn size(&mut self, dim: impl Into<Dim>) -> String {
+        let dim = dim.into();
+        if dim.is(0) || dim.is(1) { format!("idx({dim})") } else { format!("idx({})", self.long_size(dim)) }
+    }
+
+    /// Makes each size available to the kernel's template as `a.name()`.
+    pub fn sizes(&mut self, sizes: impl IntoIterator<Item = (impl Display, impl Into<Dim>)>) {
+        for (name, dim) in sizes {
+            let value = self.size_in("", dim.into());
+            self.methods += &format!("  DEVICE idx {name}() const {{ return idx({value}); }}\n");
+        }
+    }
+
+    pub fn pointer(&mut self, name: &str, dtype: DType, pointer: impl Into<Pointer>) {
+        self.pointer_fields += &format!("  {}* {name};\n", stored_type(dtype));
+        self.pointers.push(pointer.into());
+    }
+
+    pub fn map(&mut self, name: &str, map: TensorMap) {
+        self.map_fields += &format!("  TensorMap {name};\n");
+        self.maps.push(map);
+    }
+
+    /// Ends the source with the family's template, which defines `run`.
+    pub fn finish(self, template: &str, grid: Grid) -> Launch {
+        let Grid { blocks, threads, resident_blocks, cluster, shared_bytes } = grid;
+        let Self { constants, map_fields, pointer_fields, methods, body, maps, pointers, sizes, .. } = self;
+        let position = if self.long_positions { "long long" } else { "int" };
+        let size_field = if sizes.is_empty() { String::new() } else { format!("  i64 sizes[{}];\n", sizes.len()) };
+        let cluster_dims = if cluster > 1 { format!(" __cluster_dims__(1, 1, {cluster})") } else { String::new() };
+        let source = format!(
+            "using idx = {position};\n#include \"common.cuh\"\n#include \"scalar.cuh\"\n\
+             constexpr int THREADS = {threads};\n{constants}\
+             struct Args {{\n{map_fields}{pointer_fields}{size_field}{methods}}};\n{body}#include \"{template}.cuh\"\n\
+             extern \"C\" __global__ void __launch_bounds__(THREADS, {resident_blocks}){cluster_dims}\n\
+             layer(const GRID_CONSTANT Args a) {{ run(a); }}\n"
+        );
+        Launch { source, blocks, cluster, threads, shared_bytes, maps, pointers, sizes }
+    }
+}

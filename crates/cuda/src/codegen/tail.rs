@@ -1,0 +1,269 @@
+//! The end of every kernel: a scalar expression over its result and other tensors, and the store.
+
+use tk_ir::{Binary, DType, Dim, Expr, ExprId, Op, Scalar};
+use tk_passes::{Kernel, View};
+
+use super::{Domain, Source, access_width, emit, expression, float_literal, stored_type, value_type};
+
+#[derive(Clone)]
+pub struct Tail {
+    expr: Expr,
+    /// `None` is the result of the kernel's op.
+    inputs: Vec<Option<View>>,
+    result: DType,
+    pub output: View,
+}
+
+impl Tail {
+    pub fn of(kernel: &Kernel) -> Self {
+        let output = kernel.outputs[0].clone();
+        let operands = |views: &[View]| views.iter().cloned().map(Some).collect::<Vec<_>>();
+        let (expr, inputs) = match (&kernel.op, &kernel.epilogue) {
+            (Op::Map { expr, .. }, _) => (expr.clone(), operands(&kernel.inputs)),
+            (_, Some(epilogue)) => (epilogue.expr.clone(), [vec![None], operands(&epilogue.operands)].concat()),
+            (_, None) => (Expr::identity(), vec![None]),
+        };
+        let result = match &kernel.op {
+            Op::Map { .. } => DType::F32,
+            Op::Reduce { kind: tk_ir::ReduceKind::ArgMax { .. } | tk_ir::ReduceKind::ArgMin { .. }, .. } => DType::I64,
+            _ => kernel.inputs[0].logical,
+        };
+        Self { expr, inputs, result, output }
+    }
+
+    /// Adds a vector along `axis` to the op's result, before all else.
+    pub fn add_first(&mut self, vector: &View, axis: usize) {
+        let trailing = self.output.rank() - 1 - axis;
+        let pad = |first: &Dim, fill: Dim| [vec![first.clone()], vec![fill; trailing]].concat();
+        let (shape, strides) = (pad(&vector.shape[0], Dim::ONE), pad(&vector.strides[0], Dim::ZERO));
+        self.inputs.push(Some(View { shape, strides, logical: self.result, ..vector.clone() }));
+        let mut expr = Expr::default();
+        let (result, added) = (expr.push(Scalar::Input(0)), expr.push(Scalar::Input(self.inputs.len() - 1)));
+        let sum = expr.push(Scalar::Binary(Binary::Add, result, added));
+        let root = expr.inline(&self.expr, |expr, step| if step == Scalar::Input(0) { sum } else { expr.push(step) });
+        self.expr = expr.rooted_at(root);
+    }
+
+    /// The output and the tensors that are read in step with it, all stretched to `shape`.
+    pub fn views(&self, shape: &[Dim]) -> Vec<View> {
+        let read = self
+            .expr
+            .steps
+            .iter()
+            .filter_map(|step| if let Scalar::Input(k) = step { self.inputs[*k].as_ref() } else { None });
+        [&self.output].into_iter().chain(read).map(|view| view.broadcast_to(shape)).collect()
+    }
+
+    /// The axes whose positions the expression uses.
+    pub fn pinned_axes(&self) -> Vec<usize> {
+        self.expr
+            .steps
+            .iter()
+            .filter_map(|step| if let Scalar::Index(axis) = step { Some(*axis) } else { None })
+            .collect()
+    }
+
+    /// The bytes that are loaded for each result, not counting small tensors that stay in cache.
+    pub fn operand_bytes(&self) -> usize {
+        self.inputs
+            .iter()
+            .flatten()
+            .filter(|view| view.rank() == self.output.rank())
+            .map(|view| view.dtype.size())
+            .sum()
+    }
+
+    /// Roughly the instructions for each result.
+    pub fn instructions(&self) -> usize {
+        let cost = |step: &Scalar| match step {
+            Scalar::Unary(..) | Scalar::Binary(Binary::Pow, ..) => 8,
+            Scalar::Binary(..) | Scalar::Select(..) | Scalar::Input(_) | Scalar::Load(..) => 1,
+            _ => 0,
+        };
+        self.expr.steps.iter().map(cost).sum()
+    }
+
+    /// Defines `struct Tail`. `load` starts the loads for one run, and `finish` computes and stores it.
+    pub fn emit(&self, source: &mut Source, domain: &Domain) {
+        for (k, view) in self.inputs.iter().enumerate() {
+            view.iter().for_each(|view| source.pointer(&format!("in{k}"), view.dtype, view));
+        }
+        source.pointer("out", self.output.dtype, &self.output);
+        let logical: Vec<DType> =
+            self.inputs.iter().map(|view| view.as_ref().map_or(self.result, |view| view.logical)).collect();
+        let dtypes = self.expr.dtypes(&logical);
+        let short = expression::fits_32_bits(&self.expr, &dtypes, &domain.shape, source.has_long_positions());
+        let mut writer = Writer {
+            tail: self,
+            source,
+            domain,
+            dtypes,
+            short,
+            steps: Vec::new(),
+            fields: String::new(),
+            loads: String::new(),
+        };
+        let mut lane_code = String::new();
+        for position in 0..self.expr.steps.len() {
+            let (value, varies) = writer.step(position);
+            let ty = writer.type_of(ExprId(position as u32));
+            let statement = format!("    [[maybe_unused]] const {ty} t{position} = {ty}({value});\n");
+            if varies == Varies::Not {
+                writer.loads += &statement;
+            }
+            lane_code += &statement;
+            writer.steps.push(varies);
+        }
+        let Writer { fields, loads, .. } = writer;
+        let (lanes, output, stored) =
+            (domain.lanes, self.output.broadcast_to(&domain.shape), stored_type(self.output.dtype));
+        let (offset, stride) = (domain.offset(source, &output), source.size(domain.lane_stride(&output)));
+        emit!(
+            source,
+            "using Result = {};\nstruct Tail {{\n  struct Operands {{\n{fields}  }};",
+            value_type(self.result)
+        );
+        emit!(
+            source,
+            "  static DEVICE Operands load(const Args& a, const Place& p) {{\n    Operands o{{}};\n{loads}    return o;\n  }}"
+        );
+        emit!(
+            source,
+            "  static DEVICE void finish(const Args& a, const Place& p, const Operands& o, const Result (&result)[{lanes}]) {{"
+        );
+        emit!(source, "    Wide<{stored}> values[{lanes}];\n    UNROLL for (int l = 0; l < {lanes}; l++) {{");
+        emit!(source, "{lane_code}    values[l] = t{};\n    }}", self.expr.root().0);
+        emit!(
+            source,
+            "    store<{}>(a.out + {offset}, {stride}, p.count, pack<{stored}>(values));\n  }}\n}};",
+            domain.width(&output)
+        );
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Varies {
+    /// The same in every lane of a run, and known before the op's result.
+    Not,
+    ByLane,
+}
+
+struct Writer<'a> {
+    tail: &'a Tail,
+    source: &'a mut Source,
+    domain: &'a Domain,
+    dtypes: Vec<DType>,
+    short: Vec<bool>,
+    steps: Vec<Varies>,
+    fields: String,
+    loads: String,
+}
+
+impl Writer<'_> {
+    fn type_of(&self, id: ExprId) -> &'static str {
+        if self.short[id.index()] { "i32" } else { value_type(self.dtypes[id.index()]) }
+    }
+
+    fn step(&mut self, position: usize) -> (String, Varies) {
+        let (expr, step) = (&self.tail.expr, &self.tail.expr.steps[position]);
+        let (name, dtype) = (|id: &ExprId| format!("t{}", id.0), |id: &ExprId| self.dtypes[id.index()]);
+        let quick = self.tail.output.dtype.size() == 2 && self.tail.output.dtype.is_float();
+        let value = match step {
+            Scalar::Input(k) => return self.input(position, *k),
+            Scalar::Load(k, coordinates) => return self.gather(position, *k, coordinates),
+            Scalar::Index(axis) if self.domain.is_lane_axis(*axis) => {
+                return (self.domain.position(*axis, "l"), Varies::ByLane);
+            }
+            Scalar::Index(axis) => self.domain.position(*axis, "0"),
+            Scalar::Size(dim) => self.source.long_size(dim),
+            Scalar::Const(literal) => expression::literal(*literal),
+            Scalar::Unary(op, x) => expression::unary(*op, dtype(x), &name(x), quick),
+            Scalar::Binary(op, a, b) => match (op, &expr[*b]) {
+                (Binary::Pow, Scalar::Const(power)) if power.to_f64() == 2.0 && dtype(a).is_float() => {
+                    format!("{0} * {0}", name(a))
+                }
+                (Binary::Div, Scalar::Const(by))
+                    if quick && by.dtype == DType::F32 && (by.to_f64().recip() as f32).is_normal() =>
+                {
+                    format!("{} * {}", name(a), float_literal(by.to_f64().recip() as f32))
+                }
+                _ => {
+                    let ty = if self.short[a.index()] { self.type_of(*b) } else { self.type_of(*a) };
+                    let ty =
+                        if matches!(op, Binary::Shl | Binary::Shr | Binary::Pow) { value_type(dtype(a)) } else { ty };
+                    expression::binary(*op, dtype(a), ty, &name(a), &name(b))
+                }
+            },
+            Scalar::Select(condition, a, b) => format!("{} ? {} : {}", name(condition), name(a), name(b)),
+            Scalar::Cast(to, x) => expression::cast(dtype(x), *to, &name(x)),
+        };
+        let varies = step.operands().iter().any(|id| self.steps[id.index()] == Varies::ByLane);
+        (value, if varies { Varies::ByLane } else { Varies::Not })
+    }
+
+    /// Adds a field to `Operands`, and its load.
+    fn operand(
+        &mut self,
+        position: usize,
+        k: usize,
+        offset: &str,
+        lane_stride: Dim,
+        width: usize,
+        present: &str,
+    ) -> (String, Varies) {
+        let stored = stored_type(self.tail.inputs[k].as_ref().expect("the result is never loaded").dtype);
+        let (lanes, lane, varies) =
+            if lane_stride.is(0) { (1, "0", Varies::Not) } else { (self.domain.lanes, "l", Varies::ByLane) };
+        let stride = self.source.size(lane_stride);
+        self.fields += &format!("    Lanes<{stored}, {lanes}> v{position};\n");
+        self.loads += &format!(
+            "    o.v{position} = ::load<{lanes}, {width}>(a.in{k} + {offset}, {stride}, {present} ? p.count : 0);\n"
+        );
+        (format!("o.v{position}[{lane}]"), varies)
+    }
+
+    fn input(&mut self, position: usize, k: usize) -> (String, Varies) {
+        let Some(view) = &self.tail.inputs[k] else { return ("result[l]".into(), Varies::ByLane) };
+        let view = view.broadcast_to(&self.domain.shape);
+        let offset = self.domain.offset(self.source, &view);
+        self.operand(position, k, &offset, self.domain.lane_stride(&view), self.domain.width(&view), "true")
+    }
+
+    /// A load at computed coordinates. It is a wide one if the lanes differ in nothing but their own position.
+    fn gather(&mut self, position: usize, k: usize, coordinates: &[ExprId]) -> (String, Varies) {
+        let (view, domain) = (self.tail.inputs[k].as_ref().expect("the result is never loaded"), self.domain);
+        let own_axis = |axis: usize| match self.tail.expr[coordinates[axis]] {
+            Scalar::Index(own) if domain.shape[own].proves_le(&view.shape[axis]) => Some(own),
+            _ => None,
+        };
+        let varying: Vec<usize> =
+            (0..view.rank()).filter(|&axis| self.steps[coordinates[axis].index()] == Varies::ByLane).collect();
+        let wide = varying.len() <= 1 && varying.iter().all(|&axis| own_axis(axis).is_some());
+        let mut offset = String::from("(0");
+        for axis in (0..view.rank()).filter(|&axis| !view.shape[axis].is(1)) {
+            let (id, ty) = (coordinates[axis].0, self.type_of(coordinates[axis]));
+            let coordinate = match own_axis(axis) {
+                Some(own) => domain.position(own, if wide { "0" } else { "l" }),
+                None => {
+                    format!("idx(greatest<{ty}>(least<{ty}>(t{id}, {}), 0))", self.source.size(&view.shape[axis] - 1))
+                }
+            };
+            offset += &format!(" + {coordinate} * {}", self.source.size(&view.strides[axis]));
+        }
+        offset.push(')');
+        let present = if view.elements().bounds().0 > 0 {
+            "true".into()
+        } else {
+            format!("{} > 0", self.source.long_size(view.elements()))
+        };
+        if !wide {
+            return (format!("l < p.count && {present} ? widen(a.in{k}[{offset}]) : 0"), Varies::ByLane);
+        }
+        let stride = varying.first().map_or(Dim::ZERO, |&axis| view.strides[axis].clone());
+        let others = (0..view.rank())
+            .filter(|axis| !varying.contains(axis) && !view.shape[*axis].is(1))
+            .map(|axis| &view.strides[axis]);
+        let width = if stride.is(1) { access_width(view, domain.lanes, others.chain([&domain.stretch])) } else { 1 };
+        self.operand(position, k, &offset, stride, width, &present)
+    }
+}

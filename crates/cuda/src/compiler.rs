@@ -1,0 +1,88 @@
+//! Compiles generated sources in parallel, through a cache in the user's cache folder.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use rayon::prelude::*;
+use tk_engine::{Observer, Result, Severity};
+
+use crate::arch::Arch;
+use crate::nvrtc::Nvrtc;
+
+macro_rules! templates {
+    ($($name:literal),*) => { &[$((concat!($name, ".cuh"), include_str!(concat!("../kernels/", $name, ".cuh")))),*] };
+}
+const TEMPLATES: &[(&str, &str)] = templates!(
+    "attention",
+    "common",
+    "fragments",
+    "hopper",
+    "map",
+    "mma",
+    "rows",
+    "scalar",
+    "service",
+    "tiled",
+    "wgmma",
+    "window"
+);
+
+/// Machine code by [`key`].
+pub type Images = BTreeMap<String, Vec<u8>>;
+
+/// Names a source together with the templates that it includes.
+pub fn key(source: &str) -> String {
+    static HASHER: LazyLock<blake3::Hasher> = LazyLock::new(|| {
+        let mut hasher = blake3::Hasher::new();
+        TEMPLATES.iter().for_each(|(_, text)| _ = hasher.update(text.as_bytes()));
+        hasher
+    });
+    HASHER.clone().update(source.as_bytes()).finalize().to_hex()[..32].to_string()
+}
+
+fn compile_one(arch: Arch, key: &str, source: &str, observer: &dyn Observer) -> Result<Vec<u8>> {
+    let nvrtc = Nvrtc::get()?;
+    let folder = format!("kernels/{}-nvrtc{}.{}", arch.name(), nvrtc.version.0, nvrtc.version.1);
+    let path = tk_engine::cache_dir().map(|cache| cache.join(folder).join(key));
+    // An entry is the hash of its code, then the code.
+    if let Some(entry) = path.as_ref().and_then(|path| std::fs::read(path).ok())
+        && let Some((hash, image)) = entry.split_first_chunk::<32>()
+        && blake3::hash(image) == *hash
+    {
+        return Ok(image.to_vec());
+    }
+    let compiled = nvrtc.compile(source, TEMPLATES, &arch.compiler_name());
+    let (image, log) = compiled.inspect_err(|_| observer.log(Severity::Verbose, source))?;
+    if !log.is_empty() {
+        observer.log(Severity::Warning, &format!("NVRTC: {log}"));
+        observer.log(Severity::Verbose, source);
+    }
+    if let Some(path) = path {
+        let entry = [&blake3::hash(&image).as_bytes()[..], &image].concat();
+        let stored = path
+            .parent()
+            .map_or(Ok(()), std::fs::create_dir_all)
+            .and_then(|()| tk_engine::write_atomically(&path, &entry));
+        stored.unwrap_or_else(|error| {
+            observer.log(Severity::Verbose, &format!("{} was not cached: {error}", path.display()))
+        });
+    }
+    Ok(image)
+}
+
+pub fn compile<'a>(
+    arch: Arch,
+    sources: impl IntoIterator<Item = &'a str>,
+    phase: &str,
+    observer: &dyn Observer,
+) -> Result<Images> {
+    let distinct: BTreeMap<String, &str> = sources.into_iter().map(|source| (key(source), source)).collect();
+    let done = AtomicUsize::new(0);
+    let compiled = distinct.iter().par_bridge().map(|(key, source)| {
+        let image = compile_one(arch, key, source, observer)?;
+        observer.progress(phase, done.fetch_add(1, Ordering::Relaxed) + 1, distinct.len())?;
+        Ok((key.clone(), image))
+    });
+    compiled.collect()
+}

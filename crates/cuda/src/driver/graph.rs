@@ -1,0 +1,81 @@
+use std::ptr::{null, null_mut};
+use std::sync::Arc;
+
+use cudarc::driver::sys;
+use tk_engine::Result;
+
+use super::{Bound, Gpu, Stream, call};
+
+/// `CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC` and `CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC`.
+const EARLY_START: sys::CUgraphEdgeData = sys::CUgraphEdgeData { from_port: 1, to_port: 0, type_: 1, reserved: [0; 5] };
+
+/// An instantiated CUDA graph of kernels.
+pub struct LaunchGraph {
+    gpu: Arc<Gpu>,
+    graph: usize,
+    executable: usize,
+    nodes: Vec<usize>,
+}
+
+impl LaunchGraph {
+    /// Each edge is a launch and a later one that waits for it. With `early`, edges allow dependent launch.
+    pub fn new<'a>(
+        gpu: &Arc<Gpu>,
+        launches: impl IntoIterator<Item = &'a Bound>,
+        edges: &[(usize, usize)],
+        early: bool,
+    ) -> Result<Self> {
+        let (mut graph, mut executable) = (null_mut(), null_mut());
+        // SAFETY: outputs are locals, handles come from the calls before, and each array has one entry an edge.
+        unsafe {
+            call!(cuGraphCreate(&mut graph, 0))?;
+            let mut this = Self { gpu: gpu.clone(), graph: graph as usize, executable: 0, nodes: Vec::new() };
+            for launch in launches {
+                let mut node = null_mut();
+                launch.as_node(|params| call!(cuGraphAddKernelNode_v2(&mut node, graph, null(), 0, params)))?;
+                this.nodes.push(node as usize);
+            }
+            let node = |at: usize| this.nodes[at] as sys::CUgraphNode;
+            let (from, to): (Vec<_>, Vec<_>) = edges.iter().map(|&(from, to)| (node(from), node(to))).unzip();
+            if early && !edges.is_empty() {
+                call!(cuGraphAddDependencies_v2(
+                    graph,
+                    from.as_ptr(),
+                    to.as_ptr(),
+                    vec![EARLY_START; edges.len()].as_ptr(),
+                    edges.len()
+                ))?;
+            } else if !edges.is_empty() {
+                call!(cuGraphAddDependencies(graph, from.as_ptr(), to.as_ptr(), edges.len()))?;
+            }
+            call!(cuGraphInstantiateWithFlags(&mut executable, graph, 0))?;
+            this.executable = executable as usize;
+            Ok(this)
+        }
+    }
+
+    /// Changes one launch for the runs from now on.
+    pub fn replace(&mut self, position: usize, launch: &Bound) -> Result<()> {
+        // SAFETY: the node belongs to the graph that the executable came from.
+        launch.as_node(|params| unsafe {
+            call!(cuGraphExecKernelNodeSetParams_v2(self.executable as _, self.nodes[position] as _, params))
+        })
+    }
+
+    /// # Safety
+    /// As for [`Bound::launch`], for every launch in the graph.
+    pub unsafe fn launch(&self, stream: &Stream) -> Result<()> {
+        // SAFETY: the caller vouches for the kernels.
+        unsafe { call!(cuGraphLaunch(self.executable as _, stream.handle.0 as _)) }
+    }
+}
+
+impl Drop for LaunchGraph {
+    fn drop(&mut self) {
+        // SAFETY: both are ours. The driver frees a running graph when it ends, and refuses a null one.
+        _ = self
+            .gpu
+            .enter()
+            .map(|()| unsafe { (sys::cuGraphExecDestroy(self.executable as _), sys::cuGraphDestroy(self.graph as _)) });
+    }
+}

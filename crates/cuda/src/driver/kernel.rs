@@ -1,0 +1,149 @@
+//! Loaded code, and launches with every address and size filled in.
+
+use std::ffi::{CStr, c_void};
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{self, CUfunction_attribute, CUlaunchAttributeID};
+use tk_engine::{Address, Error, Result};
+use tk_ir::{Dim, Sizes};
+
+use super::{Gpu, Stream, call, tensor_map};
+use crate::launch::Launch;
+
+/// Valid while its [`Module`] lives.
+#[derive(Clone, Copy)]
+pub struct Function(usize);
+
+pub struct Module {
+    gpu: Arc<Gpu>,
+    handle: usize,
+}
+
+impl Module {
+    /// The image is a cubin or NUL-terminated PTX that NVRTC made.
+    pub fn load(gpu: &Arc<Gpu>, image: &[u8]) -> Result<Self> {
+        let mut handle = null_mut();
+        gpu.enter()?;
+        // SAFETY: an image describes its own length, and is trusted like the rest of a plan.
+        unsafe { call!(cuModuleLoadData(&mut handle, image.as_ptr().cast())) }?;
+        Ok(Self { gpu: gpu.clone(), handle: handle as usize })
+    }
+
+    /// A kernel that may be launched with up to `shared_bytes` of dynamic shared memory.
+    pub fn function(&self, name: &CStr, shared_bytes: usize) -> Result<Function> {
+        let (mut function, mut allowed) = (null_mut(), 0);
+        let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        // SAFETY: the module is live, and the outputs are locals.
+        unsafe {
+            call!(cuModuleGetFunction(&mut function, self.handle as _, name.as_ptr()))?;
+            call!(cuFuncGetAttribute(&mut allowed, limit, function))?;
+            if shared_bytes > allowed as usize {
+                call!(cuFuncSetAttribute(function, limit, shared_bytes as i32))?;
+            }
+        }
+        Ok(Function(function as usize))
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        // SAFETY: the module is ours.
+        _ = self.gpu.enter().map(|()| unsafe { sys::cuModuleUnload(self.handle as _) });
+    }
+}
+
+#[derive(Clone)]
+pub struct Bound {
+    function: Function,
+    grid: [u32; 3],
+    threads: u32,
+    shared_bytes: u32,
+    /// The kernel's one argument, padded as a struct with tensor maps is.
+    words: Vec<u64>,
+}
+
+impl Bound {
+    /// A launch with plain words as its argument.
+    pub fn plain(function: Function, blocks: u32, threads: u32, words: &[u64]) -> Self {
+        Self { function, grid: [blocks, 1, 1], threads, shared_bytes: 0, words: words.to_vec() }
+    }
+
+    /// `addresses` go with [`Launch::memory`]. Gives `None` if there is nothing to do.
+    pub fn new(launch: &Launch, function: Function, addresses: &[Address], sizes: &Sizes) -> Result<Option<Self>> {
+        let value = |dim: &Dim| {
+            dim.eval(sizes).ok_or_else(|| Error::Device(format!("internal error: the size {dim} is not bound yet")))
+        };
+        let blocks = value(&launch.blocks)?;
+        if blocks <= 0 {
+            return Ok(None);
+        }
+        let blocks = i32::try_from(blocks)
+            .map_err(|_| Error::Device(format!("a layer needs {blocks} thread blocks, more than a GPU can launch")))?;
+        let (bases, pointers) = addresses.split_at(launch.maps.len());
+        let mut words = Vec::with_capacity(16 * bases.len() + pointers.len() + launch.sizes.len() + 16);
+        for (map, &base) in launch.maps.iter().zip(bases) {
+            words.extend(tensor_map::encode(map, base, &value)?);
+        }
+        words.extend(pointers);
+        for size in &launch.sizes {
+            words.push(value(size)? as u64);
+        }
+        words.resize(words.len().next_multiple_of(16), 0);
+        let grid = [blocks as u32, 1, launch.cluster as u32];
+        Ok(Some(Self {
+            function,
+            grid,
+            threads: launch.threads as u32,
+            shared_bytes: launch.shared_bytes as u32,
+            words,
+        }))
+    }
+
+    /// Calls `use_node` with this launch as a graph node, which is valid for that call alone.
+    pub(super) fn as_node<T>(&self, use_node: impl FnOnce(&sys::CUDA_KERNEL_NODE_PARAMS) -> T) -> T {
+        let mut argument = self.words.as_ptr() as *mut c_void;
+        use_node(&sys::CUDA_KERNEL_NODE_PARAMS {
+            func: self.function.0 as _,
+            gridDimX: self.grid[0],
+            gridDimY: self.grid[1],
+            gridDimZ: self.grid[2],
+            blockDimX: self.threads,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: self.shared_bytes,
+            kernelParams: &mut argument,
+            extra: null_mut(),
+            kern: null_mut(),
+            ctx: null_mut(),
+        })
+    }
+
+    /// With `early`, the kernel may start before the one ahead of it in the stream has ended.
+    ///
+    /// # Safety
+    /// The function's module and all memory that the kernel uses stay live until it has run.
+    pub unsafe fn launch(&self, stream: &Stream, early: bool) -> Result<()> {
+        let mut attribute = sys::CUlaunchAttribute {
+            id: CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+            pad: [0; 4],
+            value: sys::CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
+        };
+        self.as_node(|node| {
+            let config = sys::CUlaunchConfig {
+                gridDimX: node.gridDimX,
+                gridDimY: node.gridDimY,
+                gridDimZ: node.gridDimZ,
+                blockDimX: node.blockDimX,
+                blockDimY: 1,
+                blockDimZ: 1,
+                sharedMemBytes: node.sharedMemBytes,
+                hStream: stream.handle.0 as _,
+                attrs: &mut attribute,
+                numAttrs: early.into(),
+            };
+            // SAFETY: the caller vouches for the kernel, and the driver copies the argument before it returns.
+            unsafe { call!(cuLaunchKernelEx(&config, node.func, node.kernelParams, null_mut())) }
+        })
+    }
+}

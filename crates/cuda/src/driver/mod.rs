@@ -1,0 +1,140 @@
+//! The CUDA driver, wrapped in types that free what they hold.
+
+mod device;
+mod graph;
+mod kernel;
+mod resources;
+mod tensor_map;
+
+use std::ffi::{CStr, c_char};
+use std::sync::Arc;
+
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use tk_engine::{DeviceInfo, Error, Result};
+
+use crate::arch::Arch;
+pub use graph::LaunchGraph;
+pub use kernel::{Bound, Function, Module};
+pub use resources::{Memory, Stream};
+
+fn check(status: CUresult, call: &str) -> Result<()> {
+    if status == CUresult::CUDA_SUCCESS {
+        return Ok(());
+    }
+    let error = cudarc::driver::DriverError(status);
+    let text = error.error_string().map(CStr::to_string_lossy).unwrap_or_default();
+    Err(Error::Device(format!("CUDA: {text} ({status:?} in {call})")))
+}
+
+/// Calls a driver function and checks its status.
+macro_rules! call {
+    ($function:ident($($argument:expr),* $(,)?)) => {
+        $crate::driver::check(cudarc::driver::sys::$function($($argument),*), stringify!($function))
+    };
+}
+use call;
+
+/// The number of the GPU that the calling thread's context is on, if it has one.
+pub fn current_device() -> Option<usize> {
+    let mut device = 0;
+    // SAFETY: the library is present, and the output is a live local.
+    unsafe { sys::is_culib_present() && call!(cuCtxGetDevice(&mut device)).is_ok() }.then_some(device as usize)
+}
+
+pub struct Gpu {
+    device: sys::CUdevice,
+    context: sys::CUcontext,
+    /// Whether `context` is the device's primary one, which we hold a reference to.
+    retained: bool,
+    pub arch: Arch,
+    pub info: DeviceInfo,
+    pub clock_hz: f64,
+}
+
+// SAFETY: the driver lets any thread use a context.
+unsafe impl Send for Gpu {}
+// SAFETY: as above; the driver does its own locking.
+unsafe impl Sync for Gpu {}
+
+impl Gpu {
+    /// Joins the calling thread's context if it is on that device, so that the caller's memory and
+    /// streams are valid in it, and the primary context otherwise.
+    pub fn open(ordinal: usize) -> Result<Arc<Self>> {
+        // SAFETY: the library is known to be present before any call into it, and every pointer is to
+        // a live local of the type and size that the function writes.
+        unsafe {
+            if !sys::is_culib_present() {
+                return Err(Error::Device("no NVIDIA driver was found".into()));
+            }
+            let (mut version, mut count, mut device, mut current) = (0, 0, 0, -1);
+            call!(cuInit(0))?;
+            call!(cuDriverGetVersion(&mut version))?;
+            call!(cuDeviceGetCount(&mut count))?;
+            if ordinal >= count as usize {
+                return Err(Error::Device(format!("there is no GPU number {ordinal}; the driver sees {count}")));
+            }
+            call!(cuDeviceGet(&mut device, ordinal as i32))?;
+            let attribute = |which: Attribute| {
+                let mut value = 0;
+                call!(cuDeviceGetAttribute(&mut value, which, device)).map(|()| value as usize)
+            };
+            let capability = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? * 10
+                + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+            // Edges with dependent launch came with 12.3.
+            let needed = if capability >= 90 { 12030 } else { 12000 };
+            if version < needed {
+                let name = |version: i32| format!("{}.{}", version / 1000, version % 1000 / 10);
+                return Err(Error::Device(format!(
+                    "the driver supports CUDA {}, and this GPU needs {} or later",
+                    name(version),
+                    name(needed)
+                )));
+            }
+            let processors = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+            let arch = Arch { version: capability as u32, portable: false, multiprocessors: processors };
+            let (mut name, mut memory) = ([0 as c_char; 256], 0);
+            call!(cuDeviceGetName(name.as_mut_ptr(), 255, device))?;
+            call!(cuDeviceTotalMem_v2(&mut memory, device))?;
+            let memory_khz = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)? as f64;
+            let bus_bits = attribute(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)? as f64;
+            let info = DeviceInfo {
+                name: CStr::from_ptr(name.as_ptr()).to_string_lossy().into(),
+                target: arch.name(),
+                processors,
+                memory_bytes: memory as u64,
+                memory_bandwidth: Some(2e3 * memory_khz * bus_bits / 8.0),
+            };
+            let clock_hz = 1e3 * attribute(Attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE)? as f64;
+            let mut context = std::ptr::null_mut();
+            let retained = call!(cuCtxGetDevice(&mut current)).is_err() || current != device;
+            if retained {
+                call!(cuDevicePrimaryCtxRetain(&mut context, device))?
+            } else {
+                call!(cuCtxGetCurrent(&mut context))?
+            }
+            // The thread's context may be the primary one, made current by an earlier `Gpu` that can drop first.
+            let (mut flags, mut active, mut primary) = (0, 0, std::ptr::null_mut());
+            call!(cuDevicePrimaryCtxGetState(device, &mut flags, &mut active))?;
+            let shares_primary = !retained && active != 0;
+            if shares_primary {
+                call!(cuDevicePrimaryCtxRetain(&mut primary, device))?;
+            }
+            Ok(Arc::new(Self { device, context, retained: retained || shares_primary, arch, info, clock_hz }))
+        }
+    }
+
+    /// Makes our context the calling thread's.
+    pub fn enter(&self) -> Result<()> {
+        // SAFETY: the driver validates the handle.
+        unsafe { call!(cuCtxSetCurrent(self.context)) }
+    }
+}
+
+impl Drop for Gpu {
+    fn drop(&mut self) {
+        if self.retained {
+            // SAFETY: this pairs with the retain in `open`, and whatever used the context held this `Gpu`.
+            unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device) };
+        }
+    }
+}

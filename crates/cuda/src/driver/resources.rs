@@ -1,0 +1,109 @@
+use std::sync::Arc;
+
+use cudarc::driver::sys::CUstreamCaptureStatus;
+use tk_engine::{Address, Device, EventHandle, Result, StreamHandle};
+
+use super::{Gpu, call};
+
+pub struct Memory {
+    gpu: Arc<Gpu>,
+    pub address: Address,
+    pub bytes: usize,
+}
+
+impl Memory {
+    pub fn new(gpu: &Arc<Gpu>, bytes: usize) -> Result<Self> {
+        Ok(Self { gpu: gpu.clone(), address: gpu.allocate(bytes)?, bytes })
+    }
+
+    pub fn clear(&self, stream: &Stream) -> Result<()> {
+        // SAFETY: the range is this allocation.
+        unsafe { call!(cuMemsetD8Async(self.address, 0, self.bytes, stream.handle.0 as _)) }
+    }
+
+    pub fn write(&self, offset: usize, data: &[u8], stream: &Stream) -> Result<()> {
+        assert!(offset + data.len() <= self.bytes);
+        // SAFETY: the range is checked, and the driver has read pageable memory when the call returns.
+        unsafe { self.gpu.upload(self.address + offset as u64, data.as_ptr(), data.len(), stream.handle) }
+    }
+
+    pub fn read(&self, stream: &Stream) -> Result<Vec<u8>> {
+        let mut data = vec![0; self.bytes];
+        // SAFETY: both sides are `bytes` long, and the copy ends before `data` is used.
+        unsafe { self.gpu.download(data.as_mut_ptr(), self.address, self.bytes, stream.handle) }?;
+        stream.synchronize().map(|()| data)
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        // SAFETY: the address is ours, and the driver waits for the work that uses it.
+        unsafe { self.gpu.free(self.address) }
+    }
+}
+
+pub struct Stream {
+    pub gpu: Arc<Gpu>,
+    pub handle: StreamHandle,
+    owned: bool,
+}
+
+impl Stream {
+    pub fn new(gpu: &Arc<Gpu>) -> Result<Self> {
+        Ok(Self { gpu: gpu.clone(), handle: gpu.create_stream()?, owned: true })
+    }
+
+    /// # Safety
+    /// The handle is a stream of this GPU's context, and outlives the result.
+    pub unsafe fn borrowed(gpu: &Arc<Gpu>, handle: StreamHandle) -> Self {
+        Self { gpu: gpu.clone(), handle, owned: false }
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: the stream is live.
+        unsafe { self.gpu.synchronize(self.handle) }
+    }
+
+    pub fn is_capturing(&self) -> Result<bool> {
+        let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        // SAFETY: the stream is live, and the output is a local.
+        unsafe { call!(cuStreamIsCapturing(self.handle.0 as _, &mut status)) }?;
+        Ok(status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+    }
+
+    /// An event at the stream's present end.
+    pub fn mark(&self) -> Result<Event> {
+        let event = Event { gpu: self.gpu.clone(), handle: self.gpu.create_event(true)? };
+        // SAFETY: both are live.
+        unsafe { self.gpu.record(event.handle, self.handle) }.map(|()| event)
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        if self.owned {
+            // SAFETY: the stream is ours.
+            unsafe { self.gpu.destroy_stream(self.handle) }
+        }
+    }
+}
+
+pub struct Event {
+    gpu: Arc<Gpu>,
+    handle: EventHandle,
+}
+
+impl Event {
+    /// Waits for this event.
+    pub fn ms_since(&self, start: &Self) -> Result<f32> {
+        // SAFETY: both events are live and were recorded.
+        unsafe { self.gpu.wait(self.handle).and_then(|()| self.gpu.elapsed_ms(start.handle, self.handle)) }
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: the event is ours.
+        unsafe { self.gpu.destroy_event(self.handle) }
+    }
+}

@@ -1,0 +1,91 @@
+//! Encodes the descriptors of the tensor copy engine.
+
+use cudarc::driver::sys::{
+    CUtensorMap, CUtensorMapDataType as DataType, CUtensorMapFloatOOBfill, CUtensorMapInterleave,
+    CUtensorMapL2promotion, CUtensorMapSwizzle as Swizzle,
+};
+use tk_engine::{Address, Result};
+use tk_ir::Dim;
+
+use super::call;
+use crate::launch::{Format, TensorMap, Traversal};
+
+#[repr(align(128))]
+struct Aligned(CUtensorMap);
+
+pub fn encode(map: &TensorMap, base: Address, value: &dyn Fn(&Dim) -> Result<i64>) -> Result<[u64; 16]> {
+    let numbers = |dims: &[Dim]| dims.iter().map(value).collect::<Result<Vec<i64>>>();
+    let (sizes, strides) = (numbers(&map.sizes)?, numbers(&map.strides)?);
+    let dtype = match map.format {
+        Format::F32 => DataType::CU_TENSOR_MAP_DATA_TYPE_FLOAT32,
+        Format::Tf32 => DataType::CU_TENSOR_MAP_DATA_TYPE_TFLOAT32,
+        Format::F16 => DataType::CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
+        Format::Bf16 => DataType::CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
+    };
+    let swizzle = match map.row_bytes {
+        32 => Swizzle::CU_TENSOR_MAP_SWIZZLE_32B,
+        64 => Swizzle::CU_TENSOR_MAP_SWIZZLE_64B,
+        _ => Swizzle::CU_TENSOR_MAP_SWIZZLE_128B,
+    };
+    let interleave = CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE;
+    let promotion = CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
+    let zeros = CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE;
+    let (rank, row) = (sizes.len() as u32, (map.row_bytes / map.format.size()) as u32);
+    let (size_list, stride_list) = (sizes.as_ptr().cast(), strides.as_ptr().cast());
+    let mut encoded = Aligned(CUtensorMap { opaque: [0; 16] });
+    match &map.traversal {
+        Traversal::Tiled(outer) => {
+            let tile: Vec<u32> = [row].into_iter().chain(outer.iter().map(|&size| size as u32)).collect();
+            assert!(tile.len() == sizes.len() && strides.len() + 1 == sizes.len() && rank <= 5);
+            // SAFETY: the arrays have the lengths that the rank asks for.
+            unsafe {
+                call!(cuTensorMapEncodeTiled(
+                    &mut encoded.0,
+                    dtype,
+                    rank,
+                    base as _,
+                    size_list,
+                    stride_list,
+                    tile.as_ptr(),
+                    [1; 5].as_ptr(),
+                    interleave,
+                    swizzle,
+                    promotion,
+                    zeros
+                ))
+            }?;
+        }
+        Traversal::Im2col { lower, upper, steps, pixels } => {
+            let corner = |dims: &[Dim]| numbers(dims).map(|corner| [corner[0] as i32, corner[1] as i32]);
+            let (lower, upper, steps) = (corner(lower)?, corner(upper)?, [1, steps[0] as u32, steps[1] as u32, 1]);
+            assert!(rank == 4 && strides.len() == 3);
+            // SAFETY: the arrays have the lengths that rank 4 asks for.
+            unsafe {
+                call!(cuTensorMapEncodeIm2col(
+                    &mut encoded.0,
+                    dtype,
+                    rank,
+                    base as _,
+                    size_list,
+                    stride_list,
+                    lower.as_ptr(),
+                    upper.as_ptr(),
+                    row,
+                    *pixels as u32,
+                    steps.as_ptr(),
+                    interleave,
+                    swizzle,
+                    promotion,
+                    zeros
+                ))
+            }?;
+        }
+    }
+    // Drivers up to 13.1 set this bit wrongly for tensors under 128 KiB.
+    let span = sizes[1..].iter().zip(&strides).map(|(size, stride)| (size - 1) * stride).sum::<i64>()
+        + sizes[0] * map.format.size() as i64;
+    if span < 128 << 10 {
+        encoded.0.opaque[1] &= !(1 << 21);
+    }
+    Ok(encoded.0.opaque)
+}

@@ -1,0 +1,69 @@
+//! Element-wise kernels and copies (`map.cuh`).
+
+use serde::{Deserialize, Serialize};
+use tk_ir::{Dim, Op};
+use tk_passes::Kernel;
+
+use super::Setting;
+use crate::codegen::{Domain, Grid, Source, Tail, coalesce, emit};
+use crate::launch::Launch;
+
+const THREADS: usize = 128;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Config {
+    /// The axes, from the one that threads step through last to the one that a run lies along.
+    order: Vec<usize>,
+    lanes: usize,
+}
+
+fn domain(tail: &Tail, order: &[usize], lanes: usize) -> Domain {
+    let shape = &tail.output.shape;
+    Domain::new(shape, coalesce(order.iter().copied(), &tail.views(shape), &tail.pinned_axes()), lanes)
+}
+
+pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
+    let tail = Tail::of(kernel);
+    let views = tail.views(&tail.output.shape);
+    let order = tail.output.axis_order();
+    let own = domain(&tail, &order, 8);
+    let widest = views.iter().map(|view| own.width(view)).max().unwrap_or(1);
+    let mut configs = vec![Config { order: order.clone(), lanes: widest }];
+    // A transposing kernel may do better to run along its input, with neighbouring threads along its output.
+    let dense_elsewhere = |view: &tk_passes::View| {
+        let axis = *view.axis_order().last()?;
+        (view.strides[axis].is(1) && !own.is_lane_axis(axis) && !own.lane_stride(view).is(0)).then_some(axis)
+    };
+    if let Some(axis) = views.iter().find_map(dense_elsewhere) {
+        let order: Vec<usize> = order.iter().copied().filter(|&other| other != axis).chain([axis]).collect();
+        let across = domain(&tail, &order, 8);
+        configs.push(Config { order, lanes: views.iter().map(|view| across.width(view)).max().unwrap_or(1) });
+    }
+    if widest == 1 && setting.size(&own.stretch) >= 4 {
+        configs.push(Config { order, lanes: 4 });
+    }
+    configs
+}
+
+pub fn emit(kernel: &Kernel, config: &Config, mut source: Source) -> Option<Launch> {
+    matches!(&kernel.op, Op::Map { shape, .. } if shape.len() == config.order.len()).then_some(())?;
+    let tail = Tail::of(kernel);
+    let mut domain = domain(&tail, &config.order, config.lanes);
+    if config.order != tail.output.axis_order() && domain.groups.len() > 1 {
+        let last = domain.lane_group;
+        domain.groups.swap(last, last - 1);
+        domain.lane_group -= 1;
+    }
+    let steps = |group: usize| domain.size(group).ceil_div(if group == domain.lane_group { domain.lanes } else { 1 });
+    let runs = (0..domain.groups.len()).fold(Dim::ONE, |runs, group| runs * steps(group));
+    source.sizes([("runs", &runs)]);
+    domain.declare(&mut source);
+    let spread = domain.spread(&mut source, "run", 0..domain.groups.len());
+    let count = domain.count(&mut source, &format!("p.at[{}]", domain.lane_group));
+    emit!(
+        source,
+        "DEVICE Place locate(const Args& a, idx run) {{\n  Place p;\n{spread}  p.count = {count};\n  return p;\n}}"
+    );
+    tail.emit(&mut source, &domain);
+    Some(source.finish("map", Grid::new(runs.ceil_div(THREADS), THREADS)))
+}

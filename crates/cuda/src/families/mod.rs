@@ -1,0 +1,130 @@
+//! The kernel families. Each lists its candidates for a problem, best guess first, and writes the source for one.
+
+mod attention;
+mod map;
+mod product;
+mod rows;
+mod tiled;
+mod wgmma;
+mod window;
+
+use serde::{Deserialize, Serialize};
+use tk_ir::{Dim, Op, Sizes, ValueId};
+use tk_passes::{Buffer, Home, Kernel, View};
+
+use crate::arch::Arch;
+use crate::codegen::Source;
+use crate::launch::{Format, Launch};
+use product::Product;
+
+/// What a kernel's source depends on, besides the kernel.
+#[derive(Clone, Copy)]
+pub struct Setting<'a> {
+    pub arch: Arch,
+    pub tf32: bool,
+    pub buffers: &'a [Buffer],
+    /// The sizes to choose for. Every symbol is bound.
+    pub sizes: &'a Sizes,
+    /// Whether positions need 64 bits.
+    pub long_positions: bool,
+}
+
+impl Setting<'_> {
+    pub fn size(&self, dim: &Dim) -> usize {
+        dim.eval(self.sizes).unwrap_or(1).max(0) as usize
+    }
+
+    fn constant(&self, view: &View) -> Option<ValueId> {
+        let fixed = view.shape.iter().chain(&view.strides).chain([&view.offset]).all(|dim| dim.as_const().is_some());
+        match self.buffers[view.buffer.0].home {
+            Home::Constant(value) if fixed && Format::of(view.dtype).is_some() => Some(value),
+            _ => None,
+        }
+    }
+
+    /// The format of the kernel's operands, and whether tensor cores multiply them.
+    pub fn arithmetic(&self, kernel: &Kernel) -> Option<(Format, bool)> {
+        Some(match Format::of(kernel.math)? {
+            Format::F32 if self.tf32 => (Format::Tf32, true),
+            Format::F16 => (Format::F16, self.arch.has_fp16_mma()),
+            Format::Bf16 => (Format::Bf16, self.arch.has_tf32()),
+            format => (format, false),
+        })
+    }
+}
+
+/// A family with its configuration.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Tactic {
+    /// The interpreter, on the host.
+    Host,
+    Map(map::Config),
+    Window(window::Config),
+    Rows(rows::Config),
+    Tiled(tiled::Config),
+    Wgmma(wgmma::Config),
+    Attention(attention::Config),
+}
+
+impl Tactic {
+    pub fn uses_tensor_cores(&self, kernel: &Kernel, setting: &Setting) -> bool {
+        let product = matches!(self, Self::Tiled(_) | Self::Wgmma(_) | Self::Attention(_));
+        product && setting.arithmetic(kernel).is_some_and(|(_, tensor_cores)| tensor_cores)
+    }
+}
+
+/// Never empty.
+pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Tactic> {
+    fn wrap<T>(configs: Vec<T>, tactic: fn(T) -> Tactic) -> Vec<Tactic> {
+        configs.into_iter().map(tactic).collect()
+    }
+    let found = match &kernel.op {
+        Op::Map { .. } => wrap(map::candidates(kernel, setting), Tactic::Map),
+        Op::Reduce { .. } | Op::Softmax { .. } | Op::Normalize { .. } => {
+            wrap(rows::candidates(kernel, setting), Tactic::Rows)
+        }
+        Op::Attention { .. } => wrap(attention::candidates(kernel, setting), Tactic::Attention),
+        _ if window::applies(kernel, setting) => wrap(window::candidates(kernel, setting), Tactic::Window),
+        _ => Product::of(kernel, setting).map_or(Vec::new(), |product| {
+            let (mut fast, tiled) =
+                (wrap(wgmma::candidates(&product), Tactic::Wgmma), wrap(tiled::candidates(&product), Tactic::Tiled));
+            // The general family gets a few early places: it wins on small layers, and checks the others.
+            let early = if fast.is_empty() { tiled.len() } else { tiled.len().min(2) };
+            let place = fast.len().min(6);
+            fast.splice(place..place, tiled[..early].iter().cloned());
+            fast.extend_from_slice(&tiled[early..]);
+            fast
+        }),
+    };
+    if found.is_empty() { vec![Tactic::Host] } else { found }
+}
+
+/// `None` for the host, or for a tactic that is not among the kernel's candidates.
+pub fn emit(kernel: &Kernel, tactic: &Tactic, setting: &Setting, specialized: bool) -> Option<Launch> {
+    let source = Source::new(specialized, setting.long_positions);
+    match tactic {
+        Tactic::Host => None,
+        Tactic::Map(config) => map::emit(kernel, config, source),
+        Tactic::Window(config) => window::emit(kernel, config, setting, source),
+        Tactic::Rows(config) => rows::emit(kernel, config, source),
+        Tactic::Tiled(config) => Some(tiled::emit(&Product::of(kernel, setting)?, config, source)),
+        Tactic::Wgmma(config) => wgmma::emit(&Product::of(kernel, setting)?, config, source),
+        Tactic::Attention(config) => attention::emit(kernel, config, setting, source),
+    }
+}
+
+/// Sorts by estimate, lowest first.
+fn ranked<T>(mut estimates: Vec<(f64, T)>) -> Vec<T> {
+    estimates.sort_by(|a, b| a.0.total_cmp(&b.0));
+    estimates.into_iter().map(|(_, config)| config).collect()
+}
+
+impl std::fmt::Display for Tactic {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let text = serde_json::to_string(self).map_err(|_| std::fmt::Error)?;
+        let words = text.replace(":{", " ").replace(',', " ").replace(':', "=").replace(['{', '}', '"'], "");
+        let shown =
+            words.split(' ').filter(|word| !word.ends_with("=false")).map(|word| word.trim_end_matches("=true"));
+        f.write_str(&shown.collect::<Vec<_>>().join(" "))
+    }
+}

@@ -1,0 +1,299 @@
+//! A convolution, transposed convolution or matrix product seen as one implicit GEMM.
+
+use std::sync::Arc;
+
+use tk_ir::{DType, Dim, Op, Window};
+use tk_passes::{Kernel, View};
+
+use super::Setting;
+use crate::codegen::{Domain, Source, Tail, coalesce, emit, stored_type};
+use crate::launch::{Format, Packing, Pointer};
+
+/// No tile is wider than this, so a bias with this much padding needs no bounds check.
+const WIDEST_TILE: usize = 256;
+
+/// A transposed convolution as an ordinary one: each of its results is a block of output pixels, one
+/// for each phase of the strides, and its columns are `[phase][channel]`.
+struct Phases {
+    /// The channels of one phase, padded so that no run straddles two.
+    pitch: usize,
+    /// For each spatial axis, phase and tap of the ordinary convolution, the tap of the original.
+    taps: Vec<Vec<Vec<Option<usize>>>>,
+}
+
+pub struct Product<'a> {
+    pub kernel: &'a Kernel,
+    pub setting: &'a Setting<'a>,
+    pub tail: Tail,
+    pub format: Format,
+    pub tensor_cores: bool,
+    /// The groups of a convolution, or the leading axes of a product of two activations.
+    pub batch: Dim,
+    pub rows: Dim,
+    pub columns: Dim,
+    /// The length of K for one tap.
+    pub channels: Dim,
+    /// `None` where the rows of A are plain.
+    pub window: Option<Window>,
+    /// Whether `window` is that of a transposed convolution.
+    pub scatters: bool,
+    pub batch_axes: Vec<usize>,
+    pub row_axes: Vec<usize>,
+    /// The axis of K in A, and of the columns in the output.
+    pub channel_axis: usize,
+    /// Whether the weights are packed at load.
+    pub packed: bool,
+    phases: Option<Phases>,
+}
+
+/// `len` floats that hold the `channels` values from each first start at its second.
+pub fn packed_bias(
+    bias: Option<&View>,
+    setting: &Setting,
+    channels: usize,
+    starts: &[[usize; 2]],
+    len: usize,
+) -> Pointer {
+    let source = bias.and_then(|bias| setting.constant(bias));
+    let (offset, run_stride) =
+        bias.map_or((0, 0), |bias| (bias.offset.constant_term(), bias.strides[0].constant_term()));
+    let runs =
+        starts.iter().filter(|_| source.is_some()).map(|&[from, to]| [offset + from as i64 * run_stride, to as i64]);
+    Pointer::Packed(Arc::new(Packing {
+        source,
+        format: Format::F32,
+        len,
+        runs: runs.collect(),
+        run_length: channels,
+        run_stride,
+    }))
+}
+
+fn as_phases(window: &Window, channels: usize) -> Option<(Window, Phases)> {
+    let (mut plain, mut taps) = (window.clone(), Vec::new());
+    for axis in 0..window.kernel.len() {
+        let (stride, pad) = (window.strides[axis] as i64, window.pads[axis].as_const()?);
+        // Tap k reaches output `q * stride + phase` from input `q + shift`.
+        let shift = |phase: i64, k: usize| {
+            Some(phase + pad - (k * window.dilations[axis]) as i64).filter(|at| at % stride == 0).map(|at| at / stride)
+        };
+        let shifts = || (0..stride).flat_map(|phase| (0..window.kernel[axis]).filter_map(move |k| shift(phase, k)));
+        let (low, high) = (shifts().min()?, shifts().max()?);
+        let original = |phase: i64| {
+            (low..=high).map(|at| (0..window.kernel[axis]).find(|&k| shift(phase, k) == Some(at))).collect()
+        };
+        taps.push((0..stride).map(original).collect());
+        (plain.kernel[axis], plain.strides[axis], plain.dilations[axis]) = ((high - low + 1) as usize, 1, 1);
+        (plain.pads[axis], plain.output[axis]) = ((-low).into(), window.output[axis].ceil_div(stride));
+    }
+    Some((plain, Phases { pitch: channels.next_multiple_of(8), taps }))
+}
+
+impl<'a> Product<'a> {
+    pub fn of(kernel: &'a Kernel, setting: &'a Setting<'a>) -> Option<Self> {
+        let (mut window, mut batch) = match &kernel.op {
+            Op::Conv { window, groups } | Op::ConvTranspose { window, groups } => {
+                (Some(window.clone()), Dim::from(*groups))
+            }
+            Op::MatMul => (None, Dim::ONE),
+            _ => return None,
+        };
+        let (format, tensor_cores) = setting.arithmetic(kernel)?;
+        kernel.inputs.iter().all(|view| Format::of(view.dtype).is_some()).then_some(())?;
+        let (input, weights, mut tail) = (&kernel.inputs[0], &kernel.inputs[1], Tail::of(kernel));
+        let (rank, shape) = (input.rank(), &kernel.outputs[0].shape);
+        let batch_axes: Vec<usize> =
+            if window.is_none() && weights.rank() > 2 { (0..rank - 2).collect() } else { Vec::new() };
+        let channel_axis = if window.is_some() { 1 } else { rank - 1 };
+        let row_axes: Vec<usize> = (batch_axes.len()..rank).filter(|&axis| axis != channel_axis).collect();
+        let (channels, mut columns) =
+            (input.shape[channel_axis].floor_div(&batch), shape[channel_axis].floor_div(&batch));
+        let mut rows = Dim::product(row_axes.iter().map(|&axis| &shape[axis]));
+        batch = batch * Dim::product(&shape[..batch_axes.len()]);
+        let fixed = columns.as_const().is_some() && channels.as_const().is_some();
+        let packed = setting.constant(weights).is_some() && batch_axes.is_empty() && fixed;
+        if let Some(bias) = kernel.inputs.get(2).filter(|bias| !packed || setting.constant(bias).is_none()) {
+            tail.add_first(bias, channel_axis);
+        }
+        let (mut scatters, mut phases) = (matches!(kernel.op, Op::ConvTranspose { .. }), None);
+        if let Some((plain, found)) =
+            window.as_ref().filter(|_| scatters && packed).and_then(|window| as_phases(window, columns.as_usize()?))
+        {
+            columns = (found.pitch * found.taps.iter().map(Vec::len).product::<usize>()).into();
+            rows = &shape[0] * Dim::product(&plain.output);
+            (window, phases, scatters) = (Some(plain), Some(found), false);
+        }
+        let pointwise = |window: &Window| {
+            let unit = window.taps() == 1 && window.strides.iter().all(|&stride| stride == 1);
+            unit && window.pads.iter().all(|pad| pad.is(0)) && window.output == input.shape[2..]
+        };
+        let window = window.filter(|window| !pointwise(window));
+        Some(Self {
+            kernel,
+            setting,
+            tail,
+            format,
+            tensor_cores,
+            batch,
+            rows,
+            columns,
+            channels,
+            window,
+            scatters,
+            batch_axes,
+            row_axes,
+            channel_axis,
+            packed,
+            phases,
+        })
+    }
+
+    pub fn input(&self) -> &View {
+        &self.kernel.inputs[0]
+    }
+
+    pub fn taps(&self) -> usize {
+        self.window.as_ref().map_or(1, Window::taps)
+    }
+
+    /// The axes of the weights that count K's channels and the columns.
+    pub fn weight_axes(&self) -> (usize, usize) {
+        let rank = self.kernel.inputs[1].rank();
+        match self.kernel.op {
+            Op::Conv { .. } => (1, 0),
+            Op::ConvTranspose { .. } => (0, 1),
+            _ => (rank - 2, rank - 1),
+        }
+    }
+
+    /// The stride of the weights from group to group.
+    pub fn weight_group_stride(&self) -> Dim {
+        let weights = &self.kernel.inputs[1];
+        if self.kernel.op == Op::MatMul {
+            Dim::ZERO
+        } else {
+            weights.shape[0].floor_div(&self.batch) * &weights.strides[0]
+        }
+    }
+
+    /// The output channels of one group.
+    fn own_columns(&self) -> Dim {
+        let all = &self.tail.output.shape[self.channel_axis];
+        if self.kernel.op == Op::MatMul { all.clone() } else { all.floor_div(&self.batch) }
+    }
+
+    /// Packs constant weights. `place(group, column, tap)` says where that run of channels goes.
+    pub fn pack(&self, len: usize, place: impl Fn(usize, usize, usize) -> usize) -> Pointer {
+        let (weights, (k_axis, column_axis)) = (&self.kernel.inputs[1], self.weight_axes());
+        let number = |dim: &Dim| dim.constant_term() as usize;
+        let stride = |axis: usize| weights.strides[axis].constant_term();
+        let (own_columns, group_stride) = (number(&self.own_columns()), self.weight_group_stride().constant_term());
+        let spatial = if self.kernel.op == Op::MatMul { 0 } else { weights.rank() - 2 };
+        let start = |column: usize, mut tap: usize| {
+            let (mut phase, channel) =
+                self.phases.as_ref().map_or((0, column), |phases| (column / phases.pitch, column % phases.pitch));
+            let mut offset = weights.offset.constant_term() + channel as i64 * stride(column_axis);
+            for axis in (0..spatial).rev() {
+                let size = self.window.as_ref().map_or(1, |window| window.kernel[axis]);
+                let mut own = tap % size;
+                if let Some(by_phase) = self.phases.as_ref().map(|phases| &phases.taps[axis]) {
+                    (own, phase) = (by_phase[phase % by_phase.len()][own]?, phase / by_phase.len());
+                }
+                (offset, tap) = (offset + own as i64 * stride(axis + 2), tap / size);
+            }
+            (channel < own_columns).then_some(offset)
+        };
+        let mut runs = Vec::new();
+        for (group, column) in
+            (0..number(&self.batch)).flat_map(|group| (0..number(&self.columns)).map(move |column| (group, column)))
+        {
+            let run = |tap: usize| {
+                Some([start(column, tap)? + group as i64 * group_stride, place(group, column, tap) as i64])
+            };
+            runs.extend((0..self.taps()).filter_map(run));
+        }
+        let (source, run_length) = (self.setting.constant(weights), number(&self.channels));
+        Pointer::Packed(Arc::new(Packing {
+            source,
+            format: self.format,
+            len,
+            runs,
+            run_length,
+            run_stride: stride(k_axis),
+        }))
+    }
+
+    /// The widest run of columns for a thread whose warp has `columns` of them.
+    pub fn lanes(&self, columns: usize) -> usize {
+        let widest = (16 / self.tail.output.dtype.size()).clamp(2, 8);
+        widest.min(1 << (columns / 4).trailing_zeros())
+    }
+
+    fn declare_bias(&self, source: &mut Source) {
+        let (own, groups) = if self.packed {
+            (self.own_columns().constant_term() as usize, self.batch.constant_term() as usize)
+        } else {
+            (0, 0)
+        };
+        let columns = if self.packed { self.columns.constant_term() as usize } else { 0 };
+        let pitch = (columns + WIDEST_TILE).next_multiple_of(8);
+        let step = self.phases.as_ref().map_or(columns, |phases| phases.pitch).max(1);
+        let starts = (0..groups)
+            .flat_map(|group| (0..columns).step_by(step).map(move |first| [group * own, group * pitch + first]));
+        let bias = packed_bias(
+            self.kernel.inputs.get(2),
+            self.setting,
+            own,
+            &starts.collect::<Vec<_>>(),
+            pitch * groups.max(1),
+        );
+        source.pointer("bias", DType::F32, bias);
+        source.sizes([("bias_pitch", pitch)]);
+    }
+
+    /// Declares what `fragments.cuh` needs: the bias, `locate` and the tail, for runs of `lanes` columns.
+    pub fn declare_results(&self, source: &mut Source, lanes: usize) {
+        source.constants([("V", lanes)]);
+        source.sizes([("rows", &self.rows), ("columns", &self.columns)]);
+        self.declare_bias(source);
+        emit!(source, "using Operand = {};", stored_type(self.format.dtype()));
+        let shape = &self.tail.output.shape;
+        let (views, pinned) = (self.tail.views(shape), self.tail.pinned_axes());
+        let mut groups = coalesce(self.batch_axes.iter().copied(), &views, &pinned);
+        let batch_groups = groups.len();
+        match self.phases {
+            Some(_) => groups.extend(self.row_axes.iter().map(|&axis| vec![axis])),
+            None => groups.extend(coalesce(self.row_axes.iter().copied(), &views, &pinned)),
+        }
+        groups.push(vec![self.channel_axis]);
+        let domain = Domain { stretch: self.own_columns(), ..Domain::new(shape, groups, lanes) };
+        domain.declare(source);
+        emit!(source, "DEVICE Place locate(const Args& a, idx batch, idx row, idx column) {{");
+        emit!(source, "  Place p;\n  bool inside = row < a.rows() && column < a.columns();");
+        if let Some(phases) = &self.phases {
+            emit!(source, "  idx phase = column;\n  column = take_digit(phase, {});", source.size(phases.pitch));
+            for (axis, stride) in phases.taps.iter().map(Vec::len).enumerate().rev() {
+                let (at, size) = (format!("p.at[{}]", axis + 1), &shape[axis + 2]);
+                emit!(
+                    source,
+                    "  {at} = take_digit(row, {}) * {stride} + take_digit(phase, {stride});",
+                    source.size(size.ceil_div(stride))
+                );
+                emit!(source, "  inside &= {at} < {};", source.size(size));
+            }
+            emit!(source, "  p.at[0] = row;\n  inside &= column < {};", source.size(&domain.stretch));
+        } else {
+            let spread = domain.spread(source, "batch", 0..batch_groups)
+                + &domain.spread(source, "row", batch_groups..domain.lane_group);
+            source.line(&spread);
+        }
+        let first = if self.kernel.op == Op::MatMul || self.batch.is(1) {
+            "0".into()
+        } else {
+            format!("batch * {}", source.size(&domain.stretch))
+        };
+        emit!(source, "  p.at[{}] = {first} + column;", domain.lane_group);
+        emit!(source, "  p.count = inside ? {} : 0;\n  return p;\n}}", domain.count(source, "column"));
+        self.tail.emit(source, &domain);
+    }
+}

@@ -1,0 +1,316 @@
+//! Convolutions and products with constant weights on sm_90a (`wgmma.cuh`).
+
+mod search;
+
+use serde::{Deserialize, Serialize};
+use tk_ir::Dim;
+
+use super::product::Product;
+use crate::codegen::{Grid, Source, emit};
+use crate::launch::{Format, Launch, TensorMap, Traversal};
+pub use search::candidates;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+enum Mode {
+    Matrix,
+    Im2col,
+    Halo,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Config {
+    mode: Mode,
+    groups: usize,
+    slabs: usize,
+    alternate: bool,
+    columns: usize,
+    row_bytes: usize,
+    /// In halo mode, the slabs across a tile.
+    slabs_x: usize,
+    split: usize,
+    stages: usize,
+    resident: bool,
+    blocks_per_sm: usize,
+}
+
+/// One spatial axis. A 1-D convolution has a trivial y axis.
+#[derive(Clone)]
+struct Axis {
+    taps: usize,
+    stride: usize,
+    dilation: usize,
+    pad: Dim,
+    input: Dim,
+    output: Dim,
+    input_stride: Dim,
+}
+
+/// A product that the tensor copy engine can feed.
+struct Problem<'a> {
+    product: &'a Product<'a>,
+    channels: usize,
+    columns: usize,
+    /// The stride between rows, if they are plain.
+    row_stride: Option<Dim>,
+    /// x, then y, if the input is an image that the copy engine can walk.
+    axes: Option<[Axis; 2]>,
+}
+
+impl<'a> Problem<'a> {
+    fn of(product: &'a Product<'a>) -> Option<Self> {
+        let (input, format) = (product.input(), product.format);
+        let usable = product.setting.arch.has_wgmma()
+            && product.tensor_cores
+            && product.packed
+            && product.batch.is(1)
+            && !product.scatters;
+        let forward = input
+            .shape
+            .iter()
+            .zip(&input.strides)
+            .all(|(size, stride)| size.is(1) || (stride.bounds().0 >= 0 && !stride.is(0)));
+        let aligned = input.dtype == format.dtype() && input.is_aligned(product.channel_axis, 16 / format.size());
+        (usable && forward && aligned && !product.setting.long_positions).then_some(())?;
+        let row_stride = input.merged_stride(product.row_axes.iter().copied()).filter(|_| product.window.is_none());
+        let axis = |from_end: usize| {
+            let unit = Axis {
+                taps: 1,
+                stride: 1,
+                dilation: 1,
+                pad: Dim::ZERO,
+                input: Dim::ONE,
+                output: Dim::ONE,
+                input_stride: Dim::ZERO,
+            };
+            let Some(own) = (input.rank() - 2).checked_sub(from_end + 1) else { return unit };
+            let (size, input_stride) = (input.shape[own + 2].clone(), input.strides[own + 2].clone());
+            let plain = Axis { input: size.clone(), output: size, input_stride, ..unit };
+            product.window.as_ref().map_or(plain.clone(), |window| Axis {
+                taps: window.kernel[own],
+                stride: window.strides[own],
+                dilation: window.dilations[own],
+                pad: window.pads[own].clone(),
+                output: window.output[own].clone(),
+                ..plain
+            })
+        };
+        let image = product.channel_axis == 1 && matches!(input.rank(), 3 | 4);
+        let axes = image.then(|| [axis(0), axis(1)]).filter(|axes| axes.iter().all(|axis| axis.fits_im2col(product)));
+        let channels = product.channels.as_usize().filter(|&channels| channels > 0)?;
+        Some(Self {
+            product,
+            channels,
+            columns: product.columns.as_usize().filter(|&columns| columns > 0)?,
+            row_stride,
+            axes,
+        })
+    }
+
+    fn channel_blocks(&self, config: &Config) -> usize {
+        (self.channels * self.product.format.size()).div_ceil(config.row_bytes)
+    }
+
+    fn taps_per_step(&self, config: &Config) -> usize {
+        if config.mode == Mode::Halo { self.product.taps() } else { 1 }
+    }
+
+    fn steps(&self, config: &Config) -> usize {
+        self.channel_blocks(config) * self.product.taps() / self.taps_per_step(config)
+    }
+
+    /// In halo mode: the output pixels of a tile, and the input pixels of its patch, along x and y.
+    fn patch(&self, config: &Config) -> Option<([usize; 2], [usize; 2])> {
+        let axes = self.axes.as_ref().filter(|_| config.mode == Mode::Halo)?;
+        let tile = [8 * config.slabs_x, config.rows() / 8 / config.slabs_x];
+        Some((tile, [0, 1].map(|at| tile[at] + (axes[at].taps - 1) * axes[at].dilation)))
+    }
+
+    /// The tiles along x and y in halo mode.
+    fn patch_counts(&self, config: &Config) -> Option<[Dim; 2]> {
+        let (axes, tile) = (self.axes.as_ref()?, self.patch(config)?.0);
+        Some([0, 1].map(|at| axes[at].output.ceil_div(tile[at])))
+    }
+
+    fn tiles(&self, config: &Config) -> Dim {
+        let patches = self.patch_counts(config).map(|counts| Dim::product(&counts) * &self.product.input().shape[0]);
+        patches.unwrap_or_else(|| self.product.rows.ceil_div(config.rows())) * self.columns.div_ceil(config.columns)
+    }
+
+    /// The bytes of A and of B in one step.
+    fn step_bytes(&self, config: &Config) -> [usize; 2] {
+        let rows = self.patch(config).map_or(config.rows(), |(_, patch)| patch[0] * patch[1]);
+        [rows, self.taps_per_step(config) * config.columns].map(|rows| rows * config.row_bytes)
+    }
+
+    fn weight_slots(&self, config: &Config) -> usize {
+        if config.resident { self.steps(config) } else { config.stages }
+    }
+
+    fn shared_bytes(&self, config: &Config) -> usize {
+        let [a, b] = self.step_bytes(config).map(|bytes| bytes.next_multiple_of(1024));
+        1024 + config.stages * a
+            + self.weight_slots(config) * b
+            + (config.split - 1) * config.rows() * config.columns * 4
+    }
+
+    /// The most blocks in the grid. With resident weights a block must keep to its columns.
+    fn block_limit(&self, config: &Config) -> usize {
+        let (slots, column_tiles) =
+            (self.product.setting.arch.multiprocessors * config.blocks_per_sm, self.columns.div_ceil(config.columns));
+        if config.resident { (slots / column_tiles).max(1) * column_tiles } else { slots }
+    }
+
+    fn input_map(&self, config: &Config) -> Option<TensorMap> {
+        let (input, format) = (self.product.input(), self.product.format);
+        let (outer, traversal) = match (config.mode, &self.axes) {
+            (Mode::Matrix, _) => {
+                (vec![(self.product.rows.clone(), self.row_stride.clone()?)], Traversal::Tiled(vec![config.rows()]))
+            }
+            (_, None) => return None,
+            (_, Some(axes)) => {
+                let im2col = || Traversal::Im2col {
+                    lower: axes.each_ref().map(|axis| -axis.pad.clone()),
+                    upper: axes.each_ref().map(Axis::upper_corner),
+                    steps: axes.each_ref().map(|axis| axis.stride),
+                    pixels: config.rows(),
+                };
+                let spatial = axes.iter().map(|axis| (axis.input.clone(), axis.input_stride.clone()));
+                let outer = spatial.chain([(input.shape[0].clone(), input.strides[0].clone())]).collect();
+                (
+                    outer,
+                    self.patch(config).map_or_else(im2col, |(_, patch)| Traversal::Tiled(vec![patch[0], patch[1], 1])),
+                )
+            }
+        };
+        let stride = |(size, stride): &(Dim, Dim)| if size.is(1) { 16.into() } else { stride * format.size() };
+        let sizes = [self.channels.into()].into_iter().chain(outer.iter().map(|(size, _)| size.clone())).collect();
+        Some(TensorMap {
+            base: input.into(),
+            format,
+            sizes,
+            strides: outer.iter().map(stride).collect(),
+            row_bytes: config.row_bytes,
+            traversal,
+        })
+    }
+
+    /// The weights as `[tap][slot][channel]`, with the columns in the order of `fragments.cuh`.
+    fn weight_map(&self, config: &Config, lanes: usize) -> TensorMap {
+        let (format, taps) = (self.product.format, self.product.taps());
+        let (pitch, slots) =
+            (self.channels.next_multiple_of(32 / format.size()), self.columns.next_multiple_of(4 * lanes));
+        let slot = |column: usize| {
+            column / (4 * lanes) * 4 * lanes + column % lanes / 2 * 8 + column / lanes % 4 * 2 + column % 2
+        };
+        TensorMap {
+            base: self.product.pack(taps * slots * pitch, |_, column, tap| (tap * slots + slot(column)) * pitch),
+            format,
+            sizes: [pitch, slots, taps].map(Dim::from).into(),
+            strides: [pitch, slots * pitch].map(|stride| Dim::from(stride * format.size())).into(),
+            row_bytes: config.row_bytes,
+            traversal: Traversal::Tiled(vec![config.columns, self.taps_per_step(config)]),
+        }
+    }
+}
+
+impl Axis {
+    /// How far past the last pixel the last window starts.
+    fn upper_corner(&self) -> Dim {
+        (&self.output - 1) * self.stride - &self.pad - (&self.input - 1)
+    }
+
+    /// Corners and offsets have 8 bits. Symbolic corners differ between shapes by less than a stride.
+    fn fits_im2col(&self, product: &Product) -> bool {
+        let small = |dim: &Dim| dim.eval(product.setting.sizes).is_some_and(|corner| corner.abs() <= 112);
+        self.stride <= 8 && (self.taps - 1) * self.dilation <= 112 && small(&self.pad) && small(&self.upper_corner())
+    }
+}
+
+impl Config {
+    fn rows(&self) -> usize {
+        64 * self.slabs * if self.alternate { 1 } else { self.groups }
+    }
+
+    /// The block's threads, how many such blocks fit in the register file, and a consumer's registers.
+    fn register_budget(&self, product: &Product) -> (usize, usize, usize) {
+        let sums = self.slabs * self.columns / 2;
+        let wanted = sums + (sums * product.tail.operand_bytes() / 4).min(64) + 44;
+        let options: &[_] = match self.groups {
+            1 => &[(160, 4, 96), (160, 3, 128), (160, 2, 168), (160, 1, 248)],
+            _ => &[(288, 2, 96), (288, 1, 168), (384, 1, 232)],
+        };
+        *options.iter().find(|option| option.2 >= wanted).unwrap_or(&options[options.len() - 1])
+    }
+}
+
+fn declare_instruction(source: &mut Source, format: Format, columns: usize) {
+    let sums = columns / 2;
+    let (shape_and_types, layouts) = match format {
+        Format::F16 => ("k16.f32.f16.f16", ", 0, 0"),
+        Format::Bf16 => ("k16.f32.bf16.bf16", ", 0, 0"),
+        Format::F32 | Format::Tf32 => ("k8.f32.tf32.tf32", ""),
+    };
+    let list = |item: fn(usize) -> String| (0..sums).map(item).collect::<Vec<_>>().join(", ");
+    let (registers, operands) = (list(|i| format!("%{i}")), list(|i| format!("\"+f\"(d[{i}])")));
+    emit!(source, "DEVICE void wgmma(float (&d)[{sums}], u64 a, u64 b) {{");
+    emit!(
+        source,
+        "  asm volatile(\"wgmma.mma_async.sync.aligned.m64n{columns}{shape_and_types} {{{registers}}}, %{sums}, %{}, 1, 1, 1{layouts};\"",
+        sums + 1
+    );
+    emit!(source, "    : {operands} : \"l\"(a), \"l\"(b));\n}}");
+}
+
+pub fn emit(product: &Product, config: &Config, mut source: Source) -> Option<Launch> {
+    let (problem, lanes) = (Problem::of(product)?, product.lanes(config.columns));
+    let (threads, resident_blocks, registers) = config.register_budget(product);
+    source.map("input", problem.input_map(config)?);
+    source.map("weights", problem.weight_map(config, lanes));
+    source.constants([
+        ("MODE", config.mode as usize),
+        ("GROUPS", config.groups),
+        ("SLABS", config.slabs),
+        ("BN", config.columns),
+    ]);
+    source.constants([
+        ("ALTERNATE", config.alternate.into()),
+        ("ROW_BYTES", config.row_bytes),
+        ("SLABS_X", config.slabs_x),
+    ]);
+    source.constants([("SPLIT", config.split), ("REGISTERS", registers)]);
+    for (at, name) in ["x", "y"].into_iter().enumerate() {
+        let axis = problem.axes.as_ref().map(|axes| &axes[at]);
+        let (taps, dilation) = axis.map_or((1, 1), |axis| (axis.taps, axis.dilation));
+        let unrolled = if config.mode == Mode::Halo {
+            [("TAPS", taps), ("DILATION", dilation)]
+        } else {
+            [("TAPS", 1), ("DILATION", 1)]
+        };
+        source.constants(unrolled.map(|(what, value)| (format!("{what}_{}", name.to_uppercase()), value)));
+        let sizes = [
+            ("taps", taps.into()),
+            ("dilation", dilation.into()),
+            ("stride", axis.map_or(1, |axis| axis.stride).into()),
+            ("pad", axis.map_or(Dim::ZERO, |axis| axis.pad.clone())),
+            ("out", axis.map_or(Dim::ONE, |axis| axis.output.clone())),
+            ("tiles", problem.patch_counts(config).map_or(Dim::ONE, |counts| counts[at].clone())),
+        ];
+        source.sizes(sizes.map(|(what, dim): (&str, Dim)| (format!("{what}_{name}"), dim)));
+    }
+    let tiles = problem.tiles(config);
+    source.sizes([("tiles", &tiles)]);
+    source.sizes([
+        ("stages", config.stages),
+        ("resident", config.resident.into()),
+        ("weight_slots", problem.weight_slots(config)),
+    ]);
+    source.sizes([("steps", problem.steps(config)), ("channel_blocks", problem.channel_blocks(config))]);
+    source.sizes([("column_tiles", problem.columns.div_ceil(config.columns))]);
+    product.declare_results(&mut source, lanes);
+    declare_instruction(&mut source, product.format, config.columns);
+    let blocks = if config.split > 1 { tiles } else { tiles.minimum(problem.block_limit(config)) };
+    Some(source.finish(
+        "wgmma",
+        Grid { blocks, threads, resident_blocks, cluster: config.split, shared_bytes: problem.shared_bytes(config) },
+    ))
+}

@@ -1,0 +1,170 @@
+//! Enumerates the wgmma configurations and ranks them by a model of the H100.
+
+use std::collections::HashMap;
+
+use super::{Config, Mode, Problem};
+use crate::families::product::Product;
+use crate::families::ranked;
+
+const SHARED_PER_SM: usize = 228 << 10;
+const COLUMNS: [usize; 11] = [16, 24, 32, 48, 64, 80, 96, 128, 144, 192, 256];
+/// Warpgroups, slabs for each, and whether they alternate.
+const TEAMS: [(usize, usize, bool); 6] =
+    [(1, 1, false), (2, 1, false), (1, 2, false), (2, 2, false), (2, 1, true), (2, 2, true)];
+
+/// Clocks from a request to L2 until its data is in shared memory.
+const LATENCY: f64 = 900.0;
+/// What one multiprocessor can load in a clock, and all of them together.
+const BYTES_PER_CLOCK: f64 = 56.0;
+const L2_BYTES_PER_CLOCK: f64 = 4200.0;
+
+impl Problem<'_> {
+    fn modes(&self) -> Vec<Mode> {
+        let Some(axes) = self.axes.as_ref().filter(|_| self.row_stride.is_none()) else {
+            return self.row_stride.iter().map(|_| Mode::Matrix).collect();
+        };
+        let overlaps = axes.iter().all(|axis| axis.stride == 1) && (2..=25).contains(&self.product.taps());
+        [Mode::Im2col].into_iter().chain(overlaps.then_some(Mode::Halo)).collect()
+    }
+
+    /// The tile shapes that waste little, with their rings still to be sized.
+    fn shapes(&self) -> Vec<Config> {
+        let needed = (self.channels * self.product.format.size()).next_multiple_of(32);
+        let fitting = [128, 64, 32].into_iter().filter(|&bytes| needed.next_multiple_of(bytes) * 3 <= needed * 4);
+        let snug = COLUMNS.iter().map(|&columns| self.columns.next_multiple_of(columns)).min().unwrap_or(0);
+        let widths = COLUMNS.into_iter().filter(|&columns| {
+            self.columns.next_multiple_of(columns) * 8 <= snug * 9 && (columns != 24 || self.columns <= 24)
+        });
+        let mut shapes = Vec::new();
+        for (mode, columns) in
+            self.modes().into_iter().flat_map(|mode| widths.clone().map(move |columns| (mode, columns)))
+        {
+            let row_sizes = fitting.clone().take(if mode == Mode::Halo {
+                3
+            } else if needed.is_multiple_of(128) {
+                1
+            } else {
+                2
+            });
+            for (row_bytes, (groups, slabs, alternate)) in row_sizes.flat_map(|bytes| TEAMS.map(|team| (bytes, team))) {
+                let shape = Config {
+                    mode,
+                    groups,
+                    slabs,
+                    alternate,
+                    columns,
+                    row_bytes,
+                    slabs_x: 1,
+                    split: 1,
+                    stages: 0,
+                    resident: false,
+                    blocks_per_sm: 1,
+                };
+                let across = [1, 2, 4]
+                    .into_iter()
+                    .filter(|&slabs_x| slabs_x == 1 || (mode == Mode::Halo && slabs_x * 64 <= shape.rows()));
+                let cheapest = across
+                    .map(|slabs_x| Config { slabs_x, ..shape.clone() })
+                    .min_by_key(|shape| self.tile_count(shape) * self.step_bytes(shape)[0]);
+                shapes.extend(cheapest.filter(|shape| {
+                    slabs * columns <= 256
+                        && self.patch(shape).is_none_or(|(_, patch)| patch.iter().all(|&size| size <= 256))
+                }));
+            }
+        }
+        shapes
+    }
+
+    fn tile_count(&self, config: &Config) -> usize {
+        self.product.setting.size(&self.tiles(config)).max(1)
+    }
+
+    /// The shape with each split, share of a multiprocessor and way of holding the weights.
+    fn variants(&self, shape: &Config) -> Vec<(f64, Config)> {
+        let (tiles, steps, sms) =
+            (self.tile_count(shape), self.steps(shape), self.product.setting.arch.multiprocessors);
+        let splits = [1, 2, 3, 4, 6, 8].into_iter().filter(|&split| {
+            split == 1 || (split <= steps && tiles * split <= sms * 3 / 2 && !shape.alternate && shape.slabs == 1)
+        });
+        let mut found: Vec<(f64, Config)> = Vec::new();
+        for (split, blocks_per_sm) in
+            splits.flat_map(|split| (1..=shape.register_budget(self.product).1).map(move |blocks| (split, blocks)))
+        {
+            let rounds = if split > 1 { 1 } else { tiles.div_ceil(sms * blocks_per_sm) };
+            for resident in [false, true].into_iter().take(if rounds > 1 { 2 } else { 1 }) {
+                let deepest = (rounds * steps.div_ceil(split)).min(if rounds > 1 { 8 } else { 18 });
+                let configs = (steps.div_ceil(split).min(2)..=deepest).rev().map(|stages| Config {
+                    split,
+                    blocks_per_sm,
+                    resident,
+                    stages,
+                    ..shape.clone()
+                });
+                let mut fitting =
+                    configs.filter(|config| (self.shared_bytes(config) + 1024) * blocks_per_sm <= SHARED_PER_SM);
+                let Some(config) = fitting.next().filter(|_| !shape.alternate || rounds > 1) else { continue };
+                let twin = |other: &Config| {
+                    rounds == 1
+                        && (other.split, other.stages) == (split, config.stages)
+                        && tiles <= sms * other.blocks_per_sm
+                };
+                if !found.iter().any(|(_, other)| twin(other)) {
+                    found.push((self.clocks(&config, tiles), config));
+                }
+            }
+        }
+        found
+    }
+
+    fn clocks(&self, config: &Config, tiles: usize) -> f64 {
+        let (tail, sms) = (&self.product.tail, self.product.setting.arch.multiprocessors);
+        let blocks = if config.split > 1 { tiles * config.split } else { tiles.min(self.block_limit(config)) };
+        let (rounds, together) = ((tiles * config.split).div_ceil(blocks) as f64, blocks.div_ceil(sms) as f64);
+        let per_sm = ((tiles * config.split).div_ceil(blocks.min(sms)) as f64).max(rounds);
+        let (steps, stages, columns) =
+            (self.steps(config).div_ceil(config.split) as f64, config.stages as f64, config.columns as f64);
+        let instructions = (self.taps_per_step(config) * config.row_bytes / 32 * config.rows() / 64) as f64;
+        let products = steps * (instructions * (columns / 2.0).max(18.0 + columns / 4.0) + 30.0);
+
+        let [a, b] = self.step_bytes(config).map(|bytes| bytes as f64);
+        // The copy engine moves about a row a clock, and the first weights arrive before the kernel's turn.
+        let a = a * (96.0 / config.row_bytes as f64).max(1.0);
+        let b = b * if config.resident { 0.3 / rounds } else { 1.0 - 0.7 * (stages / (steps * rounds)).min(1.0) };
+        let rate = BYTES_PER_CLOCK.min(L2_BYTES_PER_CLOCK / blocks.min(sms) as f64);
+        let results = config.rows() as f64 * columns;
+        let moved = results * (tail.output.dtype.size() + tail.operand_bytes()) as f64 / rate;
+        let loads = steps * (a + b) / rate;
+        let main = products.max(loads) + 0.15 * products.min(loads);
+        let epilogue = moved.max(results * (2 + tail.instructions()) as f64 / 80.0);
+        let overlapped = config.alternate || (together > 1.0 && rounds > 1.0);
+        let busy = if overlapped {
+            per_sm * main.max(epilogue).max(loads + moved) + epilogue.min(main)
+        } else {
+            per_sm * (main + epilogue + 150.0)
+        };
+        let waiting =
+            (rounds * steps / (stages - 1.0).max(1.0) - 1.0).max(0.0) * LATENCY * f64::from(rounds * steps > stages);
+        let gathering = if config.split > 1 { 500.0 + (config.split - 1) as f64 * results * 4.0 / 40.0 } else { 0.0 };
+        // A block that fills its multiprocessor keeps the next kernel from starting early.
+        let crowding = if self.shared_bytes(config) as f64 * together * 2.0 > SHARED_PER_SM as f64 && blocks * 2 > sms {
+            700.0
+        } else {
+            0.0
+        };
+        2500.0 + busy.max(waiting) + gathering + crowding
+    }
+}
+
+pub fn candidates(product: &Product) -> Vec<Config> {
+    let Some(problem) = Problem::of(product) else { return Vec::new() };
+    let mut estimates: Vec<(f64, Config)> = problem.shapes().iter().flat_map(|shape| problem.variants(shape)).collect();
+    estimates.sort_by(|a, b| a.0.total_cmp(&b.0));
+    // The model is rough, so near twins of a better candidate make room for other shapes.
+    let mut seen = HashMap::new();
+    for (estimate, config) in &mut estimates {
+        let twins: &mut i32 = seen.entry((config.mode, config.rows(), config.columns, config.split > 1)).or_default();
+        *estimate *= 1.06f64.powi(*twins);
+        *twins += 1;
+    }
+    ranked(estimates)
+}

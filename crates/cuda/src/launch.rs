@@ -1,0 +1,111 @@
+//! One kernel launch, described in symbolic sizes and without addresses.
+
+use std::sync::Arc;
+
+use tk_ir::{DType, Dim, ValueId};
+use tk_passes::{BufferId, View};
+
+/// A floating-point storage format, numbered as in `service.cuh`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Format {
+    F32 = 1,
+    /// FP32 storage, rounded for tensor cores.
+    Tf32,
+    F16,
+    Bf16,
+}
+
+impl Format {
+    pub fn of(dtype: DType) -> Option<Self> {
+        match dtype {
+            DType::F32 => Some(Self::F32),
+            DType::F16 => Some(Self::F16),
+            DType::BF16 => Some(Self::Bf16),
+            _ => None,
+        }
+    }
+
+    pub fn dtype(self) -> DType {
+        match self {
+            Self::F32 | Self::Tf32 => DType::F32,
+            Self::F16 => DType::F16,
+            Self::Bf16 => DType::BF16,
+        }
+    }
+
+    pub fn size(self) -> usize {
+        self.dtype().size()
+    }
+}
+
+/// The recipe for weights as a kernel wants them: `len` zeros, overwritten by runs of a constant.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Packing {
+    pub source: Option<ValueId>,
+    pub format: Format,
+    pub len: usize,
+    /// Where each run starts in the source and in the result.
+    pub runs: Vec<[i64; 2]>,
+    pub run_length: usize,
+    /// A run's stride in the source. In the result it is dense.
+    pub run_stride: i64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Pointer {
+    /// With an offset in bytes.
+    Buffer(BufferId, Dim),
+    Packed(Arc<Packing>),
+}
+
+impl From<&View> for Pointer {
+    fn from(view: &View) -> Self {
+        Self::Buffer(view.buffer, &view.offset * view.dtype.size())
+    }
+}
+
+/// The arguments of a tensor map. Axes are listed innermost first.
+#[derive(Debug, Clone, PartialEq)]
+pub struct TensorMap {
+    pub base: Pointer,
+    pub format: Format,
+    pub sizes: Vec<Dim>,
+    /// In bytes, for every axis but the first.
+    pub strides: Vec<Dim>,
+    pub row_bytes: usize,
+    pub traversal: Traversal,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Traversal {
+    /// The box's size on every axis but the first.
+    Tiled(Vec<usize>),
+    Im2col {
+        lower: [Dim; 2],
+        upper: [Dim; 2],
+        steps: [usize; 2],
+        pixels: usize,
+    },
+}
+
+/// The kernel takes one struct: the maps, then the pointers, then the sizes.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Launch {
+    pub source: String,
+    /// The launch is skipped when there are no blocks.
+    pub blocks: Dim,
+    /// Blocks per cluster, along z.
+    pub cluster: usize,
+    pub threads: usize,
+    pub shared_bytes: usize,
+    pub maps: Vec<TensorMap>,
+    pub pointers: Vec<Pointer>,
+    pub sizes: Vec<Dim>,
+}
+
+impl Launch {
+    /// The bases of the maps, then the pointers.
+    pub fn memory(&self) -> impl Iterator<Item = &Pointer> {
+        self.maps.iter().map(|map| &map.base).chain(&self.pointers)
+    }
+}

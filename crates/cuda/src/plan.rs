@@ -1,0 +1,174 @@
+//! A plan's contents, and the program that it belongs to.
+
+use serde::{Deserialize, Serialize};
+use tk_engine::{Error, Options, Profile, Result};
+use tk_ir::{Dim, Graph, Sizes, Symbol};
+use tk_passes::{Kernel, Program, View};
+
+use crate::arch::Arch;
+use crate::compiler::Images;
+use crate::families::{self, Setting, Tactic};
+use crate::launch::Launch;
+use crate::target::GpuTarget;
+
+/// What to plan for where nothing tells: a size other than the batch that has no profile, or that depends on data.
+const GUESSED_SIZE: i64 = 256;
+
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    /// Grids are sized for this many.
+    pub multiprocessors: usize,
+    pub profiles: Vec<ProfilePlan>,
+    #[serde(skip)]
+    pub images: Images,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ProfilePlan {
+    /// How many branches may run side by side.
+    pub lanes: usize,
+    /// For each of [`Lowered::points`], a tactic for each kernel.
+    pub tactics: Vec<Vec<Tactic>>,
+}
+
+impl Plan {
+    /// A line of JSON, which lists the images' keys and lengths, and then the images.
+    pub fn encode(&self) -> Vec<u8> {
+        let index: Vec<(&String, usize)> = self.images.iter().map(|(key, image)| (key, image.len())).collect();
+        let mut bytes = serde_json::to_vec(&(self, index)).expect("a plan is plain data");
+        bytes.push(b'\n');
+        self.images.values().for_each(|image| bytes.extend(image));
+        bytes
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        let end = bytes.iter().position(|&byte| byte == b'\n').ok_or_else(stale)?;
+        let (mut plan, index): (Self, Vec<(String, usize)>) =
+            serde_json::from_slice(&bytes[..end]).map_err(|_| stale())?;
+        let mut rest = &bytes[end + 1..];
+        for (key, len) in index {
+            plan.images.insert(key, rest.split_off(..len).ok_or_else(stale)?.to_vec());
+        }
+        Ok(plan)
+    }
+}
+
+pub fn stale() -> Error {
+    Error::StalePlan("its kernels are those of another release".into())
+}
+
+/// The program of one profile.
+pub struct Lowered {
+    pub program: Program,
+    pub arch: Arch,
+    tf32: bool,
+    pub long_positions: bool,
+    /// The sizes that tactics are chosen for: the profile's opt, and others across its range.
+    pub points: Vec<Sizes>,
+    /// The symbols whose values in `points` are guesses that may not suit each other.
+    guessed: Vec<u32>,
+}
+
+impl Lowered {
+    pub fn new(graph: &Graph, options: &Options, profile: &Profile, arch: Arch) -> Result<Self> {
+        let (target, (symbols, mut opt)) = (GpuTarget { arch, options }, profile.symbols(graph));
+        let program = tk_passes::compile(graph, &symbols, &target)?;
+        let leads = |symbol: &Symbol| {
+            graph.inputs().iter().any(|port| {
+                graph.ty(port.value).shape.first().and_then(Dim::as_symbol).is_some_and(|first| first.id == symbol.id)
+            })
+        };
+        let free = symbols
+            .iter()
+            .filter(|symbol| symbol.max >= Symbol::UNBOUNDED && opt.get(symbol.id) <= Some(1) && !leads(symbol));
+        let free: Vec<Symbol> = free.copied().collect();
+        let from_data: Vec<Symbol> = program.kernels.iter().flat_map(|kernel| kernel.op.binds()).collect();
+        free.iter()
+            .chain(&from_data)
+            .for_each(|symbol| opt.set(symbol.id, GUESSED_SIZE.max(symbol.min).min(symbol.max)));
+        let mut guessed: Vec<u32> = from_data.iter().map(|symbol| symbol.id).collect();
+        if program.graph.check(&opt).is_err() {
+            guessed.extend(symbols.iter().map(|symbol| symbol.id));
+        }
+        let at = |pick: fn(&Symbol) -> i64| {
+            let mut sizes = opt.clone();
+            symbols
+                .iter()
+                .filter(|symbol| symbol.max < Symbol::UNBOUNDED)
+                .for_each(|symbol| sizes.set(symbol.id, pick(symbol)));
+            sizes
+        };
+        let (smallest, largest) = (at(|symbol| symbol.min.max(1).min(symbol.max)), at(|symbol| symbol.max));
+        let long_positions =
+            program.buffers.iter().any(|buffer| buffer.len.eval(&largest).is_some_and(|len| len > Self::SHORT_LIMIT));
+        let mut this = Self { program, arch, tf32: target.uses_tf32(), long_positions, points: vec![opt], guessed };
+        for point in [smallest, largest] {
+            let apart = this.points.iter().all(|other| (this.work(other) - this.work(&point)).abs() >= 1.0);
+            if apart && this.program.graph.check(&point).is_ok() {
+                this.points.push(point);
+            }
+        }
+        Ok(this)
+    }
+
+    /// The longest buffer that 32-bit positions reach, with room for the overhang of tiles.
+    pub const SHORT_LIMIT: i64 = (1 << 31) - (1 << 26);
+
+    /// The binary logarithm of the arithmetic in a run. A run takes the tactics of the point nearest in this.
+    pub fn work(&self, sizes: &Sizes) -> f64 {
+        let known = |flops: Dim| {
+            flops.substitute(&|symbol| sizes.get(symbol.id).or(self.points[0].get(symbol.id)).unwrap_or(1).into())
+        };
+        self.program
+            .kernels
+            .iter()
+            .map(|kernel| known(kernel.flops()).constant_term() as f64)
+            .sum::<f64>()
+            .max(1.0)
+            .log2()
+    }
+
+    pub fn setting(&self, point: usize) -> Setting<'_> {
+        Setting {
+            arch: self.arch,
+            tf32: self.tf32,
+            buffers: &self.program.buffers,
+            sizes: &self.points[point],
+            long_positions: self.long_positions,
+        }
+    }
+
+    /// Whether the kernel is safe to run, on made-up data, at the sizes of a point.
+    pub fn can_time(&self, kernel: &Kernel) -> bool {
+        let mut trusted = true;
+        let dims = |view: &View| {
+            [&view.shape[..], &view.strides, &[view.offset.clone(), self.program.buffers[view.buffer.0].len.clone()]]
+                .concat()
+        };
+        for dim in kernel.reads().chain(&kernel.outputs).flat_map(dims) {
+            dim.visit_symbols(&mut |symbol| {
+                trusted &= !self.guessed.contains(&symbol.id) && self.points[0].get(symbol.id).is_some()
+            });
+        }
+        trusted
+    }
+
+    /// For each point and kernel; `None` runs on the host.
+    pub fn launches(&self, plan: &ProfilePlan) -> Result<Vec<Vec<Option<Launch>>>> {
+        let kernels = &self.program.kernels;
+        if plan.tactics.len() != self.points.len() || plan.tactics.iter().any(|tactics| tactics.len() != kernels.len())
+        {
+            return Err(stale());
+        }
+        let launch = |point: usize, kernel: &Kernel, tactic: &Tactic| match tactic {
+            Tactic::Host => Ok(None),
+            _ => families::emit(kernel, tactic, &self.setting(point), true).map(Some).ok_or_else(stale),
+        };
+        let points = plan.tactics.iter().enumerate();
+        points
+            .map(|(point, tactics)| {
+                kernels.iter().zip(tactics).map(|(kernel, tactic)| launch(point, kernel, tactic)).collect()
+            })
+            .collect()
+    }
+}

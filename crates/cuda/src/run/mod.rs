@@ -1,0 +1,137 @@
+//! A loaded plan, and the sessions that run it.
+
+mod host;
+mod replay;
+mod session;
+mod stepwise;
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use tk_engine::{Address, Executable, Result, Session};
+use tk_ir::Sizes;
+use tk_passes::BufferId;
+
+use crate::compiler::{self, Images};
+use crate::driver::{Bound, Function, Gpu, Module, Stream};
+use crate::launch::{Launch, Pointer};
+use crate::plan::{Lowered, Plan, stale};
+use crate::schedule::Schedule;
+use crate::service::{self, Service};
+use crate::weights::Weights;
+
+/// Loads each image once.
+pub struct Modules {
+    gpu: Arc<Gpu>,
+    loaded: HashMap<String, Module>,
+}
+
+impl Modules {
+    pub fn new(gpu: &Arc<Gpu>) -> Self {
+        Self { gpu: gpu.clone(), loaded: HashMap::new() }
+    }
+
+    fn function(&mut self, launch: &Launch, images: &Images) -> Result<Function> {
+        let module = match self.loaded.entry(compiler::key(&launch.source)) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let module = Module::load(&self.gpu, images.get(entry.key()).ok_or_else(stale)?)?;
+                entry.insert(module)
+            }
+        };
+        module.function(c"layer", launch.shared_bytes)
+    }
+}
+
+/// A launch whose code and weights are on the GPU.
+pub struct Step {
+    launch: Launch,
+    function: Function,
+    /// By [`Launch::memory`].
+    constants: Vec<Option<Address>>,
+}
+
+impl Step {
+    pub fn new(mut launch: Launch, weights: &Weights, modules: &mut Modules, images: &Images) -> Result<Self> {
+        let function = modules.function(&launch, images)?;
+        launch.source = String::new();
+        Ok(Self { constants: launch.memory().map(|pointer| weights.base(pointer)).collect(), launch, function })
+    }
+
+    /// `base` says where a buffer that is not a constant starts.
+    pub fn bind(&self, sizes: &Sizes, base: impl Fn(BufferId) -> Address) -> Result<Option<Bound>> {
+        let addresses = self.launch.memory().zip(&self.constants).map(|(pointer, &constant)| match pointer {
+            Pointer::Buffer(buffer, offset) => {
+                constant.unwrap_or_else(|| base(*buffer)).wrapping_add_signed(offset.eval(sizes).unwrap_or(0))
+            }
+            Pointer::Packed(_) => constant.expect("every packing was derived"),
+        });
+        Bound::new(&self.launch, self.function, &addresses.collect::<Vec<_>>(), sizes)
+    }
+}
+
+struct LoadedProfile {
+    lowered: Lowered,
+    schedule: Schedule,
+    /// For each point, its [`Lowered::work`] and each kernel's step; `None` runs on the host.
+    variants: Vec<(f64, Vec<Option<Step>>)>,
+    _weights: Weights,
+}
+
+impl LoadedProfile {
+    fn steps(&self, sizes: &Sizes) -> &[Option<Step>] {
+        let work = if self.variants.len() > 1 { self.lowered.work(sizes) } else { 0.0 };
+        let nearest = self.variants.iter().min_by(|a, b| (a.0 - work).abs().total_cmp(&(b.0 - work).abs()));
+        &nearest.expect("there is always the opt point").1
+    }
+}
+
+pub struct Loaded {
+    gpu: Arc<Gpu>,
+    profiles: Vec<LoadedProfile>,
+    _modules: Modules,
+}
+
+impl Loaded {
+    pub fn new(gpu: &Arc<Gpu>, lowered: Vec<Lowered>, plan: &Plan) -> Result<Self> {
+        let service = Service::load(gpu, plan.images.get(&compiler::key(service::SOURCE)).ok_or_else(stale)?)?;
+        let (stream, mut modules, mut profiles) = (Stream::new(gpu)?, Modules::new(gpu), Vec::new());
+        for (position, lowered) in lowered.into_iter().enumerate() {
+            let choices = plan.profiles.get(position).ok_or_else(stale)?;
+            let launches = lowered.launches(choices)?;
+            // A stale plan shows here, before any of its launches can run.
+            launches
+                .iter()
+                .flatten()
+                .flatten()
+                .try_for_each(|launch| modules.function(launch, &plan.images).map(drop))?;
+            let weights = Weights::derive(&lowered.program, launches.iter().flatten().flatten(), &service, &stream)?;
+            let mut variants = Vec::new();
+            for (point, launches) in lowered.points.iter().zip(launches) {
+                let steps = launches.into_iter().map(|launch| {
+                    launch.map(|launch| Step::new(launch, &weights, &mut modules, &plan.images)).transpose()
+                });
+                variants.push((lowered.work(point), steps.collect::<Result<_>>()?));
+            }
+            profiles.push(LoadedProfile {
+                schedule: Schedule::new(&lowered.program, choices.lanes),
+                lowered,
+                variants,
+                _weights: weights,
+            });
+        }
+        Ok(Self { gpu: gpu.clone(), profiles, _modules: modules })
+    }
+}
+
+impl Executable for Loaded {
+    fn session(self: Arc<Self>, profile: usize) -> Result<Box<dyn Session>> {
+        Ok(Box::new(session::GpuSession::new(self, profile)))
+    }
+
+    fn activation_bytes(&self, profile: usize, sizes: &Sizes) -> usize {
+        let LoadedProfile { lowered, schedule, .. } = &self.profiles[profile];
+        schedule.arena(&lowered.program, sizes).bytes
+    }
+}

@@ -1,0 +1,342 @@
+//! The graphs of the self-test.
+
+use std::sync::OnceLock;
+
+use tk_ir::{
+    Binary, DType, Dim, Expr, Graph, Literal, Op, PoolKind, ReduceKind, Result, Scalar, Tensor, Type, Unary, ValueId,
+    Window,
+};
+
+pub struct Case {
+    pub name: String,
+    pub graph: Graph,
+    pub inputs: Vec<Tensor>,
+    expected: OnceLock<Result<Vec<Tensor>>>,
+    seed: u64,
+}
+
+/// Kernel, stride and dilation for each spatial axis.
+type Geometry<'a> = &'a [(usize, usize, usize)];
+
+impl Case {
+    pub fn expected(&self) -> Result<&[Tensor]> {
+        self.expected.get_or_init(|| tk_reference::run(&self.graph, &self.inputs)).as_deref().map_err(Clone::clone)
+    }
+
+    /// Whether the precision flags can change it.
+    pub fn multiplies(&self) -> bool {
+        self.graph.nodes().iter().any(|node| {
+            matches!(node.op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul | Op::Attention { .. })
+        })
+    }
+
+    fn random(&mut self, shape: &[usize], scale: f32) -> Tensor {
+        let values = (0..shape.iter().product::<usize>()).map(|_| {
+            self.seed = self.seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+            ((self.seed >> 40) as f32 / (1 << 23) as f32 - 1.0) * scale
+        });
+        Tensor::new(shape, values.collect())
+    }
+
+    /// The `free` axes are symbolic.
+    fn typed_input(&mut self, dtype: DType, shape: &[usize], free: &[usize], scale: f32) -> ValueId {
+        let size = |axis: usize| {
+            if free.contains(&axis) {
+                self.graph.add_symbol("size", 1, 4 * shape[axis] as i64).into()
+            } else {
+                Dim::from(shape[axis])
+            }
+        };
+        let ty = Type::new(dtype, (0..shape.len()).map(size));
+        let tensor = tk_reference::cast(&self.random(shape, scale), dtype);
+        self.inputs.push(tensor);
+        self.graph.add_input(format!("input{}", self.inputs.len()), ty)
+    }
+
+    fn input(&mut self, shape: &[usize]) -> ValueId {
+        self.typed_input(DType::F32, shape, &[], 1.0)
+    }
+
+    fn weights(&mut self, shape: &[usize], fan_in: usize) -> ValueId {
+        let tensor = self.random(shape, (3.0 / fan_in as f32).sqrt());
+        self.graph.add_constant("", tensor)
+    }
+
+    fn add(&mut self, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
+        self.graph.add(format!("node{}", self.graph.nodes().len()), op, inputs)
+    }
+
+    fn shape(&self, value: ValueId) -> Vec<Dim> {
+        self.graph.ty(value).shape.clone()
+    }
+
+    fn map(&mut self, inputs: &[ValueId], steps: Vec<Scalar>) -> Result<ValueId> {
+        self.add(Op::Map { shape: self.shape(inputs[0]), expr: Expr { steps } }, inputs)
+    }
+
+    fn unary(&mut self, op: Unary, x: ValueId) -> Result<ValueId> {
+        self.map(&[x], vec![Scalar::Input(0), Scalar::Unary(op, step(0))])
+    }
+
+    fn binary(&mut self, op: Binary, a: ValueId, b: ValueId) -> Result<ValueId> {
+        self.map(&[a, b], vec![Scalar::Input(0), Scalar::Input(1), Scalar::Binary(op, step(0), step(1))])
+    }
+
+    fn relu(&mut self, x: ValueId) -> Result<ValueId> {
+        self.map(
+            &[x],
+            vec![
+                Scalar::Input(0),
+                Scalar::Const(Literal::float(DType::F32, 0.0)),
+                Scalar::Binary(Binary::Max, step(0), step(1)),
+            ],
+        )
+    }
+
+    fn window(&self, x: ValueId, geometry: Geometry, transposed: bool) -> Window {
+        let reach = |axis: usize| (geometry[axis].0 - 1) * geometry[axis].2;
+        let output = |(axis, size): (usize, &Dim)| match transposed {
+            true => size * geometry[axis].1,
+            false => (size - 1 - reach(axis) % 2).floor_div(geometry[axis].1) + 1,
+        };
+        Window {
+            kernel: geometry.iter().map(|axis| axis.0).collect(),
+            strides: geometry.iter().map(|axis| axis.1).collect(),
+            dilations: geometry.iter().map(|axis| axis.2).collect(),
+            pads: (0..geometry.len()).map(|axis| (reach(axis) / 2).into()).collect(),
+            output: self.shape(x)[2..].iter().enumerate().map(output).collect(),
+        }
+    }
+
+    fn convolve(
+        &mut self,
+        x: ValueId,
+        filters: usize,
+        geometry: Geometry,
+        groups: usize,
+        transposed: bool,
+    ) -> Result<ValueId> {
+        let (window, channels) = (self.window(x, geometry, transposed), self.shape(x)[1].constant_term() as usize);
+        let lead = if transposed { [channels, filters / groups] } else { [filters, channels / groups] };
+        let inputs = [
+            x,
+            self.weights(&[&lead[..], &window.kernel].concat(), channels / groups * window.taps()),
+            self.weights(&[filters], 8),
+        ];
+        self.add(if transposed { Op::ConvTranspose { window, groups } } else { Op::Conv { window, groups } }, &inputs)
+    }
+
+    fn conv(&mut self, x: ValueId, filters: usize, geometry: Geometry) -> Result<ValueId> {
+        self.convolve(x, filters, geometry, 1, false)
+    }
+
+    fn pool(&mut self, x: ValueId, kind: PoolKind, geometry: Geometry) -> Result<ValueId> {
+        self.add(Op::Pool { kind, window: self.window(x, geometry, false) }, &[x])
+    }
+
+    fn dense(&mut self, x: ValueId, columns: usize) -> Result<ValueId> {
+        let depth = self.shape(x).last().map_or(1, |size| size.constant_term() as usize);
+        let inputs = [x, self.weights(&[depth, columns], depth), self.weights(&[columns], 8)];
+        self.add(Op::MatMul, &inputs)
+    }
+
+    fn reshape(&mut self, x: ValueId, shape: &[usize]) -> Result<ValueId> {
+        self.add(Op::Reshape { shape: shape.iter().map(|&size| size.into()).collect() }, &[x])
+    }
+
+    fn transpose(&mut self, x: ValueId, perm: &[usize]) -> Result<ValueId> {
+        self.add(Op::Transpose { perm: perm.to_vec() }, &[x])
+    }
+
+    fn channels(&mut self, x: ValueId, start: usize, count: usize) -> Result<ValueId> {
+        let (mut shape, mut starts) = (self.shape(x), vec![Dim::ZERO; 4]);
+        (shape[1], starts[1]) = (count.into(), start.into());
+        self.add(Op::Slice { starts, steps: vec![1; 4], shape }, &[x])
+    }
+}
+
+fn step(position: u32) -> tk_ir::ExprId {
+    tk_ir::ExprId(position)
+}
+
+const POINT: Geometry = &[(1, 1, 1), (1, 1, 1)];
+const SQUARE: Geometry = &[(3, 1, 1), (3, 1, 1)];
+const HALVING: Geometry = &[(3, 2, 1), (3, 2, 1)];
+
+#[derive(Default)]
+struct Cases(Vec<Case>);
+
+impl Cases {
+    fn add(&mut self, name: &str, build: impl FnOnce(&mut Case) -> Result<Vec<ValueId>>) -> Result<()> {
+        let mut case =
+            Case { name: name.into(), graph: Graph::default(), inputs: Vec::new(), expected: OnceLock::new(), seed: 1 };
+        build(&mut case)?
+            .into_iter()
+            .enumerate()
+            .for_each(|(position, value)| case.graph.add_output(format!("output{position}"), value));
+        self.0.push(case);
+        Ok(())
+    }
+
+    fn convolutions(&mut self) -> Result<()> {
+        /// Name, input, filters, geometry, groups, and whether it is transposed.
+        type Layer<'a> = (&'a str, &'a [usize], usize, Geometry<'a>, usize, bool);
+        let plain: [Layer; _] = [
+            ("conv 1x1 deep", &[1, 520, 7, 7], 72, POINT, 1, false),
+            ("conv 3x3 narrow", &[2, 16, 19, 21], 16, SQUARE, 1, false),
+            ("conv 3x3 many tiles", &[5, 32, 90, 101], 32, SQUARE, 1, false),
+            ("conv 3x3 strided odd", &[2, 58, 15, 14], 29, HALVING, 1, false),
+            ("conv 1x1 strided", &[2, 64, 14, 13], 128, &[(1, 2, 1), (1, 2, 1)], 1, false),
+            ("conv 3x1 dilated", &[1, 128, 17, 20], 80, &[(3, 1, 2), (1, 1, 1)], 1, false),
+            ("conv stem 7x7", &[2, 3, 45, 38], 64, &[(7, 2, 1), (7, 2, 1)], 1, false),
+            ("conv stem 3x3", &[1, 3, 33, 70], 13, HALVING, 1, false),
+            ("conv 1-D", &[3, 40, 77], 24, &[(5, 1, 1)], 1, false),
+            ("conv 3-D", &[1, 16, 5, 6, 7], 20, &[(3, 1, 1), (2, 2, 1), (3, 1, 2)], 1, false),
+            ("conv grouped", &[2, 36, 9, 8], 30, SQUARE, 3, false),
+            ("conv depthwise", &[2, 40, 13, 11], 40, SQUARE, 40, false),
+            ("conv depthwise 5x5 odd", &[1, 58, 12, 15], 58, &[(5, 2, 1), (5, 2, 1)], 58, false),
+            ("conv transposed", &[2, 32, 9, 11], 20, HALVING, 1, true),
+            ("conv transposed grouped", &[1, 12, 5, 6], 6, &[(4, 3, 1), (2, 2, 2)], 2, true),
+        ];
+        for (name, shape, filters, geometry, groups, transposed) in plain {
+            self.add(name, |c| {
+                let x = c.input(shape);
+                Ok(vec![c.convolve(x, filters, geometry, groups, transposed)?])
+            })?;
+        }
+        self.add("conv 3x3 residual", |c| {
+            let x = c.typed_input(DType::F32, &[2, 128, 15, 17], &[0, 2, 3], 1.0);
+            let y = c.conv(x, 128, SQUARE)?;
+            let y = c.relu(y)?;
+            let z = c.conv(y, 128, SQUARE)?;
+            let z = c.binary(Binary::Add, z, y)?;
+            Ok(vec![c.conv(z, 17, POINT)?])
+        })?;
+        self.add("conv with run-time weights", |c| {
+            let inputs = [c.input(&[2, 6, 7, 5]), c.input(&[6, 3, 3, 3]), c.input(&[6])];
+            let [forward, backward] = [false, true].map(|transposed| c.window(inputs[0], HALVING, transposed));
+            Ok(vec![
+                c.add(Op::Conv { window: forward, groups: 2 }, &inputs)?,
+                c.add(Op::ConvTranspose { window: backward, groups: 2 }, &inputs)?,
+            ])
+        })?;
+        self.add("network", |c| {
+            let x = c.input(&[2, 3, 40, 36]);
+            let x = c.conv(x, 24, HALVING)?;
+            let x = c.pool(x, PoolKind::Max, HALVING)?;
+            let (left, right) = (c.conv(x, 58, POINT)?, c.conv(x, 58, SQUARE)?);
+            let x = c.add(Op::Concat { axis: 1 }, &[left, right])?;
+            let x = c.reshape(x, &[2, 2, 58, 10, 9])?;
+            let x = c.transpose(x, &[0, 2, 1, 3, 4])?;
+            let x = c.reshape(x, &[2, 116, 10, 9])?;
+            let (left, right) = (c.channels(x, 0, 58)?, c.channels(x, 58, 58)?);
+            let right = c.conv(right, 58, POINT)?;
+            let right = c.convolve(right, 58, SQUARE, 58, false)?;
+            let right = c.conv(right, 58, POINT)?;
+            let right = c.unary(Unary::Sigmoid, right)?;
+            let x = c.add(Op::Concat { axis: 1 }, &[left, right])?;
+            let x = c.add(Op::Reduce { kind: ReduceKind::Mean, axes: vec![2, 3] }, &[x])?;
+            let x = c.reshape(x, &[2, 116])?;
+            let x = c.dense(x, 10)?;
+            Ok(vec![c.add(Op::Softmax { axis: 1, log: false }, &[x])?])
+        })
+    }
+
+    fn products(&mut self) -> Result<()> {
+        for (name, rows, depth, columns) in [("product one row", 1, 1000, 333), ("product many tiles", 4500, 200, 584)]
+        {
+            self.add(name, |c| {
+                let x = c.input(&[rows, depth]);
+                let y = c.dense(x, columns)?;
+                let y = c.unary(Unary::Erf, y)?;
+                Ok(vec![c.dense(y, 8)?])
+            })?;
+        }
+        self.add("product batched", |c| {
+            let inputs = [c.input(&[2, 3, 37, 50]), c.input(&[2, 3, 50, 21])];
+            Ok(vec![c.add(Op::MatMul, &inputs)?])
+        })?;
+        for (name, queries, keys, width, masked) in
+            [("attention", 197, 197, 64, false), ("attention masked", 21, 70, 40, true)]
+        {
+            self.add(name, |c| {
+                let [q, k, v] =
+                    [queries, keys, keys].map(|rows| c.typed_input(DType::F32, &[2, 3, rows, width], &[], 0.7));
+                let k = c.transpose(k, &[0, 1, 3, 2])?;
+                let mut scores = c.add(Op::MatMul, &[q, k])?;
+                if masked {
+                    let mask = c.input(&[2, 1, 1, keys]);
+                    scores = c.binary(Binary::Add, scores, mask)?;
+                }
+                let weights = c.add(Op::Softmax { axis: 3, log: false }, &[scores])?;
+                Ok(vec![c.add(Op::MatMul, &[weights, v])?])
+            })?;
+        }
+        Ok(())
+    }
+
+    fn generated(&mut self) -> Result<()> {
+        self.add("pools", |c| {
+            let (x, volume) = (c.input(&[2, 20, 13, 12]), c.input(&[1, 3, 5, 6, 7]));
+            let padded = PoolKind::PaddedAverage { pads_after: vec![Dim::ONE; 2] };
+            let large = c.pool(x, PoolKind::Average, &[(9, 2, 1), (9, 1, 1)])?;
+            Ok(vec![
+                c.pool(x, PoolKind::Max, &[(3, 1, 2), (5, 1, 1)])?,
+                c.pool(x, padded, HALVING)?,
+                large,
+                c.pool(volume, PoolKind::Max, &[(2, 2, 1); 3])?,
+            ])
+        })?;
+        self.add("reductions", |c| {
+            let (x, integers) = (c.input(&[3, 70, 36]), c.typed_input(DType::I64, &[5, 301], &[], 9.0));
+            let kinds = [
+                (ReduceKind::Sum, x, vec![0, 2]),
+                (ReduceKind::Max, x, vec![1]),
+                (ReduceKind::ArgMin { last: false }, x, vec![1]),
+            ];
+            let on_integers =
+                [(ReduceKind::ArgMax { last: true }, integers, vec![1]), (ReduceKind::Sum, integers, vec![0, 1])];
+            kinds.into_iter().chain(on_integers).map(|(kind, x, axes)| c.add(Op::Reduce { kind, axes }, &[x])).collect()
+        })?;
+        self.add("softmax and norms", |c| {
+            let (x, long, scale) =
+                (c.input(&[5, 17, 96]), c.typed_input(DType::F32, &[2, 40001], &[1], 3.0), c.weights(&[96], 1));
+            let normal = c.add(Op::Normalize { first_axis: 2, epsilon: 1e-5, centre: true }, &[x])?;
+            let rms = c.add(Op::Normalize { first_axis: 1, epsilon: 1e-5, centre: false }, &[x])?;
+            Ok(vec![
+                c.binary(Binary::Mul, normal, scale)?,
+                rms,
+                c.add(Op::Softmax { axis: 1, log: true }, &[x])?,
+                c.add(Op::Softmax { axis: 1, log: false }, &[long])?,
+            ])
+        })?;
+        self.add("maps", |c| {
+            let (x, rows) = (c.input(&[9, 24]), c.typed_input(DType::I64, &[31, 1], &[], 14.0));
+            let expr =
+                Expr { steps: vec![Scalar::Input(1), Scalar::Index(1), Scalar::Load(0, vec![step(0), step(1)])] };
+            let mut outputs = vec![
+                c.add(Op::Map { shape: vec![31.into(), 24.into()], expr }, &[x, rows])?,
+                c.transpose(x, &[1, 0])?,
+                c.unary(Unary::Tanh, x)?,
+            ];
+            for (dtype, op) in [
+                (DType::I8, Binary::Div),
+                (DType::I64, Binary::Rem),
+                (DType::F64, Binary::Less),
+                (DType::U16, Binary::Shl),
+            ] {
+                let [a, b] = [100.0, 20.0].map(|scale| c.typed_input(dtype, &[7, 12], &[], scale));
+                outputs.push(c.binary(op, a, b)?);
+            }
+            Ok(outputs)
+        })
+    }
+}
+
+pub fn all() -> Result<Vec<Case>> {
+    let mut cases = Cases::default();
+    cases.convolutions()?;
+    cases.products()?;
+    cases.generated()?;
+    Ok(cases.0)
+}

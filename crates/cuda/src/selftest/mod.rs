@@ -1,0 +1,266 @@
+//! Checks every kernel family against the interpreter, on small graphs with awkward sizes.
+
+mod cases;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use tk_engine::{Address, Executable, Observer, Options, Outputs, Precision, Profile, Result, Severity, ShapeRange};
+use tk_ir::{DType, Graph, Symbol, Tensor};
+
+use crate::arch::Arch;
+use crate::driver::{Gpu, Memory, Stream};
+use crate::families::{self, Tactic};
+use crate::plan::{Lowered, Plan, ProfilePlan};
+use crate::run::Loaded;
+use crate::{compiler, service};
+use cases::Case;
+
+pub struct SelftestOutcome {
+    pub failures: usize,
+    /// A kernel faulted, which ends a process's use of the GPU. Another process can go on from this trial.
+    pub resume_at: Option<usize>,
+}
+
+#[derive(Clone, Copy)]
+struct Mode {
+    name: &'static str,
+    precision: Precision,
+    /// The relative error allowed, in the L2 norm.
+    tolerance: f64,
+}
+
+const EXACT: Precision = Precision { tf32: false, fp16: false, bf16: false };
+const FP16: Mode = Mode { name: "fp16", precision: Precision { fp16: true, ..EXACT }, tolerance: 3e-3 };
+const BF16: Mode = Mode { name: "bf16", precision: Precision { bf16: true, ..EXACT }, tolerance: 2e-2 };
+const TF32: Mode = Mode { name: "tf32", precision: Precision { tf32: true, ..EXACT }, tolerance: 3e-3 };
+const FP32: Mode = Mode { name: "fp32", precision: EXACT, tolerance: 1e-5 };
+
+/// One case with one tactic for each of its kernels.
+struct Trial<'a> {
+    name: String,
+    case: &'a Case,
+    mode: Mode,
+    arch: Arch,
+    choices: ProfilePlan,
+}
+
+struct Warnings(std::sync::Mutex<Vec<String>>);
+
+impl Observer for Warnings {
+    fn log(&self, severity: Severity, message: &str) {
+        if severity <= Severity::Warning {
+            self.0.lock().expect("no holder panics").push(message.into());
+        }
+    }
+
+    fn progress(&self, _: &str, _: usize, _: usize) -> Result<()> {
+        Ok(())
+    }
+}
+
+fn lower(case: &Case, mode: Mode, arch: Arch) -> Result<Lowered> {
+    let range = |(port, tensor): (&tk_ir::Port, &Tensor)| {
+        let bound = |pick: fn((i64, i64)) -> i64| {
+            case.graph
+                .ty(port.value)
+                .shape
+                .iter()
+                .map(|size| pick(size.bounds()).min(Symbol::UNBOUNDED) as usize)
+                .collect()
+        };
+        ShapeRange { min: bound(|bounds| bounds.0), opt: tensor.shape().to_vec(), max: bound(|bounds| bounds.1) }
+    };
+    let profile = Profile { inputs: case.graph.inputs().iter().zip(&case.inputs).map(range).collect() };
+    let options = Options {
+        precision: mode.precision,
+        profiles: Vec::new(),
+        workspace_limit: None,
+        optimization_level: 0,
+        host_fallback: true,
+        max_aux_streams: None,
+        fp32_layers: Vec::new(),
+    };
+    Lowered::new(&case.graph, &options, &profile, arch)
+}
+
+/// The first candidates that each bring a family or a setting that none before them had.
+fn varied(candidates: Vec<Tactic>, most: usize) -> Vec<Tactic> {
+    let (mut seen, mut rest) = (HashSet::new(), candidates);
+    let features = |tactic: &Tactic| {
+        let text = tactic.to_string();
+        let family = text.split(' ').next().unwrap_or_default().to_string();
+        text.split(' ')
+            .filter(|word| !word.starts_with("stages"))
+            .map(|word| format!("{family} {word}"))
+            .collect::<Vec<_>>()
+    };
+    let mut picked = Vec::new();
+    while picked.len() < most && !rest.is_empty() {
+        let novelty = |tactic: &Tactic| {
+            if picked.is_empty() {
+                1
+            } else {
+                features(tactic).iter().filter(|feature| !seen.contains(*feature)).count()
+            }
+        };
+        let Some(best) =
+            (0..rest.len()).rev().max_by_key(|&at| novelty(&rest[at])).filter(|&at| novelty(&rest[at]) > 0)
+        else {
+            break;
+        };
+        seen.extend(features(&rest[best]));
+        picked.push(rest.remove(best));
+    }
+    picked
+}
+
+/// `targets` lists each target and precision with the number of tactics to try for a kernel.
+fn trials<'a>(cases: &'a [Case], targets: &[(Arch, Mode, usize)], filter: &str) -> Result<Vec<Trial<'a>>> {
+    let mut trials = Vec::new();
+    for (case, &(arch, mode, most)) in cases.iter().flat_map(|case| targets.iter().map(move |target| (case, target))) {
+        let name = format!("{} {} {}", case.name, mode.name, arch.name());
+        if !name.contains(filter) || (!case.multiplies() && (mode.name != "fp32" || arch.portable)) {
+            continue;
+        }
+        let lowered = lower(case, mode, arch)?;
+        let choices: Vec<Vec<Tactic>> = lowered
+            .program
+            .kernels
+            .iter()
+            .map(|kernel| varied(families::candidates(kernel, &lowered.setting(0)), most))
+            .collect();
+        for round in 0..choices.iter().map(Vec::len).max().unwrap_or(1) {
+            let tactics = vec![
+                choices.iter().map(|tactics| tactics[round % tactics.len()].clone()).collect();
+                lowered.points.len()
+            ];
+            trials.push(Trial {
+                name: format!("{name} #{round}"),
+                case,
+                mode,
+                arch,
+                choices: ProfilePlan { lanes: 4, tactics },
+            });
+        }
+    }
+    Ok(trials)
+}
+
+impl Trial<'_> {
+    /// Any message from the compiler is a failure: it may have serialized the tensor cores.
+    fn build(&self) -> Result<(Lowered, Plan)> {
+        let (lowered, warnings) = (lower(self.case, self.mode, self.arch)?, Warnings(Default::default()));
+        let launches = lowered.launches(&self.choices)?;
+        let on_host = lowered
+            .program
+            .kernels
+            .iter()
+            .zip(&launches[0])
+            .filter(|(kernel, launch)| launch.is_none() && kernel.op.binds().is_empty());
+        tk_ir::ensure!(on_host.count() == 0, "a layer would run on the host");
+        let sources = launches.iter().flatten().flatten().map(|launch| launch.source.as_str()).chain([service::SOURCE]);
+        let images = compiler::compile(self.arch, sources, "", &warnings)?;
+        let warnings = warnings.0.into_inner().expect("no holder panics");
+        tk_ir::ensure!(warnings.is_empty(), "{}", warnings.join("\n"));
+        Ok((lowered, Plan { multiprocessors: self.arch.multiprocessors, profiles: vec![self.choices.clone()], images }))
+    }
+
+    /// The worst relative error of any output, launched directly and then as a graph at new addresses.
+    fn run(&self, gpu: &Arc<Gpu>, (lowered, plan): (Lowered, Plan), expected: &[Tensor]) -> Result<f64> {
+        let (graph, stream) = (&self.case.graph, Stream::new(gpu)?);
+        let mut session = Arc::new(Loaded::new(gpu, vec![lowered], &plan)?).session(0)?;
+        let sizes = graph.bind(&self.case.inputs.iter().map(Tensor::shape).collect::<Vec<_>>())?;
+        let upload = |tensor: &Tensor| {
+            Memory::new(gpu, tensor.bytes().len())
+                .and_then(|memory| memory.write(0, tensor.bytes(), &stream).map(|()| memory))
+        };
+        let inputs = self.case.inputs.iter().map(upload).collect::<Result<Vec<_>>>()?;
+        let addresses: Vec<Address> = inputs.iter().map(|memory| memory.address).collect();
+        let mut runs: Vec<_> = (0..3)
+            .map(|_| Results { graph, stream: &stream, placed: vec![None; expected.len()], memories: Vec::new() })
+            .collect();
+        for results in &mut runs {
+            // SAFETY: the inputs were uploaded whole, `Results` sizes the outputs, and all outlive the reads below.
+            unsafe { session.enqueue(&sizes, &addresses, results, stream.handle, None) }?;
+        }
+        let mut worst = 0.0f64;
+        for (results, (position, want)) in
+            runs.iter().flat_map(|results| expected.iter().enumerate().map(move |output| (results, output)))
+        {
+            let Some((memory, shape)) = &results.placed[position] else { return Ok(f64::INFINITY) };
+            let got = Tensor::from_bytes(want.dtype(), &shape[..], results.memories[*memory].read(&stream)?)?;
+            worst = worst.max(relative_error(&got, want));
+        }
+        Ok(worst)
+    }
+}
+
+fn relative_error(got: &Tensor, want: &Tensor) -> f64 {
+    if got.shape() != want.shape() || !matches!(want.dtype(), DType::F16 | DType::BF16 | DType::F32 | DType::F64) {
+        return if got == want { 0.0 } else { f64::INFINITY };
+    }
+    let pairs = got.to_f64().into_iter().zip(want.to_f64()).filter(|(_, want)| !want.is_nan());
+    let square = |(got, want): (f64, f64)| {
+        if got == want && want.is_infinite() { (0.0, 0.0) } else { ((got - want).powi(2), want * want) }
+    };
+    let (difference, norm) = pairs.map(square).fold((0.0, 1e-60), |sum, term| (sum.0 + term.0, sum.1 + term.1));
+    if difference.is_nan() { f64::INFINITY } else { (difference / norm).sqrt() }
+}
+
+/// Outputs that start as NaN, so that an element which no kernel wrote shows.
+struct Results<'a> {
+    graph: &'a Graph,
+    stream: &'a Stream,
+    placed: Vec<Option<(usize, Vec<usize>)>>,
+    memories: Vec<Memory>,
+}
+
+impl Outputs for Results<'_> {
+    fn place(&mut self, output: usize, shape: &[usize]) -> Result<Address> {
+        let bytes = shape.iter().product::<usize>() * self.graph.ty(self.graph.outputs()[output].value).dtype.size();
+        let memory = Memory::new(&self.stream.gpu, bytes)?;
+        memory.write(0, &vec![0xff; bytes], self.stream)?;
+        self.placed[output] = Some((self.memories.len(), shape.to_vec()));
+        self.memories.push(memory);
+        Ok(self.memories[self.memories.len() - 1].address)
+    }
+}
+
+/// Runs the trials whose names contain `filter`, from number `first` on, and reports a line for each.
+/// The kernels of older generations run too, through PTX.
+pub fn selftest(ordinal: usize, filter: &str, first: usize, report: &mut dyn FnMut(&str)) -> Result<SelftestOutcome> {
+    let (gpu, cases) = (Gpu::open(ordinal)?, cases::all()?);
+    let mut targets = vec![(gpu.arch, FP16, 6), (gpu.arch, TF32, 2), (gpu.arch, FP32, 3), (gpu.arch, BF16, 1)];
+    let older = [80, 75].into_iter().filter(|&version| version < gpu.arch.version);
+    targets.extend(older.map(|version| (Arch { version, portable: true, ..gpu.arch }, FP16, 1)));
+    let trials = trials(&cases, &targets, filter)?;
+    tk_ir::ensure!(!trials.is_empty(), "no test's name contains {filter:?}");
+    let trials = trials.get(first..).unwrap_or_default();
+    let built: Vec<_> = trials
+        .par_iter()
+        .with_max_len(1)
+        .map(|trial| Ok::<_, tk_engine::Error>((trial.build()?, trial.case.expected()?)))
+        .collect();
+    let mut failures = 0;
+    for (position, (trial, built)) in trials.iter().zip(built).enumerate() {
+        let failure = match built.and_then(|(built, expected)| trial.run(&gpu, built, expected)) {
+            Ok(error) if error <= trial.mode.tolerance => {
+                report(&format!("ok      {} (error {error:.1e})", trial.name));
+                continue;
+            }
+            Ok(error) => format!("error {error:.1e}, allowed {:.0e}", trial.mode.tolerance),
+            Err(error) => error.to_string(),
+        };
+        failures += 1;
+        let tactics: Vec<String> = trial.choices.tactics[0].iter().map(Tactic::to_string).collect();
+        report(&format!("FAILED  {}: {failure} [{}]", trial.name, tactics.join("; ")));
+        if Stream::new(&gpu).and_then(|stream| stream.synchronize()).is_err() {
+            return Ok(SelftestOutcome { failures, resume_at: Some(first + position + 1) });
+        }
+    }
+    Ok(SelftestOutcome { failures, resume_at: None })
+}

@@ -1,0 +1,76 @@
+//! What the passes need to know about this backend.
+
+use tk_engine::Options;
+use tk_ir::{DType, Op};
+use tk_passes::{Target, View};
+
+use crate::arch::Arch;
+
+/// Images with fewer channels are read as they lie, since a copy would cost more than it saves.
+const FEW_CHANNELS: i64 = 12;
+/// Likewise the inner size of a product.
+const SHORT_ROW: i64 = 32;
+
+pub struct GpuTarget<'a> {
+    pub arch: Arch,
+    pub options: &'a Options,
+}
+
+impl GpuTarget<'_> {
+    pub fn uses_tf32(&self) -> bool {
+        self.options.precision.tf32 && self.arch.has_tf32()
+    }
+
+    fn is_operand_type(&self, view: &View) -> bool {
+        view.logical != DType::F32 || view.dtype == self.narrow_type().unwrap_or(DType::F32)
+    }
+}
+
+impl Target for GpuTarget<'_> {
+    fn narrow_type(&self) -> Option<DType> {
+        let precision = self.options.precision;
+        let bf16 = (precision.bf16 && self.arch.has_tf32()).then_some(DType::BF16);
+        precision.fp16.then_some(DType::F16).or(bf16)
+    }
+
+    fn keeps_fp32(&self, layer: &str) -> bool {
+        self.options.fp32_layers.iter().any(|pinned| pinned == layer)
+    }
+
+    fn channel_alignment(&self) -> usize {
+        16
+    }
+
+    fn fuses_attention(&self, key_width: usize, value_width: usize) -> bool {
+        let tensor_cores = self.arch.has_fp16_mma() && (self.narrow_type().is_some() || self.uses_tf32());
+        tensor_cores && [key_width, value_width].iter().all(|width| width % 8 == 0 && (8..=128).contains(width))
+    }
+
+    fn takes_epilogue(&self, op: &Op, dtype: DType) -> bool {
+        match op {
+            Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul => {
+                matches!(dtype, DType::F16 | DType::BF16 | DType::F32)
+            }
+            Op::Pool { window, .. } => window.kernel.len() <= 3,
+            _ => matches!(op, Op::Reduce { .. } | Op::Softmax { .. } | Op::Normalize { .. }),
+        }
+    }
+
+    fn reads(&self, op: &Op, input: usize, view: &View) -> bool {
+        let aligned = |axis: usize| view.is_aligned(axis, 16 / view.dtype.size());
+        let under = |axis: usize, limit: i64| view.shape[axis].as_const().is_none_or(|size| size < limit);
+        match (op, input) {
+            (Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. }, 0) if under(1, FEW_CHANNELS) => true,
+            (Op::Conv { window, groups: 1 } | Op::ConvTranspose { window, groups: 1 }, 0) => {
+                self.is_operand_type(view) && if window.taps() == 1 { view.is_unit(1) } else { aligned(1) }
+            }
+            (Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. }, 0) => view.is_unit(1),
+            (Op::MatMul, 0) => {
+                let last = view.rank() - 1;
+                under(last, SHORT_ROW) || (view.is_unit(last) && self.is_operand_type(view))
+            }
+            (Op::Attention { .. }, ..3) => aligned(3) && self.is_operand_type(view),
+            _ => true,
+        }
+    }
+}

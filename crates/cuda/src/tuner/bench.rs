@@ -1,0 +1,112 @@
+//! Runs the candidates for one kernel on random data.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tk_engine::Result;
+use tk_ir::Sizes;
+use tk_passes::{BufferId, Home, Kernel, Program};
+
+use crate::arch::Arch;
+use crate::compiler::{self, Images};
+use crate::driver::{Bound, Gpu, LaunchGraph, Memory, Stream};
+use crate::launch::{Format, Launch};
+use crate::run::{Modules, Step};
+use crate::service::{self, Service};
+use crate::weights::Weights;
+
+/// A timed graph repeats its kernel until it takes about this long, as the layers of a model follow each other.
+const GRAPH_MICROSECONDS: f32 = 200.0;
+const REPLAYS: usize = 3;
+
+pub struct Bench {
+    stream: Stream,
+    service: Service,
+    modules: Modules,
+    images: Images,
+    counter: Memory,
+    early: bool,
+}
+
+impl Bench {
+    pub fn new(gpu: &Arc<Gpu>, arch: Arch, images: Images) -> Result<Self> {
+        let service = Service::load(gpu, &images[&compiler::key(service::SOURCE)])?;
+        let (stream, counter) = (Stream::new(gpu)?, Memory::new(gpu, 4)?);
+        Ok(Self { stream, service, modules: Modules::new(gpu), images, counter, early: arch.has_dependent_launch() })
+    }
+
+    /// Each launch's microseconds, or `None` if its output differs from that of launch `reference`.
+    pub fn race(
+        &mut self,
+        program: &Program,
+        kernel: &Kernel,
+        sizes: &Sizes,
+        launches: &[Launch],
+        reference: usize,
+    ) -> Result<Vec<Option<f32>>> {
+        let weights = Weights::derive(program, launches, &self.service, &self.stream)?;
+        let steps = launches.iter().map(|launch| Step::new(launch.clone(), &weights, &mut self.modules, &self.images));
+        let steps = steps.collect::<Result<Vec<_>>>()?;
+        let fill = |buffer: BufferId, memory: &Memory| match Format::of(program.buffers[buffer.0].dtype) {
+            Some(format) => self.service.fill_random(memory, format, buffer.0, &self.stream),
+            None => memory.clear(&self.stream),
+        };
+        let filled = |id: BufferId| {
+            let buffer = &program.buffers[id.0];
+            let memory = Memory::new(
+                &self.stream.gpu,
+                buffer.len.eval(sizes).unwrap_or(0).max(0) as usize * buffer.dtype.size(),
+            )?;
+            fill(id, &memory).map(|()| memory)
+        };
+        let mut memories = HashMap::new();
+        for view in kernel
+            .reads()
+            .chain(&kernel.outputs)
+            .filter(|view| !matches!(program.buffers[view.buffer.0].home, Home::Constant(_)))
+        {
+            if let std::collections::hash_map::Entry::Vacant(entry) = memories.entry(view.buffer) {
+                entry.insert(filled(view.buffer)?);
+            }
+        }
+        let output = kernel.outputs[0].buffer;
+        let (got, want) = (&memories[&output], filled(output)?);
+        let run = |step: &Step, into: &Memory| -> Result<Option<(Bound, f32)>> {
+            let Some(bound) =
+                step.bind(sizes, |buffer| if buffer == output { into.address } else { memories[&buffer].address })?
+            else {
+                return Ok(None);
+            };
+            let start = self.stream.mark()?;
+            // SAFETY: every buffer has its full size, and outlives the wait for the event.
+            unsafe { bound.launch(&self.stream, false) }?;
+            Ok(Some((bound, 1e3 * self.stream.mark()?.ms_since(&start)?)))
+        };
+        run(&steps[reference], &want)?;
+        let (mut times, mut repeats) = (Vec::new(), None);
+        for step in &steps {
+            fill(output, got)?;
+            let Some((bound, rough)) = run(step, got)? else { return Ok(vec![Some(0.0); steps.len()]) };
+            let format = Format::of(program.buffers[output.0].dtype);
+            let right = format
+                .map_or(Ok(true), |format| self.service.agree(got, &want, format, &self.counter, &self.stream))?;
+            let repeats = *repeats.get_or_insert(((GRAPH_MICROSECONDS / rough) as usize).clamp(2, 12));
+            times.push(if right { Some(self.time(&bound, repeats)?) } else { None });
+        }
+        Ok(times)
+    }
+
+    fn time(&self, bound: &Bound, repeats: usize) -> Result<f32> {
+        let chain: Vec<(usize, usize)> = (1..repeats).map(|next| (next - 1, next)).collect();
+        let graph = LaunchGraph::new(&self.stream.gpu, std::iter::repeat_n(bound, repeats), &chain, self.early)?;
+        let mut marks = Vec::new();
+        for _ in 0..=REPLAYS {
+            // SAFETY: the caller's buffers outlive the wait for the last event.
+            unsafe { graph.launch(&self.stream) }?;
+            marks.push(self.stream.mark()?);
+        }
+        marks
+            .windows(2)
+            .try_fold(f32::MAX, |best, pair| Ok(best.min(1e3 * pair[1].ms_since(&pair[0])? / repeats as f32)))
+    }
+}
