@@ -1,8 +1,10 @@
-//! Where caches live, and how files are replaced.
+//! Where caches live, and how files are mapped and replaced.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
 
 /// The folder for compiled kernels and plans: `TENSORKILN_CACHE`, or one inside the user's cache
 /// folder. It need not exist yet.
@@ -16,6 +18,18 @@ pub fn cache_dir() -> Option<PathBuf> {
         };
         Some(base?.join("tensorkiln"))
     })
+}
+
+/// The contents of a file. A large one is mapped, and must then be replaced only by renaming, as
+/// [`write_atomically`] does, for as long as the bytes live.
+pub fn map_file(path: &Path) -> io::Result<Bytes> {
+    const WORTH_MAPPING: u64 = 1 << 20;
+    if fs::metadata(path)?.len() < WORTH_MAPPING {
+        return Ok(fs::read(path)?.into());
+    }
+    // SAFETY: the mapping is read-only, and the rule above, which the public API passes on to its
+    // users, keeps the file from changing under it.
+    Ok(Bytes::from_owner(unsafe { memmap2::MmapOptions::new().populate().map(&File::open(path)?)? }))
 }
 
 /// Replaces the file in one step, creating its folder if needed. Whenever the process dies or the

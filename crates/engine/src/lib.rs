@@ -2,15 +2,24 @@
 
 pub mod arena;
 mod backend;
+mod caches;
 mod device;
+mod engine_file;
+mod envelope;
 mod files;
 mod options;
 pub mod stored_graph;
 
 pub use backend::{Backend, Executable, LayerInfo, Observer, Outputs, Session, Severity, TensorInfo, TimingCache};
+pub use caches::{CachedPlan, decode_timings, encode_timings};
 pub use device::{Address, Device, DeviceInfo, EventHandle, StreamHandle};
-pub use files::{cache_dir, write_atomically};
+pub use engine_file::{EngineFile, FORMAT_VERSION, Plan, Provenance, zeroed_bytes};
+pub use envelope::FormatError;
+pub use files::{cache_dir, map_file, write_atomically};
 pub use options::{Options, Precision, Profile, ShapeRange};
+
+/// This release's version.
+pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -24,6 +24,13 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// Whether the shapes of all inputs lie in their ranges.
+    pub fn holds<'a>(&self, shapes: impl IntoIterator<Item = &'a [usize]>) -> bool {
+        self.inputs.iter().zip(shapes).all(|(ShapeRange { min, max, .. }, shape)| {
+            shape.len() == min.len() && (0..shape.len()).all(|axis| (min[axis]..=max[axis]).contains(&shape[axis]))
+        })
+    }
+
     /// The symbols of the graph's inputs with this profile's bounds, and the sizes to tune for.
     pub fn symbols(&self, graph: &Graph) -> (Vec<Symbol>, Sizes) {
         let (mut symbols, mut opt) = (Vec::<Symbol>::new(), Sizes::default());

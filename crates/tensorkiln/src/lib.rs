@@ -1,1 +1,62 @@
 //! Turns ONNX models into tuned engines and runs them on NVIDIA GPUs and CPUs.
+//!
+//! ```
+//! use std::sync::Arc;
+//! use tensorkiln::*;
+//!
+//! # fn main() -> Result<()> {
+//! # let model = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/shapes/shapes.onnx");
+//! let logger = Arc::new(StderrLogger(Severity::Warning));
+//! let device = Device::open(&DeviceOptions::default(), &*logger)?;
+//!
+//! let mut profile = OptimizationProfile::default();
+//! profile.set_shape("image", &[1, 1, 28, 28], &[8, 1, 28, 28], &[32, 1, 28, 28])?;
+//! let mut config = BuilderConfig::default();
+//! config.precision.fp16 = true;
+//! config.profiles.push(profile);
+//! let serialized = Builder::new(&device, logger.clone()).build(&Network::from_onnx_file(model)?, &config)?;
+//!
+//! let engine = Runtime::new(&device, logger).deserialize(&serialized)?;
+//! let images = Tensor::new([2, 1, 28, 28], vec![0f32; 2 * 28 * 28]);
+//! let outputs = engine.create_context(0)?.run(&[images])?;
+//! assert_eq!(outputs[0].shape(), [2, 4]);
+//! # Ok(())
+//! # }
+//! ```
+
+mod builder;
+mod check;
+mod context;
+mod device;
+mod error;
+mod layer;
+mod logger;
+pub mod network;
+mod profile;
+mod refit;
+mod runtime;
+mod serialized;
+mod timing_cache;
+mod verify;
+
+pub use builder::{Builder, BuilderConfig};
+pub use check::Findings;
+pub use context::{Context, OutputAllocator, RunOptions};
+pub use device::{BackendKind, Device, DeviceBuffer, DeviceOptions, Event, PinnedBuffer, Stream};
+pub use error::{Error, Result, shape_text};
+pub use layer::{Layer, LayerTensor};
+pub use logger::{Logger, StderrLogger};
+pub use network::{Network, OnnxParser, ParserError};
+pub use profile::OptimizationProfile;
+pub use runtime::{Engine, Runtime};
+pub use serialized::{IoTensor, SerializedEngine, UNBOUNDED};
+pub use timing_cache::TimingCache;
+pub use tk_engine::{Address, DeviceInfo, Options, Precision, Profile, Provenance, Severity, ShapeRange, StreamHandle};
+pub use tk_ir::{DType, Element, Tensor};
+pub use verify::{Departure, relative_error};
+
+/// This release's version.
+pub const VERSION: &str = tk_engine::RELEASE;
+
+/// The version of TensorRT that the command and the bindings report to programs that ask.
+pub const TENSORRT_INTERFACE: (u32, u32, u32) = (10, 3, 0);

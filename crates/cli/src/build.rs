@@ -1,0 +1,234 @@
+//! From flags to a network and a builder configuration.
+
+use std::path::Path;
+
+use tensorkiln::{
+    BuilderConfig, DType, Error, IoTensor, Network, OptimizationProfile, Result, TimingCache, shape_text,
+};
+use tk_ir::ensure;
+
+use crate::args::{Args, about};
+use crate::{Call, values};
+
+pub type Shapes = Vec<(String, Vec<usize>)>;
+const BOUNDS: [&str; 3] = ["minShapes", "optShapes", "maxShapes"];
+
+/// All `NAME:VALUE` items of a flag that may repeat.
+pub fn pairs<T>(args: &Args, flag: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Vec<(String, T)>> {
+    let one = |item| values::pair(item).and_then(|(name, value)| Ok((name.to_owned(), parse(value)?)));
+    args.values(flag).flat_map(values::items).map(one).collect::<Result<_>>().map_err(about(flag))
+}
+
+/// The shapes to run: those of `--shapes`, or else the inputs whose first axis alone is dynamic, at `--batch`.
+pub fn run_shapes(args: &Args, inputs: &[IoTensor]) -> Result<Shapes> {
+    let lists = args.values("shapes").map(values::shapes).collect::<Result<Vec<_>>>().map_err(about("shapes"))?;
+    let shapes = if lists.is_empty() { batched(inputs, args.number("batch")?) } else { lists.concat() };
+    values::require_known(&shapes, inputs).map_err(about("shapes"))?;
+    Ok(shapes)
+}
+
+fn batched(inputs: &[IoTensor], batch: Option<usize>) -> Shapes {
+    let one = |input: &IoTensor| {
+        let [None, rest @ ..] = input.shape.as_slice() else { return None };
+        Some((input.name.clone(), [batch].iter().chain(rest).copied().collect::<Option<_>>()?))
+    };
+    inputs.iter().filter_map(one).collect()
+}
+
+/// The minimum, tuned and maximum shapes of each profile, as given.
+fn given_bounds(args: &Args, inputs: &[IoTensor]) -> Result<Vec<[Shapes; 3]>> {
+    let mut profiles: Vec<(usize, [Shapes; 3])> = Vec::new();
+    for (flag, value) in args.in_order() {
+        if flag == "profile" {
+            profiles.push((values::number(value).map_err(about(flag))?, Default::default()));
+        } else if let Some(bound) = BOUNDS.iter().position(|name| *name == flag) {
+            if profiles.is_empty() {
+                ensure!(!args.has("profile"), "--{flag} must follow the --profile=N that it belongs to");
+                profiles.push(Default::default());
+            }
+            let shapes = values::shapes(value).map_err(about(flag))?;
+            values::require_known(&shapes, inputs).map_err(about(flag))?;
+            let last = profiles.len() - 1;
+            profiles[last].1[bound].extend(shapes);
+        }
+    }
+    profiles.sort_by_key(|profile| profile.0);
+    let numbered = profiles.iter().enumerate().all(|(position, profile)| position == profile.0);
+    ensure!(numbered, "--profile: the numbers must run from 0, with no gap or repeat");
+    if profiles.is_empty() {
+        let run = run_shapes(args, inputs)?;
+        let limit = batched(inputs, args.number("maxBatch")?.filter(|_| !args.has("shapes")));
+        let bounds = if limit.is_empty() {
+            [run.clone(), run.clone(), run]
+        } else {
+            [batched(inputs, Some(1)), [limit.clone(), run].concat(), limit]
+        };
+        profiles.push((0, bounds));
+    }
+    Ok(profiles.into_iter().map(|profile| profile.1).collect())
+}
+
+fn profiles(call: &Call, inputs: &[IoTensor]) -> Result<Vec<OptimizationProfile>> {
+    for flag in ["batch", "maxBatch"] {
+        if call.args.has(flag) && (call.args.has("shapes") || batched(inputs, Some(1)).is_empty()) {
+            call.console.warn(format!("--{flag} has no effect: the model and the shape flags set the batch size"));
+        }
+    }
+    let one = |bounds: [Shapes; 3]| {
+        let mut profile = OptimizationProfile::default();
+        for IoTensor { name, .. } in inputs {
+            let given = |bound: usize| values::lookup(&bounds[bound], name).map(|shape| (bound, shape));
+            let fill = |order: [usize; 3]| {
+                let (from, shape) = order.into_iter().find_map(given)?;
+                if from != order[0] {
+                    call.console.warn(format!(
+                        "{} is being broadcasted to {} for tensor {name}",
+                        BOUNDS[from], BOUNDS[order[0]]
+                    ));
+                }
+                Some(shape)
+            };
+            if let [Some(min), Some(opt), Some(max)] = [[0, 1, 2], [1, 2, 0], [2, 1, 0]].map(fill) {
+                profile.set_shape(name, min, opt, max)?;
+            }
+        }
+        Ok(profile)
+    };
+    given_bounds(&call.args, inputs)?.into_iter().map(one).collect()
+}
+
+/// Applies `--inputIOFormats` or `--outputIOFormats`.
+fn set_io_types(args: &Args, flag: &str, network: &mut Network, names: Vec<String>) -> Result<()> {
+    let one = |item: &str| {
+        let (dtype, layouts) = item.split_once(':').map_or((None, item), |(dtype, layouts)| (Some(dtype), layouts));
+        if !layouts.split('+').any(|layout| layout == "chw") {
+            return Err(Error::Unsupported(format!(
+                "the layout in {item:?}: inputs and outputs are row-major, as in fp16:chw"
+            )));
+        }
+        dtype.map(values::dtype).transpose()
+    };
+    let Some(types) = args.parsed(flag, |text| values::items(text).map(one).collect::<Result<Vec<_>>>())? else {
+        return Ok(());
+    };
+    ensure!(
+        types.len() == 1 || types.len() == names.len(),
+        "--{flag} has {} entries, for {} tensors",
+        types.len(),
+        names.len()
+    );
+    for (name, dtype) in names.iter().zip(types.into_iter().cycle()) {
+        dtype.map_or(Ok(()), |dtype| network.set_io_type(name, dtype)).map_err(about(flag))?;
+    }
+    Ok(())
+}
+
+pub fn network(call: &Call, model: &Path) -> Result<Network> {
+    let mut network = Network::from_onnx_file(model)?;
+    let (inputs, outputs) = (network.inputs().into_iter().map(|input| input.name).collect(), network.output_names());
+    set_io_types(&call.args, "inputIOFormats", &mut network, inputs)?;
+    set_io_types(&call.args, "outputIOFormats", &mut network, outputs)?;
+    Ok(network)
+}
+
+/// The layers that `--layerPrecisions` and `--layerOutputTypes` keep in FP32.
+fn fp32_layers(call: &Call, network: &Network, config: &BuilderConfig) -> Result<Vec<String>> {
+    let obey = call.args.choice("precisionConstraints", &["none", "prefer", "obey"])? == Some("obey");
+    let mut kept = Vec::new();
+    for flag in ["layerPrecisions", "layerOutputTypes"].into_iter().filter(|flag| call.args.has(flag)) {
+        let layers: Vec<String> = network.layers().iter().map(|layer| layer.name.clone()).collect();
+        let wanted = pairs(&call.args, flag, |types| types.split('+').map(values::dtype).collect::<Result<Vec<_>>>())?;
+        for (pattern, types) in &wanted {
+            let permitted = |dtype: &DType| match dtype {
+                DType::F16 => config.precision.fp16,
+                DType::BF16 => config.precision.bf16,
+                other => *other != DType::I8,
+            };
+            let problem = if !layers.iter().any(|layer| values::matches(pattern, layer)) {
+                format!("no layer is named {pattern:?}")
+            } else if let Some(&dtype) = types.iter().find(|dtype| !permitted(dtype)) {
+                format!("{pattern:?} cannot be {} in this build", values::type_name(dtype))
+            } else {
+                continue;
+            };
+            ensure!(!obey, "--{flag}: {problem}");
+            call.console.warn(format!("--{flag}: {problem}"));
+        }
+        let wide = |layer: &String| values::lookup(&wanted, layer).is_some_and(|types| types.contains(&DType::F32));
+        kept.extend(layers.into_iter().filter(wide));
+    }
+    Ok(kept)
+}
+
+fn workspace(call: &Call) -> Result<Option<u64>> {
+    let mut limit = call.args.parsed("workspace", values::size)?;
+    for (pool, size) in pairs(&call.args, "memPoolSize", values::size)? {
+        match pool.as_str() {
+            "workspace" => limit = Some(size),
+            "dlaSRAM" | "dlaLocalDRAM" | "dlaGlobalDRAM" | "tacticSharedMem" => {
+                call.console.warn(format!("--memPoolSize={pool} has no effect: there is no such pool"));
+            }
+            _ => return Err(Error::Invalid(format!("--memPoolSize: {pool:?} is not a pool; use workspace:SIZE"))),
+        }
+    }
+    Ok(limit)
+}
+
+pub fn targets(args: &Args) -> Vec<String> {
+    args.values("target").flat_map(values::items).map(str::to_lowercase).collect()
+}
+
+pub fn config(call: &Call, network: &Network) -> Result<BuilderConfig> {
+    let (args, mut config) = (&call.args, BuilderConfig::default());
+    config.precision.tf32 = !args.has("noTF32");
+    if !args.has("stronglyTyped") {
+        config.precision.fp16 = args.has("fp16") || args.has("best");
+        config.precision.bf16 = args.has("bf16");
+    } else if let Some(flag) = ["fp16", "bf16", "best"].into_iter().find(|flag| args.has(flag)) {
+        call.console.warn(format!("--{flag} has no effect: --stronglyTyped keeps the model's types"));
+    }
+    config.profiles = profiles(call, &network.inputs())?;
+    config.workspace_limit = workspace(call)?;
+    let level = args.number("builderOptimizationLevel")?.or(args.has("heuristic").then_some(0));
+    config.optimization_level = level.unwrap_or(config.optimization_level);
+    config.host_fallback = !args.has("noHostFallback");
+    config.max_aux_streams = args.number::<i32>("maxAuxStreams")?.and_then(|count| count.try_into().ok());
+    config.fp32_layers = fp32_layers(call, network, &config)?;
+    config.targets = targets(args);
+    config.ampere_plus =
+        args.choice("hardwareCompatibilityLevel", &["none", "ampere+", "sameComputeCapability"])? == Some("ampere+");
+    for entry in args.values("metadata") {
+        let (key, value) = entry
+            .split_once([':', '='])
+            .ok_or_else(|| Error::Invalid(format!("--metadata: {entry:?} is not KEY:VALUE")))?;
+        config.metadata.insert(key.into(), value.into());
+    }
+    Ok(config)
+}
+
+/// Does `work` with the cache of `--timingCacheFile`. What was timed is saved even if the work fails.
+pub fn with_timing_cache<T>(call: &Call, work: impl FnOnce(&mut TimingCache) -> Result<T>) -> Result<T> {
+    let path = call.args.path("timingCacheFile").filter(|_| !call.args.has("noBuilderCache"));
+    let mut cache = path.as_ref().map_or(Ok(TimingCache::default()), |path| TimingCache::load(path, &*call.console))?;
+    let known = cache.len();
+    let result = work(&mut cache);
+    call.console.clear_progress();
+    if let Some(path) = path {
+        match cache.save(&path) {
+            Ok(()) => call.console.info(format!("Saved {} timings in {}", cache.len(), path.display())),
+            Err(error) => call.console.warn(format!("The timing cache was not saved: {error}")),
+        }
+    }
+    let missed = cache.len() - known;
+    ensure!(
+        missed == 0 || !call.args.has("errorOnTimingCacheMiss"),
+        "--errorOnTimingCacheMiss: {missed} layers had to be timed"
+    );
+    result
+}
+
+/// `NAME:1x3x224x224`, as the shape flags read it.
+pub fn shape_argument(name: &str, shape: &[usize]) -> String {
+    let quote = if name.contains([',', ' ']) { "'" } else { "" };
+    format!("{quote}{name}{quote}:{}", shape_text(shape))
+}

@@ -1,0 +1,89 @@
+//! `tensorkiln doctor` and `tensorkiln selftest`: what this machine can do.
+
+use std::process::Command;
+
+use tensorkiln::{BackendKind, Device, DeviceOptions, Error, Result, Severity, StderrLogger};
+use tk_ir::ensure;
+
+use crate::Call;
+use crate::console::say;
+
+fn open(backend: BackendKind, ordinal: usize) -> Result<Device> {
+    let mut options = DeviceOptions::default();
+    (options.backend, options.ordinal) = (Some(backend), ordinal);
+    Device::open(&options, &StderrLogger(Severity::Warning))
+}
+
+fn cpu_features() -> Vec<&'static str> {
+    macro_rules! found {
+        ($detect:ident: $($name:tt)*) => { [$(($name, std::arch::$detect!($name))),*].into_iter().filter(|f| f.1).map(|f| f.0).collect() };
+    }
+    #[cfg(target_arch = "x86_64")]
+    return found!(is_x86_feature_detected: "avx2" "fma" "f16c" "avx512f");
+    #[cfg(target_arch = "aarch64")]
+    return found!(is_aarch64_feature_detected: "neon" "fp16" "dotprod");
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    Vec::new()
+}
+
+pub fn doctor(call: &Call) -> Result<()> {
+    let line = |topic: &str, text: &str| say(format!("{topic:<8}{text}"));
+    say(format!("tensorkiln {} on {} {}", tensorkiln::VERSION, std::env::consts::OS, std::env::consts::ARCH));
+    let cpu = open(BackendKind::Cpu, 0)?;
+    line("CPU", &format!("{}, {} threads, {}", cpu.info().name, cpu.info().processors, cpu_features().join(" ")));
+
+    let gpu = open(BackendKind::Cuda, call.args.number("device")?.unwrap_or(0));
+    match gpu.as_ref().map(Device::info) {
+        Ok(gpu) => line(
+            "GPU",
+            &format!("{} ({}), {} SMs, {} MiB", gpu.name, gpu.target, gpu.processors, gpu.memory_bytes >> 20),
+        ),
+        Err(why) => {
+            line("GPU", &format!("none: {why}"));
+            line(
+                "",
+                "If this machine has one, `nvidia-smi` should list it. If that fails too, install NVIDIA's driver",
+            );
+            line("", "(on Ubuntu: sudo ubuntu-drivers install), or start the container with: docker run --gpus all");
+        }
+    }
+    let nvrtc = tk_cuda::nvrtc_version();
+    match &nvrtc {
+        Ok((major, minor, path)) => line("NVRTC", &format!("{major}.{minor} at {}", path.display())),
+        Err(why) => {
+            line("NVRTC", &format!("none: {why}"));
+            line(
+                "",
+                "To mend it: pip install \"nvidia-cuda-nvrtc==13.0.*\" (for a CUDA 12 driver: nvidia-cuda-nvrtc-cu12),",
+            );
+            line("", "and name the library in TENSORKILN_NVRTC if it is still not found");
+        }
+    }
+    match tk_engine::cache_dir().map(|folder| (tk_engine::write_atomically(&folder.join("probe"), b""), folder)) {
+        Some((Ok(()), folder)) => line("Cache", &folder.display().to_string()),
+        Some((Err(why), folder)) => {
+            line("Cache", &format!("{}: {why}; set TENSORKILN_CACHE to a folder that can be written", folder.display()))
+        }
+        None => line("Cache", "none: set TENSORKILN_CACHE to a folder"),
+    }
+    say(match (gpu.is_ok(), nvrtc.is_ok()) {
+        (true, true) => "This machine builds and runs engines on the GPU and the CPU.",
+        (true, false) => "This machine runs GPU engines that hold a fitting plan, and builds for the CPU only.",
+        (false, true) => "This machine runs engines on the CPU, and builds for GPUs with --target.",
+        (false, false) => "This machine builds and runs engines on the CPU only.",
+    });
+    Ok(())
+}
+
+pub fn selftest(call: &Call) -> Result<()> {
+    let (filter, ordinal) =
+        (call.args.operands.first().map_or("", String::as_str), call.args.number("device")?.unwrap_or(0));
+    let outcome = tk_cuda::selftest(ordinal, filter, call.args.number("from")?.unwrap_or(0), &mut |line| say(line))?;
+    // A kernel that faults ends this process's use of the GPU, so another does the rest.
+    if let Some(next) = outcome.resume_at {
+        let arguments = ["selftest".into(), filter.into(), format!("--device={ordinal}"), format!("--from={next}")];
+        Command::new(&call.program).args(arguments).status().map_err(Error::file("run", &call.program))?;
+    }
+    ensure!(outcome.failures == 0 && outcome.resume_at.is_none(), "the self-test failed");
+    Ok(())
+}

@@ -1,0 +1,77 @@
+//! Inputs for timing: random ones, or those of `--loadInputs`.
+
+use half::{bf16, f16};
+use tensorkiln::{DType, Error, IoTensor, Result, SerializedEngine, Tensor, UNBOUNDED, shape_text};
+use tk_ir::ensure;
+
+use crate::args::{self, about};
+use crate::{Call, build, tensor_files, values};
+
+/// Uniform values from a fixed seed, in trtexec's ranges: floats from -1 to 1, and any byte for the rest.
+pub fn random(dtype: DType, shape: &[usize], seed: usize) -> Result<Tensor> {
+    let mut bytes =
+        tk_engine::zeroed_bytes(shape.iter().fold(dtype.size(), |bytes, &size| bytes.saturating_mul(size)))?;
+    let mut state = (seed as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    for element in bytes.chunks_exact_mut(dtype.size()) {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        let float = (state >> 40) as f32 / (1 << 23) as f32 - 1.0;
+        let bits = match dtype {
+            DType::Bool => state >> 63,
+            DType::F16 => f16::from_f32(float).to_bits().into(),
+            DType::BF16 => bf16::from_f32(float).to_bits().into(),
+            DType::F32 => float.to_bits().into(),
+            DType::F64 => f64::from(float).to_bits(),
+            _ if dtype.is_signed_integer() => (state as i64 >> 56) as u64,
+            _ => state >> 56,
+        };
+        element.copy_from_slice(&bits.to_le_bytes()[..element.len()]);
+    }
+    Ok(Tensor::from_bytes(dtype, shape, bytes)?)
+}
+
+/// The shape to time for each input: as given, or else as tuned, or 1 on an axis that takes any size.
+fn shapes(call: &Call, engine: &SerializedEngine) -> Result<Vec<(Vec<usize>, bool)>> {
+    let given = build::run_shapes(&call.args, engine.inputs())?;
+    let inputs = engine.inputs().iter().zip(engine.profile(call.profile()?)?);
+    let shapes = inputs.map(|(input, range)| match values::lookup(&given, &input.name) {
+        Some(shape) => (shape.clone(), false),
+        None => {
+            let sizes = range.opt.iter().zip(&range.max).map(|(&opt, &max)| if max == UNBOUNDED { 1 } else { opt });
+            (sizes.collect(), range.max.contains(&UNBOUNDED))
+        }
+    });
+    Ok(shapes.collect())
+}
+
+pub fn for_timing(call: &Call, engine: &SerializedEngine) -> Result<Vec<Tensor>> {
+    let files = build::pairs(&call.args, "loadInputs", |file| Ok(args::path(file)))?;
+    values::require_known(&files, engine.inputs()).map_err(about("loadInputs"))?;
+    let one = |(position, (input, (shape, guessed))): (usize, (&IoTensor, (Vec<usize>, bool)))| {
+        let (name, dtype, file) = (&input.name, input.dtype, values::lookup(&files, &input.name));
+        call.console.info(match file {
+            Some(file) => format!("Using values loaded from {} for input {name}", file.display()),
+            None => format!("Using random values for input {name}"),
+        });
+        if let Some(file) = file.filter(|file| tensor_files::is_tensor_file(file)) {
+            let tensor = tensor_files::read_one(file)?.1;
+            ensure!(
+                tensor.dtype() == dtype,
+                "{} holds {}, but input {name:?} must be {dtype}",
+                file.display(),
+                tensor.dtype()
+            );
+            return Ok(tensor);
+        }
+        if guessed {
+            call.console.warn(format!(
+                "Dynamic dimensions required for input: {name}, but no shapes were provided. Automatically overriding shape to: {}",
+                shape_text(&shape)
+            ));
+        }
+        let Some(file) = file else { return random(dtype, &shape, position) };
+        let bytes = std::fs::read(file).map_err(Error::file("read", file))?;
+        Tensor::from_bytes(dtype, shape, bytes)
+            .map_err(|why| Error::Invalid(format!("Unexpected file size for input file: {}: {why}", file.display())))
+    };
+    engine.inputs().iter().zip(shapes(call, engine)?).enumerate().map(one).collect()
+}

@@ -1,0 +1,107 @@
+//! The `tensorkiln` command. It is a library so that the Python wheel can install it too.
+
+mod args;
+mod build;
+mod check;
+mod console;
+mod doctor;
+mod exec;
+mod flags;
+mod inputs;
+mod inspect;
+mod report;
+mod rework;
+mod run;
+mod tensor_files;
+mod timing;
+mod values;
+mod verify;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tensorkiln::{Builder, Device, DeviceOptions, Error, Result, Runtime};
+
+use args::Args;
+use console::{Console, say};
+
+/// One call of the command.
+struct Call {
+    program: PathBuf,
+    args: Args,
+    console: Arc<Console>,
+}
+
+impl Call {
+    fn device(&self) -> Result<Device> {
+        let mut options = DeviceOptions::default();
+        options.backend = self.args.parsed("backend", str::parse)?;
+        options.ordinal = self.args.number("device")?.unwrap_or(0);
+        options.cpu_threads = self.args.number("cpuThreads")?;
+        Device::open(&options, &*self.console)
+    }
+
+    fn builder(&self, device: &Device) -> Builder {
+        Builder::new(device, self.console.clone())
+    }
+
+    fn runtime(&self, device: &Device) -> Runtime {
+        Runtime::new(device, self.console.clone()).allow_replan(!self.args.has("noReplan"))
+    }
+
+    fn profile(&self) -> Result<usize> {
+        Ok(self.args.number("useProfile")?.unwrap_or(0))
+    }
+
+    fn perform(&self) -> Result<()> {
+        self.args.announce(&self.console)?;
+        match self.args.command.id {
+            flags::RUN => run::run(self),
+            flags::CHECK => check::check(self),
+            flags::VERIFY => verify::verify(self),
+            flags::INSPECT => inspect::inspect(self),
+            flags::RETARGET => rework::retarget(self),
+            flags::REFIT => rework::refit(self),
+            flags::DOCTOR => doctor::doctor(self),
+            flags::SELFTEST => doctor::selftest(self),
+            _ => exec::exec(self),
+        }
+    }
+}
+
+/// Runs a command line, whose first word is the program, and returns the exit status.
+pub fn main(line: Vec<OsString>) -> u8 {
+    let words: Vec<String> = line.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    let arguments = words.get(1..).unwrap_or_default();
+    let command = Args::command(arguments);
+    let args = match line.iter().find(|word| word.to_str().is_none()) {
+        Some(word) => Err(Error::Invalid(format!("the argument {word:?} is not valid Unicode"))),
+        None => Args::parse(arguments),
+    };
+    let has = |flag| args.as_ref().is_ok_and(|args| args.has(flag));
+    if has("version") {
+        say(format!("tensorkiln {}", tensorkiln::VERSION));
+        return 0;
+    } else if has("help") || arguments.is_empty() {
+        say(flags::help(command).trim_end());
+        return 0;
+    }
+    let trtexec = command.id == flags::EXEC;
+    let console = Arc::new(Console::new(has("verbose"), trtexec));
+    let banner = |state: &str| {
+        if trtexec {
+            let (major, minor, patch) = tensorkiln::TENSORRT_INTERFACE;
+            say(format!("&&&& {state} TensorRT.trtexec [TensorRT v{major}{minor:02}{patch:02}] # {}", words.join(" ")));
+        }
+    };
+    banner("RUNNING");
+    let outcome =
+        args.and_then(|args| Call { program: line[0].clone().into(), args, console: console.clone() }.perform());
+    console.clear_progress();
+    if let Err(error) = &outcome {
+        error.to_string().lines().for_each(|line| console.error(line));
+    }
+    banner(if outcome.is_ok() { "PASSED" } else { "FAILED" });
+    outcome.is_err().into()
+}

@@ -1,0 +1,254 @@
+//! The performance summary, the layer profile and the JSON exports, in trtexec's forms.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+use tensorkiln::{DeviceInfo, Error, IoTensor, Layer, Result, Tensor, shape_text};
+
+use crate::console::{Console, g};
+use crate::timing::Trace;
+
+/// At least one measurement, in ascending order.
+struct Sample(Vec<f64>);
+
+impl Sample {
+    fn new(values: impl Iterator<Item = f64>) -> Self {
+        let mut values: Vec<_> = values.collect();
+        values.sort_by(f64::total_cmp);
+        Self(values)
+    }
+
+    fn sum(&self) -> f64 {
+        self.0.iter().sum()
+    }
+
+    fn mean(&self) -> f64 {
+        self.sum() / self.0.len() as f64
+    }
+
+    fn median(&self) -> f64 {
+        (self.0[(self.0.len() - 1) / 2] + self.0[self.0.len() / 2]) / 2.0
+    }
+
+    fn percentile(&self, percent: f64) -> f64 {
+        let above = ((100.0 - percent) * self.0.len() as f64 / 100.0) as usize;
+        self.0[(self.0.len() - 1).saturating_sub(above)]
+    }
+
+    fn variation(&self) -> f64 {
+        let mean = self.mean();
+        (self.0.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / self.0.len() as f64).sqrt() / mean
+    }
+
+    fn describe(&self, percentiles: &[f64]) -> String {
+        let named =
+            [("min", self.0[0]), ("max", self.percentile(100.0)), ("mean", self.mean()), ("median", self.median())];
+        let named = named.into_iter().map(|(name, ms)| format!("{name} = {} ms", g(ms)));
+        let rest = percentiles.iter().map(|&p| format!("percentile({}%) = {} ms", g(p), g(self.percentile(p))));
+        named.chain(rest).collect::<Vec<_>>().join(", ")
+    }
+}
+
+pub struct Summary<'a> {
+    pub warm_up: &'a [Trace],
+    pub warm_up_ms: f64,
+    /// Never empty.
+    pub runs: &'a [Trace],
+    pub runs_per_average: usize,
+    pub percentiles: &'a [f64],
+    pub streams: usize,
+    pub on_cpu: bool,
+}
+
+impl Summary<'_> {
+    pub fn print(&self, console: &Console) {
+        let Self { runs, runs_per_average, .. } = *self;
+        let sample = |runs: &[Trace], field: fn(&Trace) -> f64| Sample::new(runs.iter().map(field));
+        let wall = (sample(runs, |run| run.download.end()).percentile(100.0)
+            - sample(runs, |run| run.upload.start).0[0])
+            / 1e3;
+        console.info(format!("Warmup completed {} queries over {} ms", self.warm_up.len(), g(self.warm_up_ms)));
+        console.info(format!("Timing trace has {} queries over {} s", runs.len(), g(wall)));
+        console.info("");
+        console.info("=== Trace details ===");
+        console.info(format!("Trace averages of {runs_per_average} runs:"));
+        // Runs of microseconds would fill the terminal, and take longer to print than to time.
+        const SHOWN_AT_EACH_END: usize = 10;
+        let groups = runs.len() / runs_per_average;
+        let hidden = SHOWN_AT_EACH_END..groups.saturating_sub(SHOWN_AT_EACH_END);
+        for (position, group) in runs.chunks_exact(runs_per_average).enumerate() {
+            if !hidden.contains(&position) {
+                let mean = |field| g(sample(group, field).mean());
+                let (compute, host, enqueue) =
+                    (mean(|run| run.compute.ms), mean(Trace::latency), mean(|run| run.enqueue.ms));
+                console.info(format!(
+                    "Average on {runs_per_average} runs - GPU latency: {compute} ms - Host latency: {host} ms (enqueue {enqueue} ms)"
+                ));
+            } else if position == hidden.start {
+                console.info(format!("... {} more; --exportTimes writes every run", hidden.len()));
+            }
+        }
+        let (enqueue, compute) = (sample(runs, |run| run.enqueue.ms), sample(runs, |run| run.compute.ms));
+        let (upload, download) = (sample(runs, |run| run.upload.ms), sample(runs, |run| run.download.ms));
+        console.info("");
+        console.info("=== Performance summary ===");
+        console.info(format!("Throughput: {} qps", g(runs.len() as f64 / wall)));
+        for (title, sample) in [
+            ("Latency", &sample(runs, Trace::latency)),
+            ("Enqueue Time", &enqueue),
+            ("H2D Latency", &upload),
+            ("GPU Compute Time", &compute),
+            ("D2H Latency", &download),
+        ] {
+            console.info(format!("{title}: {}", sample.describe(self.percentiles)));
+        }
+        console.info(format!("Total Host Walltime: {} s", g(wall)));
+        console.info(format!("Total GPU Compute Time: {} s", g(compute.sum() / 1e3)));
+
+        if !self.on_cpu && enqueue.median() > 0.8 * compute.median() {
+            console.warn("* Enqueueing takes about as long as computing, so the GPU may be waiting for the host.");
+        }
+        if upload.median().max(download.median()) >= compute.median() {
+            console.warn(
+                "* A copy takes as long as computing, and may limit throughput; --noDataTransfers leaves copies out.",
+            );
+        }
+        if compute.variation() > 0.025 {
+            console.warn(format!(
+                "* Compute time is unsteady: coefficient of variance = {}%.",
+                g(compute.variation() * 100.0)
+            ));
+        }
+        if self.streams > 1 {
+            console.warn("* Several streams ran at once, so latencies include waiting; go by the throughput.");
+        }
+    }
+}
+
+pub fn times_json(runs: &[Trace]) -> Value {
+    let one = |run @ Trace { enqueue, upload, compute, download }: &Trace| {
+        json!({
+            "startEnqMs": enqueue.start, "endEnqMs": enqueue.end(),
+            "startH2dMs": upload.start, "endH2dMs": upload.end(),
+            "startComputeMs": compute.start, "endComputeMs": compute.end(),
+            "startD2hMs": download.start, "endD2hMs": download.end(),
+            "h2dMs": upload.ms, "computeMs": compute.ms, "d2hMs": download.ms, "latencyMs": run.latency(),
+        })
+    };
+    runs.iter().map(one).collect()
+}
+
+/// Each layer's times over some runs.
+pub struct Profile {
+    layers: Vec<(Layer, Sample)>,
+    runs: usize,
+    bandwidth: Option<f64>,
+}
+
+impl Profile {
+    pub fn new(layers: Vec<Layer>, runs: &[Vec<f32>], device: &DeviceInfo) -> Self {
+        let times = |layer: usize| Sample::new(runs.iter().map(|run| run.get(layer).copied().unwrap_or(0.0).into()));
+        let layers = layers.into_iter().enumerate().map(|(position, layer)| (layer, times(position))).collect();
+        Self { layers, runs: runs.len(), bandwidth: device.memory_bandwidth }
+    }
+
+    fn total(&self, of: fn(&Sample) -> f64) -> f64 {
+        self.layers.iter().map(|(_, times)| of(times)).sum()
+    }
+
+    /// trtexec's table, then ours, so that readers of the first need no change.
+    pub fn print(&self, console: &Console) {
+        let total = self.total(Sample::sum);
+        let row = |sum: f64, median: f64, name: &str| {
+            let (mean, share) = (sum / self.runs as f64, 100.0 * sum / total);
+            console.info(format!("{sum:>12.2}{mean:>13.4}{median:>13.4}{share:>10.1}   {name}"));
+        };
+        console.info("");
+        console.info(format!("=== Profile ({} iterations ) ===", self.runs));
+        console.info("    Time(ms)     Avg.(ms)   Median(ms)   Time(%)   Layer");
+        self.layers.iter().for_each(|(layer, times)| row(times.sum(), times.median(), &layer.name));
+        row(total, self.total(Sample::median), "Total");
+
+        console.info("");
+        console.info("=== Roofline (median times; % is the share of the device's ceiling) ===");
+        console.info("      us   TFLOP/s      %     GB/s      %   Tactic | Shapes | Layer");
+        for (layer, times) in &self.layers {
+            let figure = |amount: Option<f64>, unit: Option<f64>, decimals: usize| {
+                let rate = amount.zip(unit).map(|(amount, unit)| amount / times.median() * 1e3 / unit);
+                rate.filter(|rate| rate.is_finite()).map_or("-".into(), |rate| format!("{rate:.decimals$}"))
+            };
+            let percent = |ceiling: Option<f64>| ceiling.map(|ceiling| ceiling / 100.0);
+            console.info(format!(
+                "{:>8.1}{:>10}{:>7}{:>9}{:>7}   {} | {} | {}",
+                times.median() * 1e3,
+                figure(layer.flops, Some(1e12), 3),
+                figure(layer.flops, percent(layer.peak_flops), 1),
+                figure(layer.bytes, Some(1e9), 1),
+                figure(layer.bytes, percent(self.bandwidth), 1),
+                layer.tactic,
+                signature(layer),
+                layer.name,
+            ));
+        }
+    }
+
+    pub fn to_json(&self) -> Value {
+        let total = self.total(Sample::sum);
+        let layers = self.layers.iter().map(|(layer, times)| {
+            json!({
+                "name": layer.name, "timeMs": times.sum(), "averageMs": times.mean(), "medianMs": times.median(),
+                "percentage": 100.0 * times.sum() / total,
+                "tactic": layer.tactic, "flops": layer.flops, "bytes": layer.bytes, "peakFlops": layer.peak_flops,
+            })
+        });
+        std::iter::once(json!({ "count": self.runs })).chain(layers).collect()
+    }
+}
+
+/// A layer's operands and results, such as `f16 1x64x56x56, f16 64x64x3x3 -> f16 1x64x56x56`.
+pub fn signature(layer: &Layer) -> String {
+    let list = |tensors: &[tensorkiln::LayerTensor]| {
+        tensors
+            .iter()
+            .map(|tensor| format!("{} {}", tensor.dtype, shape_text(&tensor.shape)))
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
+    format!("{} -> {}", list(&layer.inputs), list(&layer.outputs))
+}
+
+pub fn values_text(tensor: &Tensor) -> Vec<String> {
+    match tensor.dtype().is_float() {
+        true => tensor.to_f64().into_iter().map(g).collect(),
+        false => tensor.to_i64().iter().map(i64::to_string).collect(),
+    }
+}
+
+pub fn outputs_json(outputs: &[IoTensor], tensors: &[Tensor]) -> Value {
+    let one = |(output, tensor): (&IoTensor, &Tensor)| {
+        let values: Value = if tensor.dtype().is_float() { tensor.to_f64().into() } else { tensor.to_i64().into() };
+        json!({ "name": output.name, "dimensions": shape_text(tensor.shape()), "values": values })
+    };
+    outputs.iter().zip(tensors).map(one).collect()
+}
+
+pub fn write_file(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
+    tk_engine::write_atomically(path, bytes.as_ref()).map_err(Error::file("write", path))
+}
+
+pub fn write_json(path: &Path, value: &Value) -> Result<()> {
+    write_file(path, format!("{value:#}\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn statistics_follow_trtexec() {
+        let sample = Sample::new((1..=20).rev().map(f64::from));
+        let expected = "min = 1 ms, max = 20 ms, mean = 10.5 ms, median = 10.5 ms, \
+                        percentile(0%) = 1 ms, percentile(90%) = 18 ms, percentile(99%) = 20 ms";
+        assert_eq!(sample.describe(&[0.0, 90.0, 99.0]), expected);
+    }
+}

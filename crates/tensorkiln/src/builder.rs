@@ -1,0 +1,177 @@
+//! From a network to an engine.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tk_engine::{EngineFile, Plan, RELEASE};
+use tk_ir::{Graph, ensure};
+
+use crate::device::backend_for;
+use crate::logger::Observing;
+use crate::{DType, Device, Logger, Network, OptimizationProfile, Options, Precision, Provenance, Result};
+use crate::{SerializedEngine, Severity, TimingCache, profile};
+
+/// The choices of one build.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct BuilderConfig {
+    /// What convolutions and products may use. TF32 starts on.
+    pub precision: Precision,
+    /// With none, dynamic inputs take any shape.
+    pub profiles: Vec<OptimizationProfile>,
+    /// The most scratch memory, in bytes, that one layer may use.
+    pub workspace_limit: Option<u64>,
+    /// From 0 (no timing) to 5; 3 is the default.
+    pub optimization_level: u8,
+    /// Whether a GPU plan may send tensor data to the host for ops that have no GPU kernel.
+    pub host_fallback: bool,
+    /// The most branches that may run beside the main one; `None` leaves it to the backend.
+    pub max_aux_streams: Option<u32>,
+    /// Names of layers that stay in FP32 whatever `precision` permits.
+    pub fp32_layers: Vec<String>,
+    /// What to plan for, such as `sm_80` or `cpu`, present or not. Empty means the builder's device.
+    pub targets: Vec<String>,
+    /// Whether a build for a GPU also plans for sm_80, sm_86, sm_89 and sm_90.
+    pub ampere_plus: bool,
+    /// Your own text, which the engine keeps.
+    pub metadata: BTreeMap<String, String>,
+    /// For programs written for implicit batch: every tensor of a network built by hand gets one more
+    /// axis in front, of at most this size.
+    pub implicit_batch: Option<u32>,
+}
+
+impl Default for BuilderConfig {
+    fn default() -> Self {
+        Self {
+            precision: Precision { tf32: true, fp16: false, bf16: false },
+            profiles: Vec::new(),
+            workspace_limit: None,
+            optimization_level: 3,
+            host_fallback: true,
+            max_aux_streams: None,
+            fp32_layers: Vec::new(),
+            targets: Vec::new(),
+            ampere_plus: false,
+            metadata: BTreeMap::new(),
+            implicit_batch: None,
+        }
+    }
+}
+
+/// Builds engines, and times their kernels on its device.
+#[derive(Clone)]
+pub struct Builder {
+    pub(crate) device: Device,
+    pub(crate) logger: Arc<dyn Logger>,
+}
+
+pub(crate) fn narrow_type(precision: Precision) -> Option<DType> {
+    precision.fp16.then_some(DType::F16).or(precision.bf16.then_some(DType::BF16))
+}
+
+/// The graph in the model's own types, and the options that go with it.
+pub(crate) fn lower(network: &Network, config: &BuilderConfig) -> Result<(Graph, Options)> {
+    ensure!(
+        config.optimization_level <= 5,
+        "the optimization level is {}, but must be from 0 to 5",
+        config.optimization_level
+    );
+    let model = network.assemble(config.implicit_batch.is_some())?;
+    ensure!(!model.outputs.is_empty(), "the network has no outputs; mark at least one");
+    let mut profiles = config.profiles.clone();
+    if profiles.is_empty() {
+        profiles.push(OptimizationProfile::default());
+    }
+    if let Some(batch) = config.implicit_batch {
+        ensure!(config.profiles.is_empty(), "a network with an implicit batch takes no profiles");
+        for input in network.inputs() {
+            let shape =
+                |batch: u32| [Some(batch as usize)].iter().chain(&input.shape).flatten().copied().collect::<Vec<_>>();
+            profiles[0].set_shape(&input.name, &shape(1), &shape(batch), &shape(batch))?;
+        }
+    }
+    let ranges = profile::union(&profiles, &model.inputs)?;
+    let graph = model.lower(&tk_import::Settings { ranges, ..Default::default() })?;
+    let options = Options {
+        precision: config.precision,
+        profiles: profiles.iter().map(|given| profile::complete(given, &graph)).collect::<Result<_>>()?,
+        workspace_limit: config.workspace_limit,
+        optimization_level: config.optimization_level,
+        host_fallback: config.host_fallback,
+        max_aux_streams: config.max_aux_streams,
+        fp32_layers: config.fp32_layers.iter().cloned().chain(network.fp32_layers()).collect(),
+    };
+    Ok((graph, options))
+}
+
+impl Builder {
+    pub fn new(device: &Device, logger: Arc<dyn Logger>) -> Self {
+        Self { device: device.clone(), logger }
+    }
+
+    pub fn build(&self, network: &Network, config: &BuilderConfig) -> Result<SerializedEngine> {
+        self.build_with_cache(network, config, &mut TimingCache::default())
+    }
+
+    /// Takes the tuning results that the cache has, and adds those that it lacks.
+    pub fn build_with_cache(
+        &self,
+        network: &Network,
+        config: &BuilderConfig,
+        cache: &mut TimingCache,
+    ) -> Result<SerializedEngine> {
+        let mut file = self.unplanned(network, config)?;
+        let mut targets = self.or_own(&config.targets);
+        if config.ampere_plus && targets.iter().any(|target| target.starts_with("sm_")) {
+            targets.extend(["sm_80", "sm_86", "sm_89", "sm_90"].map(String::from));
+        }
+        self.add_plans(&mut file, &targets, cache)?;
+        SerializedEngine::encode(&file)
+    }
+
+    /// The engine with new plans for these targets, or for the builder's device if none is named.
+    /// Its other plans stay.
+    pub fn retarget(
+        &self,
+        engine: &SerializedEngine,
+        targets: &[String],
+        cache: &mut TimingCache,
+    ) -> Result<SerializedEngine> {
+        let mut file = engine.file().clone();
+        self.add_plans(&mut file, &self.or_own(targets), cache)?;
+        SerializedEngine::encode(&file)
+    }
+
+    fn or_own(&self, targets: &[String]) -> Vec<String> {
+        if targets.is_empty() { vec![self.device.info().target.clone()] } else { targets.to_vec() }
+    }
+
+    pub(crate) fn unplanned(&self, network: &Network, config: &BuilderConfig) -> Result<EngineFile> {
+        let (graph, options) = lower(network, config)?;
+        let graph = tk_passes::prepare_for_storage(&graph, narrow_type(options.precision), &options.fp32_layers)?;
+        let provenance = Provenance {
+            release: RELEASE.into(),
+            metadata: config.metadata.clone(),
+            implicit_batch: config.implicit_batch.unwrap_or(0),
+            ..network.provenance()
+        };
+        Ok(EngineFile { provenance, options, graph, plans: Vec::new() })
+    }
+
+    fn add_plans(&self, file: &mut EngineFile, targets: &[String], cache: &mut TimingCache) -> Result<()> {
+        // Every name is checked before any time goes into tuning.
+        let mut backends = BTreeMap::new();
+        for target in targets {
+            let backend = backend_for(target, Some(&self.device))?;
+            backends.insert(backend.target(), backend);
+        }
+        for (target, backend) in backends {
+            self.logger.log(Severity::Verbose, &format!("Planning {} nodes for {target}", file.graph.nodes().len()));
+            let bytes = backend.plan(&file.graph, &file.options, &mut cache.0, &Observing(&*self.logger))?.into();
+            file.plans.retain(|plan| plan.target != target);
+            file.plans.push(Plan { target, release: RELEASE.into(), bytes });
+        }
+        file.plans.sort_by(|a, b| a.target.cmp(&b.target));
+        Ok(())
+    }
+}

@@ -1,0 +1,290 @@
+//! Choosing a device, and its memory, streams and events as types that free themselves.
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use tk_cpu::CpuBackend;
+use tk_cuda::CudaBackend;
+use tk_engine::{Backend, EventHandle};
+use tk_ir::ensure;
+
+use crate::{Address, DeviceInfo, Error, Logger, Result, Severity, StreamHandle};
+
+pub(crate) const CPU: &str = "cpu";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum BackendKind {
+    /// CUDA if there is a GPU, and otherwise the CPU.
+    Auto,
+    /// Fails if there is no GPU.
+    Cuda,
+    Cpu,
+}
+
+impl FromStr for BackendKind {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name.trim().to_lowercase().as_str() {
+            "auto" | "" => Ok(Self::Auto),
+            "cuda" | "gpu" => Ok(Self::Cuda),
+            CPU => Ok(Self::Cpu),
+            _ => Err(Error::Invalid(format!("{name:?} is not a backend; use auto, cuda or cpu"))),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct DeviceOptions {
+    /// `None` reads the variable `TENSORKILN_BACKEND`, and without it means [`BackendKind::Auto`].
+    pub backend: Option<BackendKind>,
+    /// Which GPU.
+    pub ordinal: usize,
+    /// `None` uses every core.
+    pub cpu_threads: Option<usize>,
+}
+
+impl DeviceOptions {
+    /// The defaults, but with the GPU that this thread chose through CUDA, if it has chosen one.
+    pub fn current() -> Self {
+        Self { ordinal: tk_cuda::current_device().unwrap_or(0), ..Self::default() }
+    }
+}
+
+/// A GPU or the CPU. Clones share it.
+#[derive(Clone)]
+pub struct Device {
+    pub(crate) backend: Arc<dyn Backend>,
+    raw: Arc<dyn tk_engine::Device>,
+}
+
+/// A backend that plans for `target`, whether or not such a device is present.
+pub(crate) fn backend_for(target: &str, present: Option<&Device>) -> Result<Arc<dyn Backend>> {
+    Ok(match present {
+        Some(device) if device.info().target == target => device.backend.clone(),
+        _ if target == CPU => Arc::new(CpuBackend::new(None)),
+        _ => Arc::new(CudaBackend::for_target(target)?),
+    })
+}
+
+impl Device {
+    /// Opens a device, and logs which.
+    pub fn open(options: &DeviceOptions, logger: &dyn Logger) -> Result<Self> {
+        let from_environment = || {
+            let name = std::env::var("TENSORKILN_BACKEND").unwrap_or_default();
+            name.parse().map_err(|error| Error::Invalid(format!("TENSORKILN_BACKEND: {error}")))
+        };
+        ensure!(options.cpu_threads != Some(0), "the CPU needs at least one thread");
+        let cpu = || Arc::new(CpuBackend::new(options.cpu_threads));
+        let (backend, why): (Arc<dyn Backend>, _) = match options.backend.map_or_else(from_environment, Ok)? {
+            BackendKind::Cpu => (cpu(), String::new()),
+            kind => match CudaBackend::open(options.ordinal) {
+                Ok(gpu) => (Arc::new(gpu), String::new()),
+                Err(why) if kind == BackendKind::Auto && options.ordinal == 0 => (cpu(), format!(": {why}")),
+                Err(why) => return Err(why.into()),
+            },
+        };
+        let raw = backend.device().ok_or_else(|| Error::Device("the backend has no device".into()))?;
+        let DeviceInfo { name, target, .. } = raw.info();
+        logger.log(Severity::Info, &format!("Using {name} ({target}){why}"));
+        Ok(Self { backend, raw })
+    }
+
+    pub fn info(&self) -> &DeviceInfo {
+        self.raw.info()
+    }
+
+    /// On the CPU, device addresses are host pointers, and all work ends before its call returns.
+    pub fn is_cpu(&self) -> bool {
+        self.info().target == CPU
+    }
+
+    pub fn allocate(&self, bytes: usize) -> Result<DeviceBuffer> {
+        Ok(DeviceBuffer { address: self.raw.allocate(bytes)?, bytes, device: self.raw.clone() })
+    }
+
+    /// Zeroed host memory that copies can overlap with computation.
+    pub fn allocate_pinned(&self, bytes: usize) -> Result<PinnedBuffer> {
+        let pointer = self.raw.allocate_pinned(bytes.max(1))?;
+        // SAFETY: the allocation is at least this long, and ours alone.
+        unsafe { pointer.write_bytes(0, bytes) };
+        Ok(PinnedBuffer { pointer, bytes, device: self.raw.clone() })
+    }
+
+    pub fn create_stream(&self) -> Result<Stream> {
+        Ok(Stream { handle: self.raw.create_stream()?, owned: true, device: self.raw.clone() })
+    }
+
+    /// Borrows a `cudaStream_t` that the caller made.
+    ///
+    /// # Safety
+    /// It is a stream of this device, or zero, and outlives the result.
+    pub unsafe fn borrow_stream(&self, handle: StreamHandle) -> Stream {
+        Stream { handle, owned: false, device: self.raw.clone() }
+    }
+
+    /// With `spin`, waiting for the event keeps a core busy and wakes sooner.
+    pub fn create_event(&self, spin: bool) -> Result<Event> {
+        Ok(Event { handle: self.raw.create_event(spin)?, device: self.raw.clone() })
+    }
+}
+
+/// Device memory, aligned to 256 bytes.
+pub struct DeviceBuffer {
+    address: Address,
+    bytes: usize,
+    device: Arc<dyn tk_engine::Device>,
+}
+
+impl DeviceBuffer {
+    pub fn address(&self) -> Address {
+        self.address
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+}
+
+impl Drop for DeviceBuffer {
+    fn drop(&mut self) {
+        // SAFETY: the device allocated it, and whoever used the address promised to keep the buffer meanwhile.
+        unsafe { self.device.free(self.address) }
+    }
+}
+
+/// Page-locked host memory.
+pub struct PinnedBuffer {
+    pointer: *mut u8,
+    bytes: usize,
+    device: Arc<dyn tk_engine::Device>,
+}
+
+// SAFETY: it owns its memory, as a box does.
+unsafe impl Send for PinnedBuffer {}
+
+impl std::ops::Deref for PinnedBuffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the memory is owned, initialized and this long.
+        unsafe { std::slice::from_raw_parts(self.pointer, self.bytes) }
+    }
+}
+
+impl std::ops::DerefMut for PinnedBuffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as above, and `self` is borrowed exclusively.
+        unsafe { std::slice::from_raw_parts_mut(self.pointer, self.bytes) }
+    }
+}
+
+impl Drop for PinnedBuffer {
+    fn drop(&mut self) {
+        // SAFETY: the device allocated it, and no borrow is left.
+        unsafe { self.device.free_pinned(self.pointer) }
+    }
+}
+
+/// A queue of work on a device.
+pub struct Stream {
+    handle: StreamHandle,
+    owned: bool,
+    device: Arc<dyn tk_engine::Device>,
+}
+
+fn same_device(a: &Arc<dyn tk_engine::Device>, b: &Arc<dyn tk_engine::Device>) -> Result<()> {
+    ensure!(Arc::ptr_eq(a, b), "streams and events work together only if one Device made them");
+    Ok(())
+}
+
+impl Stream {
+    pub fn handle(&self) -> StreamHandle {
+        self.handle
+    }
+
+    /// Waits until all work so far has ended.
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: the stream is live and this device's.
+        Ok(unsafe { self.device.synchronize(self.handle) }?)
+    }
+
+    /// Starts a copy to the device.
+    ///
+    /// # Safety
+    /// `to` has room on this device, and both sides stay valid until the stream has passed the copy.
+    pub unsafe fn upload(&self, to: Address, from: &[u8]) -> Result<()> {
+        if !from.is_empty() {
+            // SAFETY: the caller's promise.
+            unsafe { self.device.upload(to, from.as_ptr(), from.len(), self.handle) }?;
+        }
+        Ok(())
+    }
+
+    /// Starts a copy to the host.
+    ///
+    /// # Safety
+    /// `from` holds as many bytes on this device. Both sides stay valid, and `to` untouched, until
+    /// the stream has passed the copy.
+    pub unsafe fn download(&self, to: &mut [u8], from: Address) -> Result<()> {
+        if !to.is_empty() {
+            // SAFETY: the caller's promise.
+            unsafe { self.device.download(to.as_mut_ptr(), from, to.len(), self.handle) }?;
+        }
+        Ok(())
+    }
+
+    /// Makes the event stand for this point of the stream.
+    pub fn record(&self, event: &mut Event) -> Result<()> {
+        same_device(&self.device, &event.device)?;
+        // SAFETY: both handles are live and this device's.
+        Ok(unsafe { self.device.record(event.handle, self.handle) }?)
+    }
+
+    /// Makes later work on this stream wait for the event.
+    pub fn wait_for(&self, event: &Event) -> Result<()> {
+        same_device(&self.device, &event.device)?;
+        // SAFETY: both handles are live and this device's.
+        Ok(unsafe { self.device.wait_in_stream(self.handle, event.handle) }?)
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        if self.owned {
+            // Waiting lets the buffers that are dropped after a stream go safely, on error paths too.
+            let _ = self.synchronize();
+            // SAFETY: the device made it, and it is not used again.
+            unsafe { self.device.destroy_stream(self.handle) }
+        }
+    }
+}
+
+/// A point in a stream.
+pub struct Event {
+    handle: EventHandle,
+    device: Arc<dyn tk_engine::Device>,
+}
+
+impl Event {
+    /// Waits until the stream has passed it.
+    pub fn wait(&self) -> Result<()> {
+        // SAFETY: the event is live and this device's.
+        Ok(unsafe { self.device.wait(self.handle) }?)
+    }
+
+    /// The device's time between two events that have passed.
+    pub fn milliseconds_since(&self, earlier: &Self) -> Result<f32> {
+        same_device(&self.device, &earlier.device)?;
+        // SAFETY: both events are live and this device's.
+        Ok(unsafe { self.device.elapsed_ms(earlier.handle, self.handle) }?)
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: the device made it, and it is not used again.
+        unsafe { self.device.destroy_event(self.handle) }
+    }
+}

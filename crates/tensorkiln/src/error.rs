@@ -1,0 +1,77 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// Every message names its cause and, where there is one, the way out.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A model, an input or a call breaks a rule.
+    #[error("{0}")]
+    Invalid(String),
+    /// The request is valid, but tensorkiln cannot do it.
+    #[error("unsupported: {0}")]
+    Unsupported(String),
+    /// The device, its driver or its compiler is missing or failed.
+    #[error("{0}")]
+    Device(String),
+    /// The host or the GPU could not provide this many bytes.
+    #[error("out of {place} memory: {bytes} bytes were needed")]
+    OutOfMemory { place: &'static str, bytes: usize },
+    /// A file could not be read or written.
+    #[error("cannot {action} {}: {cause}", path.display())]
+    File { action: &'static str, path: PathBuf, cause: io::Error },
+    /// [`crate::Logger::progress`] stopped the build.
+    #[error("the build was cancelled")]
+    Cancelled,
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    /// For `map_err`: the failure to do `action`, such as "read", to a file.
+    pub fn file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::File { action, path: path.to_owned(), cause }
+    }
+}
+
+impl From<tk_ir::Error> for Error {
+    fn from(error: tk_ir::Error) -> Self {
+        match error {
+            tk_ir::Error::Invalid(why) => Self::Invalid(why),
+            tk_ir::Error::Unsupported(why) => Self::Unsupported(why),
+        }
+    }
+}
+
+impl From<tk_import::Problems> for Error {
+    fn from(problems: tk_import::Problems) -> Self {
+        let text = problems.to_string();
+        if problems.0.iter().all(|problem| matches!(problem.error, tk_ir::Error::Unsupported(_))) {
+            Self::Unsupported(text.replace("unsupported: ", "").replace('\n', "\nunsupported: "))
+        } else {
+            Self::Invalid(text)
+        }
+    }
+}
+
+impl From<tk_engine::Error> for Error {
+    fn from(error: tk_engine::Error) -> Self {
+        match error {
+            tk_engine::Error::Model(error) => error.into(),
+            tk_engine::Error::OutOfMemory { place, bytes } => Self::OutOfMemory { place, bytes },
+            tk_engine::Error::Cancelled => Self::Cancelled,
+            other => Self::Device(other.to_string()),
+        }
+    }
+}
+
+/// A shape as trtexec spells it, such as `1x3x224x224`, with -1 for a size that is not known.
+pub fn shape_text<T: Copy + Into<Option<usize>>>(shape: &[T]) -> String {
+    let sizes = shape.iter().map(|&size| size.into().map_or("-1".into(), |size| size.to_string()));
+    if shape.is_empty() { "scalar".into() } else { sizes.collect::<Vec<_>>().join("x") }
+}
+
+/// Quoted names, separated by commas.
+pub(crate) fn name_list<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
+    names.into_iter().map(|name| format!("{name:?}")).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,137 @@
+//! Filling a network from an ONNX model.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::path::Path;
+
+use bytes::Bytes;
+use tk_import::{Problem, Problems};
+use tk_ir::ensure;
+
+use super::{LayerDef, LayerOp, Network, ParsedOp, TensorId};
+use crate::{Error, Result};
+
+/// One reason why a model was refused.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ParserError {
+    /// The node's position in the model, if a node is at fault.
+    pub node: Option<usize>,
+    pub node_name: String,
+    pub node_operator: String,
+    /// Whether the model is valid, and only beyond tensorkiln.
+    pub unsupported: bool,
+    pub description: String,
+}
+
+impl fmt::Display for ParserError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.node.is_some() {
+            write!(f, "node {:?} ({}): ", self.node_name, self.node_operator)?;
+        }
+        f.write_str(&self.description)
+    }
+}
+
+/// Reads ONNX models, and keeps a list of everything that was wrong with the last one.
+#[derive(Debug, Default)]
+pub struct OnnxParser {
+    errors: Vec<ParserError>,
+}
+
+impl OnnxParser {
+    /// Whether some version of a standard operator is understood.
+    pub fn supports_operator(op_type: &str) -> bool {
+        tk_import::supports_operator(op_type)
+    }
+
+    /// `path` is where the model came from; weights in other files are looked for beside it.
+    pub fn parse(&mut self, network: &mut Network, model: Vec<u8>, path: Option<&Path>) -> Result<()> {
+        self.parse_bytes(network, Ok(model.into()), path)
+    }
+
+    /// Maps the file, which must stay as it is while the network lives.
+    pub fn parse_file(&mut self, network: &mut Network, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        self.parse_bytes(network, tk_engine::map_file(path).map_err(Error::file("read", path)), Some(path))
+    }
+
+    pub fn errors(&self) -> &[ParserError] {
+        &self.errors
+    }
+
+    fn parse_bytes(&mut self, network: &mut Network, bytes: Result<Bytes>, path: Option<&Path>) -> Result<()> {
+        self.errors.clear();
+        let result = bytes.and_then(|bytes| self.fill(network, bytes, path));
+        if let Err(error) = &result
+            && self.errors.is_empty()
+        {
+            let (unsupported, description) = (matches!(error, Error::Unsupported(_)), error.to_string());
+            self.errors.push(ParserError {
+                node: None,
+                node_name: String::new(),
+                node_operator: String::new(),
+                unsupported,
+                description,
+            });
+        }
+        result
+    }
+
+    fn fill(&mut self, network: &mut Network, bytes: Bytes, path: Option<&Path>) -> Result<()> {
+        ensure!(network.tensors.is_empty(), "a model is parsed into an empty network only");
+        let named = |why| path.map_or(String::new(), |path| format!("{}: ", path.display())) + why;
+        ensure!(
+            !bytes.starts_with(b"\x89TKE"),
+            "{}",
+            named("this is an engine, not an ONNX model; load it with --loadEngine")
+        );
+        let model = tk_import::Network::from_onnx(bytes.clone(), path).map_err(|error| match &error {
+            tk_ir::Error::Invalid(why) => {
+                Error::Invalid(path.map_or(why.clone(), |path| format!("{}: {why}", path.display())))
+            }
+            tk_ir::Error::Unsupported(_) => error.into(),
+        })?;
+        let problems = model.problems(None);
+        self.errors.extend(problems.iter().cloned().map(|Problem { index, name, op_type, error }| ParserError {
+            node: index,
+            node_name: name,
+            node_operator: op_type,
+            unsupported: matches!(error, tk_ir::Error::Unsupported(_)),
+            description: error.to_string(),
+        }));
+        network.adopt(model);
+        network.source = Some(bytes);
+        if problems.is_empty() { Ok(()) } else { Err(Problems(problems).into()) }
+    }
+}
+
+impl Network {
+    /// Parses a model with an [`OnnxParser`]. The error lists all unsupported operators.
+    pub fn from_onnx_file(path: impl AsRef<Path>) -> Result<Self> {
+        let mut network = Self::default();
+        OnnxParser::default().parse_file(&mut network, path)?;
+        Ok(network)
+    }
+
+    fn adopt(&mut self, mut model: tk_import::Network) {
+        let mut ids: HashMap<String, TensorId> = HashMap::new();
+        let mut id = |network: &mut Self, key: &String| {
+            *ids.entry(key.clone()).or_insert_with(|| network.new_tensor(key.clone(), key.clone()))
+        };
+        self.input_ids = model.inputs.iter().map(|input| id(self, &input.name)).collect();
+        for key in model.weights.keys() {
+            id(self, key);
+        }
+        for layer in std::mem::take(&mut model.layers) {
+            let mut present =
+                |keys: &[String]| keys.iter().map(|key| (!key.is_empty()).then(|| id(self, key))).collect::<Vec<_>>();
+            let (inputs, outputs) = (present(&layer.inputs), present(&layer.outputs).into_iter().flatten().collect());
+            let (name, op) = (layer.label(), LayerOp::Parsed(ParsedOp(layer.into())));
+            self.layers.push(LayerDef { name, op, inputs, precision: None, outputs });
+        }
+        self.output_ids = std::mem::take(&mut model.outputs).iter().map(|key| id(self, key)).collect();
+        self.model = model;
+        self.forget_types(0);
+    }
+}

@@ -1,0 +1,97 @@
+//! New weights under the old plans. A plan holds no weights, so nothing is tuned again.
+
+use std::collections::BTreeMap;
+
+use tk_engine::{EngineFile, stored_graph};
+use tk_ir::{Graph, ensure};
+
+use crate::{Builder, BuilderConfig, Error, Network, OptimizationProfile, Provenance, Result, SerializedEngine};
+use crate::{ShapeRange, Tensor, shape_text};
+
+fn first_difference(old: &Graph, new: &Graph) -> String {
+    let same = |(a, b): &(&tk_ir::Node, &tk_ir::Node)| {
+        a.op == b.op && a.inputs == b.inputs && a.inputs.iter().all(|&input| old.ty(input) == new.ty(input))
+    };
+    match old.nodes().iter().zip(new.nodes()).find(|pair| !same(pair)) {
+        Some((_, node)) => format!("at node {:?}", node.name),
+        None => "in its names, inputs, outputs or length".into(),
+    }
+}
+
+impl Builder {
+    /// The engine with the weights of a network that differs from its own in nothing else.
+    pub fn refit(&self, engine: &SerializedEngine, network: &Network) -> Result<SerializedEngine> {
+        let (old, mut network) = (engine.file(), network.clone());
+        for tensor in engine.inputs().iter().chain(engine.outputs()) {
+            network.set_io_type(&tensor.name, tensor.dtype)?;
+        }
+        let mut config = BuilderConfig { precision: old.options.precision, ..Default::default() };
+        config.fp32_layers = old.options.fp32_layers.clone();
+        config.implicit_batch = Some(old.provenance.implicit_batch).filter(|&batch| batch > 0);
+        for stored in old.options.profiles.iter().filter(|_| config.implicit_batch.is_none()) {
+            let mut profile = OptimizationProfile::default();
+            for (input, ShapeRange { min, opt, max }) in engine.inputs().iter().zip(&stored.inputs) {
+                profile.set_shape(&input.name, min, opt, max)?;
+            }
+            config.profiles.push(profile);
+        }
+        let EngineFile { graph, provenance, .. } = self.unplanned(&network, &config)?;
+        ensure!(
+            stored_graph::encode(&graph).0 == stored_graph::encode(&old.graph).0,
+            "the model differs from the engine's in more than its weights, {}; build it anew, \
+             which a timing cache makes quick",
+            first_difference(&old.graph, &graph)
+        );
+        let Provenance { model_hash, model_metadata, .. } = provenance;
+        let provenance = Provenance { model_hash, model_metadata, ..old.provenance.clone() };
+        SerializedEngine::encode(&EngineFile {
+            graph,
+            provenance,
+            options: old.options.clone(),
+            plans: old.plans.clone(),
+        })
+    }
+
+    /// The engine with some of [`SerializedEngine::weights`] replaced. Floats are converted to the
+    /// stored type, and a vector of the right length stands for any shape.
+    pub fn refit_weights(
+        &self,
+        engine: &SerializedEngine,
+        weights: &BTreeMap<String, Tensor>,
+    ) -> Result<SerializedEngine> {
+        let mut replacements = BTreeMap::new();
+        for (name, new) in weights {
+            let mut stored =
+                engine.weights().enumerate().filter(|(_, weight)| weight.0 == name && !name.is_empty()).peekable();
+            let unknown =
+                || Error::Invalid(format!("the engine has no weight named {name:?}; --dumpRefit lists the names"));
+            stored.peek().ok_or_else(unknown)?;
+            for (position, (_, old)) in stored {
+                let describe = |tensor: &Tensor| format!("{} {}", tensor.dtype(), shape_text(tensor.shape()));
+                let types_fit = new.dtype() == old.dtype() || (new.dtype().is_float() && old.dtype().is_float());
+                let shapes_fit = new.shape() == old.shape() || new.shape() == [old.len()];
+                ensure!(
+                    types_fit && shapes_fit,
+                    "weight {name:?} is {}, but the engine's is {}",
+                    describe(new),
+                    describe(old)
+                );
+                let converted = tk_reference::cast(new, old.dtype()).reshaped(old.shape())?;
+                let finite = |tensor: &Tensor| tensor.to_f64().iter().filter(|value| value.is_finite()).count();
+                ensure!(
+                    finite(&converted) == finite(new),
+                    "weight {name:?} overflows {}; build the engine anew",
+                    old.dtype()
+                );
+                replacements.insert(position, converted);
+            }
+        }
+        let mut file = engine.file().clone();
+        let (structure, old) = stored_graph::encode(&file.graph);
+        let weight = |position: usize| Some(replacements.get(&position).or(old.get(position))?.bytes().clone());
+        file.graph = stored_graph::decode(&structure, &weight)?;
+        // No model file has these weights.
+        file.provenance.model_hash.clear();
+        SerializedEngine::encode(&file)
+    }
+}

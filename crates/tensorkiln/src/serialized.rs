@@ -1,0 +1,170 @@
+//! An engine as bytes, and all that can be known of it with no device.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tk_engine::{EngineFile, FormatError, map_file, write_atomically};
+use tk_ir::{Dim, Graph, Port, Sizes, Source, Symbol};
+
+use crate::device::backend_for;
+use crate::error::name_list;
+use crate::{DType, Error, Layer, Options, Provenance, Result, ShapeRange, Tensor};
+
+/// An input or output of an engine.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct IoTensor {
+    pub name: String,
+    pub dtype: DType,
+    /// `None` on an axis whose size varies between runs.
+    pub shape: Vec<Option<usize>>,
+}
+
+impl IoTensor {
+    pub(crate) fn all(graph: &Graph, ports: &[Port]) -> Vec<Self> {
+        let describe = |Port { name, value }: &Port| {
+            let ty = graph.ty(*value);
+            Self { name: name.clone(), dtype: ty.dtype, shape: ty.shape.iter().map(Dim::as_usize).collect() }
+        };
+        ports.iter().map(describe).collect()
+    }
+}
+
+/// The upper bound, in a [`ShapeRange`], of an axis that takes any size.
+pub const UNBOUNDED: usize = Symbol::UNBOUNDED as usize;
+
+/// A checked engine file in memory. Clones share it.
+#[derive(Clone)]
+pub struct SerializedEngine(Arc<Contents>);
+
+struct Contents {
+    bytes: Bytes,
+    file: EngineFile,
+    checksum: [u8; 32],
+    inputs: Vec<IoTensor>,
+    outputs: Vec<IoTensor>,
+}
+
+/// Says what a file that is no engine of ours looks like.
+fn explain(error: FormatError, bytes: &[u8]) -> String {
+    // Ultralytics puts a length and its JSON metadata in front of the engine.
+    let prefixed = bytes.get(4) == Some(&b'{');
+    match (error, bytes) {
+        (FormatError::Foreign, [b'f' | b'p', b't', b'r', b't', ..]) => {
+            "it was built by TensorRT, whose engines only TensorRT can run; build it again from its ONNX model".into()
+        }
+        (FormatError::Foreign, [0x08, ..]) => "it looks like an ONNX model; build an engine from it with --onnx".into(),
+        (FormatError::Foreign, _) if prefixed => "it starts with a program's own JSON header; skip that first".into(),
+        (FormatError::Foreign, [0x89, b'T', b'K', b'E', ..]) => {
+            "its line endings were changed; write and copy engines in binary mode".into()
+        }
+        (error @ (FormatError::Truncated { .. } | FormatError::Damaged(_)), _) => {
+            format!("{error}; copy or build it again")
+        }
+        (error, _) => error.to_string(),
+    }
+}
+
+impl SerializedEngine {
+    fn decode(bytes: Bytes, what: &dyn std::fmt::Display) -> Result<Self> {
+        let (file, checksum) = EngineFile::decode(&bytes)
+            .map_err(|error| Error::Invalid(format!("cannot load {what}: {}", explain(error, &bytes))))?;
+        let [inputs, outputs] =
+            [file.graph.inputs(), file.graph.outputs()].map(|ports| IoTensor::all(&file.graph, ports));
+        Ok(Self(Arc::new(Contents { bytes, file, checksum, inputs, outputs })))
+    }
+
+    pub(crate) fn encode(file: &EngineFile) -> Result<Self> {
+        Self::from_bytes(file.encode()?)
+    }
+
+    pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
+        Self::decode(bytes.into(), &"the engine")
+    }
+
+    /// Maps the file. While it is in use, replace it only by renaming, as [`Self::save`] does.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        Self::decode(map_file(path).map_err(Error::file("read", path))?, &path.display())
+    }
+
+    /// Writes beside `path` and renames, so that a failure leaves an existing file as it was.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        write_atomically(path, self.as_bytes()).map_err(Error::file("write", path))
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0.bytes
+    }
+
+    pub(crate) fn file(&self) -> &EngineFile {
+        &self.0.file
+    }
+
+    pub(crate) fn checksum(&self) -> &[u8; 32] {
+        &self.0.checksum
+    }
+
+    pub fn inputs(&self) -> &[IoTensor] {
+        &self.0.inputs
+    }
+
+    pub fn outputs(&self) -> &[IoTensor] {
+        &self.0.outputs
+    }
+
+    pub fn provenance(&self) -> &Provenance {
+        &self.file().provenance
+    }
+
+    /// The choices that it was built with, and its profiles.
+    pub fn options(&self) -> &Options {
+        &self.file().options
+    }
+
+    /// The range of each input in one profile.
+    pub fn profile(&self, profile: usize) -> Result<&[ShapeRange]> {
+        let profiles = &self.options().profiles;
+        let missing = || Error::Invalid(format!("there is no profile {profile}: the engine has {}", profiles.len()));
+        Ok(&profiles.get(profile).ok_or_else(missing)?.inputs)
+    }
+
+    /// The first profile that holds the shapes of these inputs, or else 0.
+    pub fn profile_for(&self, inputs: &[Tensor]) -> usize {
+        self.options().profiles.iter().position(|profile| profile.holds(inputs.iter().map(Tensor::shape))).unwrap_or(0)
+    }
+
+    /// The sizes that a profile was tuned for.
+    pub(crate) fn tuned_sizes(&self, profile: usize) -> Result<Sizes> {
+        self.profile(profile)?;
+        Ok(self.options().profiles[profile].symbols(&self.file().graph).1)
+    }
+
+    /// The targets that it holds a plan for: `cpu`, or such as `sm_90`.
+    pub fn targets(&self) -> Vec<&str> {
+        self.file().plans.iter().map(|plan| plan.target.as_str()).collect()
+    }
+
+    /// The weights as stored. Those that the builder derived have an empty name.
+    pub fn weights(&self) -> impl Iterator<Item = (&str, &Tensor)> {
+        let graph = &self.file().graph;
+        graph.values().filter_map(|value| match graph.source(value) {
+            Source::Constant { name, tensor } => Some((name.as_str(), tensor)),
+            _ => None,
+        })
+    }
+
+    /// The fused layers of one target's plan, at the shapes that the profile was tuned for.
+    pub fn layers(&self, target: &str, profile: usize) -> Result<Vec<Layer>> {
+        let EngineFile { graph, options, plans, .. } = self.file();
+        let Some(plan) = plans.iter().find(|plan| plan.target == target) else {
+            let targets = name_list(plans.iter().map(|plan| &plan.target));
+            return Err(Error::Invalid(format!("the engine has no plan for {target:?}, only for {targets}")));
+        };
+        let sizes = self.tuned_sizes(profile)?;
+        let layers = backend_for(target, None)?.describe(graph, options, &plan.bytes, profile)?;
+        Ok(Layer::all(layers, &sizes))
+    }
+}

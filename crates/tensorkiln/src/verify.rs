@@ -1,0 +1,87 @@
+//! Comparing engines with the interpreter.
+
+use crate::builder::lower;
+use crate::{Builder, BuilderConfig, Network, Result, Runtime, Tensor, TimingCache};
+
+/// The first fused layer whose results are off.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Departure {
+    pub layer: crate::Layer,
+    /// The [`relative_error`] of its results.
+    pub error: f64,
+}
+
+/// `|got - expected| / |expected|` in the Euclidean norm for floats, and the share of elements that
+/// differ otherwise. It is infinite if the types, the shapes or the places of NaN and infinity differ.
+pub fn relative_error(got: &Tensor, expected: &Tensor) -> f64 {
+    if (got.dtype(), got.shape()) != (expected.dtype(), expected.shape()) {
+        return f64::INFINITY;
+    } else if !got.dtype().is_float() {
+        let differing = got.to_i64().into_iter().zip(expected.to_i64()).filter(|(a, b)| a != b).count();
+        return differing as f64 / got.len().max(1) as f64;
+    }
+    let (mut off, mut size) = (0.0, 0.0);
+    for (got, expected) in got.to_f64().into_iter().zip(expected.to_f64()) {
+        if got.is_finite() && expected.is_finite() {
+            off += (got - expected).powi(2);
+            size += expected.powi(2);
+        } else if got != expected && !(got.is_nan() && expected.is_nan()) {
+            return f64::INFINITY;
+        }
+    }
+    if off == 0.0 { 0.0 } else { (off / size).sqrt() }
+}
+
+impl Network {
+    /// The outputs by the plain interpreter, in the model's own types: slow, and the measure of engines.
+    pub fn interpret(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let mut config = BuilderConfig::default();
+        config.profiles.push(Default::default());
+        for (input, tensor) in self.inputs().iter().zip(inputs) {
+            config.profiles[0].set_shape(&input.name, tensor.shape(), tensor.shape(), tensor.shape())?;
+        }
+        Ok(tk_reference::run(&lower(self, &config)?.0, inputs)?)
+    }
+}
+
+impl Builder {
+    /// Finds the first of an engine's `layers` after which the error passes `tolerance`. It builds
+    /// ever shorter or longer beginnings of the network, each cut between fused layers, so that no
+    /// fusion is broken up. `cache` is that of the whole build, and keeps the tactics the same.
+    pub fn find_departure(
+        &self,
+        network: &Network,
+        config: &BuilderConfig,
+        cache: &mut TimingCache,
+        layers: &[crate::Layer],
+        inputs: &[Tensor],
+        tolerance: f64,
+    ) -> Result<Option<Departure>> {
+        let mut error_after = |count: usize| -> Result<f64> {
+            let Some(beginning) = network.beginning(layers[..count].iter().flat_map(|layer| layer.model_layers()))
+            else {
+                return Ok(0.0);
+            };
+            let serialized = self.build_with_cache(&beginning, config, cache)?;
+            let engine = Runtime::new(&self.device, self.logger.clone()).deserialize(&serialized)?;
+            let got = engine.create_context(engine.profile_for(inputs))?.run(inputs)?;
+            Ok(got
+                .iter()
+                .zip(beginning.interpret(inputs)?)
+                .map(|(got, expected)| relative_error(got, &expected))
+                .fold(0.0, f64::max))
+        };
+        let (mut good, mut bad, mut found) = (0, layers.len() + 1, None);
+        while bad - good > 1 {
+            let middle = good.midpoint(bad);
+            match error_after(middle)? {
+                error if error > tolerance => {
+                    (bad, found) = (middle, Some(Departure { layer: layers[middle - 1].clone(), error }))
+                }
+                _ => good = middle,
+            }
+        }
+        Ok(found)
+    }
+}
