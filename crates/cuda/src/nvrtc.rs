@@ -97,8 +97,12 @@ impl Nvrtc {
         let pointers = |texts: &[CString]| texts.iter().map(|text| text.as_ptr()).collect::<Vec<_>>();
         let (names, contents): (Vec<_>, Vec<_>) =
             headers.iter().map(|(name, content)| (text(name), text(content))).unzip();
-        let mut options =
-            vec![text(&format!("-arch={target}")), text("-std=c++17"), text("--diag-suppress=177,186,550,128,68,514")];
+        let mut options = vec![
+            text(&format!("-arch={target}")),
+            text("-std=c++17"),
+            text("-default-device"),
+            text("--diag-suppress=177,186,550,128,68,514"),
+        ];
         options.extend((self.version >= (12, 4)).then(|| text("-minimal")));
         let missing =
             |error: libloading::Error| Error::Device(format!("{} is not a usable NVRTC: {error}", self.path.display()));
