@@ -4,8 +4,8 @@ use tk_ir::{DType, Result, Tensor, ensure};
 
 use crate::build::Val;
 use crate::onnx::element_type;
-use crate::scope::Item;
-use crate::{Attribute, Layer};
+use crate::scope::{Item, Scope};
+use crate::{Attribute, Block, Layer};
 
 /// Counts and lengths in attributes stay below this, so that their products do not overflow.
 const MOST_COUNT: i64 = i32::MAX as i64;
@@ -13,6 +13,7 @@ const MOST_COUNT: i64 = i32::MAX as i64;
 pub struct Call<'a> {
     pub layer: &'a Layer,
     pub items: Vec<Item>,
+    pub scope: &'a Scope<'a>,
 }
 
 /// An axis counted from the front.
@@ -31,6 +32,16 @@ pub fn distinct_axes(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
 impl Call<'_> {
     pub fn opset(&self) -> i64 {
         self.layer.opset
+    }
+
+    pub fn item(&self, position: usize) -> &Item {
+        self.items.get(position).unwrap_or(&Item::Absent)
+    }
+
+    pub fn block(&self, name: &str) -> Result<&Block> {
+        let block = self
+            .attribute(name, "a graph", |value| if let Attribute::Block(block) = value { Some(block) } else { None })?;
+        block.ok_or_else(|| invalid!("the attribute {name:?} is missing"))
     }
 
     pub fn optional(&self, position: usize) -> Option<&Val> {
@@ -144,6 +155,10 @@ impl Call<'_> {
             Some(&[value]) => Ok(value.into()),
             Some(_) => Err(invalid!("the attribute {name:?} must be one number")),
         }
+    }
+
+    pub fn optional_float(&self, name: &str) -> Result<Option<f64>> {
+        self.has(name).then(|| self.float(name, 0.0)).transpose()
     }
 
     pub fn text(&self, name: &str) -> Result<Option<&str>> {

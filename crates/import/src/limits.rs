@@ -15,8 +15,8 @@ pub const MOST_FOLDED_ELEMENTS: usize = 4096;
 pub const MOST_FOLDED_BYTES: usize = 1 << 28;
 /// A tensor with no more elements than this can hold symbolic sizes.
 pub const MOST_SYMBOLIC_ELEMENTS: usize = 64;
-/// A size whose formula names symbols more often than this is computed while running.
-pub const MOST_MENTIONS: usize = 96;
+/// A size whose formula has more atoms than this is computed while running.
+pub const MOST_MENTIONS: usize = 200;
 /// The taps, rounds or parts that one layer may spell out one by one.
 pub const MOST_UNROLLED: usize = 256;
 

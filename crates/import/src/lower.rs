@@ -88,13 +88,15 @@ impl Network {
     ) -> Vec<Problem> {
         let refused: HashSet<usize> = problems.iter().filter_map(|problem| problem.index).collect();
         let mut missing: HashSet<&str> = HashSet::new();
-        for &position in positions {
-            let layer = &self.layers[position];
-            if !refused.contains(&position) && reads(layer).iter().all(|name| !missing.contains(name)) {
-                let Err(error) = scope.lower(b, layer) else { continue };
-                problems.push(Problem::at(position, layer, error));
-            }
-            missing.extend(layer.outputs.iter().map(String::as_str));
+        let (layers, mut next): (Vec<&Layer>, _) =
+            (positions.iter().map(|&position| &self.layers[position]).collect(), 0);
+        while let Some((&position, &layer)) = positions.get(next).zip(layers.get(next)) {
+            let can_run = !refused.contains(&position) && reads(layer).iter().all(|name| !missing.contains(name));
+            let done = can_run.then(|| scope.step(b, &layers[next..], &self.outputs));
+            let done =
+                done.and_then(|done| done.map_err(|error| problems.push(Problem::at(position, layer, error))).ok());
+            missing.extend(layer.outputs.iter().filter(|_| done.is_none()).map(String::as_str));
+            next += done.unwrap_or(1);
         }
         problems.sort_by_key(|problem| problem.index);
         problems

@@ -1,14 +1,14 @@
 //! Runs layers against the builder, and keeps the value of each name.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use tk_ir::{Op, Result, Tensor, Type, ensure};
 
-use crate::build::{Builder, Val};
+use crate::build::{Builder, Val, ranks_differ};
 use crate::call::Call;
 use crate::limits::{MOST_AXES, MOST_NESTING, at_most};
 use crate::ops::{self, Lowering, Operator};
-use crate::order::order;
+use crate::order::{order, reads};
 use crate::problem::within;
 use crate::{Attribute, Block, Function, Layer, NEWEST_OPSET, Network, Plugins};
 
@@ -16,8 +16,28 @@ use crate::{Attribute, Block, Function, Layer, NEWEST_OPSET, Network, Plugins};
 #[derive(Clone)]
 pub enum Item {
     Tensor(Val),
+    Sequence(ops::Sequence),
+    /// An optional tensor that is there in some runs.
+    Maybe {
+        present: Val,
+        value: Val,
+    },
     /// An input that is left out, or an empty optional.
     Absent,
+}
+
+impl Item {
+    pub fn tensor(&self) -> Result<&Val> {
+        if let Self::Tensor(value) = self {
+            Ok(value)
+        } else {
+            Err(unsupported!("a sequence or optional in the place of a tensor"))
+        }
+    }
+
+    pub fn tensors(items: &[Self]) -> Result<Vec<Val>> {
+        items.iter().map(|item| item.tensor().cloned()).collect()
+    }
 }
 
 /// Where the meaning of an operator comes from.
@@ -69,7 +89,6 @@ impl<'a> Library<'a> {
     }
 }
 
-#[derive(Clone)]
 pub struct Scope<'a> {
     library: &'a Library<'a>,
     parent: Option<&'a Scope<'a>>,
@@ -118,12 +137,49 @@ impl<'a> Scope<'a> {
         self.items.iter().filter_map(typed).collect()
     }
 
-    /// Lowers one layer and defines its outputs.
-    pub fn lower(&mut self, b: &mut Builder, layer: &Layer) -> Result<()> {
+    /// Lowers the first of `layers`, and returns how many are done. An `If` whose branches differ in rank
+    /// takes the layers after it into both, as many as it needs for the ranks to agree again.
+    pub fn step(&mut self, b: &mut Builder, layers: &[&Layer], outputs: &[String]) -> Result<usize> {
+        let (mut result, mut taken) = (self.lower(b, layers[0]), 1);
+        while result == Err(ranks_differ()) && layers[0].op_type == "If" && taken < layers.len() {
+            taken = layers.len().min(2 * taken);
+            result = self.fork(b, &layers[..taken], &layers[taken..], outputs);
+        }
+        result.map(|()| taken)
+    }
+
+    fn fork(&mut self, b: &mut Builder, layers: &[&Layer], later: &[&Layer], outputs: &[String]) -> Result<()> {
+        let needed: HashSet<&str> =
+            later.iter().flat_map(|layer| reads(layer)).chain(outputs.iter().map(String::as_str)).collect();
+        let names: Vec<String> = layers
+            .iter()
+            .flat_map(|layer| &layer.outputs)
+            .filter(|name| needed.contains(name.as_str()))
+            .cloned()
+            .collect();
+        let call = self.prepare(b, layers[0])?;
+        let results = ops::branch(b, call.input(0)?, &|b, holds| {
+            let mut scope = self.child()?;
+            scope.define_outputs(call.layer, self.enter(b, call.block(ops::branch_name(holds))?, Vec::new())?)?;
+            scope.run_layers(b, &layers[1..], &names)
+        })?;
+        names.iter().zip(results).for_each(|(name, item)| self.define(name, item));
+        Ok(())
+    }
+
+    fn prepare(&'a self, b: &mut Builder, layer: &'a Layer) -> Result<Call<'a>> {
         b.spend()?;
         b.name = format!("{}{}", self.prefix, layer.label());
-        let items = layer.inputs.iter().map(|name| self.get(name)).collect::<Result<Vec<_>>>()?;
-        let call = Call { layer, items };
+        Ok(Call { layer, items: layer.inputs.iter().map(|name| self.get(name)).collect::<Result<_>>()?, scope: self })
+    }
+
+    /// Lowers a branch or a loop's body, which sees the names of this scope.
+    pub fn enter(&self, b: &mut Builder, block: &Block, arguments: Vec<Item>) -> Result<Vec<Item>> {
+        self.child()?.run(b, block, arguments)
+    }
+
+    fn lower(&mut self, b: &mut Builder, layer: &Layer) -> Result<()> {
+        let call = self.prepare(b, layer)?;
         let tensors = |values: Vec<Val>| values.into_iter().map(Item::Tensor).collect();
         let results: Vec<Item> = match self.library.meaning(layer)? {
             Meaning::Builtin(operator) => match operator.lowering {
@@ -166,13 +222,21 @@ impl<'a> Scope<'a> {
         );
         self.define_weights(&block.weights)?;
         block.inputs.iter().zip(arguments).for_each(|(name, item)| self.define(name, item));
-        let caller = b.name.clone();
-        for layer in order(&block.layers, Some(&block.outputs))?.into_iter().map(|position| &block.layers[position]) {
-            self.lower(b, layer)
-                .map_err(|error| within(error, &format!("node {:?} ({})", layer.label(), layer.op_type)))?;
+        let layers: Vec<&Layer> =
+            order(&block.layers, Some(&block.outputs))?.into_iter().map(|position| &block.layers[position]).collect();
+        self.run_layers(b, &layers, &block.outputs)
+    }
+
+    fn run_layers(&mut self, b: &mut Builder, mut layers: &[&Layer], outputs: &[String]) -> Result<Vec<Item>> {
+        while let [layer, ..] = layers {
+            let caller = b.name.clone();
+            let done = self.step(b, layers, outputs);
+            b.name = caller;
+            let place = || format!("node {:?} ({})", layer.label(), layer.op_type);
+            layers = &layers
+                [done.map_err(|error| if error == ranks_differ() { error } else { within(error, &place()) })?..];
         }
-        b.name = caller;
-        block.outputs.iter().map(|name| self.get(name)).collect()
+        outputs.iter().map(|name| self.get(name)).collect()
     }
 }
 

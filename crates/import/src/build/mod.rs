@@ -1,6 +1,7 @@
 //! What operators are written with: a builder of nodes that folds constants and tracks sizes.
 
 mod broadcast;
+mod nested;
 mod scalar;
 mod shaping;
 mod symbolic;
@@ -10,6 +11,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use tk_ir::{Check, DType, Dim, Graph, Node, Op, Result, Sizes, Symbol, Tensor, Type, ValueId, ensure};
 
+pub use nested::{Body, Outcome, Round, ranks_differ};
 pub use scalar::{Ex, Operand};
 pub use symbolic::{Logic, Ratio};
 pub use value::Val;
@@ -37,6 +39,8 @@ pub struct Builder {
     draft: Draft,
     /// The name of the nodes being added.
     pub name: String,
+    /// The numbers of the current rounds of the loops around them.
+    pub rounds: Vec<Val>,
     symbols: Vec<String>,
     /// The sizes that each result of a dynamic broadcast is the greatest of.
     unions: HashMap<Dim, BTreeSet<Dim>>,

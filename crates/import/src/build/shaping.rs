@@ -85,6 +85,12 @@ impl Builder {
         self.stride(value, axis, start, 1, length)
     }
 
+    /// One position of an axis, without the axis.
+    pub fn take(&mut self, value: &Val, axis: usize, position: impl Into<Dim>) -> Result<Val> {
+        let part = self.narrow(value, axis, position, 1)?;
+        self.remove_axis(&part, axis)
+    }
+
     pub fn reverse(&mut self, value: &Val, axis: usize) -> Result<Val> {
         self.stride(value, axis, &value.shape[axis] - 1, -1, value.shape[axis].clone())
     }
@@ -97,6 +103,13 @@ impl Builder {
             ([only], _) if axis < only.rank() => Ok((*only).clone()),
             _ => self.add(Op::Concat { axis }, &filled),
         }
+    }
+
+    /// Joins the values along a new axis.
+    pub fn stack(&mut self, values: &[Val], axis: usize) -> Result<Val> {
+        let parts = values.iter().map(|value| self.insert_axis(value.of_rank_from(axis)?, axis));
+        let parts = parts.collect::<Result<Vec<_>>>()?;
+        self.concat(&parts, axis)
     }
 
     /// The axes stay, with size 1.

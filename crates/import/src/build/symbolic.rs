@@ -2,7 +2,7 @@
 //!
 //! Floats take part only while their arithmetic is exact, for sizes below 2^24.
 
-use tk_ir::{Binary, DType, Dim, Expr, Node, Op, ReduceKind, Scalar, Sizes, Tensor, Type, Unary};
+use tk_ir::{Atom, Binary, DType, Dim, Expr, Node, Op, ReduceKind, Scalar, Sizes, Tensor, Type, Unary};
 
 use super::Val;
 use crate::limits::{MOST_MENTIONS, MOST_SYMBOLIC_ELEMENTS};
@@ -36,10 +36,13 @@ impl Logic for Dim {
     }
 }
 
+/// The length of a size's formula, in atoms.
 pub fn mentions(size: &Dim) -> usize {
-    let mut count = 0;
-    size.visit_symbols(&mut |_| count += 1);
-    count
+    let inner = |atom: &Atom| match atom {
+        Atom::Symbol(_) => 0,
+        Atom::Div(pair) | Atom::Min(pair) | Atom::Max(pair) => mentions(&pair.0) + mentions(&pair.1),
+    };
+    size.terms().iter().flat_map(|term| &term.factors).map(|atom| 1 + inner(atom)).sum()
 }
 
 /// An element as a fraction with a positive denominator.

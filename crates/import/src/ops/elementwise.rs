@@ -4,7 +4,7 @@ use std::f64::consts::{PI, SQRT_2};
 
 use tk_ir::{Binary, DType, Result, Unary, ensure};
 
-use super::{Operator, many, one};
+use super::{Operator, one};
 use crate::build::{Builder, Ex, Val};
 use crate::call::Call;
 
@@ -66,7 +66,6 @@ pub const OPERATORS: &[Operator] = &[
     one("Affine", "alpha beta", activate),
     one("Celu", "alpha", activate),
     one("Clip", "max min", clip),
-    many("Dropout", "ratio seed", dropout),
     one("Elu", "alpha", activate),
     one("GeGLU", "approximate", |b, n| b.each(gelu(&n.input(0)?.ex(), is_approximate(n)?) * n.input(1)?)),
     one("Gelu", "approximate", |b, n| b.each(gelu(&n.input(0)?.ex(), is_approximate(n)?))),
@@ -91,7 +90,7 @@ pub const OPERATORS: &[Operator] = &[
     one("Softplus", "", activate),
     one("Softsign", "", activate),
     one("SwiGLU", "alpha", |b, n| {
-        b.each(activation("Swish", &n.input(0)?.ex(), parameter(n, "alpha")?, None)? * n.input(1)?)
+        b.each(activation("Swish", &n.input(0)?.ex(), n.optional_float("alpha")?, None)? * n.input(1)?)
     }),
     one("Swish", "alpha", activate),
     one("Tanh", "", activate),
@@ -160,22 +159,13 @@ fn clip(b: &mut Builder, n: &Call) -> Result<Val> {
     let input = n.input(0)?;
     let mut x = input.ex();
     for (name, position, op) in [("min", 1, Binary::Max), ("max", 2, Binary::Min)] {
-        if let Some(bound) = parameter(n, name)? {
+        if let Some(bound) = n.optional_float(name)? {
             x = x.binary(op, bound);
         } else if let Some(bound) = n.filled(position) {
             x = x.binary(op, &b.reshape(bound, &[])?);
         }
     }
     b.map(&input.shape, x)
-}
-
-fn dropout(b: &mut Builder, n: &Call) -> Result<Vec<Val>> {
-    let x = n.input(0)?;
-    if n.optional(2).is_some_and(|training| training.number() != Some(0.0)) {
-        return Err(unsupported!("training_mode"));
-    }
-    let kept = if n.opset() < 10 { x.ex().same(1) } else { Ex::truth(true) };
-    Ok(vec![x.clone(), b.map(&x.shape, kept)?])
 }
 
 fn image_scaler(b: &mut Builder, n: &Call) -> Result<Val> {
@@ -194,12 +184,8 @@ pub fn gelu(x: &Ex, approximate: bool) -> Ex {
     x * (step + 1) * 0.5
 }
 
-fn parameter(n: &Call, name: &str) -> Result<Option<f64>> {
-    n.has(name).then(|| n.float(name, 0.0)).transpose()
-}
-
 fn activate(b: &mut Builder, n: &Call) -> Result<Val> {
-    b.each(activation(&n.layer.op_type, &n.input(0)?.ex(), parameter(n, "alpha")?, parameter(n, "beta")?)?)
+    b.each(activation(&n.layer.op_type, &n.input(0)?.ex(), n.optional_float("alpha")?, n.optional_float("beta")?)?)
 }
 
 /// The activations that recurrent layers name too.

@@ -88,8 +88,7 @@ pub fn scatter(
     updates: &Val,
     combine: Option<Binary>,
 ) -> Result<Val> {
-    let inside =
-        coordinates.iter().zip(&x.shape).fold(Ex::truth(true), |inside, (at, size)| inside & at.is_inside(size));
+    let inside = super::window::all_inside(coordinates, &x.shape);
     let rows = b.map(places, inside.select(Ex::flat_index(&x.shape, coordinates), -1))?;
     let (rows, data) = (b.flatten(&rows)?, b.as_matrix(x, coordinates.len())?);
     let updates = b.reshape(updates, &[rows.elements(), data.shape[1].clone()])?;
@@ -97,28 +96,42 @@ pub fn scatter(
     b.reshape(&result, &x.shape)
 }
 
-fn combination(n: &Call) -> Result<Option<Binary>> {
-    Ok(match n.choice("reduction", "none add mul min max")? {
+/// A scatter with the layer's `reduction`.
+fn reducing(b: &mut Builder, n: &Call, places: &[Dim], coordinates: &[Ex]) -> Result<Val> {
+    let [x, _, updates] = n.inputs()?;
+    let combine = match n.choice("reduction", "none add mul min max mean")? {
+        "none" => None,
         "add" => Some(Binary::Add),
         "mul" => Some(Binary::Mul),
         "min" => Some(Binary::Min),
         "max" => Some(Binary::Max),
-        _ => None,
-    })
+        _ => {
+            let wide = if x.dtype.is_float() { x.ex().wide().dtype() } else { DType::I64 };
+            let mut total = |term: fn(Ex) -> Ex| {
+                let (first, rest) =
+                    (b.map(&x.shape, term(x.ex().cast(wide)))?, b.map(&updates.shape, term(updates.ex().cast(wide)))?);
+                scatter(b, &first, places, coordinates, &rest, Some(Binary::Add))
+            };
+            let (sum, count) = (total(|term| term)?.ex(), total(|term| term.same(1))?);
+            let sum = if x.dtype.is_float() { sum } else { &sum - sum.modulo(&count) };
+            return b.each((sum / &count).cast(x.dtype));
+        }
+    };
+    scatter(b, x, places, coordinates, updates, combine)
 }
 
 fn scatter_elements(b: &mut Builder, n: &Call) -> Result<Val> {
-    let [x, indices, updates] = n.inputs()?;
+    let [x, indices] = n.inputs()?;
     let (axis, mut coordinates) = (n.axis("axis", 0, x.rank())?, Ex::indices(0..x.rank()));
     ensure!(indices.rank() == x.rank(), "{} and the indices {} differ in rank", **x, **indices);
     coordinates[axis] = indices.ex().position(&x.shape[axis]);
-    scatter(b, x, &indices.shape, &coordinates, updates, combination(n)?)
+    reducing(b, n, &indices.shape, &coordinates)
 }
 
 fn scatter_nd(b: &mut Builder, n: &Call) -> Result<Val> {
-    let [x, indices, updates] = n.inputs()?;
+    let [x, indices] = n.inputs()?;
     let coordinates = listed_coordinates(indices, &x.shape)?;
-    scatter(b, x, &indices.shape[..indices.rank() - 1], &coordinates, updates, combination(n)?)
+    reducing(b, n, &indices.shape[..indices.rank() - 1], &coordinates)
 }
 
 fn tensor_scatter(b: &mut Builder, n: &Call) -> Result<Val> {

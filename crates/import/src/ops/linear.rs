@@ -15,16 +15,17 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn flipped(b: &mut Builder, n: &Call, position: usize, attribute: &str) -> Result<Val> {
-    if n.flag(attribute, false)? { b.flip_matrix(n.input(position)?) } else { n.input(position).cloned() }
+    let x = n.input(position)?;
+    if n.flag(attribute, false)? && x.rank() > 1 { b.flip_matrix(x) } else { Ok(x.clone()) }
 }
 
-fn gemm(b: &mut Builder, n: &Call) -> Result<Val> {
+pub fn gemm(b: &mut Builder, n: &Call) -> Result<Val> {
     let (left, right) = (flipped(b, n, 0, "transA")?, flipped(b, n, 1, "transB")?);
-    let ([_, _], [_, columns]) = (left.dims()?, right.dims()?);
+    let [_, columns] = right.dims()?;
     let (alpha, beta) = (n.float("alpha", 1.0)?, n.float("beta", 1.0)?);
     let addend = n.optional(2).filter(|_| beta != 0.0);
     let is_row = |addend: &&Val| addend.shape == [columns.clone()] || addend.shape == [Dim::ONE, columns.clone()];
-    if let Some(bias) = addend.filter(is_row).filter(|_| alpha == 1.0 && beta == 1.0) {
+    if let Some(bias) = addend.filter(is_row).filter(|_| alpha == 1.0 && beta == 1.0 && left.rank() > 1) {
         let bias = b.flatten(bias)?;
         return b.add(Op::MatMul, &[&left, &right, &bias]);
     }

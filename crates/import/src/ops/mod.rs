@@ -1,13 +1,25 @@
 //! The operators. Each module lists its own, with the attributes that they honour.
 
+mod attention;
+mod control;
+mod detection;
 mod elementwise;
+mod features;
+mod fused;
 mod indexing;
 mod linear;
 mod movement;
 mod normalize;
 mod numbers;
+mod quantize;
+mod random;
+mod recurrent;
 mod reduce;
 mod resize;
+mod sampling;
+mod select;
+mod sequence;
+mod signal;
 mod window;
 
 use std::collections::HashMap;
@@ -15,12 +27,16 @@ use std::sync::LazyLock;
 
 use tk_ir::Result;
 
+pub use control::{branch, branch_name};
+pub use sequence::Sequence;
+
 use crate::build::{Builder, Val};
 use crate::call::Call;
 use crate::scope::Item;
 
 /// The domain of operators that files carry under many domains.
 const ANY: &str = "*";
+const MICROSOFT: &str = "com.microsoft";
 
 pub enum Lowering {
     One(fn(&mut Builder, &Call) -> Result<Val>),
@@ -58,6 +74,10 @@ const fn items(
 }
 
 impl Operator {
+    const fn of(self, domain: &'static str) -> Self {
+        Self { domain, ..self }
+    }
+
     pub fn is_standard(&self) -> bool {
         self.domain.is_empty()
     }
@@ -69,14 +89,26 @@ impl Operator {
 }
 
 const GROUPS: &[&[Operator]] = &[
+    attention::OPERATORS,
+    control::OPERATORS,
+    detection::OPERATORS,
     elementwise::OPERATORS,
+    features::OPERATORS,
+    fused::OPERATORS,
     indexing::OPERATORS,
     linear::OPERATORS,
     movement::OPERATORS,
     normalize::OPERATORS,
     numbers::OPERATORS,
+    quantize::OPERATORS,
+    random::OPERATORS,
+    recurrent::OPERATORS,
     reduce::OPERATORS,
     resize::OPERATORS,
+    sampling::OPERATORS,
+    select::OPERATORS,
+    sequence::OPERATORS,
+    signal::OPERATORS,
     window::OPERATORS,
 ];
 

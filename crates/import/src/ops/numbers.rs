@@ -145,7 +145,9 @@ pub fn decoded(x: Ex) -> Ex {
 /// A cast to any type. `saturate` and `rounding` are those of ONNX's `Cast`.
 pub fn converted(x: &Ex, to: DType, saturate: bool, rounding: &str) -> Ex {
     let DType::Coded(code) = to else { return x.cast(to) };
-    let Some(format) = Format::of(code) else { return (x.cast(DType::U8) & ((1 << code.bits()) - 1)).cast(to) };
+    let Some(format) = Format::of(code) else {
+        return (x.cast(DType::I32) & ((1 << code.bits()) - 1)).cast(DType::U8).cast(to);
+    };
     let (x, top) = (x.wide(), i64::from(format.top));
     let above = |edge: f64| if x.dtype() == DType::F64 { edge.next_up() } else { (edge as f32).next_up().into() };
     // The least magnitude that rounds to more than each code.
