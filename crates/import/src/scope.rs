@@ -7,7 +7,7 @@ use tk_ir::{Op, Result, Tensor, Type, ensure};
 use crate::build::{Builder, Val, ranks_differ};
 use crate::call::Call;
 use crate::limits::{MOST_AXES, MOST_NESTING, at_most};
-use crate::ops::{self, Lowering, Operator};
+use crate::ops::{self, Operator};
 use crate::order::{order, reads};
 use crate::problem::within;
 use crate::{Attribute, Block, Function, Layer, NEWEST_OPSET, Network, Plugins};
@@ -159,9 +159,11 @@ impl<'a> Scope<'a> {
             .collect();
         let call = self.prepare(b, layers[0])?;
         let results = ops::branch(b, call.input(0)?, &|b, holds| {
-            let mut scope = self.child()?;
-            scope.define_outputs(call.layer, self.enter(b, call.block(ops::branch_name(holds))?, Vec::new())?)?;
-            scope.run_layers(b, &layers[1..], &names)
+            let (mut scope, block) = (self.child()?, call.block(ops::branch_name(holds))?);
+            let (inputs, outputs) = (block.outputs.clone(), call.layer.outputs.clone());
+            let exit = Layer { inputs, outputs, ..Layer::new("Identity", &[], &[]) };
+            scope.define_weights(&block.weights)?;
+            scope.run_layers(b, &[&in_order(block)?[..], &[&exit], &layers[1..]].concat(), &names)
         })?;
         names.iter().zip(results).for_each(|(name, item)| self.define(name, item));
         Ok(())
@@ -180,18 +182,14 @@ impl<'a> Scope<'a> {
 
     fn lower(&mut self, b: &mut Builder, layer: &Layer) -> Result<()> {
         let call = self.prepare(b, layer)?;
-        let tensors = |values: Vec<Val>| values.into_iter().map(Item::Tensor).collect();
+
         let results: Vec<Item> = match self.library.meaning(layer)? {
-            Meaning::Builtin(operator) => match operator.lowering {
-                Lowering::One(lower) => vec![Item::Tensor(lower(b, &call)?)],
-                Lowering::Many(lower) => tensors(lower(b, &call)?),
-                Lowering::Items(lower) => lower(b, &call)?,
-            },
+            Meaning::Builtin(operator) => operator.lower(b, call)?,
             Meaning::Function(function) => self.call(b, function, call)?,
             Meaning::Plugin(plugins) => {
                 let inputs: Vec<&Val> = (0..call.items.len()).filter_map(|position| call.optional(position)).collect();
                 let types: Vec<Type> = inputs.iter().map(|input| Type::clone(input)).collect();
-                tensors(b.add_many(Op::Plugin(plugins.create(layer, &types)?), &inputs)?)
+                b.add_many(Op::Plugin(plugins.create(layer, &types)?), &inputs)?.into_iter().map(Item::Tensor).collect()
             }
         };
         self.define_outputs(layer, results)
@@ -222,9 +220,7 @@ impl<'a> Scope<'a> {
         );
         self.define_weights(&block.weights)?;
         block.inputs.iter().zip(arguments).for_each(|(name, item)| self.define(name, item));
-        let layers: Vec<&Layer> =
-            order(&block.layers, Some(&block.outputs))?.into_iter().map(|position| &block.layers[position]).collect();
-        self.run_layers(b, &layers, &block.outputs)
+        self.run_layers(b, &in_order(block)?, &block.outputs)
     }
 
     fn run_layers(&mut self, b: &mut Builder, mut layers: &[&Layer], outputs: &[String]) -> Result<Vec<Item>> {
@@ -238,6 +234,10 @@ impl<'a> Scope<'a> {
         }
         outputs.iter().map(|name| self.get(name)).collect()
     }
+}
+
+fn in_order(block: &Block) -> Result<Vec<&Layer>> {
+    Ok(order(&block.layers, Some(&block.outputs))?.into_iter().map(|position| &block.layers[position]).collect())
 }
 
 /// Replaces references to a function's attributes by the caller's values, and drops those that have none.

@@ -97,6 +97,21 @@ impl Builder {
         if value.dtype == dtype { Ok(value.clone()) } else { self.each(value.ex().cast(dtype)) }
     }
 
+    /// A cast that [`Builder::unrounded`] can see through.
+    pub fn rounded(&mut self, wide: Val, dtype: DType) -> Result<Val> {
+        let narrow = self.cast(&wide, dtype)?;
+        self.originals.insert(narrow.clone(), wide);
+        Ok(narrow)
+    }
+
+    pub fn is_rounded(&self, value: &Val) -> bool {
+        self.originals.contains_key(value)
+    }
+
+    pub fn unrounded(&mut self, value: &Val) -> Result<Val> {
+        self.originals.get(value).cloned().map_or_else(|| self.widen(value), Ok)
+    }
+
     /// As F32, unless it is F64.
     pub fn widen(&mut self, value: &Val) -> Result<Val> {
         self.cast(value, value.ex().wide().dtype())

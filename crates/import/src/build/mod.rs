@@ -44,6 +44,8 @@ pub struct Builder {
     symbols: Vec<String>,
     /// The sizes that each result of a dynamic broadcast is the greatest of.
     unions: HashMap<Dim, BTreeSet<Dim>>,
+    /// The F32 value that each of these 16-bit values was rounded from, unasked by the model.
+    originals: HashMap<Val, Val>,
     work: usize,
     folded_bytes: usize,
 }

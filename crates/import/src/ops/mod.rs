@@ -25,7 +25,7 @@ mod window;
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use tk_ir::Result;
+use tk_ir::{DType, Result};
 
 pub use control::{branch, branch_name};
 pub use sequence::Sequence;
@@ -38,7 +38,7 @@ use crate::scope::Item;
 const ANY: &str = "*";
 const MICROSOFT: &str = "com.microsoft";
 
-pub enum Lowering {
+enum Lowering {
     One(fn(&mut Builder, &Call) -> Result<Val>),
     Many(fn(&mut Builder, &Call) -> Result<Vec<Val>>),
     /// For operators that take or give more than tensors.
@@ -50,7 +50,7 @@ pub struct Operator {
     name: &'static str,
     /// Separated by spaces, and of all versions together.
     attributes: &'static str,
-    pub lowering: Lowering,
+    lowering: Lowering,
 }
 
 const fn one(name: &'static str, attributes: &'static str, lower: fn(&mut Builder, &Call) -> Result<Val>) -> Operator {
@@ -76,6 +76,40 @@ const fn items(
 impl Operator {
     const fn of(self, domain: &'static str) -> Self {
         Self { domain, ..self }
+    }
+
+    pub fn lower(&self, b: &mut Builder, call: Call) -> Result<Vec<Item>> {
+        match self.lowering {
+            Lowering::One(lower) if self.works_wide(b, &call) => {
+                let (narrow, mut call) = (call.input(0)?.dtype, call);
+                for item in &mut call.items {
+                    if let Item::Tensor(value) = item
+                        && value.dtype == narrow
+                    {
+                        *value = b.unrounded(value)?;
+                    }
+                }
+                let wide = lower(b, &call)?;
+                Ok(vec![Item::Tensor(b.rounded(wide, narrow)?)])
+            }
+            Lowering::One(lower) => Ok(vec![Item::Tensor(lower(b, &call)?)]),
+            Lowering::Many(lower) => Ok(lower(b, &call)?.into_iter().map(Item::Tensor).collect()),
+            Lowering::Items(lower) => lower(b, &call),
+        }
+    }
+
+    /// A 16-bit model's powers and sums, and the arithmetic on them, are kept in F32. So a norm or a
+    /// softmax that is spelled out neither overflows nor loses its small terms.
+    fn works_wide(&self, b: &Builder, call: &Call) -> bool {
+        let follows =
+            || (0..call.items.len()).filter_map(|position| call.optional(position)).any(|input| b.is_rounded(input));
+        call.optional(0).is_some_and(|first| matches!(first.dtype, DType::F16 | DType::BF16))
+            && match self.name {
+                "Exp" | "Pow" | "ReduceL1" | "ReduceL2" | "ReduceMean" | "ReduceSum" | "ReduceSumSquare" => true,
+                "Abs" | "Add" | "Clip" | "Div" | "Log" | "Log1p" | "Max" | "Min" | "Mul" | "Neg" | "Reciprocal"
+                | "Sqrt" | "Sub" => follows(),
+                _ => false,
+            }
     }
 
     pub fn is_standard(&self) -> bool {

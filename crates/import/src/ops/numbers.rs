@@ -146,6 +146,9 @@ pub fn decoded(x: Ex) -> Ex {
 pub fn converted(x: &Ex, to: DType, saturate: bool, rounding: &str) -> Ex {
     let DType::Coded(code) = to else { return x.cast(to) };
     let Some(format) = Format::of(code) else {
+        // Integers wrap. A float out of range has no defined result, and gives zero as in ONNX's reference.
+        let range = integer_range(to).filter(|_| x.dtype().is_float());
+        let x = range.map_or(x.clone(), |(low, high)| (x.gt(low - 1.0) & x.lt(high + 1.0)).select(x, 0));
         return (x.cast(DType::I32) & ((1 << code.bits()) - 1)).cast(DType::U8).cast(to);
     };
     let (x, top) = (x.wide(), i64::from(format.top));
