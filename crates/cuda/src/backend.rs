@@ -4,14 +4,14 @@ use tk_engine::{
     Backend, Device, Error, Executable, LayerInfo, Observer, Options, Result, Severity, TensorInfo, TimingCache,
 };
 use tk_ir::Graph;
-use tk_passes::{Home, Kernel, Program, View};
+use tk_passes::{Home, Program, View};
 
 use crate::arch::Arch;
 use crate::driver::Gpu;
 use crate::families::Tactic;
 use crate::plan::{Lowered, Plan, stale};
 use crate::run::Loaded;
-use crate::{compiler, families, service, tuner};
+use crate::{compiler, service, tuner};
 
 pub struct CudaBackend {
     arch: Arch,
@@ -22,9 +22,8 @@ impl CudaBackend {
     /// `TENSORKILN_CUDA_ARCH=compute_80` makes the GPU use an older generation's kernels, through PTX.
     pub fn open(ordinal: usize) -> Result<Self> {
         let gpu = Gpu::open(ordinal)?;
-        let older = std::env::var("TENSORKILN_CUDA_ARCH").ok().map(|name| Arch::parse(&name)).transpose()?;
-        let arch = older.map_or(gpu.arch, |older| Arch { multiprocessors: gpu.arch.multiprocessors, ..older });
-        Ok(Self { arch, gpu: Some(gpu) })
+        let own = Self { arch: gpu.arch, gpu: Some(gpu) };
+        std::env::var("TENSORKILN_CUDA_ARCH").ok().map(|name| own.with_target(&name)).unwrap_or(Ok(own))
     }
 
     /// Builds for a GPU that need not be present, such as `sm_90`, or as PTX for `compute_80` and later.
@@ -34,11 +33,16 @@ impl CudaBackend {
 
     /// The layers that a plan would run on the host. It needs neither a GPU nor NVRTC.
     pub fn host_layers(&self, graph: &Graph, options: &Options) -> Result<Vec<String>> {
-        let lowered = Lowered::new(graph, options, &options.profiles[0], self.arch)?;
-        let on_host = |kernel: &&Kernel| {
-            !kernel.outputs.is_empty() && families::candidates(kernel, &lowered.setting(0)) == [Tactic::Host]
-        };
-        Ok(lowered.program.kernels.iter().filter(on_host).map(|kernel| kernel.name.clone()).collect())
+        let layers = Lowered::new(graph, options, &options.profiles[0], self.arch)?.host_layers();
+        Ok(layers.into_iter().map(|(name, _)| name).collect())
+    }
+
+    /// The same GPU with the kernels of another target, such as the PTX of `compute_80`.
+    pub fn with_target(&self, name: &str) -> Result<Self> {
+        Ok(Self {
+            arch: Arch { multiprocessors: self.arch.multiprocessors, ..Arch::parse(name)? },
+            gpu: self.gpu.clone(),
+        })
     }
 
     fn lower(&self, graph: &Graph, options: &Options, multiprocessors: usize) -> Result<Vec<Lowered>> {
@@ -50,11 +54,8 @@ impl CudaBackend {
     }
 }
 
-fn report_host_layers(program: &Program, tactics: &[Tactic], options: &Options, observer: &dyn Observer) -> Result<()> {
-    let on_host = program.kernels.iter().zip(tactics).filter(|(_, tactic)| **tactic == Tactic::Host);
-    // Reading sizes is a wait for the GPU, but moves no tensor.
-    let on_host = on_host.filter(|(kernel, _)| !kernel.outputs.is_empty());
-    let names: Vec<String> = on_host.map(|(kernel, _)| format!("{:?} ({})", kernel.name, kernel.op.kind())).collect();
+fn report_host_layers(lowered: &Lowered, options: &Options, observer: &dyn Observer) -> Result<()> {
+    let names: Vec<String> = lowered.host_layers().iter().map(|(name, kind)| format!("{name:?} ({kind})")).collect();
     if names.is_empty() {
         return Ok(());
     }
@@ -99,9 +100,9 @@ impl Backend for CudaBackend {
     ) -> Result<Vec<u8>> {
         let (mut profiles, mut sources) = (Vec::new(), vec![service::SOURCE.to_string()]);
         for lowered in self.lower(graph, options, self.arch.multiprocessors)? {
+            report_host_layers(&lowered, options, observer)?;
             let plan = tuner::tune(&lowered, self.gpu.as_ref(), options, timings, observer)?;
-            report_host_layers(&lowered.program, &plan.tactics[0], options, observer)?;
-            sources.extend(lowered.launches(&plan)?.into_iter().flatten().flatten().map(|launch| launch.source));
+            sources.extend(lowered.sources(&plan)?);
             profiles.push(plan);
         }
         let images = compiler::compile(self.arch, sources.iter().map(String::as_str), "Compiling kernels", observer)?;

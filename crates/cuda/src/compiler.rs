@@ -15,7 +15,15 @@ macro_rules! templates {
 }
 const TEMPLATES: &[(&str, &str)] = templates!(
     "attention",
+    "block_scan",
     "common",
+    "cumulate",
+    "direct",
+    "nonzero",
+    "recurrent",
+    "scatter",
+    "suppress",
+    "top_k",
     "fragments",
     "hopper",
     "map",

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 use tk_engine::{Error, Options, Profile, Result};
-use tk_ir::{Dim, Graph, Sizes, Symbol};
-use tk_passes::{Kernel, Program, View};
+use tk_ir::{DType, Dim, Graph, Op, Sizes, Symbol, Type};
+use tk_passes::{Buffer, BufferId, Home, Kernel, Program, View};
 
 use crate::arch::Arch;
 use crate::compiler::Images;
@@ -11,7 +11,7 @@ use crate::families::{self, Setting, Tactic};
 use crate::launch::Launch;
 use crate::target::GpuTarget;
 
-/// What to plan for where nothing tells: a size other than the batch that has no profile, or that depends on data.
+/// What to plan for where a size depends on data.
 const GUESSED_SIZE: i64 = 256;
 
 #[derive(Serialize, Deserialize)]
@@ -29,6 +29,8 @@ pub struct ProfilePlan {
     pub lanes: usize,
     /// For each of [`Lowered::points`], a tactic for each kernel.
     pub tactics: Vec<Vec<Tactic>>,
+    /// For each of [`Lowered::nested`].
+    pub nested: Vec<ProfilePlan>,
 }
 
 impl Plan {
@@ -57,6 +59,17 @@ pub fn stale() -> Error {
     Error::StalePlan("its kernels are those of another release".into())
 }
 
+/// Gives each kernel that needs scratch memory an activation for it, as its last output.
+fn add_scratch(program: &mut Program) {
+    for kernel in &mut program.kernels {
+        if let Some(bytes) = families::scratch_bytes(kernel) {
+            let (view, len) = View::dense(BufferId(program.buffers.len()), &Type::new(DType::U8, [bytes]), &[0], 1);
+            program.buffers.push(Buffer { home: Home::Arena, dtype: DType::U8, len });
+            kernel.outputs.push(view);
+        }
+    }
+}
+
 /// The program of one profile.
 pub struct Lowered {
     pub program: Program,
@@ -67,28 +80,37 @@ pub struct Lowered {
     pub points: Vec<Sizes>,
     /// The symbols whose values in `points` are guesses that may not suit each other.
     guessed: Vec<u32>,
+    /// The graphs inside each `If` and `Loop`, with the position of its kernel.
+    pub nested: Vec<(usize, Lowered)>,
 }
 
 impl Lowered {
     pub fn new(graph: &Graph, options: &Options, profile: &Profile, arch: Arch) -> Result<Self> {
-        let (target, (symbols, mut opt)) = (GpuTarget { arch, options }, profile.symbols(graph));
-        let program = tk_passes::compile(graph, &symbols, &target)?;
-        let leads = |symbol: &Symbol| {
-            graph.inputs().iter().any(|port| {
-                graph.ty(port.value).shape.first().and_then(Dim::as_symbol).is_some_and(|first| first.id == symbol.id)
-            })
-        };
-        let free = symbols
-            .iter()
-            .filter(|symbol| symbol.max >= Symbol::UNBOUNDED && opt.get(symbol.id) <= Some(1) && !leads(symbol));
-        let free: Vec<Symbol> = free.copied().collect();
-        let from_data: Vec<Symbol> = program.kernels.iter().flat_map(|kernel| kernel.op.binds()).collect();
-        free.iter()
-            .chain(&from_data)
-            .for_each(|symbol| opt.set(symbol.id, GUESSED_SIZE.max(symbol.min).min(symbol.max)));
-        let mut guessed: Vec<u32> = from_data.iter().map(|symbol| symbol.id).collect();
-        if program.graph.check(&opt).is_err() {
-            guessed.extend(symbols.iter().map(|symbol| symbol.id));
+        let (symbols, opt) = profile.symbols(graph);
+        let guessed =
+            if graph.check(&opt).is_ok() { Vec::new() } else { symbols.iter().map(|symbol| symbol.id).collect() };
+        Self::within(graph, &GpuTarget { arch, options }, &symbols, opt, guessed)
+    }
+
+    fn within(
+        graph: &Graph,
+        target: &GpuTarget,
+        symbols: &[Symbol],
+        mut opt: Sizes,
+        mut guessed: Vec<u32>,
+    ) -> Result<Self> {
+        let (mut program, arch) = (tk_passes::compile(graph, symbols, target)?, target.arch);
+        add_scratch(&mut program);
+        for symbol in program.kernels.iter().flat_map(|kernel| kernel.op.binds()) {
+            opt.set(symbol.id, GUESSED_SIZE.max(symbol.min).min(symbol.max));
+            guessed.push(symbol.id);
+        }
+        let mut nested = Vec::new();
+        for (position, kernel) in program.kernels.iter().enumerate() {
+            let (Op::If(inner) | Op::Loop { body: inner, .. }) = &kernel.op else { continue };
+            for graph in &inner.graphs {
+                nested.push((position, Self::within(graph, target, symbols, opt.clone(), guessed.clone())?));
+            }
         }
         let at = |pick: fn(&Symbol) -> i64| {
             let mut sizes = opt.clone();
@@ -101,7 +123,8 @@ impl Lowered {
         let (smallest, largest) = (at(|symbol| symbol.min.max(1).min(symbol.max)), at(|symbol| symbol.max));
         let long_positions =
             program.buffers.iter().any(|buffer| buffer.len.eval(&largest).is_some_and(|len| len > Self::SHORT_LIMIT));
-        let mut this = Self { program, arch, tf32: target.uses_tf32(), long_positions, points: vec![opt], guessed };
+        let mut this =
+            Self { program, arch, tf32: target.uses_tf32(), long_positions, points: vec![opt], guessed, nested };
         for point in [smallest, largest] {
             let apart = this.points.iter().all(|other| (this.work(other) - this.work(&point)).abs() >= 1.0);
             if apart && this.program.graph.check(&point).is_ok() {
@@ -153,7 +176,35 @@ impl Lowered {
         trusted
     }
 
-    /// For each point and kernel; `None` runs on the host.
+    /// The layers that have no GPU kernel, with their ops. Reading sizes waits for the GPU, but moves no tensor.
+    pub fn host_layers(&self) -> Vec<(String, String)> {
+        let hosted = |kernel: &&Kernel| {
+            !kernel.outputs.is_empty()
+                && !kernel.inputs.is_empty()
+                && families::candidates(kernel, &self.setting(0)) == [Tactic::Host]
+        };
+        let plain = |kernel: &&Kernel| !matches!(kernel.op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul);
+        let own = self
+            .program
+            .kernels
+            .iter()
+            .filter(plain)
+            .filter(hosted)
+            .map(|kernel| (kernel.name.clone(), kernel.op.kind()));
+        own.chain(self.nested.iter().flat_map(|(_, inner)| inner.host_layers())).collect()
+    }
+
+    /// The source of every launch, those of nested graphs too.
+    pub fn sources(&self, plan: &ProfilePlan) -> Result<Vec<String>> {
+        let mut sources: Vec<String> =
+            self.launches(plan)?.into_iter().flatten().flatten().map(|launch| launch.source).collect();
+        for ((_, inner), plan) in self.nested.iter().zip(&plan.nested) {
+            sources.extend(inner.sources(plan)?);
+        }
+        Ok(sources)
+    }
+
+    /// For each point and kernel; `None` launches nothing itself.
     pub fn launches(&self, plan: &ProfilePlan) -> Result<Vec<Vec<Option<Launch>>>> {
         let kernels = &self.program.kernels;
         if plan.tactics.len() != self.points.len() || plan.tactics.iter().any(|tactics| tactics.len() != kernels.len())
@@ -161,7 +212,7 @@ impl Lowered {
             return Err(stale());
         }
         let launch = |point: usize, kernel: &Kernel, tactic: &Tactic| match tactic {
-            Tactic::Host => Ok(None),
+            Tactic::Host | Tactic::Nested => Ok(None),
             _ => families::emit(kernel, tactic, &self.setting(point), true).map(Some).ok_or_else(stale),
         };
         let points = plan.tactics.iter().enumerate();

@@ -5,11 +5,16 @@ use tk_ir::{DType, Op};
 use tk_passes::{Target, View};
 
 use crate::arch::Arch;
+use crate::families::is_dense;
 
 /// Images with fewer channels are read as they lie, since a copy would cost more than it saves.
 const FEW_CHANNELS: i64 = 12;
 /// Likewise the inner size of a product.
 const SHORT_ROW: i64 = 32;
+
+fn is_plain(view: &View) -> bool {
+    view.is_row_major() && view.dtype == view.logical
+}
 
 pub struct GpuTarget<'a> {
     pub arch: Arch,
@@ -70,7 +75,15 @@ impl Target for GpuTarget<'_> {
                 under(last, SHORT_ROW) || (view.is_unit(last) && self.is_operand_type(view))
             }
             (Op::Attention { .. }, ..3) => aligned(3) && self.is_operand_type(view),
-            _ => true,
+            (Op::BitCast { .. }, _) => view.dtype == view.logical,
+            (Op::If(_) | Op::Loop { .. }, _) => {
+                is_plain(view) && view.offset.proves_multiple(16 / view.dtype.size() as i64)
+            }
+            _ => !is_dense(op) || is_plain(view),
         }
+    }
+
+    fn writes(&self, op: &Op, view: &View) -> bool {
+        is_plain(view) || !(is_dense(op) || matches!(op, Op::If(_) | Op::Loop { .. }))
     }
 }

@@ -9,7 +9,7 @@ use tk_ir::ValueId;
 use tk_passes::{BufferId, Constants, Home, Program};
 
 use crate::driver::{Memory, Stream};
-use crate::launch::{Format, Launch, Packing, Pointer};
+use crate::launch::{Format, Packing, Pointer};
 use crate::service::Service;
 
 pub struct Weights {
@@ -29,7 +29,7 @@ struct Derived<'a> {
 impl Weights {
     pub fn derive<'a>(
         program: &Program,
-        launches: impl IntoIterator<Item = &'a Launch>,
+        pointers: impl IntoIterator<Item = &'a Pointer>,
         service: &Service,
         stream: &Stream,
     ) -> Result<Self> {
@@ -38,7 +38,7 @@ impl Weights {
         let size_of = |value: ValueId| {
             program.graph.ty(value).elements().constant_term() as usize * program.graph.ty(value).dtype.size()
         };
-        for pointer in launches.into_iter().flat_map(Launch::memory) {
+        for pointer in pointers {
             match pointer {
                 Pointer::Packed(packing) if !packed.contains_key(packing) => {
                     packed.insert(packing.clone(), bytes);
@@ -81,6 +81,11 @@ impl Weights {
         }
         stream.synchronize()?;
         Ok(Self { memory, packed, plain })
+    }
+
+    /// The start of a constant's buffer.
+    pub fn buffer(&self, buffer: BufferId) -> Option<Address> {
+        self.base(&Pointer::Buffer(buffer, 0.into()))
     }
 
     /// The start of a packing or of a constant's buffer; `None` for any other buffer.

@@ -32,6 +32,7 @@ pub fn prepare_for_storage(graph: &Graph, narrow: Option<DType>, fp32_layers: &[
 /// Rewrites the graph for `target`, with the bounds of `symbols` in place of their own.
 pub fn optimize(graph: &Graph, symbols: &[Symbol], target: &dyn Target) -> Result<Graph> {
     let mut graph = rewrite::specialize(graph, symbols)?;
+    graph = rules::sink_weights(&graph)?;
     graph = rewrite(&graph, rules::simplify)?;
     graph = rewrite(&graph, rules::shorten_views)?;
     graph = rewrite(&graph, rules::map_before_concat)?;

@@ -119,6 +119,11 @@ fn passes_through(op: &Op) -> bool {
     }
 }
 
+fn converts_on_store(op: &Op) -> bool {
+    let computes = matches!(op, Op::Map { .. } | Op::Reduce { .. } | Op::Softmax { .. } | Op::Normalize { .. });
+    computes || passes_through(op) || operand_count(op) > 0
+}
+
 pub struct Precisions {
     /// The type in which each value is stored.
     pub storage: Vec<DType>,
@@ -159,8 +164,10 @@ pub fn assign(graph: &Graph, constant: &[bool], target: &dyn Target) -> Result<P
     graph.outputs().iter().for_each(|port| leaves[port.value.index()] = true);
     for (node, &math) in graph.nodes().iter().zip(&math).rev() {
         let Some(output) = node.outputs.first().map(|output| output.index()) else { continue };
-        let tolerated = !leaves[output] && (operand[output] || (from_product[output] && !needs_wide[output]));
-        if tolerated && storage[output] == DType::F32 && node.outputs.len() == 1 {
+        let pinned = node.name.split(" + ").any(|layer| target.keeps_fp32(layer));
+        let tolerated =
+            !leaves[output] && !pinned && (operand[output] || (from_product[output] && !needs_wide[output]));
+        if tolerated && storage[output] == DType::F32 && converts_on_store(&node.op) {
             storage[output] = narrow;
         }
         let moves = is_view(&node.op) || matches!(node.op, Op::Concat { .. });

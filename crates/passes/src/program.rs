@@ -84,8 +84,8 @@ pub trait Target {
     fn takes_epilogue(&self, op: &Op, dtype: DType) -> bool;
 
     /// Whether `op` can read its input number `input` from `view`. If not, it gets a dense copy:
-    /// channels-last for the image of a convolution or pool, and row-major otherwise. Constants are
-    /// not asked about, except for attention.
+    /// channels-last for the image of a convolution or pool, and row-major otherwise. The constants
+    /// of convolutions and products are not asked about.
     fn reads(&self, op: &Op, input: usize, view: &View) -> bool;
 
     /// Whether `op` should write straight into `view`, to spare a copy. Its own layout is not asked about.

@@ -59,17 +59,21 @@ pub struct Rewriter<'a> {
 
 impl<'a> Rewriter<'a> {
     pub fn new(old: &'a Graph) -> Result<Self> {
-        Self::with_sizes(old, &Dim::clone)
+        Self::with_inputs(old, &Dim::clone, &[])
     }
 
-    fn with_sizes(old: &'a Graph, size: &dyn Fn(&Dim) -> Dim) -> Result<Self> {
+    /// Applies `size` to the inputs' sizes, and makes a constant of each input that has one in `fixed`.
+    pub fn with_inputs(old: &'a Graph, size: &dyn Fn(&Dim) -> Dim, fixed: &[Option<Tensor>]) -> Result<Self> {
         let (mut new, mut moved) = (Graph::default(), vec![None; old.values().len()]);
         for name in old.symbols() {
             new.add_symbol(name, 0, Symbol::UNBOUNDED);
         }
-        for port in old.inputs() {
+        for (position, port) in old.inputs().iter().enumerate() {
             let ty = old.ty(port.value);
-            moved[port.value.index()] = Some(new.add_input(&port.name, Type::new(ty.dtype, ty.shape.iter().map(size))));
+            moved[port.value.index()] = Some(match fixed.get(position) {
+                Some(Some(tensor)) => new.add_constant(&port.name, tensor.clone()),
+                _ => new.add_input(&port.name, Type::new(ty.dtype, ty.shape.iter().map(size))),
+            });
         }
         for check in old.checks() {
             new.require_equal(size(&check.left), size(&check.right), check.what.clone())?;
@@ -214,7 +218,7 @@ pub fn prune(graph: &Graph) -> Result<Graph> {
 pub fn specialize(graph: &Graph, symbols: &[Symbol]) -> Result<Graph> {
     let narrowed = |old: Symbol| symbols.iter().copied().find(|new| new.id == old.id).unwrap_or(old).into();
     let size = |dim: &Dim| dim.substitute(&narrowed);
-    let mut rewriter = Rewriter::with_sizes(graph, &size)?;
+    let mut rewriter = Rewriter::with_inputs(graph, &size, &[])?;
     for node in graph.nodes() {
         rewriter.copy_as(node, node.op.map_dims(&size))?;
     }

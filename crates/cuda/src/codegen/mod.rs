@@ -37,6 +37,11 @@ pub fn value_type(dtype: DType) -> &'static str {
     if matches!(dtype, DType::F16 | DType::BF16) { "float" } else { stored_type(dtype) }
 }
 
+/// `a op b` for two values of `dtype`.
+pub fn combination(op: tk_ir::Binary, dtype: DType, a: &str, b: &str) -> String {
+    expression::binary(op, dtype, value_type(dtype), a, b)
+}
+
 /// A float as source text, exactly.
 pub fn float_literal(value: f32) -> String {
     if value.is_finite() { format!("({value:e}f)") } else { format!("__uint_as_float({:#x}u)", value.to_bits()) }

@@ -54,6 +54,12 @@ impl LaunchGraph {
         }
     }
 
+    /// One launch after another, for timing it.
+    pub fn chain(gpu: &Arc<Gpu>, launch: &Bound, repeats: usize, early: bool) -> Result<Self> {
+        let edges: Vec<(usize, usize)> = (1..repeats).map(|next| (next - 1, next)).collect();
+        Self::new(gpu, std::iter::repeat_n(launch, repeats), &edges, early)
+    }
+
     /// Changes one launch for the runs from now on.
     pub fn replace(&mut self, position: usize, launch: &Bound) -> Result<()> {
         // SAFETY: the node belongs to the graph that the executable came from.

@@ -7,7 +7,7 @@ mod resources;
 mod tensor_map;
 
 use std::ffi::{CStr, c_char};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use tk_engine::{DeviceInfo, Error, Result};
@@ -43,9 +43,10 @@ pub fn current_device() -> Option<usize> {
 
 pub struct Gpu {
     device: sys::CUdevice,
-    context: sys::CUcontext,
-    /// Whether `context` is the device's primary one, which we hold a reference to.
-    retained: bool,
+    /// The context of the thread that opened the device, if it had one there.
+    joined: Option<sys::CUcontext>,
+    /// Retained at the first use, since a build with nothing to time needs no context.
+    primary: OnceLock<Result<usize, String>>,
     pub arch: Arch,
     pub info: DeviceInfo,
     pub clock_hz: f64,
@@ -66,7 +67,7 @@ impl Gpu {
             if !sys::is_culib_present() {
                 return Err(Error::Device("no NVIDIA driver was found".into()));
             }
-            let (mut version, mut count, mut device, mut current) = (0, 0, 0, -1);
+            let (mut version, mut count, mut device) = (0, 0, 0);
             call!(cuInit(0))?;
             call!(cuDriverGetVersion(&mut version))?;
             call!(cuDeviceGetCount(&mut count))?;
@@ -105,35 +106,41 @@ impl Gpu {
                 memory_bandwidth: Some(2e3 * memory_khz * bus_bits / 8.0),
             };
             let clock_hz = 1e3 * attribute(Attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE)? as f64;
-            let mut context = std::ptr::null_mut();
-            let retained = call!(cuCtxGetDevice(&mut current)).is_err() || current != device;
-            if retained {
-                call!(cuDevicePrimaryCtxRetain(&mut context, device))?
-            } else {
-                call!(cuCtxGetCurrent(&mut context))?
-            }
-            // The thread's context may be the primary one, made current by an earlier `Gpu` that can drop first.
-            let (mut flags, mut active, mut primary) = (0, 0, std::ptr::null_mut());
+            let (mut context, mut flags, mut active) = (std::ptr::null_mut(), 0, 0);
+            call!(cuCtxGetCurrent(&mut context))?;
+            let joined = (current_device() == Some(ordinal)).then_some(context);
+            let gpu = Self { device, joined, primary: OnceLock::new(), arch, info, clock_hz };
+            // The thread's context may be the primary one, whose other holders can let go first.
             call!(cuDevicePrimaryCtxGetState(device, &mut flags, &mut active))?;
-            let shares_primary = !retained && active != 0;
-            if shares_primary {
-                call!(cuDevicePrimaryCtxRetain(&mut primary, device))?;
+            if active != 0 {
+                gpu.primary()?;
             }
-            Ok(Arc::new(Self { device, context, retained: retained || shares_primary, arch, info, clock_hz }))
+            Ok(Arc::new(gpu))
         }
+    }
+
+    fn primary(&self) -> Result<sys::CUcontext> {
+        let retained = self.primary.get_or_init(|| {
+            let mut context = std::ptr::null_mut();
+            // SAFETY: the output is a live local.
+            let status = unsafe { call!(cuDevicePrimaryCtxRetain(&mut context, self.device)) };
+            status.map(|()| context as usize).map_err(|error| error.to_string())
+        });
+        retained.clone().map(|context| context as _).map_err(Error::Device)
     }
 
     /// Makes our context the calling thread's.
     pub fn enter(&self) -> Result<()> {
+        let context = self.joined.map_or_else(|| self.primary(), Ok)?;
         // SAFETY: the driver validates the handle.
-        unsafe { call!(cuCtxSetCurrent(self.context)) }
+        unsafe { call!(cuCtxSetCurrent(context)) }
     }
 }
 
 impl Drop for Gpu {
     fn drop(&mut self) {
-        if self.retained {
-            // SAFETY: this pairs with the retain in `open`, and whatever used the context held this `Gpu`.
+        if let Some(Ok(_)) = self.primary.get() {
+            // SAFETY: this pairs with the retain in `primary`, and whatever used the context held this `Gpu`.
             unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device) };
         }
     }

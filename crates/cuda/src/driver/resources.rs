@@ -16,6 +16,19 @@ impl Memory {
         Ok(Self { gpu: gpu.clone(), address: gpu.allocate(bytes)?, bytes })
     }
 
+    /// `kept` if it is large enough, and otherwise new memory with room to grow.
+    pub fn at_least(kept: Option<Self>, bytes: usize, stream: &Stream) -> Result<Self> {
+        kept.filter(|memory| memory.bytes >= bytes)
+            .map_or_else(|| Self::new(&stream.gpu, bytes.saturating_add(bytes / 4)), Ok)
+    }
+
+    /// Larger memory with the same contents.
+    pub fn grown(self, bytes: usize, stream: &Stream) -> Result<Self> {
+        let larger = Self::new(&self.gpu, bytes.max(self.bytes))?;
+        // SAFETY: both hold `self.bytes`, and freeing the old memory waits for the copy.
+        unsafe { stream.copy(larger.address, self.address, self.bytes) }.map(|()| larger)
+    }
+
     pub fn clear(&self, stream: &Stream) -> Result<()> {
         // SAFETY: the range is this allocation.
         unsafe { call!(cuMemsetD8Async(self.address, 0, self.bytes, stream.handle.0 as _)) }
@@ -62,6 +75,24 @@ impl Stream {
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the stream is live.
         unsafe { self.gpu.synchronize(self.handle) }
+    }
+
+    /// # Safety
+    /// Both ranges are live until the copy has run.
+    pub unsafe fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
+        // SAFETY: the caller vouches for the ranges.
+        if bytes == 0 { Ok(()) } else { unsafe { call!(cuMemcpyDtoDAsync_v2(to, from, bytes, self.handle.0 as _)) } }
+    }
+
+    /// Waits for the stream, and reads one number.
+    ///
+    /// # Safety
+    /// The address holds a `T`.
+    pub unsafe fn read<T: bytemuck::Pod>(&self, from: Address) -> Result<T> {
+        let mut value = T::zeroed();
+        // SAFETY: the caller vouches for the source, and the wait comes before the value is used.
+        unsafe { self.gpu.download((&raw mut value).cast(), from, size_of::<T>(), self.handle) }?;
+        self.synchronize().map(|()| value)
     }
 
     pub fn is_capturing(&self) -> Result<bool> {

@@ -1,8 +1,8 @@
 //! Element-wise kernels and copies (`map.cuh`).
 
 use serde::{Deserialize, Serialize};
-use tk_ir::{Dim, Op};
-use tk_passes::Kernel;
+use tk_ir::{Dim, Expr, Op};
+use tk_passes::{Kernel, View};
 
 use super::Setting;
 use crate::codegen::{Domain, Grid, Source, Tail, coalesce, emit};
@@ -30,7 +30,7 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
     let widest = views.iter().map(|view| own.width(view)).max().unwrap_or(1);
     let mut configs = vec![Config { order: order.clone(), lanes: widest }];
     // A transposing kernel may do better to run along its input, with neighbouring threads along its output.
-    let dense_elsewhere = |view: &tk_passes::View| {
+    let dense_elsewhere = |view: &View| {
         let axis = *view.axis_order().last()?;
         (view.strides[axis].is(1) && !own.is_lane_axis(axis) && !own.lane_stride(view).is(0)).then_some(axis)
     };
@@ -66,4 +66,16 @@ pub fn emit(kernel: &Kernel, config: &Config, mut source: Source) -> Option<Laun
     );
     tail.emit(&mut source, &domain);
     Some(source.finish("map", Grid::new(runs.ceil_div(THREADS), THREADS)))
+}
+
+/// A copy that reads its input as the output's type.
+pub fn emit_bit_cast(kernel: &Kernel, setting: &Setting, source: Source) -> Option<Launch> {
+    let Op::BitCast { dtype } = kernel.op else { return None };
+    let input = View { dtype, logical: dtype, ..kernel.inputs[0].clone() };
+    let copy = Kernel {
+        op: Op::Map { shape: input.shape.clone(), expr: Expr::identity() },
+        inputs: vec![input],
+        ..kernel.clone()
+    };
+    emit(&copy, &candidates(&copy, setting)[0], source)
 }

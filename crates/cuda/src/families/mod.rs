@@ -1,6 +1,8 @@
 //! The kernel families. Each lists its candidates for a problem, best guess first, and writes the source for one.
 
 mod attention;
+mod dense;
+mod direct;
 mod map;
 mod product;
 mod rows;
@@ -15,6 +17,7 @@ use tk_passes::{Buffer, Home, Kernel, View};
 use crate::arch::Arch;
 use crate::codegen::Source;
 use crate::launch::{Format, Launch};
+pub use dense::{handles as is_dense, scratch_bytes};
 use product::Product;
 
 /// What a kernel's source depends on, besides the kernel.
@@ -58,6 +61,11 @@ impl Setting<'_> {
 pub enum Tactic {
     /// The interpreter, on the host.
     Host,
+    /// The graphs of an `If` or a `Loop`, which have plans of their own.
+    Nested,
+    BitCast,
+    Dense,
+    Direct,
     Map(map::Config),
     Window(window::Config),
     Rows(rows::Config),
@@ -84,6 +92,9 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Tactic> {
             wrap(rows::candidates(kernel, setting), Tactic::Rows)
         }
         Op::Attention { .. } => wrap(attention::candidates(kernel, setting), Tactic::Attention),
+        Op::If(_) | Op::Loop { .. } => vec![Tactic::Nested],
+        Op::BitCast { .. } => vec![Tactic::BitCast],
+        op if dense::handles(op) => emit(kernel, &Tactic::Dense, setting, true).iter().map(|_| Tactic::Dense).collect(),
         _ if window::applies(kernel, setting) => wrap(window::candidates(kernel, setting), Tactic::Window),
         _ => Product::of(kernel, setting).map_or(Vec::new(), |product| {
             let (mut fast, tiled) =
@@ -96,14 +107,18 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Tactic> {
             fast
         }),
     };
-    if found.is_empty() { vec![Tactic::Host] } else { found }
+    let multiplies = matches!(kernel.op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul);
+    if found.is_empty() { vec![if multiplies { Tactic::Direct } else { Tactic::Host }] } else { found }
 }
 
-/// `None` for the host, or for a tactic that is not among the kernel's candidates.
+/// `None` for a tactic that launches nothing itself, or is not among the kernel's candidates.
 pub fn emit(kernel: &Kernel, tactic: &Tactic, setting: &Setting, specialized: bool) -> Option<Launch> {
     let source = Source::new(specialized, setting.long_positions);
     match tactic {
-        Tactic::Host => None,
+        Tactic::Host | Tactic::Nested => None,
+        Tactic::BitCast => map::emit_bit_cast(kernel, setting, source),
+        Tactic::Dense => dense::emit(kernel, setting, source),
+        Tactic::Direct => direct::emit(kernel, source),
         Tactic::Map(config) => map::emit(kernel, config, source),
         Tactic::Window(config) => window::emit(kernel, config, setting, source),
         Tactic::Rows(config) => rows::emit(kernel, config, source),

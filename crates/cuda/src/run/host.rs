@@ -1,10 +1,10 @@
 //! Runs one kernel in the interpreter, between a download and an upload.
 
-use tk_engine::{Address, Device, Result};
+use tk_engine::{Device, Result};
 use tk_ir::{Node, Op, Sizes, Tensor, ValueId, ensure};
-use tk_passes::{BufferId, Constants, Home, Kernel, Program, View};
+use tk_passes::{BufferId, Constants, Home, Kernel, View};
 
-use crate::driver::Stream;
+use super::stepwise::Walk;
 
 /// The view's shape, and the position in its buffer of each element in row-major order.
 fn positions(view: &View, sizes: &Sizes) -> Result<(Vec<usize>, Vec<usize>)> {
@@ -18,11 +18,9 @@ fn positions(view: &View, sizes: &Sizes) -> Result<(Vec<usize>, Vec<usize>)> {
     Ok((shape, positions.into_iter().map(|position| position as usize).collect()))
 }
 
-/// # Safety
-/// `base` holds the whole buffer.
-unsafe fn download(program: &Program, id: BufferId, base: Address, sizes: &Sizes, stream: &Stream) -> Result<Vec<u8>> {
-    let buffer = &program.buffers[id.0];
-    let mut bytes = vec![0; buffer.len.eval(sizes).unwrap_or(0).max(0) as usize * buffer.dtype.size()];
+fn download(walk: &mut Walk, id: BufferId) -> Result<Vec<u8>> {
+    let (base, buffer, stream) = (walk.base(id)?, &walk.profile.lowered.program.buffers[id.0], walk.stream);
+    let mut bytes = vec![0; buffer.len.eval(&walk.sizes).unwrap_or(0).max(0) as usize * buffer.dtype.size()];
     // SAFETY: both sides have the buffer's length, and the wait comes before `bytes` is used.
     unsafe { stream.gpu.download(bytes.as_mut_ptr(), base, bytes.len(), stream.handle) }?;
     stream.synchronize().map(|()| bytes)
@@ -34,44 +32,34 @@ fn evaluate(name: &str, op: Op, inputs: &[Tensor], outputs: usize, sizes: &mut S
     Ok(tk_reference::eval_node(&node, &inputs.iter().collect::<Vec<_>>(), sizes)?)
 }
 
-/// # Safety
-/// `locate` gives device memory that holds the whole buffer.
-pub unsafe fn run(
-    program: &Program,
-    kernel: &Kernel,
-    sizes: &mut Sizes,
-    locate: &mut dyn FnMut(BufferId, &Sizes) -> Result<Address>,
-    stream: &Stream,
-) -> Result<()> {
-    let mut inputs = Vec::new();
+pub fn run(walk: &mut Walk, kernel: &Kernel) -> Result<()> {
+    let (program, mut inputs) = (&walk.profile.lowered.program, Vec::new());
     for view in kernel.reads() {
         let whole = match program.buffers[view.buffer.0].home {
             Home::Constant(value) => Constants::new(&program.graph).get(value)?.bytes().clone(),
-            // SAFETY: the caller vouches for the address.
-            _ => unsafe { download(program, view.buffer, locate(view.buffer, sizes)?, sizes, stream) }?.into(),
+            _ => download(walk, view.buffer)?.into(),
         };
-        let ((shape, positions), size) = (positions(view, sizes)?, view.dtype.size());
+        let ((shape, positions), size) = (positions(view, &walk.sizes)?, view.dtype.size());
         let bytes: Vec<u8> =
             positions.iter().flat_map(|&position| &whole[position * size..][..size]).copied().collect();
         inputs.push(tk_reference::cast(&Tensor::from_bytes(view.dtype, shape, bytes)?, view.logical));
     }
     let operands = inputs.split_off(kernel.inputs.len());
-    let mut results = evaluate(&kernel.name, kernel.op.clone(), &inputs, kernel.outputs.len(), sizes)?;
-    program.graph.check(sizes)?;
+    let mut results = evaluate(&kernel.name, kernel.op.clone(), &inputs, kernel.outputs.len(), &mut walk.sizes)?;
+    program.graph.check(&walk.sizes)?;
     if let Some(epilogue) = &kernel.epilogue {
         let op = Op::Map { shape: kernel.outputs[0].shape.clone(), expr: epilogue.expr.clone() };
-        results = evaluate(&kernel.name, op, &[results, operands].concat(), 1, sizes)?;
+        results = evaluate(&kernel.name, op, &[results, operands].concat(), 1, &mut walk.sizes)?;
     }
     for (view, result) in kernel.outputs.iter().zip(results) {
-        let (base, size, result) =
-            (locate(view.buffer, sizes)?, view.dtype.size(), tk_reference::cast(&result, view.dtype));
-        // SAFETY: the caller vouches for the address. Other layers may have written other parts of the buffer.
-        let mut whole = unsafe { download(program, view.buffer, base, sizes, stream) }?;
-        for (position, element) in positions(view, sizes)?.1.into_iter().zip(result.bytes().chunks(size)) {
+        // Other layers may have written other parts of the buffer.
+        let (mut whole, size, result) =
+            (download(walk, view.buffer)?, view.dtype.size(), tk_reference::cast(&result, view.dtype));
+        for (position, element) in positions(view, &walk.sizes)?.1.into_iter().zip(result.bytes().chunks(size)) {
             whole[position * size..][..size].copy_from_slice(element);
         }
-        // SAFETY: as above, and the driver has read pageable memory when the call returns.
-        unsafe { stream.gpu.upload(base, whole.as_ptr(), whole.len(), stream.handle) }?;
+        // SAFETY: the base holds the whole buffer, and the driver has read pageable memory when the call returns.
+        unsafe { walk.stream.gpu.upload(walk.base(view.buffer)?, whole.as_ptr(), whole.len(), walk.stream.handle) }?;
     }
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! A loaded plan, and the sessions that run it.
 
 mod host;
+mod nested;
 mod replay;
 mod session;
 mod stepwise;
@@ -16,7 +17,7 @@ use tk_passes::BufferId;
 use crate::compiler::{self, Images};
 use crate::driver::{Bound, Function, Gpu, Module, Stream};
 use crate::launch::{Launch, Pointer};
-use crate::plan::{Lowered, Plan, stale};
+use crate::plan::{Lowered, Plan, ProfilePlan, stale};
 use crate::schedule::Schedule;
 use crate::service::{self, Service};
 use crate::weights::Weights;
@@ -74,12 +75,62 @@ impl Step {
 struct LoadedProfile {
     lowered: Lowered,
     schedule: Schedule,
-    /// For each point, its [`Lowered::work`] and each kernel's step; `None` runs on the host.
+    /// For each point, its [`Lowered::work`] and each kernel's step; `None` launches nothing itself.
     variants: Vec<(f64, Vec<Option<Step>>)>,
-    _weights: Weights,
+    /// How many kernels come before the first that waits for the GPU.
+    unbroken: usize,
+    /// By kernel.
+    nested: HashMap<usize, Vec<LoadedProfile>>,
+    weights: Weights,
+}
+
+struct Loader<'a> {
+    images: &'a Images,
+    service: Service,
+    modules: Modules,
+    stream: Stream,
 }
 
 impl LoadedProfile {
+    fn new(mut lowered: Lowered, choices: &ProfilePlan, loader: &mut Loader) -> Result<Self> {
+        let (launches, mut nested) = (lowered.launches(choices)?, HashMap::<_, Vec<_>>::new());
+        for (position, (kernel, inner)) in std::mem::take(&mut lowered.nested).into_iter().enumerate() {
+            nested.entry(kernel).or_default().push(Self::new(
+                inner,
+                choices.nested.get(position).ok_or_else(stale)?,
+                loader,
+            )?);
+        }
+        let Loader { images, service, modules, stream } = loader;
+        // A stale plan shows here, before any of its launches can run.
+        launches.iter().flatten().flatten().try_for_each(|launch| modules.function(launch, images).map(drop))?;
+        let kernels = &lowered.program.kernels;
+        let controls = kernels.iter().enumerate().filter(|(position, _)| nested.contains_key(position));
+        let controls: Vec<Pointer> = controls.flat_map(|(_, kernel)| kernel.reads().map(Pointer::from)).collect();
+        let pointers = launches.iter().flatten().flatten().flat_map(Launch::memory).chain(&controls);
+        let weights = Weights::derive(&lowered.program, pointers, service, stream)?;
+        let unbroken = kernels
+            .iter()
+            .zip(&launches[0])
+            .take_while(|(kernel, launch)| launch.is_some() && kernel.op.binds().is_empty())
+            .count();
+        let mut variants = Vec::new();
+        for (point, launches) in lowered.points.iter().zip(launches) {
+            let steps = launches
+                .into_iter()
+                .map(|launch| launch.map(|launch| Step::new(launch, &weights, modules, images)).transpose());
+            variants.push((lowered.work(point), steps.collect::<Result<_>>()?));
+        }
+        Ok(Self {
+            schedule: Schedule::new(&lowered.program, choices.lanes),
+            lowered,
+            variants,
+            unbroken,
+            nested,
+            weights,
+        })
+    }
+
     fn steps(&self, sizes: &Sizes) -> &[Option<Step>] {
         let work = if self.variants.len() > 1 { self.lowered.work(sizes) } else { 0.0 };
         let nearest = self.variants.iter().min_by(|a, b| (a.0 - work).abs().total_cmp(&(b.0 - work).abs()));
@@ -96,32 +147,13 @@ pub struct Loaded {
 impl Loaded {
     pub fn new(gpu: &Arc<Gpu>, lowered: Vec<Lowered>, plan: &Plan) -> Result<Self> {
         let service = Service::load(gpu, plan.images.get(&compiler::key(service::SOURCE)).ok_or_else(stale)?)?;
-        let (stream, mut modules, mut profiles) = (Stream::new(gpu)?, Modules::new(gpu), Vec::new());
-        for (position, lowered) in lowered.into_iter().enumerate() {
-            let choices = plan.profiles.get(position).ok_or_else(stale)?;
-            let launches = lowered.launches(choices)?;
-            // A stale plan shows here, before any of its launches can run.
-            launches
-                .iter()
-                .flatten()
-                .flatten()
-                .try_for_each(|launch| modules.function(launch, &plan.images).map(drop))?;
-            let weights = Weights::derive(&lowered.program, launches.iter().flatten().flatten(), &service, &stream)?;
-            let mut variants = Vec::new();
-            for (point, launches) in lowered.points.iter().zip(launches) {
-                let steps = launches.into_iter().map(|launch| {
-                    launch.map(|launch| Step::new(launch, &weights, &mut modules, &plan.images)).transpose()
-                });
-                variants.push((lowered.work(point), steps.collect::<Result<_>>()?));
-            }
-            profiles.push(LoadedProfile {
-                schedule: Schedule::new(&lowered.program, choices.lanes),
-                lowered,
-                variants,
-                _weights: weights,
-            });
-        }
-        Ok(Self { gpu: gpu.clone(), profiles, _modules: modules })
+        let mut loader =
+            Loader { images: &plan.images, service, modules: Modules::new(gpu), stream: Stream::new(gpu)? };
+        let load = |(position, lowered)| {
+            LoadedProfile::new(lowered, plan.profiles.get(position).ok_or_else(stale)?, &mut loader)
+        };
+        let profiles = lowered.into_iter().enumerate().map(load).collect::<Result<_>>()?;
+        Ok(Self { gpu: gpu.clone(), profiles, _modules: loader.modules })
     }
 }
 

@@ -1,4 +1,5 @@
-//! The launches for one set of shapes. They go out one by one at first, and as a graph once the shapes recur.
+//! The launches for one set of shapes, up to the first layer that waits for the GPU. They go out one
+//! by one at first, and as a graph once the shapes recur.
 
 use tk_engine::arena::Layout;
 use tk_engine::{Address, Result};
@@ -10,9 +11,10 @@ use crate::driver::{Bound, LaunchGraph, Stream};
 
 pub struct Replay {
     pub sizes: Sizes,
-    pub output_shapes: Vec<Vec<usize>>,
+    /// `None` where it depends on data.
+    pub output_shapes: Vec<Option<Vec<usize>>>,
     /// By buffer; right for activations alone.
-    activations: Vec<Address>,
+    pub activations: Vec<Address>,
     /// The inputs and outputs that the launches now point at.
     addresses: Vec<Address>,
     /// By kernel; `None` has nothing to do.
@@ -25,11 +27,7 @@ impl Replay {
         let graph = &profile.lowered.program.graph;
         Self {
             sizes: sizes.clone(),
-            output_shapes: graph
-                .outputs()
-                .iter()
-                .map(|port| sizes.shape(&graph.ty(port.value).shape).unwrap_or_default())
-                .collect(),
+            output_shapes: graph.outputs().iter().map(|port| sizes.shape(&graph.ty(port.value).shape)).collect(),
             activations: layout.offsets.iter().map(|&offset| arena + offset as u64).collect(),
             addresses: Vec::new(),
             launches: Vec::new(),
@@ -48,9 +46,9 @@ impl Replay {
         let (before, mut launches, mut graph) =
             (std::mem::take(&mut self.addresses), std::mem::take(&mut self.launches), self.graph.take());
         let fresh = launches.is_empty();
-        launches.resize(program.kernels.len(), None);
+        launches.resize(profile.unbroken, None);
         for (position, (kernel, step)) in
-            program.kernels.iter().zip(profile.steps(&self.sizes).iter().flatten()).enumerate()
+            program.kernels.iter().zip(profile.steps(&self.sizes)[..profile.unbroken].iter().flatten()).enumerate()
         {
             if fresh
                 || kernel
@@ -80,8 +78,9 @@ impl Replay {
         // A graph cannot be launched into a capture, but single launches join it.
         let capturing = stream.is_capturing()?;
         if recurs && !capturing && self.graph.is_none() && self.launches.iter().all(Option::is_some) {
-            self.graph =
-                Some(LaunchGraph::new(&stream.gpu, self.launches.iter().flatten(), &profile.schedule.edges, early)?);
+            let edges: Vec<_> =
+                profile.schedule.edges.iter().copied().filter(|edge| edge.1 < profile.unbroken).collect();
+            self.graph = Some(LaunchGraph::new(&stream.gpu, self.launches.iter().flatten(), &edges, early)?);
         }
         // SAFETY: the caller vouches for the memory, and the profile's owner holds the code and weights.
         unsafe {

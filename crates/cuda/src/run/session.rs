@@ -1,12 +1,12 @@
 use std::sync::Arc;
 
-use tk_engine::arena::Layout;
 use tk_engine::{Address, Outputs, Result, Session, StreamHandle};
 use tk_ir::{Sizes, ensure};
 use tk_passes::Home;
 
 use super::replay::Replay;
-use super::{Loaded, stepwise};
+use super::stepwise::{self, Walk};
+use super::{Loaded, LoadedProfile};
 use crate::driver::{Memory, Stream};
 use crate::plan::Lowered;
 
@@ -14,18 +14,6 @@ use crate::plan::Lowered;
 const REMEMBERED_SHAPES: usize = 16;
 /// The widest access of a kernel.
 const ADDRESS_ALIGNMENT: Address = 16;
-
-pub struct GpuSession {
-    loaded: Arc<Loaded>,
-    profile: usize,
-    arena: Option<Memory>,
-    /// The most recently used is last.
-    replays: Vec<Replay>,
-    /// By buffer, for those whose size depends on data.
-    late_buffers: Vec<Option<Memory>>,
-    /// The inputs, then the outputs.
-    addresses: Vec<Address>,
-}
 
 pub fn check_address(address: Address, name: &str) -> Result<Address> {
     ensure!(
@@ -41,14 +29,24 @@ pub fn check_length(lowered: &Lowered, len: i64) -> Result<()> {
     Ok(())
 }
 
-impl GpuSession {
-    pub fn new(loaded: Arc<Loaded>, profile: usize) -> Self {
-        Self { loaded, profile, arena: None, replays: Vec::new(), late_buffers: Vec::new(), addresses: Vec::new() }
-    }
+/// The memory and launches that one program keeps between runs.
+#[derive(Default)]
+pub struct Runner {
+    arena: Option<Memory>,
+    /// The most recently used is last.
+    replays: Vec<Replay>,
+    /// The inputs, then the outputs.
+    addresses: Vec<Address>,
+    stepwise: stepwise::State,
+}
 
-    /// Lays out the activations, and grows the arena to hold them.
-    fn reserve(&mut self, sizes: &Sizes) -> Result<(Layout, Address)> {
-        let profile = &self.loaded.profiles[self.profile];
+impl Runner {
+    /// Makes the replay for these sizes the last, and grows the arena to hold their activations.
+    fn prepare(&mut self, profile: &LoadedProfile, sizes: &Sizes, stream: &Stream) -> Result<()> {
+        if let Some(known) = self.replays.iter().rposition(|replay| replay.sizes == *sizes) {
+            self.replays[known..].rotate_left(1);
+            return Ok(());
+        }
         let program = &profile.lowered.program;
         program.graph.check(sizes)?;
         let activations = program.buffers.iter().filter(|buffer| !matches!(buffer.home, Home::Constant(_)));
@@ -56,12 +54,76 @@ impl GpuSession {
             .filter_map(|buffer| buffer.len.eval(sizes))
             .try_for_each(|len| check_length(&profile.lowered, len))?;
         let layout = profile.schedule.arena(program, sizes);
-        if self.arena.as_ref().is_none_or(|arena| arena.bytes < layout.bytes) {
+        let kept = self.arena.take().filter(|arena| arena.bytes >= layout.bytes);
+        if kept.is_none() {
             self.replays.clear();
-            self.arena = None;
-            self.arena = Some(Memory::new(&self.loaded.gpu, layout.bytes)?);
+        } else if self.replays.len() == REMEMBERED_SHAPES {
+            self.replays.remove(0);
         }
-        Ok((layout, self.arena.as_ref().map_or(0, |arena| arena.address)))
+        let arena = self.arena.insert(kept.map_or_else(|| Memory::new(&stream.gpu, layout.bytes), Ok)?);
+        self.replays.push(Replay::new(profile, sizes, &layout, arena.address));
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for [`Session::enqueue`]; and every call has the same profile.
+    pub unsafe fn run(
+        &mut self,
+        profile: &LoadedProfile,
+        sizes: &Sizes,
+        inputs: &[Address],
+        outputs: &mut dyn Outputs,
+        stream: &Stream,
+        layer_ms: Option<&mut Vec<f32>>,
+    ) -> Result<()> {
+        self.prepare(profile, sizes, stream)?;
+        let (program, replay) = (&profile.lowered.program, self.replays.last_mut().expect("one was just prepared"));
+        self.addresses.clear();
+        self.addresses.extend(inputs);
+        for (position, (shape, port)) in replay.output_shapes.iter().zip(program.graph.outputs()).enumerate() {
+            self.addresses.push(
+                shape.as_ref().map_or(Ok(0), |shape| check_address(outputs.place(position, shape)?, &port.name))?,
+            );
+        }
+        let done = if layer_ms.is_some() { 0 } else { profile.unbroken };
+        // SAFETY: the caller vouches for its tensors, and replays are dropped with the arena that they use.
+        unsafe {
+            if done > 0 {
+                replay.run(profile, &self.addresses, stream)?;
+            }
+            if done < program.kernels.len() {
+                let bases = program.buffers.iter().enumerate().map(|(id, buffer)| match buffer.home {
+                    Home::Input(position) => Some(inputs[position]),
+                    Home::Output(position) => {
+                        replay.output_shapes[position].as_ref().map(|_| self.addresses[inputs.len() + position])
+                    }
+                    Home::Constant(_) => Some(profile.weights.buffer(tk_passes::BufferId(id)).unwrap_or(0)),
+                    Home::Arena => buffer.len.eval(sizes).map(|_| replay.activations[id]),
+                });
+                let walk = Walk {
+                    profile,
+                    sizes: sizes.clone(),
+                    bases: bases.collect(),
+                    outputs,
+                    state: &mut self.stepwise,
+                    stream,
+                };
+                walk.run(done, layer_ms)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+pub struct GpuSession {
+    runner: Runner,
+    loaded: Arc<Loaded>,
+    profile: usize,
+}
+
+impl GpuSession {
+    pub fn new(loaded: Arc<Loaded>, profile: usize) -> Self {
+        Self { runner: Runner::default(), loaded, profile }
     }
 }
 
@@ -74,40 +136,11 @@ impl Session for GpuSession {
         stream: StreamHandle,
         layer_ms: Option<&mut Vec<f32>>,
     ) -> Result<()> {
-        let loaded = self.loaded.clone();
-        let profile = &loaded.profiles[self.profile];
-        loaded.gpu.enter()?;
-        // SAFETY: the caller's stream outlives this call.
-        let stream = unsafe { Stream::borrowed(&loaded.gpu, stream) };
-        let graph = &profile.lowered.program.graph;
-        inputs
-            .iter()
-            .zip(graph.inputs())
-            .try_for_each(|(&address, port)| check_address(address, &port.name).map(drop))?;
-
-        if let Some(known) =
-            self.replays.iter().rposition(|replay| replay.sizes == *sizes).filter(|_| layer_ms.is_none())
-        {
-            self.replays[known..].rotate_left(1);
-        } else {
-            let (layout, arena) = self.reserve(sizes)?;
-            if layer_ms.is_some() || profile.steps(sizes).iter().any(Option::is_none) {
-                let memory = stepwise::Places { inputs, outputs, layout: &layout, arena, late: &mut self.late_buffers };
-                // SAFETY: the caller vouches for its tensors, and the arena holds this layout.
-                return unsafe { stepwise::run(profile, sizes.clone(), memory, &stream, layer_ms) };
-            }
-            if self.replays.len() == REMEMBERED_SHAPES {
-                self.replays.remove(0);
-            }
-            self.replays.push(Replay::new(profile, sizes, &layout, arena));
-        }
-        let replay = self.replays.last_mut().expect("one was just found or added");
-        self.addresses.clear();
-        self.addresses.extend(inputs);
-        for (position, (shape, port)) in replay.output_shapes.iter().zip(graph.outputs()).enumerate() {
-            self.addresses.push(check_address(outputs.place(position, shape)?, &port.name)?);
-        }
-        // SAFETY: the caller vouches for its tensors, and replays are dropped with the arena that they use.
-        unsafe { replay.run(profile, &self.addresses, &stream) }
+        let (gpu, profile) = (&self.loaded.gpu, &self.loaded.profiles[self.profile]);
+        gpu.enter()?;
+        let ports = profile.lowered.program.graph.inputs();
+        inputs.iter().zip(ports).try_for_each(|(&address, port)| check_address(address, &port.name).map(drop))?;
+        // SAFETY: the caller's stream outlives this call, and the caller vouches for its tensors.
+        unsafe { self.runner.run(profile, sizes, inputs, outputs, &Stream::borrowed(gpu, stream), layer_ms) }
     }
 }

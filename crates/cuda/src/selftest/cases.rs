@@ -3,8 +3,8 @@
 use std::sync::OnceLock;
 
 use tk_ir::{
-    Binary, DType, Dim, Expr, Graph, Literal, Op, PoolKind, ReduceKind, Result, Scalar, Tensor, Type, Unary, ValueId,
-    Window,
+    Binary, Cell, CumulateKind, DType, Dim, Expr, Graph, Literal, Op, PoolKind, ReduceKind, Result, Scalar, Tensor,
+    Type, Unary, ValueId, Window,
 };
 
 pub struct Case {
@@ -308,6 +308,72 @@ impl Cases {
                 rms,
                 c.add(Op::Softmax { axis: 1, log: true }, &[x])?,
                 c.add(Op::Softmax { axis: 1, log: false }, &[long])?,
+            ])
+        })?;
+        self.add("scans and scatter", |c| {
+            let (x, counts) = (c.input(&[3, 700, 5]), c.typed_input(DType::I32, &[2, 1000], &[], 50.0));
+            let inputs = [c.input(&[37, 600]), c.typed_input(DType::I64, &[900], &[], 45.0), c.input(&[900, 600])];
+            let scans =
+                [(CumulateKind::Sum, counts, 1), (CumulateKind::LogSumExp, x, 1), (CumulateKind::Product, x, 2)];
+            let mut outputs = scans
+                .into_iter()
+                .map(|(kind, x, axis)| c.add(Op::Cumulate { kind, axis }, &[x]))
+                .collect::<Result<Vec<_>>>()?;
+            outputs.extend([
+                c.add(Op::Scatter { combine: None }, &inputs)?,
+                c.add(Op::Scatter { combine: Some(Binary::Add) }, &inputs)?,
+            ]);
+            outputs.push(c.add(Op::BitCast { dtype: DType::I32 }, &[x])?);
+            Ok(outputs)
+        })?;
+        self.add("selection", |c| {
+            let (scores, ties) = (c.input(&[2, 40000]), c.typed_input(DType::I64, &[5, 333], &[], 9.0));
+            let selections = [(scores, 7, true), (scores, 33000, false), (ties, 100, true), (ties, 333, false)];
+            let mut outputs = selections
+                .into_iter()
+                .map(|(x, k, largest)| c.add(Op::TopK { k: k.into(), largest }, &[x]))
+                .collect::<Result<Vec<_>>>()?;
+            let (corners, labels) = (c.input(&[3, 900, 4]), c.typed_input(DType::I64, &[3, 900], &[], 3.0));
+            let [sizes, threshold] = [Tensor::new([4], vec![0f32, 0.0, 1.5, 1.5]), Tensor::scalar(0.5f32)]
+                .map(|tensor| c.graph.add_constant("", tensor));
+            let boxes = c.binary(Binary::Add, corners, sizes)?;
+            for limit in [900, 50] {
+                outputs.push(c.add(Op::Suppress { limit: limit.into() }, &[boxes, labels, threshold])?);
+            }
+            let (flags, count) = (c.reshape(outputs[4], &[2700])?, c.graph.add_symbol("count", 0, 2700));
+            let positions = c.add(Op::NonZero { count }, &[flags])?;
+            outputs.push(c.binary(Binary::Mul, positions, positions)?);
+            Ok(outputs)
+        })?;
+        self.add("recurrence", |c| {
+            let (lengths, mut outputs) = (c.graph.add_constant("", Tensor::new([3], vec![6i64, 0, 4])), Vec::new());
+            for (cell, parts, hidden) in [(Cell::Lstm, 4, 300), (Cell::Gru, 3, 21)] {
+                let extra = if cell == Cell::Lstm { c.input(&[2, 3, hidden]) } else { c.input(&[2, hidden]) };
+                let inputs = [
+                    c.input(&[6, 2, 3, parts * hidden]),
+                    c.weights(&[2, hidden, parts * hidden], hidden),
+                    lengths,
+                    c.input(&[2, 3, hidden]),
+                    extra,
+                ];
+                outputs.extend(c.graph.add_node(
+                    "cell",
+                    Op::Recurrent { cell, reverse: vec![false, true] },
+                    &inputs,
+                )?);
+            }
+            Ok(outputs)
+        })?;
+        self.add("integers and doubles", |c| {
+            let matrices = [[2, 9, 30], [2, 30, 7]].map(|shape| c.typed_input(DType::I32, &shape, &[], 200.0));
+            let operands =
+                [&[2, 4, 6, 5][..], &[4, 2, 3, 3], &[4]].map(|shape| c.typed_input(DType::F64, shape, &[], 1.0));
+            let [forward, backward] = [false, true].map(|transposed| c.window(operands[0], HALVING, transposed));
+            let transposed = c.add(Op::ConvTranspose { window: backward, groups: 2 }, &operands)?;
+            Ok(vec![
+                c.add(Op::MatMul, &matrices)?,
+                c.add(Op::Conv { window: forward, groups: 2 }, &operands)?,
+                transposed,
             ])
         })?;
         self.add("maps", |c| {

@@ -118,6 +118,20 @@ fn varied(candidates: Vec<Tactic>, most: usize) -> Vec<Tactic> {
     picked
 }
 
+/// For each kernel, the tactic whose turn it is in this round.
+fn choose(lowered: &Lowered, most: usize, round: usize) -> ProfilePlan {
+    let pick = |kernel| {
+        let tactics = varied(families::candidates(kernel, &lowered.setting(0)), most);
+        tactics[round % tactics.len()].clone()
+    };
+    let nested = lowered.nested.iter().map(|(_, inner)| choose(inner, most, round)).collect();
+    ProfilePlan {
+        lanes: 4,
+        tactics: vec![lowered.program.kernels.iter().map(pick).collect(); lowered.points.len()],
+        nested,
+    }
+}
+
 /// `targets` lists each target and precision with the number of tactics to try for a kernel.
 fn trials<'a>(cases: &'a [Case], targets: &[(Arch, Mode, usize)], filter: &str) -> Result<Vec<Trial<'a>>> {
     let mut trials = Vec::new();
@@ -127,23 +141,18 @@ fn trials<'a>(cases: &'a [Case], targets: &[(Arch, Mode, usize)], filter: &str) 
             continue;
         }
         let lowered = lower(case, mode, arch)?;
-        let choices: Vec<Vec<Tactic>> = lowered
+        let rounds = lowered
             .program
             .kernels
             .iter()
-            .map(|kernel| varied(families::candidates(kernel, &lowered.setting(0)), most))
-            .collect();
-        for round in 0..choices.iter().map(Vec::len).max().unwrap_or(1) {
-            let tactics = vec![
-                choices.iter().map(|tactics| tactics[round % tactics.len()].clone()).collect();
-                lowered.points.len()
-            ];
+            .map(|kernel| varied(families::candidates(kernel, &lowered.setting(0)), most).len());
+        for round in 0..rounds.max().unwrap_or(1) {
             trials.push(Trial {
                 name: format!("{name} #{round}"),
                 case,
                 mode,
                 arch,
-                choices: ProfilePlan { lanes: 4, tactics },
+                choices: choose(&lowered, most, round),
             });
         }
     }
@@ -154,15 +163,9 @@ impl Trial<'_> {
     /// Any message from the compiler is a failure: it may have serialized the tensor cores.
     fn build(&self) -> Result<(Lowered, Plan)> {
         let (lowered, warnings) = (lower(self.case, self.mode, self.arch)?, Warnings(Default::default()));
-        let launches = lowered.launches(&self.choices)?;
-        let on_host = lowered
-            .program
-            .kernels
-            .iter()
-            .zip(&launches[0])
-            .filter(|(kernel, launch)| launch.is_none() && kernel.op.binds().is_empty());
-        tk_ir::ensure!(on_host.count() == 0, "a layer would run on the host");
-        let sources = launches.iter().flatten().flatten().map(|launch| launch.source.as_str()).chain([service::SOURCE]);
+        tk_ir::ensure!(lowered.host_layers().is_empty(), "a layer would run on the host");
+        let sources = lowered.sources(&self.choices)?;
+        let sources = sources.iter().map(String::as_str).chain([service::SOURCE]);
         let images = compiler::compile(self.arch, sources, "", &warnings)?;
         let warnings = warnings.0.into_inner().expect("no holder panics");
         tk_ir::ensure!(warnings.is_empty(), "{}", warnings.join("\n"));

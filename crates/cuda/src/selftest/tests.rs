@@ -39,7 +39,7 @@ fn candidates_respect_each_target_s_shared_memory() {
                 for tactic in families::candidates(kernel, &lowered.setting(0))
                     .iter()
                     .step_by(7)
-                    .filter(|tactic| **tactic != Tactic::Host)
+                    .filter(|tactic| !matches!(tactic, Tactic::Host | Tactic::Nested))
                 {
                     let launch = families::emit(kernel, tactic, &lowered.setting(0), true).unwrap();
                     assert!(launch.shared_bytes <= arch.shared_per_block(), "{} on {name}: {tactic}", case.name);

@@ -44,7 +44,7 @@ impl Bench {
         launches: &[Launch],
         reference: usize,
     ) -> Result<Vec<Option<f32>>> {
-        let weights = Weights::derive(program, launches, &self.service, &self.stream)?;
+        let weights = Weights::derive(program, launches.iter().flat_map(Launch::memory), &self.service, &self.stream)?;
         let steps = launches.iter().map(|launch| Step::new(launch.clone(), &weights, &mut self.modules, &self.images));
         let steps = steps.collect::<Result<Vec<_>>>()?;
         let fill = |buffer: BufferId, memory: &Memory| match Format::of(program.buffers[buffer.0].dtype) {
@@ -97,8 +97,7 @@ impl Bench {
     }
 
     fn time(&self, bound: &Bound, repeats: usize) -> Result<f32> {
-        let chain: Vec<(usize, usize)> = (1..repeats).map(|next| (next - 1, next)).collect();
-        let graph = LaunchGraph::new(&self.stream.gpu, std::iter::repeat_n(bound, repeats), &chain, self.early)?;
+        let graph = LaunchGraph::chain(&self.stream.gpu, bound, repeats, self.early)?;
         let mut marks = Vec::new();
         for _ in 0..=REPLAYS {
             // SAFETY: the caller's buffers outlive the wait for the last event.

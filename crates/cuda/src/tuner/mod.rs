@@ -19,6 +19,8 @@ pub use bench::Bench;
 
 /// How many candidates each optimization level times.
 const TIMED: [usize; 6] = [1, 4, 8, 16, 32, 64];
+/// A kernel that moves less takes as long as a launch, whatever its tactic.
+const FEWEST_TIMED_BYTES: usize = 16 << 10;
 const DEFAULT_LANES: usize = 8;
 
 /// One or more kernels that differ only in where their tensors lie.
@@ -112,8 +114,10 @@ pub fn tune(
     problems.par_iter_mut().for_each(|problem| {
         let all = families::candidates(problem.kernel, &lowered.setting(problem.point));
         let cached = timings.get(&problem.key).and_then(|text| all.iter().find(|tactic| tactic.to_string() == *text));
-        let runs = lowered.can_time(problem.kernel)
-            && problem.kernel.outputs.iter().all(|view| lowered.setting(problem.point).size(&view.elements()) > 0);
+        let (kernel, setting) = (problem.kernel, lowered.setting(problem.point));
+        let runs = lowered.can_time(kernel)
+            && setting.size(&kernel.flops()) > 0
+            && setting.size(&kernel.bytes()) >= FEWEST_TIMED_BYTES;
         problem.candidates = cached
             .map_or_else(|| all[..all.len().min(if runs { timed } else { 1 })].to_vec(), |tactic| vec![tactic.clone()]);
     });
@@ -126,5 +130,11 @@ pub fn tune(
         .iter()
         .map(|point| point.iter().map(|&problem| problems[problem].candidates[0].clone()).collect())
         .collect();
-    Ok(ProfilePlan { lanes: options.max_aux_streams.map_or(DEFAULT_LANES, |aux| aux.min(63) as usize + 1), tactics })
+    let nested =
+        lowered.nested.iter().map(|(_, inner)| tune(inner, gpu, options, timings, observer)).collect::<Result<_>>()?;
+    Ok(ProfilePlan {
+        lanes: options.max_aux_streams.map_or(DEFAULT_LANES, |aux| aux.min(63) as usize + 1),
+        tactics,
+        nested,
+    })
 }

@@ -160,9 +160,16 @@ impl Lowering<'_> {
         let (value, ty) = (node.inputs[input], self.graph.ty(node.inputs[input]));
         let slot = self.slot(value);
         let view = self.drafts.view(slot).expect("slots are checked when derived");
-        let packed = self.constant[value.index()] && !matches!(node.op, Op::Attention { .. });
+        let packed =
+            self.constant[value.index()] && matches!(node.op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul);
         if packed || self.target.reads(&node.op, input, &view) {
             return slot;
+        }
+        if self.constant[value.index()] {
+            let derived = self.drafts.row_major(Home::Constant(value), ty);
+            if self.drafts.view(derived).is_some_and(|view| self.target.reads(&node.op, input, &view)) {
+                return derived;
+            }
         }
         let order =
             if input == 0 && analysis::takes_image(&node.op) { channels_last(ty.rank()) } else { row_major(ty.rank()) };

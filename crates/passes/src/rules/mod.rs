@@ -3,6 +3,7 @@
 mod affine;
 mod attention;
 mod maps;
+mod nested;
 mod patches;
 mod siblings;
 mod simplify;
@@ -11,6 +12,7 @@ mod views;
 pub use affine::fold_affine;
 pub use attention::fuse_attention;
 pub use maps::{is_loaded, map_before_concat, merge_maps};
+pub use nested::sink_weights;
 pub use patches::patches_as_product;
 pub use siblings::merge_siblings;
 pub use simplify::simplify;
