@@ -8,12 +8,16 @@ mod constants;
 mod lower;
 mod precision;
 mod program;
+mod ranges;
 mod rewrite;
 mod rules;
+mod simulate;
 mod view;
 
 pub use constants::Constants;
 pub use program::{Buffer, BufferId, Epilogue, Home, Kernel, Program, Target};
+pub use ranges::{Overflow, overflowing_layers};
+pub use simulate::simulate;
 pub use view::View;
 
 use rewrite::{Rewriter, rewrite};
@@ -35,6 +39,7 @@ pub fn optimize(graph: &Graph, symbols: &[Symbol], target: &dyn Target) -> Resul
     graph = rules::sink_weights(&graph)?;
     graph = rewrite(&graph, rules::simplify)?;
     graph = rewrite(&graph, rules::shorten_views)?;
+    graph = rewrite(&graph, rules::fuse_norm)?;
     graph = rewrite(&graph, rules::map_before_concat)?;
     graph = rewrite(&graph, rules::fold_affine)?;
     graph = rewrite(&graph, rules::patches_as_product)?;

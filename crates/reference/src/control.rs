@@ -24,7 +24,7 @@ fn call(graph: &Graph, inputs: &[Tensor], varying: &[Symbol], sizes: &Sizes) -> 
         conform(input, graph.ty(port.value), varying, sizes)?;
     }
     graph.check(sizes)?;
-    run_bound(graph, inputs, sizes)
+    run_bound(graph, inputs, sizes, &mut |_, _| {})
 }
 
 fn finish(nested: &Nested, outputs: Vec<Tensor>, sizes: &mut Sizes) -> Result<Vec<Tensor>> {

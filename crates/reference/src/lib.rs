@@ -9,6 +9,7 @@ mod control;
 mod linear;
 mod map;
 mod movement;
+pub mod random;
 mod recurrent;
 mod reduce;
 mod select;
@@ -17,22 +18,30 @@ mod window;
 
 use std::hash::{BuildHasher, RandomState};
 
-use tk_ir::{DType, Dim, Error, Expr, Graph, Node, Op, Result, Scalar, Sizes, Symbol, Tensor, ensure};
+use tk_ir::{DType, Dim, Error, Expr, Graph, Node, Op, Result, Scalar, Sizes, Symbol, Tensor, ValueId, ensure};
 
 /// Runs a graph on inputs given in its order.
 pub fn run(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    run_watched(graph, inputs, &mut |_, _| {})
+}
+
+/// Sees each input and each node's results.
+pub type Watcher<'a> = &'a mut dyn FnMut(ValueId, &Tensor);
+
+pub fn run_watched(graph: &Graph, inputs: &[Tensor], watch: Watcher) -> Result<Vec<Tensor>> {
     let mut sizes = graph.bind(&inputs.iter().map(Tensor::shape).collect::<Vec<_>>())?;
     for (port, input) in graph.inputs().iter().zip(inputs) {
         let (given, needed) = (input.dtype(), graph.ty(port.value).dtype);
         ensure!(given == needed, "input {:?} is {given}, but must be {needed}", port.name);
     }
-    run_bound(graph, inputs, &mut sizes)
+    run_bound(graph, inputs, &mut sizes, watch)
 }
 
 /// Runs a graph whose inputs' symbols are bound, and drops each value after its last use.
-fn run_bound(graph: &Graph, inputs: &[Tensor], sizes: &mut Sizes) -> Result<Vec<Tensor>> {
+fn run_bound(graph: &Graph, inputs: &[Tensor], sizes: &mut Sizes, watch: Watcher) -> Result<Vec<Tensor>> {
     let mut values: Vec<Option<Tensor>> = graph.values().map(|value| graph.constant(value).cloned()).collect();
     for (port, input) in graph.inputs().iter().zip(inputs) {
+        watch(port.value, input);
         values[port.value.index()] = Some(input.clone());
     }
     let mut last_use = vec![0; values.len()];
@@ -46,7 +55,9 @@ fn run_bound(graph: &Graph, inputs: &[Tensor], sizes: &mut Sizes) -> Result<Vec<
         if !node.op.binds().is_empty() {
             graph.check(sizes)?;
         }
-        node.outputs.iter().zip(results).for_each(|(output, result)| values[output.index()] = Some(result));
+        for (&output, result) in node.outputs.iter().zip(results) {
+            watch(output, values[output.index()].insert(result));
+        }
         for value in node.inputs.iter().chain(&node.outputs).filter(|value| last_use[value.index()] <= position) {
             values[value.index()] = None;
         }

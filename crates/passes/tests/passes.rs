@@ -1,0 +1,262 @@
+//! The passes against the interpreter, through the simulator and a target like a GPU's.
+
+use tk_import::{Axis, Input, Layer, Network, Settings};
+use tk_ir::{DType, Graph, Op, Tensor};
+use tk_passes::{Program, Target, View, compile, overflowing_layers, prepare_for_storage, simulate};
+use tk_reference::random::{self, distance};
+
+#[derive(Default)]
+struct Gpu {
+    narrow: Option<DType>,
+    pinned: Vec<String>,
+}
+
+const EXACT: Gpu = Gpu { narrow: None, pinned: Vec::new() };
+const HALF: Gpu = Gpu { narrow: Some(DType::F16), pinned: Vec::new() };
+
+impl Target for Gpu {
+    fn narrow_type(&self) -> Option<DType> {
+        self.narrow
+    }
+
+    fn keeps_fp32(&self, layer: &str) -> bool {
+        self.pinned.iter().any(|pinned| pinned == layer)
+    }
+
+    fn channel_alignment(&self) -> usize {
+        16
+    }
+
+    fn fuses_attention(&self, key_width: usize, value_width: usize) -> bool {
+        key_width.is_multiple_of(8) && value_width.is_multiple_of(8)
+    }
+
+    fn takes_epilogue(&self, op: &Op, _: DType) -> bool {
+        !matches!(op, Op::Attention { .. } | Op::Cumulate { .. })
+    }
+
+    fn reads(&self, op: &Op, input: usize, view: &View) -> bool {
+        let is_operand = |axis: usize| {
+            view.is_aligned(axis, 16 / view.dtype.size()) && view.dtype == self.narrow.unwrap_or(view.logical)
+        };
+        match (op, input) {
+            (Op::Conv { .. } | Op::ConvTranspose { .. }, 0) => view.shape[1].bounds().1 < 12 || is_operand(1),
+            (Op::Pool { .. }, 0) => view.is_unit(1),
+            (Op::MatMul, 0) => view.is_unit(view.rank() - 1),
+            (Op::Attention { .. }, ..3) => is_operand(3),
+            _ => true,
+        }
+    }
+}
+
+/// The program, and the distance of its worst output from the interpreter's.
+fn planned(graph: &Graph, inputs: &[Tensor], target: &Gpu) -> tk_ir::Result<(Program, f64)> {
+    let program = compile(&prepare_for_storage(graph, target.narrow, &target.pinned)?, &[], target)?;
+    let (found, expected) = (simulate(&program, inputs)?, tk_reference::run(graph, inputs)?);
+    let distances = found.iter().zip(&expected).map(|(found, expected)| distance(found, expected));
+    Ok((
+        program,
+        distances.map(|distance| if distance.is_nan() { f64::INFINITY } else { distance }).fold(0.0, f64::max),
+    ))
+}
+
+/// `TENSORKILN_SEEDS=20000` makes it a long test.
+#[test]
+fn random_graphs_keep_their_meaning() {
+    let (seeds, mut failures) =
+        (std::env::var("TENSORKILN_SEEDS").map_or(150, |count| count.parse().unwrap()), Vec::new());
+    for seed in 0..seeds {
+        let (graph, inputs) = random::graph(seed);
+        for (target, tolerance) in [(EXACT, 1e-5), (HALF, 1e-2)] {
+            match planned(&graph, &inputs, &target).map(|outcome| outcome.1) {
+                Ok(distance) if distance <= tolerance => {}
+                outcome => failures.push(format!("seed {seed}, {:?}: {outcome:?}", target.narrow)),
+            }
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+/// A network whose layers are named after their outputs, with one input `x`.
+struct Model(Network, Tensor);
+
+fn wavy(shape: &[usize], reach: f32) -> Tensor {
+    Tensor::new(shape, (0..shape.iter().product()).map(|at: usize| ((at * at) as f32 + 0.7).sin() * reach).collect())
+}
+
+impl Model {
+    fn new(shape: &[usize], reach: f32) -> Self {
+        let input = Input {
+            name: "x".into(),
+            dtype: DType::F32,
+            shape: Some(shape.iter().copied().map(Axis::Fixed).collect()),
+        };
+        Self(Network { inputs: vec![input], ..Network::default() }, wavy(shape, reach))
+    }
+
+    fn constant(mut self, name: &str, tensor: Tensor) -> Self {
+        self.0.weights.insert(name.into(), tensor);
+        self
+    }
+
+    fn weights(self, names: &str, shape: &[usize]) -> Self {
+        names
+            .split(' ')
+            .zip(0..)
+            .fold(self, |model, (name, k)| model.constant(name, wavy(shape, 0.3 + 0.01 * k as f32)))
+    }
+
+    /// Lines of `output = Operator input...`, where `name=1,2` is an attribute and a number is a constant.
+    fn layers(mut self, text: &str) -> Self {
+        for words in text.split(';').map(|line| line.split_whitespace().collect::<Vec<_>>()) {
+            let (attributes, inputs): (Vec<&str>, Vec<&str>) = words[3..].iter().partition(|word| word.contains('='));
+            let mut layer = Layer { name: words[0].into(), opset: 17, ..Layer::new(words[2], &inputs, &words[..1]) };
+            for (name, values) in attributes.iter().filter_map(|word| word.split_once('=')) {
+                layer = layer.with(name, values.split(',').map(|value| value.parse().unwrap()).collect::<Vec<i64>>());
+            }
+            self.0.weights.extend(
+                inputs.iter().filter_map(|word| Some((word.to_string(), Tensor::scalar(word.parse::<f32>().ok()?)))),
+            );
+            self.0.layers.push(layer);
+        }
+        self
+    }
+
+    fn graph(&self, outputs: &str) -> Graph {
+        Network { outputs: outputs.split(' ').map(String::from).collect(), ..self.0.clone() }
+            .lower(&Settings::default())
+            .unwrap()
+    }
+
+    fn program(&self, outputs: &str, target: &Gpu) -> Program {
+        let (program, distance) = planned(&self.graph(outputs), std::slice::from_ref(&self.1), target).unwrap();
+        assert!(distance < if target.narrow.is_some() { 1e-2 } else { 1e-5 }, "off by {distance}");
+        program
+    }
+
+    /// The ops of the kernels, copies left out. A `+` marks an epilogue.
+    fn kernels(&self, outputs: &str) -> String {
+        let kernels = self.program(outputs, &EXACT).kernels.into_iter();
+        let computing = kernels.filter(|kernel| !matches!(&kernel.op, Op::Map { expr, .. } if expr.is_identity()));
+        computing
+            .map(|kernel| kernel.op.kind() + if kernel.epilogue.is_some() { "+" } else { "" })
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+
+    /// The type in which the kernel that ends with this layer stores its result, under FP16.
+    fn stored(&self, outputs: &str, layer: &str, target: &Gpu) -> DType {
+        let program = self.program(outputs, target);
+        program.kernels.iter().find(|kernel| kernel.name.ends_with(layer)).unwrap().outputs[0].dtype
+    }
+}
+
+fn image() -> Model {
+    Model::new(&[2, 16, 8, 8], 1.0)
+        .weights("w v", &[16, 16, 1, 1])
+        .weights("scale shift", &[16, 1, 1])
+        .weights("plane", &[8, 8])
+}
+
+fn tokens(reach: f32) -> Model {
+    Model::new(&[2, 5, 16], reach).weights("wq wk wv", &[16, 16])
+}
+
+#[test]
+fn batch_norms_fold_unless_tapped_or_spatial() {
+    let model = image().layers("c = Conv x w; m = Mul c scale; a = Add m shift; r = Relu a; p = Mul c plane");
+    assert_eq!(model.kernels("a"), "Conv");
+    assert_eq!(model.kernels("r"), "Conv+");
+    assert_eq!(model.kernels("c r"), "Conv Map");
+    assert_eq!(model.kernels("p"), "Conv+");
+}
+
+#[test]
+fn residuals_join_the_epilogue() {
+    let model = image().layers("c = Conv x w; r = Relu c; d = Conv r v; s = Add d r; y = Relu s");
+    assert_eq!(model.kernels("y"), "Conv+ Conv+");
+    assert_eq!(model.kernels("d y"), "Conv+ Conv Map");
+}
+
+#[test]
+fn concats_are_written_in_place() {
+    let model =
+        image().weights("u", &[4, 32, 1, 1]).layers("a = Conv x w; b = Conv a v; j = Concat a b axis=1; y = Conv j u");
+    assert!(model.program("y", &EXACT).kernels.iter().all(|kernel| !kernel.name.starts_with('j')));
+    let twice = model.layers("k = Concat a a axis=1; z = Conv k u");
+    assert!(twice.program("z", &EXACT).kernels.iter().any(|kernel| kernel.name == "k"));
+}
+
+#[test]
+fn patch_embeddings_become_products_only_if_they_tile() {
+    let model = Model::new(&[1, 3, 16, 16], 1.0)
+        .weights("w", &[8, 3, 8, 8])
+        .layers("y = Conv x w strides=8,8; z = Conv x w strides=4,4");
+    assert_eq!([model.kernels("y"), model.kernels("z")], ["MatMul", "Conv"]);
+}
+
+const SCORES: &str =
+    "q = MatMul x wq; k = MatMul x wk; v = MatMul x wv; t = Transpose k perm=0,2,1; s = MatMul q t; d = Div s 4";
+
+#[test]
+fn attention_fuses_unless_its_weights_are_tapped_or_its_softmax_runs_across() {
+    let model = tokens(1.0)
+        .layers(SCORES)
+        .layers("p = Softmax d; y = MatMul p v; across = Softmax d axis=1; z = MatMul across v");
+    assert_eq!(model.kernels("y"), "MatMul Attention");
+    assert_eq!(model.kernels("y p"), "MatMul MatMul+ Softmax MatMul");
+    assert_eq!(model.kernels("z"), "MatMul MatMul+ Softmax MatMul");
+}
+
+const NORM: &str = "m = ReduceMean x axes=-1; c = Sub x m; s = Pow c 2; v = ReduceMean s axes=-1; e = Add v 1e-5; r = Sqrt e; n = Div c r";
+
+#[test]
+fn spelled_out_norms_fuse() {
+    assert_eq!(tokens(1.0).layers(NORM).kernels("n"), "Normalize");
+    assert_eq!(image().layers(&NORM.replace("-1", "1")).kernels("n"), "Normalize");
+    let rms =
+        "s = Mul x x; v = ReduceMean s axes=-1; e = Add v 1e-6; r = Sqrt e; i = Reciprocal r; n = Mul i x; y = Mul n 2";
+    assert_eq!(tokens(1.0).layers(rms).kernels("y"), "Normalize+");
+    assert_eq!(tokens(1.0).layers(&NORM.replacen("-1", "1", 1)).kernels("n"), "Reduce Map Normalize");
+    assert!(!tokens(1.0).layers(&NORM.replace("Div c", "Div x")).kernels("n").contains("Normalize"));
+}
+
+#[test]
+fn fp16_keeps_squares_masks_and_residual_streams_wide() {
+    let large = tokens(2000.0).layers("h = MatMul x wq").layers(&NORM.replace(" x ", " h ")).layers("y = MatMul n wk");
+    assert_eq!(large.stored("y", "h", &HALF), DType::F32);
+    assert_eq!(large.stored("y", "n", &HALF), DType::F16);
+
+    let masked = tokens(1.0).layers(SCORES).layers(
+        "g = ReduceMax x axes=-1; f = Transpose g perm=0,2,1; l = Less f 0.98; o = Cast l to=1; mask = Mul o -3.4028235e38; \
+         a = Add d mask; p = Softmax a; y = MatMul p v",
+    );
+    assert_eq!(masked.stored("y", "mask", &HALF), DType::F32);
+
+    let stream = tokens(1.0).weights("g", &[16]).layers(
+        "a = MatMul x wq; h = Add a x; n = LayerNormalization h g; u = MatMul n wk; r = Relu u; d = MatMul r wv; y = Add d h",
+    );
+    assert_eq!([stream.stored("y", "h", &HALF), stream.stored("y", "r", &HALF)], [DType::F32, DType::F16]);
+}
+
+#[test]
+fn measured_ranges_pin_what_would_overflow() {
+    let model = image().constant("huge", wavy(&[16, 16, 1, 1], 4e4)).constant("tiny", wavy(&[16, 16, 1, 1], 1e-4));
+    let model = model.layers("a = Conv x w; b = Relu a; c = Conv b huge; p = MaxPool c kernel_shape=2,2; d = Conv p tiny; e = Relu d; y = Conv e v");
+    let (graph, samples) = (model.graph("y"), [vec![model.1.clone()]]);
+    assert_eq!(planned(&graph, &samples[0], &HALF).unwrap().1, f64::INFINITY);
+    let pinned: Vec<String> =
+        overflowing_layers(&graph, &[], &samples).unwrap().into_iter().map(|found| found.layer).collect();
+    assert_eq!(pinned, ["c", "p", "d"]);
+    model.program("y", &Gpu { pinned, ..HALF });
+    assert_eq!(overflowing_layers(&model.graph("b"), &[], &samples).unwrap(), []);
+}
+
+#[test]
+fn a_pinned_layer_reads_and_stores_fp32() {
+    let model =
+        image().layers("a = Conv x w; p = MaxPool a kernel_shape=2,2; q = MaxPool p kernel_shape=2,2; y = Conv q v");
+    let pinned = Gpu { pinned: vec!["p".into()], ..HALF };
+    assert_eq!(["a", "p", "q"].map(|layer| model.stored("y", layer, &HALF)), [DType::F16; 3]);
+    assert_eq!(["a", "p", "q"].map(|layer| model.stored("y", layer, &pinned)), [DType::F32, DType::F32, DType::F16]);
+}
