@@ -15,12 +15,13 @@ use crate::pool::Pool;
 use crate::session::CpuSession;
 use crate::stage::{Machine, Stage};
 use crate::strided::evaluate;
+use crate::tune::Choice;
 
 /// Layers that run with the same symbols bound. Every segment but the first starts with a layer that
 /// binds more, and whose outputs are the first that can depend on them.
 pub struct Segment {
     pub layers: Range<usize>,
-    /// The activations that this segment is the first to use, each with its first and last layer.
+    /// The activations that this segment is the first to use, each with its first and last chain.
     pub activations: Vec<(usize, [usize; 2])>,
     /// The graph's outputs that it is the first to use, each with its buffer.
     pub outputs: Vec<(usize, usize)>,
@@ -33,6 +34,8 @@ pub struct Loaded {
     pub segments: Vec<Segment>,
     /// By buffer, for those that layers read as they are.
     pub constants: Vec<Option<Tensor>>,
+    /// By layer.
+    pub choices: Vec<Choice>,
     /// By layer, the address of its packed weights.
     pub packed: Vec<Option<usize>>,
     /// What `packed` points into.
@@ -42,7 +45,9 @@ pub struct Loaded {
 fn segments(legal: &Legal) -> Vec<Segment> {
     let mut segments = vec![Segment { layers: 0..0, activations: Vec::new(), outputs: Vec::new() }];
     let mut owners: Vec<Option<(usize, usize)>> = vec![None; legal.buffers.len()];
-    for (position, layer) in legal.layers.iter().enumerate() {
+    let chains = legal.chains(0..legal.layers.len());
+    for (position, step) in chains.flat_map(|chain| chain.clone().map(move |position| (position, chain.start))) {
+        let layer = &legal.layers[position];
         if !layer.kernel.op.binds().is_empty() {
             segments.push(Segment { layers: position..position, activations: Vec::new(), outputs: Vec::new() });
         }
@@ -50,10 +55,10 @@ fn segments(legal: &Legal) -> Vec<Segment> {
         segments[current].layers.end = position + 1;
         for buffer in layer.kernel.reads().chain(&layer.kernel.outputs).map(|view| view.buffer.0) {
             match (legal.buffers[buffer].home, owners[buffer]) {
-                (Home::Arena, Some((segment, at))) => segments[segment].activations[at].1[1] = position,
+                (Home::Arena, Some((segment, at))) => segments[segment].activations[at].1[1] = step,
                 (Home::Arena, None) => {
                     owners[buffer] = Some((current, segments[current].activations.len()));
-                    segments[current].activations.push((buffer, [position; 2]));
+                    segments[current].activations.push((buffer, [step; 2]));
                 }
                 (Home::Output(output), None) => {
                     owners[buffer] = Some((current, 0));
@@ -73,13 +78,14 @@ fn constant(legal: &Legal, view: &View) -> Result<Option<Tensor>> {
 }
 
 impl Loaded {
-    pub fn new(legal: Legal, machine: Machine, pool: Arc<Pool>) -> Result<Self> {
+    pub fn new(legal: Legal, choices: Vec<Choice>, machine: Machine, pool: Arc<Pool>) -> Result<Self> {
         let mut constants = vec![None; legal.buffers.len()];
         let mut packings: Vec<(usize, Stages)> = Vec::new();
         for (position, layer) in legal.layers.iter().enumerate() {
             let packed_inputs = if legal.is_prepacked(layer) { 1..layer.kernel.inputs.len() } else { 0..0 };
             if !packed_inputs.is_empty() {
-                packings.push((position, kernels::pack(&layer.kernel, &Sizes::default(), &machine)?));
+                packings
+                    .push((position, kernels::pack(&layer.kernel, choices[position], &Sizes::default(), &machine)?));
             }
             for (_, view) in layer.kernel.reads().enumerate().filter(|(input, _)| !packed_inputs.contains(input)) {
                 if constants[view.buffer.0].is_none() {
@@ -109,7 +115,7 @@ impl Loaded {
             address += packing.shared * size_of::<f32>();
         }
         drop(team);
-        Ok(Self { segments: segments(&legal), legal, machine, pool, constants, packed, _weights: weights })
+        Ok(Self { segments: segments(&legal), legal, machine, pool, constants, choices, packed, _weights: weights })
     }
 
     /// Where a segment's activations lie in its arena.

@@ -70,6 +70,8 @@ impl Target for Cpu {
 pub struct Layer {
     pub kernel: Kernel,
     pub interpreted: bool,
+    /// Whether it runs in a chain with the next layer.
+    pub feeds_next: bool,
 }
 
 pub struct Legal {
@@ -119,7 +121,7 @@ impl Legal {
             op => !kernel.inputs.first().is_some_and(|first| has_kernel(op, first.logical)),
         };
         if interpreted || matches!(kernel.op, Op::Map { .. }) {
-            return self.layers.push(Layer { kernel, interpreted });
+            return self.layers.push(Layer { kernel, interpreted, feeds_next: false });
         }
         let result_type = kernel.inputs[0].logical;
         for input in 0..kernel.inputs.len() {
@@ -139,7 +141,7 @@ impl Legal {
         };
         let fusable = kernel.epilogue.as_ref().is_none_or(fusable) && output.dtype == DType::F32 || is_position;
         if writable && fusable {
-            return self.layers.push(Layer { kernel, interpreted });
+            return self.layers.push(Layer { kernel, interpreted, feeds_next: false });
         }
 
         // The kernel writes where it can, and a map moves the result on, with any epilogue that is left.
@@ -153,7 +155,7 @@ impl Legal {
             inputs.extend(epilogue.operands);
         }
         kernel.outputs[0] = result;
-        self.layers.push(Layer { kernel, interpreted });
+        self.layers.push(Layer { kernel, interpreted, feeds_next: false });
         self.add_map(name, expr, inputs, output);
     }
 

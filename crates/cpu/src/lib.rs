@@ -8,9 +8,11 @@
 // Indexed loops over fixed bounds are what unrolls into registers.
 #![allow(clippy::needless_range_loop)]
 
+mod chain;
 mod device;
 mod executable;
 mod fallback;
+mod fuse;
 mod kernels;
 mod legalize;
 mod map;
@@ -22,18 +24,21 @@ mod stage;
 mod strided;
 #[cfg(test)]
 mod tests;
+mod tune;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use tk_engine::{Backend, Device, Executable, LayerInfo, Observer, Options, Result, TensorInfo, TimingCache};
-use tk_ir::{Graph, Symbol};
-use tk_passes::{Home, View};
+use tk_ir::{Dim, Graph, Symbol};
+use tk_passes::{Home, Kernel, View};
 
 use executable::Loaded;
-use legalize::{Layer, Legal};
+use legalize::Legal;
 use pool::Pool;
 use simd::Isa;
 use stage::Machine;
+use tune::Tuner;
 
 const TARGET: &str = "cpu";
 
@@ -65,7 +70,10 @@ fn compile(graph: &Graph, options: &Options) -> Result<Legal> {
             None => widest.push(symbol),
         }
     }
-    Ok(legalize::compile(graph, &widest)?)
+    let mut legal = legalize::compile(graph, &widest)?;
+    legal.form_chains(&tune::tuning_sizes(graph, options));
+    legal.overwrite_residuals();
+    Ok(legal)
 }
 
 fn tensor_info(legal: &Legal, view: &View) -> TensorInfo {
@@ -88,28 +96,49 @@ impl Backend for CpuBackend {
         Some(self.device.clone())
     }
 
-    fn plan(&self, graph: &Graph, options: &Options, _: &mut TimingCache, _: &dyn Observer) -> Result<Vec<u8>> {
-        compile(graph, options)?;
-        Ok(Vec::new())
+    fn plan(
+        &self,
+        graph: &Graph,
+        options: &Options,
+        timings: &mut TimingCache,
+        observer: &dyn Observer,
+    ) -> Result<Vec<u8>> {
+        Tuner::new(&compile(graph, options)?, options, self.machine).plan(options.optimization_level, timings, observer)
     }
 
-    fn describe(&self, graph: &Graph, options: &Options, _plan: &[u8], _profile: usize) -> Result<Vec<LayerInfo>> {
+    fn describe(&self, graph: &Graph, options: &Options, plan: &[u8], _profile: usize) -> Result<Vec<LayerInfo>> {
         let legal = compile(graph, options)?;
-        let describe = |Layer { kernel, interpreted }: &Layer| LayerInfo {
-            name: kernel.name.clone(),
-            kind: kernel.op.kind(),
-            tactic: if *interpreted { "interpreter".into() } else { self.machine.isa.name() },
-            inputs: kernel.reads().map(|view| tensor_info(&legal, view)).collect(),
-            outputs: kernel.outputs.iter().map(|view| tensor_info(&legal, view)).collect(),
-            flops: kernel.flops(),
-            bytes: kernel.bytes(),
-            peak_flops: None,
-            on_host: false,
+        let choices = Tuner::new(&legal, options, self.machine).choices(plan)?;
+        let isa = self.machine.isa.name();
+        let describe = |chain: Range<usize>| {
+            let (layers, choice) = (&legal.layers[chain.clone()], choices[chain.start]);
+            let (kernels, last) = (|| layers.iter().map(|layer| &layer.kernel), &layers[layers.len() - 1]);
+            let passed = || layers.iter().filter(|layer| layer.feeds_next).map(|layer| &layer.kernel.outputs[0]);
+            let inputs = kernels().flat_map(Kernel::reads).filter(|view| passed().all(|other| other != *view));
+            let spared = passed().fold(Dim::ZERO, |sum, view| sum + view.elements() * (2 * view.dtype.size()));
+            LayerInfo {
+                name: kernels().map(|kernel| kernel.name.as_str()).collect::<Vec<_>>().join(" + "),
+                kind: layers[0].kernel.op.kind(),
+                tactic: match choice {
+                    _ if last.interpreted => "interpreter".into(),
+                    _ if layers.len() > 1 => format!("{isa} chain of {}", layers.len()),
+                    Some(tile) => format!("{isa} {tile}"),
+                    None => isa.clone(),
+                },
+                inputs: inputs.map(|view| tensor_info(&legal, view)).collect(),
+                outputs: last.kernel.outputs.iter().map(|view| tensor_info(&legal, view)).collect(),
+                flops: kernels().fold(Dim::ZERO, |sum, kernel| sum + kernel.flops()),
+                bytes: kernels().fold(-spared, |sum, kernel| sum + kernel.bytes()),
+                peak_flops: None,
+                on_host: false,
+            }
         };
-        Ok(legal.layers.iter().map(describe).collect())
+        Ok(legal.chains(0..legal.layers.len()).map(describe).collect())
     }
 
-    fn load(&self, graph: &Graph, options: &Options, _plan: &[u8]) -> Result<Arc<dyn Executable>> {
-        Ok(Arc::new(Loaded::new(compile(graph, options)?, self.machine, Pool::shared(self.machine.threads))?))
+    fn load(&self, graph: &Graph, options: &Options, plan: &[u8]) -> Result<Arc<dyn Executable>> {
+        let legal = compile(graph, options)?;
+        let choices = Tuner::new(&legal, options, self.machine).choices(plan)?;
+        Ok(Arc::new(Loaded::new(legal, choices, self.machine, Pool::shared(self.machine.threads))?))
     }
 }

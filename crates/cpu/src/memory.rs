@@ -37,6 +37,14 @@ impl Memory {
         Ok(())
     }
 
+    /// Reads one of `parts` shares into the cache.
+    pub fn touch(&self, part: usize, parts: usize) {
+        for offset in crate::stage::share(self.bytes, parts, part).step_by(64) {
+            // SAFETY: the offset is inside the mapping.
+            unsafe { self.at(offset).read_volatile() };
+        }
+    }
+
     pub fn at(&self, offset: usize) -> *mut u8 {
         self.map.as_ref().map_or(std::ptr::null_mut(), |map| map.as_mut_ptr().wrapping_add(self.skip + offset))
     }

@@ -1,11 +1,12 @@
 //! Runs a loaded model. Sizes that it has met lately cost no shape work and no allocation.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
 use tk_engine::arena::Layout;
 use tk_engine::{Address, Outputs, Result, Session, StreamHandle};
-use tk_ir::{Node, Sizes, Tensor};
+use tk_ir::{Node, Op, Sizes, Tensor};
 use tk_passes::{Home, Kernel, View};
 
 use crate::executable::{Loaded, Segment};
@@ -23,7 +24,7 @@ struct Schedule {
     sizes: Sizes,
     layout: Layout,
     output_shapes: Vec<Vec<usize>>,
-    /// Empty for a layer that is interpreted.
+    /// By chain; empty for a layer that is interpreted.
     layers: Vec<Stages>,
     shared_bytes: usize,
     scratch_bytes: usize,
@@ -51,11 +52,26 @@ impl Schedule {
     fn new(loaded: &Loaded, segment: &Segment, sizes: &Sizes) -> Result<Self> {
         let graph = &loaded.legal.graph;
         graph.check(sizes)?;
-        let specialize = |position: usize| match &loaded.legal.layers[position] {
+        let (machine, all) = (&loaded.machine, &loaded.legal.layers);
+        let alone = |position: usize| match &all[position] {
             layer if layer.interpreted => Ok(Stages::default()),
-            layer => kernels::specialize(&layer.kernel, loaded.packed[position], sizes, &loaded.machine),
+            layer => {
+                kernels::specialize(&layer.kernel, loaded.choices[position], loaded.packed[position], sizes, machine)
+            }
         };
-        let layers = segment.layers.clone().map(specialize).collect::<tk_ir::Result<Vec<_>>>()?;
+        let link = |position: usize| match &all[position].kernel {
+            kernel @ Kernel { op: Op::Map { expr, .. }, .. } => kernels::chained_map(kernel, expr, sizes, machine),
+            _ => Ok(alone(position)?.stages),
+        };
+        let specialize = |chain: Range<usize>| {
+            if chain.len() == 1 {
+                return alone(chain.start);
+            }
+            let kernels: Vec<&Kernel> = all[chain.clone()].iter().map(|layer| &layer.kernel).collect();
+            let stages = chain.map(link).collect::<tk_ir::Result<_>>()?;
+            Ok(Stages { stages: crate::chain::join(&kernels, stages, sizes, machine)?, shared: 0 })
+        };
+        let layers = loaded.legal.chains(segment.layers.clone()).map(specialize).collect::<tk_ir::Result<Vec<_>>>()?;
         let shape =
             |&(output, _): &(usize, usize)| evaluate_shape(&graph.ty(graph.outputs()[output].value).shape, sizes);
         Ok(Self {
@@ -142,7 +158,8 @@ impl Session for CpuSession {
         }
         self.enter(0, &sizes, outputs)?;
         for (index, segment) in loaded.segments.iter().enumerate() {
-            for (at, layer) in loaded.legal.layers[segment.layers.clone()].iter().enumerate() {
+            for (at, chain) in loaded.legal.chains(segment.layers.clone()).enumerate() {
+                let layer = &loaded.legal.layers[chain.start];
                 let start = layer_ms.is_some().then(Instant::now);
                 if layer.interpreted {
                     let results = self.interpret(&layer.kernel, sizes.to_mut())?;

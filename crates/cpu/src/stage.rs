@@ -27,12 +27,8 @@ impl Machine {
 
     pub fn stage(&self, routine: impl Routine) -> Stage {
         let isa = self.isa;
-        Stage {
-            tasks: routine.tasks(),
-            scratch: routine.scratch(),
-            // SAFETY: only `Stage::run` calls it, whose caller vouches for the frame.
-            body: Box::new(move |task, frame| unsafe { isa.run(&routine, task, frame) }),
-        }
+        // SAFETY: only the methods of `Stage` call it, whose callers vouch for the frame.
+        Stage::new(routine.tasks(), routine.scratch(), move |task, frame| unsafe { isa.run(&routine, task, frame) })
     }
 }
 
@@ -59,13 +55,16 @@ pub struct Frame<'a> {
     pub shared: usize,
     /// This thread's own, aligned to a cache line.
     pub scratch: *mut f32,
+    /// In a chain: buffers that lie at other addresses, and the output pixels to compute in place of a task's own.
+    pub bands: &'a [(usize, usize)],
+    pub pixels: Option<(usize, usize)>,
 }
 
 impl Frame<'_> {
     #[inline(always)]
     pub fn address(&self, place: Place) -> *mut u8 {
         let address = match place {
-            Place::Buffer(id) => self.buffers[id],
+            Place::Buffer(id) => self.bands.iter().find(|band| band.0 == id).map_or(self.buffers[id], |band| band.1),
             Place::Shared => self.shared,
             Place::Fixed(address) => address,
         };
@@ -105,9 +104,49 @@ pub struct Stage {
     tasks: usize,
     scratch: usize,
     body: Box<Body>,
+    lines: Lines,
+}
+
+/// The lines of an image that a stage writes: `count` of them, `period` apart from `first` on.
+#[derive(Clone, Copy, Default)]
+pub struct Lines {
+    pub first: usize,
+    pub period: usize,
+    pub count: usize,
+    /// The pixels that it writes in each.
+    pub width: usize,
+}
+
+impl Lines {
+    pub fn all(shape: &[usize]) -> Self {
+        let [.., count, width] = *shape else { return Self::default() };
+        Self { first: 0, period: 1, count, width }
+    }
 }
 
 impl Stage {
+    pub fn new(tasks: usize, scratch: usize, body: impl Fn(usize, &Frame) + Send + Sync + 'static) -> Self {
+        Self { tasks, scratch, body: Box::new(body), lines: Lines::default() }
+    }
+
+    /// Lets a chain run it. Its routine must heed [`Frame::pixels`].
+    pub fn writing(self, lines: Lines) -> Self {
+        Self { lines, ..self }
+    }
+
+    /// Computes its part of some lines of one image.
+    ///
+    /// # Safety
+    /// As for [`Routine::run`], for those lines.
+    pub unsafe fn run_lines(&self, image: usize, lines: Range<usize>, frame: &Frame) {
+        let Lines { first, period, count, width } = self.lines;
+        let [start, end] =
+            [lines.start, lines.end].map(|y| (image * count + y.saturating_sub(first).div_ceil(period)) * width);
+        if start < end {
+            (self.body)(0, &Frame { pixels: Some((start, end)), ..*frame });
+        }
+    }
+
     /// The scratch memory of one thread, in whole pages so that threads do not prefetch each other's.
     pub fn scratch_bytes(&self) -> usize {
         (self.scratch * size_of::<f32>()).next_multiple_of(4096)
@@ -126,7 +165,16 @@ impl Stage {
     ) {
         let body = &*self.body;
         team.run(self.tasks, &|task, thread| {
-            body(task, &Frame { buffers, shared, scratch: scratch.at(thread * scratch_bytes).cast() });
+            body(
+                task,
+                &Frame {
+                    buffers,
+                    shared,
+                    scratch: scratch.at(thread * scratch_bytes).cast(),
+                    bands: &[],
+                    pixels: None,
+                },
+            );
         });
     }
 }

@@ -2,7 +2,7 @@
 
 use super::gemm::{Panels, Rows, TILE_ROWS, multiply_all};
 use super::pack::Source;
-use super::rowwise::{exponentiate, scale};
+use super::rowwise::{exponentiate, scale, subtract_maximum, sum};
 use crate::simd::{MAX_LANES, Vector, each_vector};
 use crate::stage::{Frame, Machine, Routine, share};
 use crate::strided::Strided;
@@ -43,9 +43,9 @@ impl Attention {
         self.keys.columns.next_multiple_of(2 * MAX_LANES) + MAX_LANES
     }
 
-    /// Turns a row of products into weights, and returns the factor that makes them sum to one.
+    /// Turns a row of products into the logarithms of its weights, but for a constant.
     #[inline(always)]
-    unsafe fn weigh<V: Vector>(&self, scores: *mut f32, mask: Option<(*mut f32, isize)>) -> f32 {
+    unsafe fn score<V: Vector>(&self, scores: *mut f32, mask: Option<(*mut f32, isize)>) {
         let length = self.keys.columns;
         match mask {
             None => scale::<V>(scores, length, self.scale),
@@ -58,7 +58,13 @@ impl Attention {
                     .for_each(|at| *scores.add(at) = *scores.add(at) * self.scale + *mask.offset(at as isize * stride));
             }
         }
-        let (_, sum) = exponentiate::<V>(scores, scores, length);
+        subtract_maximum::<V>(scores, scores, length);
+    }
+
+    /// The factor that makes a row's weights sum to one.
+    #[inline(always)]
+    unsafe fn normalizer<V: Vector>(&self, scores: *mut f32) -> f32 {
+        let (length, sum) = (self.keys.columns, sum::<V>(scores, self.keys.columns));
         if length == 0 || (self.zero_nan && sum.is_nan()) {
             scores.write_bytes(0, length);
             return 1.0;
@@ -100,10 +106,16 @@ impl Routine for Attention {
             if self.keys.columns > 0 {
                 multiply_all::<V>(rows_of(query).from(first, 0), block.len(), keys, &self.keys, scores);
             }
+            for row in 0..block.len() {
+                let mask = self.mask.as_ref().map(|mask| (rows_of(mask).at(first + row, 0), mask.strides[3]));
+                self.score::<V>(scores.at(row, 0), mask);
+            }
+            for row in 0..block.len() {
+                exponentiate::<V>(scores.at(row, 0), self.keys.padded_columns());
+            }
             let mut factors = [0.0; BLOCK_ROWS];
             for (row, factor) in factors[..block.len()].iter_mut().enumerate() {
-                let mask = self.mask.as_ref().map(|mask| (rows_of(mask).at(first + row, 0), mask.strides[3]));
-                *factor = self.weigh::<V>(scores.at(row, 0), mask);
+                *factor = self.normalizer::<V>(scores.at(row, 0));
             }
             let output = rows_of(&self.output).from(first, 0);
             multiply_all::<V>(scores, block.len(), values, &self.values, output);

@@ -185,7 +185,9 @@ impl Routine for Channelwise {
 
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, task: usize, frame: &Frame) {
-        for line in share(self.finish.rows() / self.sliding.width(), self.tasks, task) {
+        let width = self.sliding.width();
+        let own = || share(self.finish.rows() / width, self.tasks, task);
+        for line in frame.pixels.map_or_else(own, |(start, end)| start / width..end / width) {
             self.line::<V>(line, frame);
         }
     }

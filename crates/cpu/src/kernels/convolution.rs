@@ -9,7 +9,7 @@ use super::gemm::Panels;
 use super::pack::Pack;
 use super::product::{Left, Product, Right};
 use super::sliding::{AXES, Line, Sliding, combinations, spatial};
-use crate::stage::{Machine, Place};
+use crate::stage::{Lines, Machine, Place};
 use crate::strided::Strided;
 
 pub struct Convolution<'a> {
@@ -90,6 +90,7 @@ impl Convolution<'_> {
         let mut stages = Stages::default();
         for (phase, Pack { panels, start, .. }) in self.packs(None) {
             let (mut lines, mut destination) = (Line::all(self.window, sizes)?, destination.clone());
+            let mut written = Lines::all(&destination.output.shape);
             if self.transposed {
                 for (axis, line) in lines.iter_mut().enumerate().skip(AXES - self.window.kernel.len()) {
                     let (period, pad) = (line.step, -line.taps[0]);
@@ -98,19 +99,24 @@ impl Convolution<'_> {
                     destination.subsample(axis + input.rank() - AXES, first as usize, period, output);
                     let taps = phase.taps[axis].iter().map(|&tap| (first - line.taps[tap]) / period as isize).collect();
                     *line = Line { output, step: 1, taps };
+                    match axis {
+                        1 => written = Lines { first: first as usize, period, count: output, ..written },
+                        _ => written.width = output,
+                    }
                 }
             }
             if destination.output.elements() == 0 {
                 continue;
             }
             let (sliding, finish) = (Sliding::new(input, lines), Finish::new(&destination, 1, sizes)?);
-            stages.stages.push(if self.is_depthwise() {
+            let stage = if self.is_depthwise() {
                 let combine = Combine::Weighted { place: packed, start, pitch: panels.pitch(0) };
                 self.machine.stage(Channelwise::new(sliding, combine, finish, self.machine))
             } else {
                 let right = Right { place: packed, start, panels, groups: self.groups, rows_per_matrix: usize::MAX };
                 self.machine.stage(Product::new(left_operand(sliding), right, finish, self.machine))
-            });
+            };
+            stages.stages.push(stage.writing(written));
         }
         Ok(stages)
     }

@@ -7,7 +7,7 @@ use tk_ir::{Binary, DType, Expr, ExprId, Result, Scalar, Sizes};
 
 use super::gemm::Rows;
 use crate::map::Formula;
-use crate::simd::{Vector, math};
+use crate::simd::Vector;
 use crate::stage::Frame;
 use crate::strided::{Strided, Walk};
 
@@ -34,7 +34,7 @@ impl Activation {
         match self {
             Self::None => {}
             Self::Floor(low) => each!(|x| x.at_least(V::splat(low))),
-            Self::Clamp(low, high) => each!(|x| math::clamp(x, low, high)),
+            Self::Clamp(low, high) => each!(|x| x.at_least(V::splat(low)).at_most(V::splat(high))),
             Self::Leaky(slope) => each!(|x| x.at_least(x * V::splat(slope))),
         }
     }
@@ -66,6 +66,21 @@ impl Activation {
         };
         let (slope, scaled) = with_number(negative, Binary::Mul)?;
         (scaled == x && positive == x && slope > 0.0 && slope <= 1.0).then_some((Self::Leaky(slope), x))
+    }
+}
+
+/// If the epilogue is an activation of the result, or of its sum with an operand: both of those.
+pub fn in_registers(expr: &Expr) -> Option<(Activation, Option<usize>)> {
+    let (activation, inner) = Activation::recognize(expr, expr.root()).unwrap_or((Activation::None, expr.root()));
+    match expr[inner] {
+        Scalar::Input(0) => Some((activation, None)),
+        Scalar::Binary(Binary::Add, a, b) => match (&expr[a], &expr[b]) {
+            (&Scalar::Input(0), &Scalar::Input(k @ 1..)) | (&Scalar::Input(k @ 1..), &Scalar::Input(0)) => {
+                Some((activation, Some(k - 1)))
+            }
+            _ => None,
+        },
+        _ => None,
     }
 }
 
@@ -101,17 +116,10 @@ impl Finish {
     /// For a kernel that adds the residual and applies the activation itself.
     pub fn new(destination: &Destination, column_axis: usize, sizes: &Sizes) -> Result<Self> {
         let Destination { output, expr, operands } = destination;
-        let (activation, inner) = Activation::recognize(expr, expr.root()).unwrap_or((Activation::None, expr.root()));
-        let residual = match expr[inner] {
-            Scalar::Input(0) => None,
-            Scalar::Binary(Binary::Add, a, b) => match (&expr[a], &expr[b]) {
-                (&Scalar::Input(0), &Scalar::Input(k @ 1..)) | (&Scalar::Input(k @ 1..), &Scalar::Input(0)) => {
-                    Some(operands[k - 1].broadcast_to(&output.shape))
-                }
-                _ => return Self::by_formula(destination, column_axis, sizes),
-            },
-            _ => return Self::by_formula(destination, column_axis, sizes),
+        let Some((activation, residual)) = in_registers(expr) else {
+            return Self::by_formula(destination, column_axis, sizes);
         };
+        let residual = residual.map(|operand| operands[operand].broadcast_to(&output.shape));
         let dense = |view: &Strided| view.strides[column_axis] == 1 || view.shape[column_axis] == 1;
         if residual.as_ref().is_some_and(|view| view.dtype != DType::F32 || !dense(view)) {
             return Self::by_formula(destination, column_axis, sizes);
@@ -141,6 +149,10 @@ impl Finish {
     /// Each `run` rows lie at a constant stride in both the output and the residual.
     pub fn run(&self) -> usize {
         self.residual.as_ref().map_or(usize::MAX, |(_, rows)| rows.run).min(self.output_rows.run)
+    }
+
+    pub fn has_formula(&self) -> bool {
+        self.formula.is_some()
     }
 
     pub fn scratch(&self) -> usize {

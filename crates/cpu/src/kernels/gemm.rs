@@ -93,16 +93,58 @@ impl Rows {
     }
 }
 
-/// Fetches the next panel while the present one is multiplied, spread evenly over its tiles.
-pub struct Lookahead {
+/// Addresses to fetch into the cache, `step` bytes apart.
+#[derive(Clone, Copy)]
+pub struct Stream {
     next: *const u8,
     step: usize,
 }
 
+impl Stream {
+    /// Stays at one address.
+    #[inline(always)]
+    pub fn idle(at: *const f32) -> Self {
+        Self { next: at.cast(), step: 0 }
+    }
+
+    /// Keeps pace with the weights that `rows` rows pass over.
+    #[inline(always)]
+    pub fn weights(next: *const f32, rows: usize) -> Self {
+        Self { next: next.cast(), step: 128usize.div_ceil(rows.div_ceil(TILE_ROWS).max(2)) }
+    }
+
+    /// How many activation fetches a product of this size makes. Each may take a cache line.
+    #[inline(always)]
+    pub fn fetches(rows: usize, depth: usize, columns: usize) -> usize {
+        rows.div_ceil(TILE_ROWS) * (depth / 4) * columns.div_ceil(MAX_LANES)
+    }
+
+    /// Covers as much of a run of floats as that many fetches can.
+    #[inline(always)]
+    pub fn over(start: *const f32, floats: usize, fetches: usize) -> Self {
+        Self { next: start.cast(), step: (floats * size_of::<f32>()).div_ceil(fetches.max(1)).min(64) }
+    }
+
+    #[inline(always)]
+    fn fetch(&mut self) {
+        prefetch(self.next);
+        self.next = self.next.wrapping_add(self.step);
+    }
+}
+
+/// What is needed next. It is fetched a little at a time, in the shadow of the arithmetic.
+#[derive(Clone, Copy)]
+pub struct Lookahead {
+    pub weights: Stream,
+    pub activations: Stream,
+    /// How far ahead the output and the addend are fetched, in rows and columns.
+    pub output: (usize, usize),
+}
+
 impl Lookahead {
     #[inline(always)]
-    pub fn new(next: *const f32, rows: usize) -> Self {
-        Self { next: next.cast(), step: 128usize.div_ceil(rows.div_ceil(TILE_ROWS).max(2)) }
+    pub fn idle(at: *const f32) -> Self {
+        Self { weights: Stream::idle(at), activations: Stream::idle(at), output: (0, 0) }
     }
 }
 
@@ -123,22 +165,24 @@ pub struct Strip {
 }
 
 impl Strip {
+    /// Without `FULL` it stores the bare product, and fetches no output ahead.
+    ///
     /// # Safety
     /// All that the fields name is valid for this many rows.
     #[inline(always)]
-    pub unsafe fn multiply<V: Vector>(&self, rows: usize, lookahead: &mut Lookahead) {
+    pub unsafe fn multiply<V: Vector, const FULL: bool>(&self, rows: usize, lookahead: &mut Lookahead) {
         let vectors = self.columns.div_ceil(V::LANES);
         // Tiles of nearly equal height, since a low one would wait on its few sums.
         let tiles = if vectors == 3 && V::REGISTERS < 32 { rows.div_ceil(4) } else { rows.div_ceil(TILE_ROWS) };
         let (height, taller) = (rows / tiles, rows % tiles);
         if taller > 0 {
-            self.dispatch::<V>(height + 1, vectors, 0, taller, lookahead);
+            self.dispatch::<V, FULL>(height + 1, vectors, 0, taller, lookahead);
         }
-        self.dispatch::<V>(height, vectors, taller * (height + 1), tiles - taller, lookahead);
+        self.dispatch::<V, FULL>(height, vectors, taller * (height + 1), tiles - taller, lookahead);
     }
 
     #[inline(always)]
-    unsafe fn dispatch<V: Vector>(
+    unsafe fn dispatch<V: Vector, const FULL: bool>(
         &self,
         height: usize,
         vectors: usize,
@@ -150,7 +194,7 @@ impl Strip {
             ($($rows:literal x $($vectors:literal)*;)*) => {
                 match (height, vectors) {
                     $($(($rows, $vectors) if const { fits::<V>($rows, $vectors) } => {
-                        V::outlined(#[inline(always)] || self.tiles::<V, $rows, $vectors>(row, tiles, ahead))
+                        V::outlined(#[inline(always)] || self.tiles::<V, FULL, $rows, $vectors>(row, tiles, ahead))
                     })*)*
                     _ => unreachable!("no tile is {height} rows by {vectors} vectors"),
                 }
@@ -160,7 +204,7 @@ impl Strip {
     }
 
     #[inline(always)]
-    unsafe fn tiles<V: Vector, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn tiles<V: Vector, const FULL: bool, const ROWS: usize, const VECTORS: usize>(
         &self,
         first_row: usize,
         tiles: usize,
@@ -170,21 +214,22 @@ impl Strip {
             return;
         }
         let (pitch, lines) = (VECTORS * V::LANES, (VECTORS * V::LANES).div_ceil(MAX_LANES));
-        let (mut next, step) = (lookahead.next, lookahead.step);
+        let (mut ahead, depth, offsets) = (*lookahead, self.depth, self.offsets);
         for row in (first_row..).step_by(ROWS).take(tiles) {
             let (output, addend) = (self.output.from(row, 0), self.addend.from(row, 0));
             let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
             let mut left = [self.left.start.cast_const(); ROWS];
             for r in 0..ROWS {
                 left[r] = self.left.at(row + r, 0);
-                for line in 0..lines {
-                    prefetch(output.at(r, line * MAX_LANES));
+                for line in 0..if FULL { lines } else { 0 } {
+                    let (r, column) = (r + ahead.output.0, ahead.output.1 + line * MAX_LANES);
+                    prefetch(output.at(r, column));
                     if !addend.start.is_null() {
-                        prefetch(addend.at(r, line * MAX_LANES));
+                        prefetch(addend.at(r, column));
                     }
                 }
             }
-            if !self.bias.is_null() {
+            if FULL && !self.bias.is_null() {
                 for v in 0..VECTORS {
                     let bias = V::load(self.bias.add(v * V::LANES));
                     for sums in &mut sums {
@@ -196,26 +241,30 @@ impl Strip {
             let mut weights = self.weights;
             macro_rules! accumulate {
                 (|$k:ident| $offset:expr) => {{
-                    let mut $k = 0;
-                    while $k + 2 <= self.depth {
-                        for _ in 0..lines {
-                            prefetch(next);
-                            next = next.wrapping_add(step);
-                        }
-                        for _ in 0..2 {
+                    let mut $k = 0usize;
+                    for _ in 0..depth / 4 {
+                        for step in 0..4 {
+                            for _ in 0..lines {
+                                match step {
+                                    0 | 2 => ahead.weights.fetch(),
+                                    1 => ahead.activations.fetch(),
+                                    _ => {}
+                                }
+                            }
                             rank_one(&mut sums, &left, $offset, weights);
                             ($k, weights) = ($k + 1, weights.add(pitch));
                         }
                     }
-                    if $k < self.depth {
+                    for _ in 0..depth % 4 {
                         rank_one(&mut sums, &left, $offset, weights);
+                        ($k, weights) = ($k + 1, weights.add(pitch));
                     }
                 }};
             }
-            if self.offsets.is_null() {
+            if !FULL || self.offsets.is_null() {
                 accumulate!(|k| k as isize)
             } else {
-                accumulate!(|k| *self.offsets.add(k))
+                accumulate!(|k| *offsets.add(k))
             }
 
             let last = self.columns - (VECTORS - 1) * V::LANES;
@@ -230,17 +279,19 @@ impl Strip {
                     }
                 };
             }
-            if !addend.start.is_null() {
+            if FULL && !addend.start.is_null() {
                 each_sum!(last, |sum, r, at, count| *sum = *sum + V::load_up_to(addend.at(r, at), count));
             }
-            self.activation.apply_all(sums.as_flattened_mut());
+            if FULL {
+                self.activation.apply_all(sums.as_flattened_mut());
+            }
             if last == V::LANES {
                 each_sum!(V::LANES, |sum, r, at, _count| sum.store(output.at(r, at)));
             } else {
                 each_sum!(last % V::LANES, |sum, r, at, count| sum.store_up_to(output.at(r, at), count));
             }
         }
-        lookahead.next = next;
+        *lookahead = ahead;
     }
 }
 
@@ -263,7 +314,7 @@ unsafe fn rank_one<V: Vector, const ROWS: usize, const VECTORS: usize>(
     for r in 0..ROWS {
         let factor = V::splat(*left[r].wrapping_offset(offset));
         for v in 0..VECTORS {
-            sums[r][v] = factor.mul_add(row[v], sums[r][v]);
+            sums[r][v] = factor.mul_add(row[v], sums[r][v]).in_order();
         }
     }
 }
@@ -287,6 +338,6 @@ pub unsafe fn multiply_all<V: Vector>(left: Rows, rows: usize, packed: *const f3
             activation: Activation::None,
             output: output.from(0, columns.start),
         };
-        strip.multiply::<V>(rows, &mut Lookahead { next: start.cast(), step: 0 });
+        strip.multiply::<V, false>(rows, &mut Lookahead::idle(start));
     }
 }

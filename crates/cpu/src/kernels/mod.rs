@@ -10,16 +10,18 @@ mod product;
 mod reduce;
 mod rowwise;
 mod sliding;
+mod winograd;
 
 use tk_ir::{Error, Expr, Op, PoolKind, Result, Sizes};
 use tk_passes::{Kernel, View};
 
 use crate::map::Map;
-use crate::stage::{Machine, Place, Stage};
+use crate::stage::{Lines, Machine, Place, Stage};
 use crate::strided::{Strided, evaluate_all};
 use attention::Attention;
 use channelwise::{Channelwise, Combine};
 use convolution::Convolution;
+pub use finish::in_registers;
 use finish::{Destination, Finish};
 use gemm::Panels;
 use pack::Pack;
@@ -28,6 +30,8 @@ use reduce::Reduce;
 use rowwise::{Function, Rowwise};
 pub use sliding::AXES;
 use sliding::{Line, Sliding, spatial};
+pub use winograd::Tile;
+use winograd::Winograd;
 
 #[derive(Default)]
 pub struct Stages {
@@ -77,16 +81,26 @@ fn matrix_pack(weights: &Strided, bias: Option<&Strided>, machine: &Machine) -> 
 }
 
 /// The stages that write a kernel's packed weights to [`Place::Shared`].
-pub fn pack(kernel: &Kernel, sizes: &Sizes, machine: &Machine) -> Result<Stages> {
+pub fn pack(kernel: &Kernel, tile: Option<Tile>, sizes: &Sizes, machine: &Machine) -> Result<Stages> {
     let weights = concrete(&kernel.inputs[1..], sizes)?;
+    if let Some(tile) = tile {
+        return Ok(tile.pack(&weights[0], weights.get(1), machine));
+    }
     Ok(match convolution(&kernel.op, &weights[0], machine) {
         Some(convolution) => convolution.pack(weights.get(1)),
         None => Stages::packing([matrix_pack(&weights[0], weights.get(1), machine)], machine),
     })
 }
 
-/// The stages of a kernel. Without the address of its `packed` weights, it packs them in each run.
-pub fn specialize(kernel: &Kernel, packed: Option<usize>, sizes: &Sizes, machine: &Machine) -> Result<Stages> {
+/// The stages of a kernel. Without the address of its `packed` weights, it packs them in each run;
+/// only packed weights take a Winograd `tile`.
+pub fn specialize(
+    kernel: &Kernel,
+    tile: Option<Tile>,
+    packed: Option<usize>,
+    sizes: &Sizes,
+    machine: &Machine,
+) -> Result<Stages> {
     let (inputs, output) = (concrete(&kernel.inputs, sizes)?, Strided::new(&kernel.outputs[0], sizes)?);
     if output.elements() == 0 {
         return Ok(Stages::default());
@@ -99,7 +113,10 @@ pub fn specialize(kernel: &Kernel, packed: Option<usize>, sizes: &Sizes, machine
     if !has_weights(&kernel.op) {
         return Ok(Stages { stages: vec![unweighted(&kernel.op, inputs, destination, sizes, machine)?], shared: 0 });
     }
-    let mut all = if packed.is_some() { Stages::default() } else { pack(kernel, sizes, machine)? };
+    if let (Some(tile), Some(packed), Op::Conv { window, .. }) = (tile, packed, &kernel.op) {
+        return Winograd::stages((tile, window), &inputs[0], Place::Fixed(packed), &destination, sizes, machine);
+    }
+    let mut all = if packed.is_some() { Stages::default() } else { pack(kernel, None, sizes, machine)? };
     let place = packed.map_or(Place::Shared, Place::Fixed);
     if let Some(convolution) = convolution(&kernel.op, &inputs[1], machine) {
         all.stages.extend(convolution.compute(&inputs[0], place, &destination, sizes)?.stages);
@@ -111,6 +128,13 @@ pub fn specialize(kernel: &Kernel, packed: Option<usize>, sizes: &Sizes, machine
         all.stages.push(machine.stage(Product::new(left, right, Finish::new(&destination, last, sizes)?, machine)));
     }
     Ok(all)
+}
+
+/// The stages of a `Map` over images that a chain runs.
+pub fn chained_map(kernel: &Kernel, expr: &Expr, sizes: &Sizes, machine: &Machine) -> Result<Vec<Stage>> {
+    let (inputs, output) = (concrete(&kernel.inputs, sizes)?, Strided::new(&kernel.outputs[0], sizes)?);
+    let map = (output.elements() > 0).then(|| Map::new(expr, &inputs, &output, Some(1), sizes, machine)).transpose()?;
+    Ok(map.map(|map| machine.stage(map).writing(Lines::all(&output.shape))).into_iter().collect())
 }
 
 fn unweighted(op: &Op, mut inputs: Vec<Strided>, to: Destination, sizes: &Sizes, machine: &Machine) -> Result<Stage> {
@@ -125,7 +149,7 @@ fn unweighted(op: &Op, mut inputs: Vec<Strided>, to: Destination, sizes: &Sizes,
         )))
     };
     Ok(match *op {
-        Op::Map { ref expr, .. } => machine.stage(Map::new(expr, &inputs, &to.output, sizes, machine)?),
+        Op::Map { ref expr, .. } => machine.stage(Map::new(expr, &inputs, &to.output, None, sizes, machine)?),
         Op::Pool { ref kind, ref window } => {
             let sliding = Sliding::new(&inputs[0], Line::all(window, sizes)?);
             let counted = |before: [isize; AXES], after: [isize; AXES]| {
@@ -139,7 +163,9 @@ fn unweighted(op: &Op, mut inputs: Vec<Strided>, to: Destination, sizes: &Sizes,
                     spatial(&evaluate_all(pads_after, sizes)?, 0),
                 ),
             };
-            machine.stage(Channelwise::new(sliding, combine, Finish::new(&to, 1, sizes)?, machine))
+            machine
+                .stage(Channelwise::new(sliding, combine, Finish::new(&to, 1, sizes)?, machine))
+                .writing(Lines::all(&to.output.shape))
         }
         Op::Softmax { axis, log } => return rowwise(Function::Softmax { log }, inputs.remove(0), &[axis]),
         Op::Normalize { first_axis, epsilon, centre } => {

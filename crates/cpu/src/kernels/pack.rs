@@ -81,22 +81,21 @@ impl Routine for Pack {
             let packed = frame.floats(Place::Shared).add(self.start + matrix * panels.floats());
             let start = self.weights.floats(frame).wrapping_offset(self.matrices.offset(matrix));
             Source { start, taps: &self.taps, channel_stride, column_stride }.pack::<V>(&panels, panel, packed);
-            pack_bias(self.bias.as_ref(), matrix, &panels, panel, packed, frame);
+            pack_bias(self.bias.as_ref(), matrix, &panels, panel, packed.add(panels.offset(panel)), frame);
         }
     }
 }
 
 /// # Safety
-/// The frame holds the bias, and `packed` has room for the panels.
+/// The frame holds the bias, and `to` has room for a row of the panel.
 pub unsafe fn pack_bias(
     bias: Option<&Strided>,
     matrix: usize,
     panels: &Panels,
     panel: usize,
-    packed: *mut f32,
+    to: *mut f32,
     frame: &Frame,
 ) {
-    let to = packed.add(panels.offset(panel));
     to.write_bytes(0, panels.pitch(panel));
     if let Some(bias) = bias {
         let first = matrix * panels.columns % bias.shape[0];

@@ -8,7 +8,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use super::finish::{Activation, Finish};
-use super::gemm::{Lookahead, Panels, Rows, Strip, TILE_ROWS};
+use super::gemm::{Lookahead, Panels, Rows, Stream, Strip, TILE_ROWS};
 use super::sliding::{Pixel, Sliding};
 use crate::simd::{MAX_LANES, Vector, copy, each_vector};
 use crate::stage::{Frame, Machine, Place, Routine, share};
@@ -18,6 +18,10 @@ use crate::strided::{Strided, Walk};
 const PASS_DEPTH: usize = 768;
 /// The floats of a block's left operand, which stays in the second-level cache for all panels.
 const BLOCK_FLOATS: usize = 48 << 10;
+/// Weights up to this size stay in the second-level cache, and are cheap to pass over again.
+const RESIDENT_FLOATS: usize = 40 << 10;
+/// Blocks are then this small, inputs and outputs together, and each fetches the next.
+const SMALL_BLOCK_FLOATS: usize = 16 << 10;
 const MAX_BLOCK_TILES: usize = 33;
 /// The floats of output that a formula gets at a time, so that they are still in cache.
 const FINISH_FLOATS: usize = 4096;
@@ -53,6 +57,7 @@ pub struct Product {
     column_parts: usize,
     /// Whether neighbouring tasks, which one thread runs, share their weights rather than their rows.
     weights_stay: bool,
+    resident: bool,
 }
 
 /// Rows of a block that the micro-kernel reads in one way.
@@ -84,10 +89,17 @@ impl Product {
         }
 
         let pass_depth = panels.depth.div_ceil(panels.depth.div_ceil(PASS_DEPTH).max(1)).next_multiple_of(MAX_LANES);
-        let block_tiles = (BLOCK_FLOATS / TILE_ROWS / pass_depth.max(1)).min(MAX_BLOCK_TILES);
+        let resident = panels.floats() <= RESIDENT_FLOATS;
+        let block_rows = if resident {
+            SMALL_BLOCK_FLOATS / (pass_depth + panels.columns)
+        } else {
+            BLOCK_FLOATS / pass_depth.max(1)
+        };
+        let block_tiles = (block_rows / TILE_ROWS).clamp(2, MAX_BLOCK_TILES);
         let cycles = rows * right.groups * panels.padded_columns() * (panels.depth + 8) / (2 * machine.isa.lanes());
         let tasks = machine.tasks(cycles + right.groups * panels.floats() / 2).div_ceil(right.groups);
-        let weights_stay = panels.columns > rows.min(right.rows_per_matrix) && right.rows_per_matrix >= rows;
+        let weights_stay =
+            !resident && panels.columns > rows.min(right.rows_per_matrix) && right.rows_per_matrix >= rows;
         let (row_parts, column_parts) = if weights_stay {
             // Each task would copy the same windows again, so there are fewer of those.
             let copies = matches!(left, Left::Image(_));
@@ -111,6 +123,7 @@ impl Product {
             row_parts,
             column_parts,
             weights_stay,
+            resident,
         }
     }
 
@@ -153,6 +166,14 @@ impl Product {
             let depth = k..panels.depth.min(k + self.pass_depth);
             let (is_first, is_last) = (k == 0, depth.end == panels.depth);
             let pieces = self.pieces::<V>(group, rows.clone(), depth.clone(), &mut storage, frame);
+            let mut lookahead = Lookahead::idle(packed);
+            if self.resident {
+                let fetches = Stream::fetches(rows.len(), depth.len(), panels.columns_of(own.clone()).len());
+                (lookahead.activations, lookahead.output) =
+                    (self.next_input(rows.clone(), fetches, frame), (rows.len(), 0));
+            } else {
+                lookahead.output = (TILE_ROWS, 0);
+            }
             for panel in own.clone() {
                 let next = match panel + 1 {
                     next if next < own.end || (is_last && next < panels.count) => {
@@ -160,7 +181,7 @@ impl Product {
                     }
                     _ => weights(own.start, if is_last { 0 } else { depth.end }),
                 };
-                let mut lookahead = Lookahead::new(next, rows.len());
+                lookahead.weights = Stream::weights(next, rows.len());
                 let columns = panels.columns_of(panel..panel + 1);
                 let (mut row, column) = (0, first_column + columns.start);
                 for piece in pieces {
@@ -175,7 +196,7 @@ impl Product {
                         activation: if is_last { self.finish.activation } else { Activation::None },
                         output: output.from(row, column),
                     };
-                    strip.multiply::<V>(piece.rows, &mut lookahead);
+                    strip.multiply::<V, true>(piece.rows, &mut lookahead);
                     row += piece.rows;
                 }
                 let Range { start, end } = panels.columns_of(unfinished..panel + 1);
@@ -186,6 +207,19 @@ impl Product {
                 }
             }
         }
+    }
+
+    /// What the block after `rows` reads that this one does not, supposing that it is as large.
+    #[inline(always)]
+    fn next_input(&self, rows: Range<usize>, fetches: usize, frame: &Frame) -> Stream {
+        let (start, stride) = match &self.left {
+            Left::Matrix(view, walk, _) => (view.floats(frame).wrapping_offset(walk.offset(rows.end)), walk.stride),
+            Left::Image(sliding) => {
+                let newest = sliding.origin(sliding.pixel(rows.end)) + sliding.taps.last().map_or(0, |tap| tap.1);
+                (sliding.input.floats(frame).wrapping_offset(newest), sliding.advance())
+            }
+        };
+        Stream::over(start, rows.len() * stride.max(0) as usize, fetches)
     }
 
     /// Makes a part of the depth of a block's rows readable.
@@ -292,6 +326,12 @@ impl Routine for Product {
         let rows = self.finish.rows();
         let Range { start, end } = share(rows.div_ceil(TILE_ROWS), row_parts, row_part);
         let panels = share(self.right.panels.count, column_parts, column_part);
-        self.compute::<V>(group, start * TILE_ROWS..rows.min(end * TILE_ROWS), panels, frame);
+        let (groups, rows, panels) = match frame.pixels {
+            Some((start, end)) => (0..self.right.groups, start..end, 0..self.right.panels.count),
+            None => (group..group + 1, start * TILE_ROWS..rows.min(end * TILE_ROWS), panels),
+        };
+        for group in groups {
+            self.compute::<V>(group, rows.clone(), panels.clone(), frame);
+        }
     }
 }

@@ -3,7 +3,7 @@
 
 use tk_ir::ReduceKind;
 
-use super::rowwise::sum_of;
+use super::rowwise::sum;
 use crate::simd::{MAX_LANES, Vector, each_vector};
 use crate::stage::{Frame, Machine, Routine, share};
 use crate::strided::{Strided, Walk};
@@ -113,17 +113,16 @@ impl Reduce {
                 let terms = (0..*run).map(|at| f64::from(*from.offset(at as isize * stride)));
                 total = terms.fold(total, |a, b| self.combine_numbers(a, b));
             } else if matches!(self.kind, ReduceKind::Sum | ReduceKind::Mean) {
-                total += f64::from(sum_of(
-                    *run,
-                    #[inline(always)]
-                    |at, count| V::load_up_to(from.add(at), count),
-                ));
+                total += f64::from(sum::<V>(from, *run));
             } else {
                 let mut partial = V::splat(identity);
                 each_vector!(V, *run, |at, count| {
                     partial = self.combine(partial, V::load_up_to(from.add(at), count).first(count, identity));
                 });
-                let partial = partial.fold(|a, b| self.combine_numbers(a.into(), b.into()) as f32);
+                let partial = partial.fold(
+                    #[inline(always)]
+                    |a, b| self.combine(a, b),
+                );
                 total = self.combine_numbers(total, partial.into());
             }
         }

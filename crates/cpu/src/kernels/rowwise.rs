@@ -1,7 +1,9 @@
 //! Softmax and normalization, over dense rows.
 
 use super::finish::Finish;
-use crate::simd::{Vector, each_vector, math};
+use super::gemm::Rows;
+use crate::simd::math::{Group, in_groups};
+use crate::simd::{Vector, each_vector};
 use crate::stage::{Frame, Machine, Routine, share};
 use crate::strided::{Strided, Walk};
 
@@ -12,14 +14,15 @@ use crate::strided::{Strided, Walk};
 #[inline(always)]
 pub unsafe fn sum_of<V: Vector>(length: usize, term: impl Fn(usize, usize) -> V) -> f32 {
     const BLOCK: usize = 2048;
-    let mut total = 0.0;
-    for start in (0..length).step_by(BLOCK) {
+    let (mut total, mut start) = (0.0, 0);
+    while start < length {
         // Two sums in turn halve the chain of dependent additions.
         let (mut sum, mut other) = (V::splat(0.0), V::splat(0.0));
         each_vector!(V, BLOCK.min(length - start), |at, count| {
             (sum, other) = (other + term(start + at, count).first(count, 0.0), sum);
         });
-        total += f64::from((sum + other).fold(|a, b| a + b));
+        total += f64::from((sum + other).fold(V::add));
+        start += BLOCK;
     }
     total as f32
 }
@@ -30,27 +33,44 @@ unsafe fn transform<V: Vector>(from: *const f32, to: *mut f32, length: usize, f:
     each_vector!(V, length, |at, count| f(V::load_up_to(from.add(at), count)).store_up_to(to.add(at), count));
 }
 
-/// Writes `exp(x - max)` for a row, and returns the maximum and the sum. A NaN makes the sum NaN.
+/// Writes each element of a row less the greatest.
 ///
 /// # Safety
 /// Both rows are valid, and they are the same or apart.
 #[inline(always)]
-pub unsafe fn exponentiate<V: Vector>(from: *const f32, to: *mut f32, length: usize) -> (f32, f32) {
+pub unsafe fn subtract_maximum<V: Vector>(from: *const f32, to: *mut f32, length: usize) {
     let mut top = V::splat(f32::NEG_INFINITY);
     each_vector!(V, length, |at, count| {
         top = top.at_least(V::load_up_to(from.add(at), count).first(count, f32::NEG_INFINITY));
     });
-    let top = top.fold(|a, b| if a > b { a } else { b });
-    let sum = sum_of(
+    let top = V::splat(top.fold(V::at_least));
+    transform::<V>(
+        from,
+        to,
         length,
         #[inline(always)]
-        |at, count| {
-            let weight = math::exp(V::load_up_to(from.add(at), count) - V::splat(top));
-            weight.store_up_to(to.add(at), count);
-            weight
-        },
+        |x| x - top,
     );
-    (top, sum)
+}
+
+/// # Safety
+/// The floats are valid.
+pub unsafe fn exponentiate<V: Vector>(floats: *mut f32, length: usize) {
+    V::outlined(
+        #[inline(always)]
+        || in_groups!(V, length, floats, [x in |at| floats.add(at)] => x.exp()),
+    );
+}
+
+/// # Safety
+/// The row is valid.
+#[inline(always)]
+pub unsafe fn sum<V: Vector>(row: *const f32, length: usize) -> f32 {
+    sum_of(
+        length,
+        #[inline(always)]
+        |at, count| V::load_up_to(row.add(at), count),
+    )
 }
 
 /// # Safety
@@ -81,36 +101,52 @@ pub struct Rowwise {
 impl Rowwise {
     /// Both views are dense along `axes`.
     pub fn new(function: Function, input: Strided, axes: &[usize], finish: Finish, machine: &Machine) -> Self {
-        let others = || (0..finish.output.rank()).filter(|axis| !axes.contains(axis));
-        let (input_rows, output_rows) = (input.walk(others()), finish.output.walk(others()));
+        let mut others: Vec<usize> = (0..input.rank()).filter(|axis| !axes.contains(axis)).collect();
+        if !finish.has_formula() {
+            others.sort_by_key(|&axis| std::cmp::Reverse(input.strides[axis]));
+        }
+        let (input_rows, output_rows) = (input.walk(others.clone()), finish.output.walk(others));
         let (rows, length) = (input_rows.count(), input.elements() / input_rows.count());
         let tasks = machine.tasks(rows * (length + 40)).min(rows);
         Self { function, input: (input, input_rows), output_rows, length, finish, tasks }
     }
 
+    /// Each pass covers all the rows, so that short ones overlap in the processor.
     #[inline(always)]
-    unsafe fn row<V: Vector>(&self, from: *const f32, to: *mut f32) {
+    unsafe fn rows<V: Vector>(&self, from: Rows, to: Rows, rows: usize) {
         macro_rules! inlined {
             (|$($parameter:ident),*| $body:expr) => { std::convert::identity(#[inline(always)] |$($parameter),*| $body) };
         }
         let length = self.length;
         match self.function {
             Function::Softmax { log } => {
-                let (top, sum) = exponentiate::<V>(from, to, length);
-                if log {
-                    let (top, logarithm) = (V::splat(top), V::splat(sum.ln()));
-                    transform::<V>(from, to, length, inlined!(|x| x - top - logarithm));
-                } else {
-                    scale::<V>(to, length, 1.0 / sum);
+                for row in 0..rows {
+                    subtract_maximum::<V>(from.at(row, 0), to.at(row, 0), length);
+                }
+                let (runs, run) = if to.stride == length as isize { (1, rows * length) } else { (rows, length) };
+                for row in (0..runs).filter(|_| !log) {
+                    exponentiate::<V>(to.at(row, 0), run);
+                }
+                for row in (0..rows).map(|row| to.at(row, 0)) {
+                    if log {
+                        let weight = inlined!(|at, count| Group([V::load_up_to(row.add(at), count)]).exp().0[0]);
+                        let logarithm = V::splat(sum_of(length, weight).ln());
+                        transform::<V>(row, row, length, inlined!(|x| x - logarithm));
+                    } else {
+                        scale::<V>(row, length, 1.0 / sum::<V>(row, length));
+                    }
                 }
             }
             Function::Normalize { epsilon, centre } => {
-                let value = inlined!(|at, count| V::load_up_to(from.add(at), count));
-                let mean = V::splat(if centre { sum_of(length, value) / length as f32 } else { 0.0 });
-                let squares =
-                    sum_of(length, inlined!(|at, count| (value(at, count) - mean) * (value(at, count) - mean)));
-                let factor = V::splat(1.0 / (squares / length as f32 + epsilon).sqrt());
-                transform::<V>(from, to, length, inlined!(|x| (x - mean) * factor));
+                for row in 0..rows {
+                    let (from, to) = (from.at(row, 0), to.at(row, 0));
+                    let value = inlined!(|at, count| V::load_up_to(from.add(at), count));
+                    let mean = V::splat(if centre { sum_of(length, value) / length as f32 } else { 0.0 });
+                    let squares =
+                        sum_of(length, inlined!(|at, count| (value(at, count) - mean) * (value(at, count) - mean)));
+                    let factor = V::splat(1.0 / (squares / length as f32 + epsilon).sqrt());
+                    transform::<V>(from, to, length, inlined!(|x| (x - mean) * factor));
+                }
             }
         }
     }
@@ -131,12 +167,15 @@ impl Routine for Rowwise {
         let (input, input_rows) = &self.input;
         let rows = share(input_rows.count(), self.tasks, task);
         let (parts, batch) = (self.finish.rows() / input_rows.count(), FINISH_FLOATS.div_ceil(self.length));
-        for first in rows.clone().step_by(batch) {
-            let end = rows.end.min(first + batch);
-            for row in first..end {
-                let to = self.finish.output.floats(frame).offset(self.output_rows.offset(row));
-                self.row::<V>(input.floats(frame).offset(input_rows.offset(row)), to);
-            }
+        let (run, mut end) = (input_rows.run.min(self.output_rows.run), rows.start);
+        while end < rows.end {
+            let first = end;
+            end = rows.end.min(first + batch.min(run - first % run));
+            let locate = |view: &Strided, rows: &Walk| Rows {
+                start: view.floats(frame).offset(rows.offset(first)),
+                stride: rows.stride,
+            };
+            self.rows::<V>(locate(input, input_rows), locate(&self.finish.output, &self.output_rows), end - first);
             self.finish.apply::<V>(first * parts..end * parts, 0..self.length / parts, frame);
         }
     }

@@ -8,7 +8,8 @@ use half::{bf16, f16};
 use tk_ir::{Binary, DType, Unary};
 
 use super::lanes::{Class, Lanes, Target};
-use crate::simd::{Vector, math};
+use crate::simd::Vector;
+use crate::simd::math::{Group, in_groups};
 
 /// The float functions that have no vector form.
 fn library_function(op: Unary) -> Option<fn(f64) -> f64> {
@@ -57,6 +58,16 @@ macro_rules! vectors {
     };
 }
 
+/// For the long chains of transcendental functions, in a function of their own so that they get all registers.
+macro_rules! groups {
+    ($target:expr, [$($operand:ident),*] => $body:expr) => {{
+        let to = $target.flattened(&[$($operand),*]);
+        V::outlined(#[inline(always)] move || for row in 0..to.rows {
+            in_groups!(V, to.columns, to.lanes.at(row, 0), [$($operand in |column| $operand.at(row, column)),*] => $body);
+        })
+    }};
+}
+
 #[inline(always)]
 fn truth<V: Vector>(mask: V::Mask) -> V {
     V::select(mask, V::splat(1.0), V::splat(0.0))
@@ -75,10 +86,10 @@ pub unsafe fn unary<V: Vector>(op: Unary, class: Class, a: Lanes, to: Target) {
         (Class::Single, Unary::Not) => vectors!(to, [a] => one - a),
         (Class::Single, Unary::IsNan) => vectors!(to, [a] => one - truth(a.equal(a))),
         (Class::Single, Unary::Sqrt) => vectors!(to, [a] => a.sqrt()),
-        (Class::Single, Unary::Exp) => vectors!(to, [a] => math::exp(a)),
-        (Class::Single, Unary::Erf) => vectors!(to, [a] => math::erf(a)),
-        (Class::Single, Unary::Tanh) => vectors!(to, [a] => math::tanh(a)),
-        (Class::Single, Unary::Sigmoid) => vectors!(to, [a] => math::times_sigmoid(one, a)),
+        (Class::Single, Unary::Exp) => groups!(to, [a] => a.exp()),
+        (Class::Single, Unary::Erf) => groups!(to, [a] => a.erf()),
+        (Class::Single, Unary::Tanh) => groups!(to, [a] => a.tanh()),
+        (Class::Single, Unary::Sigmoid) => groups!(to, [a] => Group::splat(1.0).times_sigmoid(a)),
         (Class::Single, Unary::Abs) => to.map(a, f32::abs),
         (Class::Single, Unary::Floor) => to.map(a, f32::floor),
         (Class::Single, Unary::Ceil) => to.map(a, f32::ceil),
@@ -125,7 +136,11 @@ pub unsafe fn binary<V: Vector>(op: Binary, class: Class, a: Lanes, b: Lanes, to
 
 #[inline(always)]
 pub unsafe fn times_sigmoid<V: Vector>(a: Lanes, b: Lanes, to: Target) {
-    vectors!(to, [a, b] => math::times_sigmoid(a, b));
+    if a.start == b.start && (a.row_stride, a.column_mask) == (b.row_stride, b.column_mask) {
+        groups!(to, [a] => a.times_sigmoid(a));
+    } else {
+        groups!(to, [a, b] => a.times_sigmoid(b));
+    }
 }
 
 unsafe fn double_binary(op: Binary, a: Lanes, b: Lanes, to: Target) {

@@ -78,7 +78,7 @@ impl Formula {
                     tile.rows = (TILE / pitch).min(self.run - tile.row).min(rows.end - row);
                     for column in columns.clone().step_by(pitch) {
                         (tile.column, tile.columns) = (column, pitch.min(columns.end - column));
-                        self.evaluate::<V>(&tile, pitch);
+                        self.evaluate::<V>(&tile);
                     }
                     row += tile.rows;
                 }
@@ -87,12 +87,12 @@ impl Formula {
     }
 
     #[inline(always)]
-    unsafe fn evaluate<V: Vector>(&self, tile: &Tile, pitch: usize) {
+    unsafe fn evaluate<V: Vector>(&self, tile: &Tile) {
         let (root, output) = (self.instructions.len() - 1, tile.locate(&self.output));
         for (position, instruction) in self.instructions.iter().enumerate() {
             let Instruction { ref action, dtype, class, wide, tall, register } = *instruction;
             let (columns, pitch) = match (wide, class) {
-                (true, _) => (tile.columns, pitch),
+                (true, _) => (tile.columns, tile.columns.next_multiple_of(V::LANES)),
                 (false, Class::Single) => (V::LANES, V::LANES),
                 (false, _) => (1, 1),
             };

@@ -54,9 +54,20 @@ pub struct Target {
 /// # Safety
 /// For every method: the target and the operands cover its rows and columns with the types named.
 impl Target {
+    /// The same elements as one row, if those of the target and of each operand follow on without a gap.
+    #[inline(always)]
+    pub fn flattened(self, operands: &[Lanes]) -> Self {
+        let follows = |lanes: &Lanes| lanes.row_stride as usize == self.columns & lanes.column_mask;
+        let flat = self.lanes.column_mask != 0 && follows(&self.lanes) && operands.iter().all(follows);
+        if flat { Self { rows: 1, columns: self.rows * self.columns, ..self } } else { self }
+    }
+
     /// Sets each element from its row and column.
     #[inline(always)]
     pub unsafe fn fill<T>(self, value: impl Fn(usize, usize) -> T) {
+        if self.columns == 1 {
+            return (0..self.rows).for_each(|row| *self.lanes.at(row, 0) = value(row, 0));
+        }
         for row in 0..self.rows {
             let to = self.lanes.at::<T>(row, 0);
             for column in 0..self.columns {
@@ -67,6 +78,9 @@ impl Target {
 
     #[inline(always)]
     pub unsafe fn map<A: Copy, R>(self, a: Lanes, f: impl Fn(A) -> R) {
+        if self.columns == 1 {
+            return (0..self.rows).for_each(|row| *self.lanes.at(row, 0) = f(*a.at(row, 0)));
+        }
         for row in 0..self.rows {
             let (from, to) = (a.at::<A>(row, 0), self.lanes.at::<R>(row, 0));
             for column in 0..self.columns {
@@ -81,7 +95,8 @@ impl Target {
     }
 
     #[inline(always)]
-    pub unsafe fn vectors<V: Vector, const N: usize>(self, operands: [Lanes; N], f: impl Fn([V; N]) -> V) {
+    pub unsafe fn vectors<V: Vector, const N: usize>(mut self, operands: [Lanes; N], f: impl Fn([V; N]) -> V) {
+        self = self.flattened(&operands);
         for row in 0..self.rows {
             let to = self.lanes.at::<f32>(row, 0);
             each_vector!(V, self.columns, |column, count| {

@@ -30,8 +30,16 @@ pub struct Map {
 }
 
 impl Map {
-    pub fn new(expr: &Expr, inputs: &[Strided], output: &Strided, sizes: &Sizes, machine: &Machine) -> Result<Self> {
-        let formula = Formula::new(expr, inputs, output, None, sizes)?;
+    /// With a `column_axis`, its rows are the other axes in order.
+    pub fn new(
+        expr: &Expr,
+        inputs: &[Strided],
+        output: &Strided,
+        column_axis: Option<usize>,
+        sizes: &Sizes,
+        machine: &Machine,
+    ) -> Result<Self> {
+        let formula = Formula::new(expr, inputs, output, column_axis, sizes)?;
         let tasks = machine.tasks(output.elements() * (expr.steps.len() + 3) / 6);
         let row_parts = tasks.min(formula.rows());
         let column_parts = (tasks / row_parts).min(formula.columns.div_ceil(MAX_LANES));
@@ -51,6 +59,9 @@ impl Routine for Map {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, task: usize, frame: &Frame) {
         let (formula, parts) = (&self.formula, self.column_parts);
+        if let Some((start, end)) = frame.pixels {
+            return formula.apply::<V>(start..end, 0..formula.columns, frame);
+        }
         let Range { start, end } = share(formula.columns.div_ceil(MAX_LANES), parts, task % parts);
         let columns = start * MAX_LANES..formula.columns.min(end * MAX_LANES);
         formula.apply::<V>(share(formula.rows(), self.row_parts, task / parts), columns, frame);

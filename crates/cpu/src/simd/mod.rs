@@ -38,6 +38,14 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
 
     /// `self * factor + addend`.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
+    /// The same value, but computed in the order of the source. The compiler's own order for a matrix
+    /// tile ends one step with the sum that starts the next, and so stalls.
+    #[inline(always)]
+    fn in_order(self) -> Self {
+        self
+    }
+    /// Exchanges lanes that are `distance` apart, a power of two.
+    fn swap(self, distance: usize) -> Self;
     /// The maximum. It is NaN where `self` is, and unspecified where only `low` is.
     fn at_least(self, low: Self) -> Self;
     /// The minimum, with NaN as in [`Vector::at_least`].
@@ -52,17 +60,13 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
 
     /// Combines the lanes pairwise.
     #[inline(always)]
-    fn fold(self, combine: impl Fn(f32, f32) -> f32) -> f32 {
+    fn fold(mut self, combine: impl Fn(Self, Self) -> Self) -> f32 {
+        for level in (0..Self::LANES.ilog2()).rev() {
+            self = combine(self, self.swap(1 << level));
+        }
         let mut lanes = [0.0; MAX_LANES];
         // SAFETY: the array holds the widest vector.
         unsafe { self.store(lanes.as_mut_ptr()) };
-        let mut half = Self::LANES / 2;
-        while half > 0 {
-            for lane in 0..half {
-                lanes[lane] = combine(lanes[lane], lanes[lane + half]);
-            }
-            half /= 2;
-        }
         lanes[0]
     }
 

@@ -49,6 +49,8 @@ impl Vector for Neon {
         fn mul_add(self, factor: Self, addend: Self) -> Self = Self(vfmaq_f32(addend.0, self.0, factor.0));
         fn at_least(self, low: Self) -> Self = Self(vmaxq_f32(self.0, low.0));
         fn at_most(self, high: Self) -> Self = Self(vminq_f32(self.0, high.0));
+        fn swap(self, distance: usize) -> Self =
+            Self(if distance == 1 { vrev64q_f32(self.0) } else { vextq_f32::<2>(self.0, self.0) });
         fn sqrt(self) -> Self = Self(vsqrtq_f32(self.0));
         fn bits_to_exponent(self) -> Self =
             Self(vreinterpretq_f32_u32(vshlq_n_u32::<23>(vreinterpretq_u32_f32(self.0))));

@@ -77,6 +77,11 @@ impl Vector for Portable {
     }
 
     #[inline(always)]
+    fn swap(self, distance: usize) -> Self {
+        Self(from_fn(|lane| self.0[lane ^ distance]))
+    }
+
+    #[inline(always)]
     fn sqrt(self) -> Self {
         Self(self.0.map(f32::sqrt))
     }

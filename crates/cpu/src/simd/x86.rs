@@ -2,6 +2,21 @@ use std::arch::x86_64::*;
 
 use super::{Vector, intrinsics, operators};
 
+/// Defines an identity that the compiler may not move past another.
+macro_rules! pin {
+    ($name:ident, $feature:literal, $type:ty, $class:ident) => {
+        #[inline]
+        #[target_feature(enable = $feature)]
+        fn $name(mut value: $type) -> $type {
+            // SAFETY: there is no instruction.
+            unsafe { std::arch::asm!("/* {} */", inout($class) value, options(nomem, nostack, preserves_flags)) };
+            value
+        }
+    };
+}
+pin!(pin_256, "avx", __m256, ymm_reg);
+pin!(pin_512, "avx512f", __m512, zmm_reg);
+
 #[derive(Clone, Copy)]
 pub struct Avx2(__m256);
 
@@ -62,6 +77,12 @@ impl Vector for Avx2 {
         fn at_least(self, low: Self) -> Self = Self(_mm256_max_ps(low.0, self.0));
         fn at_most(self, high: Self) -> Self = Self(_mm256_min_ps(high.0, self.0));
         fn sqrt(self) -> Self = Self(_mm256_sqrt_ps(self.0));
+        fn in_order(self) -> Self = Self(pin_256(self.0));
+        fn swap(self, distance: usize) -> Self = Self(match distance {
+            1 => _mm256_permute_ps::<0b10_11_00_01>(self.0),
+            2 => _mm256_permute_ps::<0b01_00_11_10>(self.0),
+            _ => _mm256_permute2f128_ps::<1>(self.0, self.0),
+        });
         fn bits_to_exponent(self) -> Self =
             Self(_mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(self.0))));
         fn less(self, other: Self) -> __m256 = _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0);
@@ -117,6 +138,13 @@ impl Vector for Avx512 {
         fn at_least(self, low: Self) -> Self = Self(_mm512_max_ps(low.0, self.0));
         fn at_most(self, high: Self) -> Self = Self(_mm512_min_ps(high.0, self.0));
         fn sqrt(self) -> Self = Self(_mm512_sqrt_ps(self.0));
+        fn in_order(self) -> Self = Self(pin_512(self.0));
+        fn swap(self, distance: usize) -> Self = Self(match distance {
+            1 => _mm512_permute_ps::<0b10_11_00_01>(self.0),
+            2 => _mm512_permute_ps::<0b01_00_11_10>(self.0),
+            4 => _mm512_shuffle_f32x4::<0b10_11_00_01>(self.0, self.0),
+            _ => _mm512_shuffle_f32x4::<0b01_00_11_10>(self.0, self.0),
+        });
         fn bits_to_exponent(self) -> Self =
             Self(_mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(self.0))));
         fn less(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0);

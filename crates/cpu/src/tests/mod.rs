@@ -1,8 +1,11 @@
 //! Compares the backend with the interpreter, on each instruction set that this processor has.
 
+mod chains;
 mod convolutions;
 mod maps;
 mod rows;
+mod sessions;
+mod winograd;
 
 use std::ops::Range;
 

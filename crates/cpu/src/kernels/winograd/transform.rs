@@ -1,0 +1,99 @@
+//! The one-dimensional transforms of Winograd's F(m, 3), which gives m outputs from `A = m + 2` products.
+//!
+//! The polynomials are evaluated at zero, at pairs of opposite points and at infinity, in that order.
+//! A pair shares its even and odd sums. `A = 1` is an axis with a kernel of 1, which passes through.
+//! All coefficients are constants once the loops are unrolled.
+
+use crate::simd::Vector;
+
+/// The positive points. Near-reciprocal pairs keep the rounding error lowest, and these are exact in binary.
+const fn points(size: usize) -> &'static [f32] {
+    match size {
+        4 => &[1.0],
+        6 => &[0.625, 1.5],
+        8 => &[1.0, 0.5, 2.0],
+        _ => &[],
+    }
+}
+
+pub const fn outputs(size: usize) -> usize {
+    if size == 1 { 1 } else { size - 2 }
+}
+
+/// For each pair, the product of `x² - p²` over the other pairs, by powers of `x²`; then that over all.
+const fn products(size: usize) -> [[f32; 4]; 4] {
+    let (points, mut products, mut left_out) = (points(size), [[1.0, 0.0, 0.0, 0.0]; 4], 0);
+    while left_out <= points.len() {
+        let mut pair = 0;
+        while pair < points.len() {
+            if pair != left_out {
+                let ([a, b, c, d], square) = (products[left_out], points[pair] * points[pair]);
+                products[left_out] = [-square * a, a - square * b, b - square * c, c - square * d];
+            }
+            pair += 1;
+        }
+        left_out += 1;
+    }
+    products
+}
+
+/// The sum of every other value from `first` on, weighted by a monic polynomial of this degree.
+#[inline(always)]
+fn alternate_sum<V: Vector>(values: &[V], first: usize, coefficients: [f32; 4], degree: usize) -> V {
+    let mut sum = values[first + 2 * degree];
+    for power in 0..degree {
+        sum = values[first + 2 * power].mul_add(V::splat(coefficients[power]), sum);
+    }
+    sum
+}
+
+#[inline(always)]
+pub fn input<V: Vector, const A: usize>(values: [V; A]) -> [V; A] {
+    let (points, products, mut result) = (const { points(A) }, const { products(A) }, values);
+    let pairs = points.len();
+    for pair in 0..pairs {
+        let odd = alternate_sum(&values, 1, products[pair], pairs - 1);
+        let even = alternate_sum(&values, 2, products[pair], pairs - 1);
+        result[2 * pair + 1] = odd.mul_add(V::splat(points[pair]), even);
+        result[2 * pair + 2] = odd.mul_add(V::splat(-points[pair]), even);
+    }
+    if A > 1 {
+        result[0] = alternate_sum(&values, 0, products[pairs], pairs);
+        result[A - 1] = alternate_sum(&values, 1, products[pairs], pairs);
+    }
+    result
+}
+
+/// The first [`outputs`] of the result are meaningful.
+#[inline(always)]
+pub fn output<V: Vector, const A: usize>(values: [V; A]) -> [V; A] {
+    let (points, mut result) = (const { points(A) }, values);
+    for pair in 0..points.len() {
+        let (plus, minus) = (values[2 * pair + 1], values[2 * pair + 2]);
+        let (sum, difference, mut power) = (plus + minus, plus - minus, 1.0);
+        for at in 0..outputs(A) {
+            let term = if at % 2 == 0 { sum } else { difference };
+            result[at] = match (pair, at) {
+                (0, 1..) if at == A - 3 => term.mul_add(V::splat(power), values[A - 1]),
+                (0, 1..) => term * V::splat(power),
+                _ => term.mul_add(V::splat(power), result[at]),
+            };
+            power *= points[pair];
+        }
+    }
+    result
+}
+
+/// For each product, the factors of the three weights.
+pub fn weight_factors(size: usize) -> Vec<Vec<f32>> {
+    if size == 1 {
+        return vec![vec![1.0]];
+    }
+    let pairs = points(size).iter().flat_map(|&point| [f64::from(point), -f64::from(point)]);
+    let finite: Vec<f64> = std::iter::once(0.0).chain(pairs).collect();
+    let row = |&point: &f64| {
+        let scale: f64 = finite.iter().filter(|&&other| other != point).map(|other| point - other).product();
+        [1.0, point, point * point].map(|power| (power / scale) as f32).to_vec()
+    };
+    finite.iter().map(row).chain([vec![0.0, 0.0, 1.0]]).collect()
+}

@@ -1,0 +1,79 @@
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use tk_ir::Window;
+
+use super::*;
+
+thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+
+struct Counting;
+
+// SAFETY: it passes every call on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        System.alloc(layout)
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        System.dealloc(pointer, layout);
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// Convolutions of three kinds and a softmax, on a batch of any size.
+fn model() -> Case {
+    let mut case = Case::new(0);
+    let batch = Dim::from(case.graph.add_symbol("batch", 1, 8));
+    let mut x = case.graph.add_input("x", Type::new(DType::F32, [batch, 32.into(), 20.into(), 20.into()]));
+    for (kernel, groups) in [(3, 1), (3, 32), (1, 1)] {
+        let (ones, pads, output) = (vec![1; 2], dims(&[kernel / 2; 2]), dims(&[20, 20]));
+        let window = Window { kernel: vec![kernel; 2], strides: ones.clone(), dilations: ones, pads, output };
+        let weights = case.constant(&[32, 32 / groups, kernel, kernel]);
+        x = case.add(Op::Conv { window, groups }, &[x, weights]);
+        x = case.map(&[x], |s| s.unary(Unary::Tanh, s.input(0)));
+    }
+    let y = case.add(Op::Softmax { axis: 1, log: false }, &[x]);
+    case.graph.add_output("y", y);
+    case.inputs.push(case.random.tensor(&[2, 32, 20, 20]));
+    case
+}
+
+#[test]
+fn runs_at_known_sizes_allocate_nothing() {
+    struct Fixed(Vec<f32>);
+    impl Outputs for Fixed {
+        fn place(&mut self, _: usize, _: &[usize]) -> Result<Address> {
+            Ok(self.0.as_mut_ptr() as Address)
+        }
+    }
+    let Case { graph, inputs, .. } = model();
+    let loaded = CpuBackend::new(Some(1)).load(&graph, &options(&graph, &inputs), &[]).unwrap();
+    let (mut session, mut output) = (loaded.session(0).unwrap(), Fixed(vec![0.0; inputs[0].len()]));
+    let sizes = [1, 2].map(|batch| graph.bind(&[&[batch, 32, 20, 20]]).unwrap());
+    let allocations = [0, 1, 0, 1].map(|which| {
+        let (before, input) = (ALLOCATIONS.get(), inputs[0].bytes().as_ptr() as Address);
+        // SAFETY: the input and the output have room for the larger batch.
+        unsafe { session.enqueue(&sizes[which], &[input], &mut output, Default::default(), None) }.unwrap();
+        ALLOCATIONS.get() - before
+    });
+    assert!(allocations.map(|count| count > 0) == [true, true, false, false], "{allocations:?}");
+}
+
+#[test]
+fn concurrent_sessions_repeat_their_results_bit_for_bit() {
+    let Case { graph, inputs, .. } = model();
+    let loaded = CpuBackend::new(Some(3)).load(&graph, &options(&graph, &inputs), &[]).unwrap();
+    let alone = run(&mut *loaded.clone().session(0).unwrap(), &graph, &inputs);
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| {
+                let mut session = loaded.clone().session(0).unwrap();
+                (0..10).for_each(|_| assert!(run(&mut *session, &graph, &inputs) == alone));
+            });
+        }
+    });
+}

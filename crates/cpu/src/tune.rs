@@ -1,0 +1,203 @@
+//! Chooses between the direct convolution and Winograd's tiles for each layer.
+//!
+//! A cost model ranks the candidates, and those that it cannot tell apart are timed. A plan is the
+//! list of choices as text, by problem; a layer that it does not name gets the model's choice.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use tk_engine::{Error, Observer, Options, Result, Severity, TimingCache};
+use tk_ir::{Graph, Op, Sizes, Symbol, Window};
+use tk_passes::Kernel;
+
+use crate::kernels::{self, Stages, Tile};
+use crate::legalize::{Layer, Legal};
+use crate::memory::Memory;
+use crate::pool::Pool;
+use crate::stage::{Machine, Stage};
+use crate::strided::{evaluate, evaluate_shape};
+
+/// Roughly the last-level cache. Weights beyond it come from main memory in every run.
+const CACHE_BYTES: usize = 24 << 20;
+
+/// `None` is the direct convolution.
+pub type Choice = Option<Tile>;
+
+pub fn choice_name(choice: Choice) -> String {
+    choice.map_or_else(|| "direct".into(), |tile| tile.to_string())
+}
+
+/// The first profile's sizes.
+pub fn tuning_sizes(graph: &Graph, options: &Options) -> Sizes {
+    /// The side of an image of which no profile says anything.
+    const TYPICAL_SIDE: i64 = 256;
+    let (symbols, mut sizes) = options.profiles[0].symbols(graph);
+    let sides = graph.inputs().iter().flat_map(|port| graph.ty(port.value).shape.iter().skip(2));
+    for side in sides.filter_map(|size| size.as_symbol()) {
+        let is_open = symbols.iter().any(|symbol| symbol.id == side.id && symbol.max == Symbol::UNBOUNDED);
+        if is_open && sizes.get(side.id) == Some(1) {
+            sizes.set(side.id, TYPICAL_SIDE);
+        }
+    }
+    sizes
+}
+
+/// A convolution that has several candidates, at the sizes to tune for.
+struct Problem<'a> {
+    kernel: &'a Kernel,
+    key: String,
+    /// With their estimated cycles, the best first.
+    ranked: Vec<(Choice, f64)>,
+}
+
+pub struct Tuner<'a> {
+    legal: &'a Legal,
+    machine: Machine,
+    sizes: Sizes,
+    /// Whether the model's weights are too many to stay in cache between runs.
+    cold: bool,
+}
+
+impl<'a> Tuner<'a> {
+    pub fn new(legal: &'a Legal, options: &Options, machine: Machine) -> Self {
+        let sizes = tuning_sizes(&legal.graph, options);
+        let prepacked = legal.layers.iter().filter(|layer| legal.is_prepacked(layer));
+        let weights: usize = prepacked.filter_map(|layer| layer.kernel.inputs[1].elements().as_usize()).sum();
+        // Transformed weights are about twice as many.
+        Self { legal, machine, sizes, cold: 2 * weights * size_of::<f32>() > CACHE_BYTES }
+    }
+
+    fn problem(&self, layer: &'a Layer) -> Option<Problem<'a>> {
+        let (kernel, Op::Conv { window, groups: 1 }) = (&layer.kernel, &layer.kernel.op) else { return None };
+        let tiles = Tile::candidates(window, &kernel.inputs[0]);
+        if tiles.is_empty() || !self.legal.is_prepacked(layer) {
+            return None;
+        }
+        let output = evaluate_shape(&kernel.outputs[0].shape, &self.sizes).ok()?;
+        let channels = kernel.inputs[1].shape[1].as_usize()?;
+        if output.contains(&0) {
+            return None;
+        }
+        let candidates = std::iter::once(None).chain(tiles.into_iter().map(Some));
+        let estimated = candidates.map(|choice| Some((choice, self.estimate(choice, window, channels, &output)?)));
+        let mut ranked: Vec<_> = estimated.collect::<Option<_>>()?;
+        ranked.sort_by(|a, b| a.1.total_cmp(&b.1));
+        let (kernel_size, dilations, state) =
+            (&window.kernel, &window.dilations, if self.cold { "cold" } else { "hot" });
+        let key = format!("conv {kernel_size:?} dilated {dilations:?} from {channels} to {output:?} {state}");
+        Some(Problem { kernel, key, ranked })
+    }
+
+    /// In cycles, for two vector multiply-adds a cycle.
+    fn estimate(&self, choice: Choice, window: &Window, channels: usize, output: &[usize]) -> Option<f64> {
+        /// The cycles to transform one vector of one product, in either direction.
+        const TRANSFORM: f64 = 3.5;
+        /// The cycles to find a tile.
+        const TILE: f64 = 100.0;
+        let (lanes, threads) = (self.machine.isa.lanes(), self.machine.threads as f64);
+        let (rows, products) = match choice {
+            Some(tile) => (output[0] * tile.count(window, &self.sizes).ok()?, tile.products()),
+            None => (output[0] * output[2..].iter().product::<usize>(), window.taps()),
+        };
+        let [inputs, outputs] = [channels, output[1]].map(|channels| channels.div_ceil(lanes) as f64);
+        let (rows, products, channels) = (rows.max(4) as f64, products as f64, channels as f64);
+        let overhead = if choice.is_some() { TRANSFORM * (inputs + outputs) + TILE / products } else { inputs / 2.0 };
+        let arithmetic = rows * products * (channels * outputs / 2.0 + overhead) / threads;
+        let bytes_per_cycle = if self.cold { 8.0 } else { 16.0 } * (threads / 2.0).sqrt();
+        let streaming = products * channels * outputs * (lanes * size_of::<f32>()) as f64 / bytes_per_cycle;
+        Some(arithmetic.max(streaming) + 0.4 * arithmetic.min(streaming))
+    }
+
+    fn header(&self) -> String {
+        format!("cpu {}", self.machine.isa.name())
+    }
+
+    pub fn plan(&self, level: u8, timings: &mut TimingCache, observer: &dyn Observer) -> Result<Vec<u8>> {
+        let problems = self.legal.layers.iter().filter_map(|layer| self.problem(layer));
+        let problems: BTreeMap<String, Problem> = problems.map(|problem| (problem.key.clone(), problem)).collect();
+        let mut plan = self.header();
+        for (done, (key, Problem { kernel, ranked, .. })) in problems.iter().enumerate() {
+            observer.progress("Timing convolutions", done, problems.len())?;
+            let doubt = 1.0 + 0.1 * f64::from(level);
+            let close = ranked.iter().filter(|(_, cycles)| *cycles <= ranked[0].1 * doubt);
+            let close: Vec<Choice> = close.map(|&(choice, _)| choice).collect();
+            let cache_key = format!("{} on {} threads: {key}", self.header(), self.machine.threads);
+            let name = match timings.get(&cache_key) {
+                Some(name) => name.clone(),
+                None if close.len() == 1 || level == 0 => choice_name(ranked[0].0),
+                None => {
+                    let times = self.time(kernel, &close, 2 * usize::from(level) + 1)?;
+                    let names = close.iter().map(|&choice| choice_name(choice));
+                    let report: Vec<_> = names.zip(&times).map(|(name, time)| format!("{name} {time:.1?}")).collect();
+                    observer.log(Severity::Verbose, &format!("{key}: {}", report.join(", ")));
+                    let best = times.iter().zip(close).min_by_key(|(time, _)| **time).and_then(|(_, choice)| choice);
+                    timings.entry(cache_key).or_insert(choice_name(best)).clone()
+                }
+            };
+            plan += &format!("\n{key}: {name}");
+        }
+        observer.progress("Timing convolutions", problems.len(), problems.len())?;
+        Ok(plan.into_bytes())
+    }
+
+    /// By layer.
+    pub fn choices(&self, plan: &[u8]) -> Result<Vec<Choice>> {
+        let plan = String::from_utf8_lossy(plan);
+        let (mut lines, header) = (plan.lines(), self.header());
+        if let Some(made_for) = lines.next().filter(|&line| line != header) {
+            return Err(Error::StalePlan(format!("it was tuned for {made_for:?}, and this is {header:?}")));
+        }
+        let planned: BTreeMap<&str, &str> = lines.filter_map(|line| line.split_once(": ")).collect();
+        let choose = |Problem { key, ranked, .. }: Problem| {
+            let named = ranked.iter().find(|(choice, _)| planned.get(&*key) == Some(&&*choice_name(*choice)));
+            named.unwrap_or(&ranked[0]).0
+        };
+        Ok(self.legal.layers.iter().map(|layer| self.problem(layer).and_then(choose)).collect())
+    }
+
+    /// The least time of each candidate. They take turns, so that a busy spell hurts all alike.
+    fn time(&self, kernel: &Kernel, candidates: &[Choice], rounds: usize) -> Result<Vec<Duration>> {
+        let (machine, pool) = (&self.machine, Pool::shared(self.machine.threads));
+        let (mut buffers, mut memories) = (vec![0; self.legal.buffers.len()], Vec::new());
+        for view in kernel.reads().chain(&kernel.outputs) {
+            let bytes = evaluate(&self.legal.buffers[view.buffer.0].len, &self.sizes)?.max(0) as usize;
+            memories.push(resident(bytes.saturating_mul(view.dtype.size()))?);
+            buffers[view.buffer.0] = memories[memories.len() - 1].at(0) as usize;
+        }
+        let packed_bytes =
+            |&choice: &Choice| Ok(kernels::pack(kernel, choice, &self.sizes, machine)?.shared * size_of::<f32>());
+        let largest = candidates.iter().map(packed_bytes).collect::<Result<Vec<_>>>()?.into_iter().max().unwrap_or(0);
+        let (weights, evictor) = (resident(largest)?, resident(if self.cold { 2 * CACHE_BYTES } else { 0 })?);
+        let specialize =
+            |&choice: &Choice| kernels::specialize(kernel, choice, Some(weights.at(0) as usize), &self.sizes, machine);
+        let all: Vec<Stages> = candidates.iter().map(specialize).collect::<tk_ir::Result<_>>()?;
+        let scratch_bytes = all.iter().flat_map(|one| &one.stages).map(Stage::scratch_bytes).max().unwrap_or(0);
+        let scratch = resident(scratch_bytes * machine.threads)?;
+        let shared = resident(all.iter().map(|one| one.shared * size_of::<f32>()).max().unwrap_or(0))?;
+        let (mut best, mut team) = (vec![Duration::MAX; all.len()], pool.team());
+        for _ in 0..rounds {
+            for (candidate, best) in all.iter().zip(&mut best) {
+                for memory in
+                    [&evictor, &scratch, &shared].into_iter().chain([&memories[0], &memories[memories.len() - 1]])
+                {
+                    team.run(machine.threads, &|part, _| memory.touch(part, machine.threads));
+                }
+                let start = Instant::now();
+                for stage in &candidate.stages {
+                    // SAFETY: every buffer of the kernel and every block was allocated above at its full size.
+                    unsafe { stage.run(&mut team, &buffers, shared.at(0) as usize, &scratch, scratch_bytes) };
+                }
+                *best = start.elapsed().min(*best);
+            }
+        }
+        Ok(best)
+    }
+}
+
+/// Zeros with pages of their own, since untouched ones would all share one page in the cache.
+fn resident(bytes: usize) -> Result<Memory> {
+    let memory = Memory::new(bytes)?;
+    // SAFETY: the memory is new and this large.
+    unsafe { memory.at(0).write_bytes(0, bytes) };
+    Ok(memory)
+}
