@@ -1,7 +1,8 @@
 //! Runs ONNX test folders through the interpreter, with no backend in between.
 //!
 //! Usage: `cases [--print] FOLDER...`. Each folder holds `model.onnx`, `test_data_set_N/{input,output}_K.pb`
-//! and perhaps a `case.json` with `rtol`, `atol` or `rel_l2`. `--print` shows the graphs instead.
+//! and perhaps a `case.json` with `rtol`, `atol` or `rel_l2`. `deploy.prototxt` and
+//! `weights.caffemodel` may stand for the model. `--print` shows the graphs instead.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -47,7 +48,11 @@ fn compare(got: &Tensor, want: &Tensor, settings: &serde_json::Value) -> Result<
 
 fn run(case: &Path, print: bool) -> Result<()> {
     let path = case.join("model.onnx");
-    let graph = Network::from_onnx(std::fs::read(&path)?.into(), Some(&path))?.lower(&Settings::default())?;
+    let network = match std::fs::read(case.join("deploy.prototxt")) {
+        Ok(deploy) => Network::from_caffe(&deploy, Some(std::fs::read(case.join("weights.caffemodel"))?.into()))?,
+        Err(_) => Network::from_onnx(std::fs::read(&path)?.into(), Some(&path))?,
+    };
+    let graph = network.lower(&Settings::default())?;
     if print {
         println!("{graph}{:#?}", graph.checks());
         return Ok(());

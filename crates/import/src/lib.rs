@@ -14,6 +14,7 @@ macro_rules! unsupported {
 }
 
 mod build;
+mod caffe;
 mod call;
 mod limits;
 mod lower;
@@ -24,6 +25,7 @@ mod order;
 mod problem;
 mod scope;
 
+pub use caffe::read_caffe_blob;
 pub use lower::{Plugins, Settings};
 pub use network::{Attribute, Axis, Block, Function, Input, Layer, NEWEST_OPSET, Network};
 pub use onnx::{read_tensor, write_tensor};

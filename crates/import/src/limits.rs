@@ -4,6 +4,8 @@ use tk_ir::{Error, Result};
 
 /// The size of a sparse weight once it is made dense.
 pub const MOST_SPARSE_BYTES: usize = 1 << 31;
+/// All the weights that are made up for a Caffe network that comes without its own.
+pub const MOST_MADE_UP_BYTES: usize = 1 << 31;
 /// Layers and nodes together, counting each call of a function and each unrolled round of a loop.
 pub const MOST_NODES: usize = 2_000_000;
 pub const MOST_AXES: usize = 32;

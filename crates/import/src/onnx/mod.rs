@@ -10,7 +10,7 @@ use bytes::Bytes;
 use prost::Message;
 use tk_ir::{Error, Result, Tensor, ensure};
 
-pub(crate) use tensor::element_type;
+pub(crate) use tensor::{element_type, shape_of};
 pub use tensor::{read_tensor, write_tensor};
 
 use crate::problem::within;
@@ -27,8 +27,8 @@ impl Network {
         let is_pointer = bytes.starts_with(b"version https://git-lfs");
         ensure!(!is_pointer, "this is a Git LFS pointer, not the model itself; run `git lfs pull`");
         let model = proto::Model::decode(bytes)
-            .map_err(|why| Error::Invalid(format!("not an ONNX model, or one that is cut short or damaged ({why})")))?;
-        let mut graph = model.graph.ok_or_else(|| Error::Invalid("not an ONNX model: it holds no graph".into()))?;
+            .map_err(|why| invalid!("not an ONNX model, or one that is cut short or damaged ({why})"))?;
+        let mut graph = model.graph.ok_or_else(|| invalid!("not an ONNX model: it holds no graph"))?;
         let folder = path.and_then(Path::parent).map(|folder| Path::new(".").join(folder));
         let reader = Reader { folder: folder.as_deref(), opsets: &model.opset_import };
         let (name, declared) = (std::mem::take(&mut graph.name), std::mem::take(&mut graph.input));
@@ -54,7 +54,7 @@ fn input(info: proto::ValueInfo) -> Result<Input> {
     if let Some(optional) = ty.optional_type {
         ty = *optional.elem_type.unwrap_or_default();
     }
-    let ty = ty.tensor_type.ok_or_else(|| context(Error::Unsupported("inputs that are not dense tensors".into())))?;
+    let ty = ty.tensor_type.ok_or_else(|| context(unsupported!("inputs that are not dense tensors")))?;
     let axis = |dim: proto::Dimension| match dim.dim_value.and_then(|size| usize::try_from(size).ok()) {
         Some(size) => Axis::Fixed(size),
         None if NO_NAMES.contains(&dim.dim_param.as_str()) => Axis::Dynamic(String::new()),

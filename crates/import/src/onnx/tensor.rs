@@ -6,7 +6,7 @@ use std::path::{Component, Path};
 
 use bytes::Bytes;
 use prost::Message;
-use tk_ir::{DType, Error, Result, Symbol, Tensor, ensure};
+use tk_ir::{DType, Result, Symbol, Tensor, ensure};
 
 use super::proto;
 use crate::limits::MOST_SPARSE_BYTES;
@@ -15,7 +15,7 @@ const EXTERNAL: i32 = 1;
 
 /// Reads a serialized `TensorProto`, as in ONNX's `.pb` test files, and returns it with its name.
 pub fn read_tensor(bytes: Bytes) -> Result<(String, Tensor)> {
-    let proto = proto::Tensor::decode(bytes).map_err(|why| Error::Invalid(format!("not an ONNX tensor: {why}")))?;
+    let proto = proto::Tensor::decode(bytes).map_err(|why| invalid!("not an ONNX tensor: {why}"))?;
     Ok((proto.name.clone(), dense(proto, None)?))
 }
 
@@ -32,14 +32,14 @@ pub fn write_tensor(name: &str, tensor: &Tensor) -> Vec<u8> {
 
 pub fn element_type(number: i64) -> Result<DType> {
     i32::try_from(number).ok().and_then(DType::from_number).ok_or_else(|| match number {
-        ..=0 => Error::Invalid("the element type is not given".into()),
-        8 => Error::Unsupported("tensors of strings".into()),
-        14 | 15 => Error::Unsupported("tensors of complex numbers".into()),
-        _ => Error::Unsupported(format!("element type {number}")),
+        ..=0 => invalid!("the element type is not given"),
+        8 => unsupported!("tensors of strings"),
+        14 | 15 => unsupported!("tensors of complex numbers"),
+        _ => unsupported!("element type {number}"),
     })
 }
 
-fn shape_of(dims: &[i64]) -> Result<Vec<usize>> {
+pub fn shape_of(dims: &[i64]) -> Result<Vec<usize>> {
     let span = dims.iter().try_fold(1i64, |span, &size| span.checked_mul(size.max(1)).filter(|_| size >= 0));
     ensure!(span.is_some_and(|span| span <= Symbol::UNBOUNDED), "{dims:?} is not a possible shape");
     Ok(dims.iter().map(|&size| size as usize).collect())
@@ -77,7 +77,7 @@ pub fn sparse(proto: proto::SparseTensor, folder: Option<&Path>) -> Result<Tenso
     let (indices, shape) = (dense(proto.indices.unwrap_or_default(), folder)?, shape_of(&proto.dims)?);
     let (size, count) = (values.dtype().size(), shape.iter().product::<usize>());
     if count * size > MOST_SPARSE_BYTES {
-        return Err(Error::Unsupported(format!("a sparse tensor of more than {MOST_SPARSE_BYTES} bytes when dense")));
+        return Err(unsupported!("a sparse tensor of more than {MOST_SPARSE_BYTES} bytes when dense"));
     }
     let axes = if indices.shape().len() == 2 { shape.clone() } else { vec![count] };
     ensure!(indices.len() == values.len() * axes.len(), "the sparse indices do not match the values");
@@ -119,17 +119,17 @@ fn unpack(bytes: &[u8], bits: usize, count: usize) -> Vec<u8> {
 fn external(entries: &[proto::Entry], folder: Option<&Path>, dtype: DType, shape: &[usize]) -> Result<Bytes> {
     let entry = |key: &str| entries.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str());
     let number = |key: &str, default: u64| match entry(key) {
-        Some(text) => text.parse().map_err(|_| Error::Invalid(format!("its {key} {text:?} is not a number"))),
+        Some(text) => text.parse().map_err(|_| invalid!("its {key} {text:?} is not a number")),
         None => Ok(default),
     };
     let (location, needed) = (Path::new(entry("location").unwrap_or_default()), stored_bytes(dtype, shape) as u64);
     let (offset, length) = (number("offset", 0)?, number("length", needed)?);
     ensure!(length == needed, "{length} bytes of data do not make a {dtype}{shape:?} tensor");
     let Some(folder) = folder else {
-        return Err(Error::Invalid(format!("its data is in the file {location:?}; give the model's path to find it")));
+        return Err(invalid!("its data is in the file {location:?}; give the model's path to find it"));
     };
     let path = folder.join(location);
-    let unreadable = |why: std::io::Error| Error::Invalid(format!("cannot read its data from {path:?}: {why}"));
+    let unreadable = |why: std::io::Error| invalid!("cannot read its data from {path:?}: {why}");
     let relative = location.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
     ensure!(relative, "its data file {location:?} is outside the model's folder");
     let real = path.canonicalize().map_err(unreadable)?;
