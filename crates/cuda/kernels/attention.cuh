@@ -94,7 +94,7 @@ DEVICE void run(const Args& a) {
   extern __shared__ uint4 shared[];
   char *const queries = reinterpret_cast<char*>(shared), *const ring = queries + QUERIES * KEY_PITCH;
   let_dependents_start();
-  idx rest = blockIdx.x;
+  idx rest = block_in_order();
   const idx first_query = take_digit(rest, a.query_tiles()) * QUERIES, head = take_digit(rest, a.heads()), batch = rest;
   const int lane = threadIdx.x % 32, slab = threadIdx.x / 32 % (QUERIES / 16), part = threadIdx.x / 32 / (QUERIES / 16);
   const idx own_query = first_query + slab * 16 + lane / 4, chunks = quotient(a.keys() + KEYS - 1, KEYS);

@@ -1,5 +1,5 @@
 // Element types, wide loads and stores, and dependent launch. No toolkit header is needed.
-// The generated source defines `idx`, the type of positions, before it includes this file.
+// The generated source defines `idx`, the type of positions, and BACKWARD before it includes this file.
 
 using u8 = unsigned char;
 using u16 = unsigned short;
@@ -41,6 +41,9 @@ DEVICE idx take_digit(idx& rest, idx base) {
   rest = higher;
   return digit;
 }
+
+// The block's place in the order in which the kernel walks its tensors.
+DEVICE idx block_in_order() { return BACKWARD ? gridDim.x - 1 - blockIdx.x : blockIdx.x; }
 
 // A kernel may start while those before it still run. Until it has waited it reads only weights and
 // writes nothing; and every kernel waits, or the order would not carry to the next.

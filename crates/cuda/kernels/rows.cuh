@@ -110,7 +110,7 @@ template <class T> DEVICE void statistics(const Share& share, T (&shift)[SLOTS],
 template <class T = Result> DEVICE void run(const Args& a) {
   let_dependents_start();
   const int member = ALONG ? threadIdx.x % TEAM : threadIdx.x / ROWS;
-  Share share{a, idx(blockIdx.x) * ROWS + idx(ALONG ? threadIdx.x / TEAM : threadIdx.x % ROWS), member, {}};
+  Share share{a, block_in_order() * ROWS + idx(ALONG ? threadIdx.x / TEAM : threadIdx.x % ROWS), member, {}};
   wait_for_inputs();
   share.fill();
   if constexpr (KIND < SOFTMAX) {

@@ -81,7 +81,7 @@ DEVICE void run(const Args& a) {
   extern __shared__ uint4 shared[];
   char* const ring = reinterpret_cast<char*>(shared);
   let_dependents_start();
-  idx rest = blockIdx.x;
+  idx rest = block_in_order();
   const idx n0 = take_digit(rest, a.column_tiles()) * BN, m0 = take_digit(rest, a.row_tiles()) * BM, batch = rest;
   const int warp_m = threadIdx.x / 32 / WARPS_N * SLABS * 16, warp_n = threadIdx.x / 32 % WARPS_N * COLUMNS;
   const int steps = a.steps();

@@ -47,6 +47,7 @@ struct Tile {
   idx column, row, image, y, x;
 
   DEVICE Tile(const Args& a, idx rest) {
+    if constexpr (BACKWARD) rest = a.tiles() - 1 - rest;
     column = take_digit(rest, a.column_tiles()) * BN, row = rest * BM;
     if constexpr (MODE == HALO) {
       x = take_digit(rest, a.tiles_x()) * 8 * SLABS_X, y = take_digit(rest, a.tiles_y()) * 8 * SLABS_Y;

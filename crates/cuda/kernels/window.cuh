@@ -35,7 +35,7 @@ DEVICE void run(const Args& a) {
   constexpr int STEP_Y = TILE_Y == 1 ? DILATION_Y : 1, STEP_X = TILE_X == 1 ? DILATION_X : 1;
   constexpr int UNROLL_Y = SMALL ? SPAN_Y : 1, UNROLL_X = SMALL ? SPAN_X : 4;
   let_dependents_start();
-  idx rest = idx(blockIdx.x) * THREADS + threadIdx.x;
+  idx rest = block_in_order() * THREADS + threadIdx.x;
   const bool active = rest < a.runs();
   const idx channel = take_digit(rest, a.channel_runs()) * V;
   const idx x0 = take_digit(rest, a.tiles_x()) * TILE_X, y0 = take_digit(rest, a.tiles_y()) * TILE_Y;

@@ -31,6 +31,7 @@ const TEMPLATES: &[(&str, &str)] = templates!(
     "rows",
     "scalar",
     "service",
+    "stem",
     "tiled",
     "wgmma",
     "window"

@@ -51,6 +51,12 @@ pub struct Packing {
     pub run_stride: i64,
 }
 
+impl Packing {
+    pub fn bytes(&self) -> usize {
+        self.len * self.format.size()
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Pointer {
     /// With an offset in bytes.
@@ -104,6 +110,13 @@ pub struct Launch {
 }
 
 impl Launch {
+    /// The weights that the tensor copy engine reads.
+    pub fn streamed_weights(&self) -> Option<Arc<Packing>> {
+        self.maps
+            .iter()
+            .find_map(|map| if let Pointer::Packed(packing) = &map.base { Some(packing.clone()) } else { None })
+    }
+
     /// The bases of the maps, then the pointers.
     pub fn memory(&self) -> impl Iterator<Item = &Pointer> {
         self.maps.iter().map(|map| &map.base).chain(&self.pointers)

@@ -6,6 +6,7 @@ use tk_ir::{DType, Dim, Graph, Op, Sizes, Symbol, Type};
 use tk_passes::{Buffer, BufferId, Home, Kernel, Program, View};
 
 use crate::arch::Arch;
+use crate::codegen::{Form, Source};
 use crate::compiler::Images;
 use crate::families::{self, Setting, Tactic};
 use crate::launch::Launch;
@@ -13,6 +14,8 @@ use crate::target::GpuTarget;
 
 /// What to plan for where a size depends on data.
 const GUESSED_SIZE: i64 = 256;
+/// From about this many bytes on, the start of a tensor has left L2 when its end is written.
+const OUTGROWS_L2: usize = 8 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
@@ -211,15 +214,53 @@ impl Lowered {
         {
             return Err(stale());
         }
-        let launch = |point: usize, kernel: &Kernel, tactic: &Tactic| match tactic {
-            Tactic::Host | Tactic::Nested => Ok(None),
-            _ => families::emit(kernel, tactic, &self.setting(point), true).map(Some).ok_or_else(stale),
+        let constants = self.program.buffers.iter().filter(|buffer| matches!(buffer.home, Home::Constant(_)));
+        // Weights that cannot all stay in L2 are fetched into it by the product before the one that needs them.
+        let weights_spill =
+            constants.map(|buffer| buffer.len.constant_term() as usize * buffer.dtype.size()).sum::<usize>()
+                > 3 * OUTGROWS_L2;
+        let at_point = |(point, tactics): (usize, &Vec<Tactic>)| {
+            let setting = self.setting(point);
+            let (mut launches, mut ahead) = (Vec::new(), None);
+            for ((kernel, tactic), form) in kernels.iter().zip(tactics).zip(self.directions(&setting)).rev() {
+                let prefetch = ahead.take_if(|_| matches!(tactic, Tactic::Wgmma(_)));
+                let launch = families::emit(
+                    kernel,
+                    tactic,
+                    &setting,
+                    Source::new(form, self.long_positions).prefetching(prefetch),
+                );
+                if launch.is_none() && !matches!(tactic, Tactic::Host | Tactic::Nested) {
+                    return Err(stale());
+                }
+                ahead = launch
+                    .as_ref()
+                    .and_then(Launch::streamed_weights)
+                    .filter(|weights| weights_spill && weights.bytes() <= OUTGROWS_L2)
+                    .or(ahead);
+                launches.push(launch);
+            }
+            launches.reverse();
+            Ok(launches)
         };
-        let points = plan.tactics.iter().enumerate();
-        points
-            .map(|(point, tactics)| {
-                kernels.iter().zip(tactics).map(|(kernel, tactic)| launch(point, kernel, tactic)).collect()
-            })
-            .collect()
+        plan.tactics.iter().enumerate().map(at_point).collect()
+    }
+
+    /// Each kernel that reads a large tensor goes against the kernel that touched it last.
+    fn directions(&self, setting: &Setting) -> Vec<Form> {
+        let mut last = vec![Form::Backward; self.program.buffers.len()];
+        let bytes = |view: &View| setting.size(&view.elements()) * view.dtype.size();
+        let direct = |kernel: &Kernel| {
+            let activations = kernel.reads().filter(|view| self.program.buffers[view.buffer.0].home == Home::Arena);
+            let largest = activations.max_by_key(|view| bytes(view)).filter(|view| bytes(view) >= OUTGROWS_L2);
+            let form = if largest.is_some_and(|view| last[view.buffer.0] == Form::Forward) {
+                Form::Backward
+            } else {
+                Form::Forward
+            };
+            kernel.reads().chain(&kernel.outputs).for_each(|view| last[view.buffer.0] = form);
+            form
+        };
+        self.program.kernels.iter().map(direct).collect()
     }
 }

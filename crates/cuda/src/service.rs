@@ -7,7 +7,8 @@ use tk_engine::{Address, Result};
 use crate::driver::{Bound, Function, Gpu, Memory, Module, Stream};
 use crate::launch::{Format, Packing};
 
-pub const SOURCE: &str = "using idx = int;\n#include \"common.cuh\"\n#include \"service.cuh\"\n";
+pub const SOURCE: &str =
+    "using idx = int;\nconstexpr bool BACKWARD = false;\n#include \"common.cuh\"\n#include \"service.cuh\"\n";
 
 pub struct Service {
     _module: Module,

@@ -46,7 +46,7 @@ impl Weights {
                         by_source.entry(source).or_default().packings.push((packing, bytes, size_of_val(&table[..])));
                         table.extend_from_slice(&packing.runs);
                     }
-                    bytes += (packing.len * packing.format.size()).next_multiple_of(ALIGNMENT);
+                    bytes += packing.bytes().next_multiple_of(ALIGNMENT);
                 }
                 Pointer::Buffer(buffer, _) if !plain.contains_key(buffer) => {
                     let Home::Constant(value) = program.buffers[buffer.0].home else { continue };

@@ -40,11 +40,17 @@ pub fn optimize(graph: &Graph, symbols: &[Symbol], target: &dyn Target) -> Resul
     graph = rewrite(&graph, rules::simplify)?;
     graph = rewrite(&graph, rules::shorten_views)?;
     graph = rewrite(&graph, rules::fuse_norm)?;
+    graph = rewrite(&graph, rules::split_before_concat)?;
     graph = rewrite(&graph, rules::map_before_concat)?;
     graph = rewrite(&graph, rules::fold_affine)?;
     graph = rewrite(&graph, rules::patches_as_product)?;
     graph = rewrite(&graph, |rewriter, node| rules::fuse_attention(rewriter, node, target))?;
     graph = rules::merge_maps(&graph)?;
+    graph = rewrite(&graph, rules::map_before_reshape)?;
+    if target.channel_alignment() > 1 {
+        graph = rules::fold_channels(&graph)?;
+    }
+    graph = rewrite(&graph, rules::stack_before_shuffle)?;
     rules::merge_siblings(&graph, target)
 }
 

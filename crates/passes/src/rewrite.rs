@@ -8,7 +8,7 @@ use tk_ir::{Dim, Graph, Node, Op, Result, Source, Symbol, Tensor, Type, ValueId,
 use crate::constants::constant_values;
 
 /// Results up to this many elements are computed at once, so that later rules see their values.
-const FOLDED_ELEMENTS: i64 = 64;
+const FOLDED_ELEMENTS: i64 = 1024;
 
 /// Who reads each value.
 pub struct Uses {

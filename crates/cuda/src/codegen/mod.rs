@@ -9,7 +9,7 @@ mod tail;
 
 pub use domain::{Domain, access_width, coalesce};
 pub(crate) use source::emit;
-pub use source::{Grid, Source};
+pub use source::{Form, Grid, Source};
 pub use tail::Tail;
 
 use tk_ir::DType;

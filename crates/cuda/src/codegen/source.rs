@@ -1,9 +1,10 @@
 use std::fmt::Display;
+use std::sync::Arc;
 
 use tk_ir::{DType, Dim};
 
 use super::stored_type;
-use crate::launch::{Launch, Pointer, TensorMap};
+use crate::launch::{Launch, Packing, Pointer, TensorMap};
 
 /// Appends a formatted line to a [`Source`]. The arguments may use the source themselves.
 macro_rules! emit {
@@ -29,25 +30,45 @@ impl Grid {
     }
 }
 
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Form {
+    /// Sizes are arguments, so that layers of different shapes share a kernel and tuning is quick.
+    #[default]
+    General,
+    /// Constant sizes are literals.
+    Forward,
+    /// Likewise, and the blocks start from the tensor's end: what a forward kernel wrote last is still in L2.
+    Backward,
+}
+
 #[derive(Default)]
 pub struct Source {
-    /// Whether constant sizes become literals. Without that, layers of different shapes share a
-    /// kernel, which keeps tuning quick.
-    specialized: bool,
+    form: Form,
     long_positions: bool,
     constants: String,
     map_fields: String,
     pointer_fields: String,
     methods: String,
     body: String,
+    prologue: String,
     maps: Vec<TensorMap>,
     pointers: Vec<Pointer>,
     sizes: Vec<Dim>,
 }
 
 impl Source {
-    pub fn new(specialized: bool, long_positions: bool) -> Self {
-        Self { specialized, long_positions, ..Self::default() }
+    pub fn new(form: Form, long_positions: bool) -> Self {
+        Self { form, long_positions, ..Self::default() }
+    }
+
+    /// Makes the kernel fetch a later kernel's weights into L2 as it starts. It needs sm_90.
+    pub fn prefetching(mut self, weights: Option<Arc<Packing>>) -> Self {
+        if let Some(weights) = weights {
+            self.prologue = format!("prefetch_share(a.ahead, a.sizes[{}]); ", self.sizes.len());
+            self.sizes.push(weights.bytes().into());
+            self.pointer("ahead", DType::U8, Pointer::Packed(weights));
+        }
+        self
     }
 
     pub fn has_long_positions(&self) -> bool {
@@ -66,7 +87,7 @@ impl Source {
 
     fn size_in(&mut self, owner: &str, dim: Dim) -> String {
         match dim.as_const() {
-            Some(value) if self.specialized => format!("({value}ll)"),
+            Some(value) if self.form != Form::General => format!("({value}ll)"),
             _ => {
                 self.sizes.push(dim);
                 format!("{owner}sizes[{}]", self.sizes.len() - 1)
@@ -106,16 +127,17 @@ impl Source {
     /// Ends the source with the family's template, which defines `run`.
     pub fn finish(self, template: &str, grid: Grid) -> Launch {
         let Grid { blocks, threads, resident_blocks, cluster, shared_bytes } = grid;
-        let Self { constants, map_fields, pointer_fields, methods, body, maps, pointers, sizes, .. } = self;
+        let Self { constants, map_fields, pointer_fields, methods, body, prologue, maps, pointers, sizes, .. } = self;
+        let backward = self.form == Form::Backward;
         let position = if self.long_positions { "long long" } else { "int" };
         let size_field = if sizes.is_empty() { String::new() } else { format!("  i64 sizes[{}];\n", sizes.len()) };
         let cluster_dims = if cluster > 1 { format!(" __cluster_dims__(1, 1, {cluster})") } else { String::new() };
         let source = format!(
-            "using idx = {position};\n#include \"common.cuh\"\n#include \"scalar.cuh\"\n\
+            "using idx = {position};\nconstexpr bool BACKWARD = {backward};\n#include \"common.cuh\"\n#include \"scalar.cuh\"\n\
              constexpr int THREADS = {threads};\n{constants}\
              struct Args {{\n{map_fields}{pointer_fields}{size_field}{methods}}};\n{body}#include \"{template}.cuh\"\n\
              extern \"C\" __global__ void __launch_bounds__(THREADS, {resident_blocks}){cluster_dims}\n\
-             layer(const GRID_CONSTANT Args a) {{ run(a); }}\n"
+             layer(const GRID_CONSTANT Args a) {{ {prologue}run(a); }}\n"
         );
         Launch { source, blocks, cluster, threads, shared_bytes, maps, pointers, sizes }
     }

@@ -6,6 +6,7 @@ mod direct;
 mod map;
 mod product;
 mod rows;
+mod stem;
 mod tiled;
 mod wgmma;
 mod window;
@@ -15,7 +16,7 @@ use tk_ir::{Dim, Op, Sizes, ValueId};
 use tk_passes::{Buffer, Home, Kernel, View};
 
 use crate::arch::Arch;
-use crate::codegen::Source;
+use crate::codegen::{Form, Source};
 use crate::launch::{Format, Launch};
 pub use dense::{handles as is_dense, scratch_bytes};
 use product::Product;
@@ -33,6 +34,10 @@ pub struct Setting<'a> {
 }
 
 impl Setting<'_> {
+    pub fn general_source(&self) -> Source {
+        Source::new(Form::General, self.long_positions)
+    }
+
     pub fn size(&self, dim: &Dim) -> usize {
         dim.eval(self.sizes).unwrap_or(1).max(0) as usize
     }
@@ -69,6 +74,7 @@ pub enum Tactic {
     Map(map::Config),
     Window(window::Config),
     Rows(rows::Config),
+    Stem(stem::Config),
     Tiled(tiled::Config),
     Wgmma(wgmma::Config),
     Attention(attention::Config),
@@ -76,7 +82,7 @@ pub enum Tactic {
 
 impl Tactic {
     pub fn uses_tensor_cores(&self, kernel: &Kernel, setting: &Setting) -> bool {
-        let product = matches!(self, Self::Tiled(_) | Self::Wgmma(_) | Self::Attention(_));
+        let product = matches!(self, Self::Stem(_) | Self::Tiled(_) | Self::Wgmma(_) | Self::Attention(_));
         product && setting.arithmetic(kernel).is_some_and(|(_, tensor_cores)| tensor_cores)
     }
 }
@@ -94,11 +100,14 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Tactic> {
         Op::Attention { .. } => wrap(attention::candidates(kernel, setting), Tactic::Attention),
         Op::If(_) | Op::Loop { .. } => vec![Tactic::Nested],
         Op::BitCast { .. } => vec![Tactic::BitCast],
-        op if dense::handles(op) => emit(kernel, &Tactic::Dense, setting, true).iter().map(|_| Tactic::Dense).collect(),
+        op if dense::handles(op) => {
+            emit(kernel, &Tactic::Dense, setting, setting.general_source()).iter().map(|_| Tactic::Dense).collect()
+        }
         _ if window::applies(kernel, setting) => wrap(window::candidates(kernel, setting), Tactic::Window),
         _ => Product::of(kernel, setting).map_or(Vec::new(), |product| {
             let (mut fast, tiled) =
                 (wrap(wgmma::candidates(&product), Tactic::Wgmma), wrap(tiled::candidates(&product), Tactic::Tiled));
+            fast.splice(0..0, wrap(stem::candidates(&product), Tactic::Stem));
             // The general family gets a few early places: it wins on small layers, and checks the others.
             let early = if fast.is_empty() { tiled.len() } else { tiled.len().min(2) };
             let place = fast.len().min(6);
@@ -112,8 +121,7 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Tactic> {
 }
 
 /// `None` for a tactic that launches nothing itself, or is not among the kernel's candidates.
-pub fn emit(kernel: &Kernel, tactic: &Tactic, setting: &Setting, specialized: bool) -> Option<Launch> {
-    let source = Source::new(specialized, setting.long_positions);
+pub fn emit(kernel: &Kernel, tactic: &Tactic, setting: &Setting, source: Source) -> Option<Launch> {
     match tactic {
         Tactic::Host | Tactic::Nested => None,
         Tactic::BitCast => map::emit_bit_cast(kernel, setting, source),
@@ -123,6 +131,7 @@ pub fn emit(kernel: &Kernel, tactic: &Tactic, setting: &Setting, specialized: bo
         Tactic::Window(config) => window::emit(kernel, config, setting, source),
         Tactic::Rows(config) => rows::emit(kernel, config, source),
         Tactic::Tiled(config) => Some(tiled::emit(&Product::of(kernel, setting)?, config, source)),
+        Tactic::Stem(config) => stem::emit(&Product::of(kernel, setting)?, config, source),
         Tactic::Wgmma(config) => wgmma::emit(&Product::of(kernel, setting)?, config, source),
         Tactic::Attention(config) => attention::emit(kernel, config, setting, source),
     }

@@ -46,6 +46,11 @@ pub struct Product<'a> {
     phases: Option<Phases>,
 }
 
+/// The row of a B tile that holds a column, for runs of `lanes`. See `fragments.cuh`.
+pub fn slot_of_column(column: usize, lanes: usize) -> usize {
+    column / (4 * lanes) * 4 * lanes + column % lanes / 2 * 8 + column / lanes % 4 * 2 + column % 2
+}
+
 /// `len` floats that hold the `channels` values from each first start at its second.
 pub fn packed_bias(
     bias: Option<&View>,
@@ -225,7 +230,8 @@ impl<'a> Product<'a> {
 
     /// The widest run of columns for a thread whose warp has `columns` of them.
     pub fn lanes(&self, columns: usize) -> usize {
-        let widest = (16 / self.tail.output.dtype.size()).clamp(2, 8);
+        let output = &self.tail.output;
+        let widest = if output.is_unit(self.channel_axis) { (16 / output.dtype.size()).clamp(2, 8) } else { 2 };
         widest.min(1 << (columns / 4).trailing_zeros())
     }
 

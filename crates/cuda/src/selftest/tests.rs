@@ -41,7 +41,9 @@ fn candidates_respect_each_target_s_shared_memory() {
                     .step_by(7)
                     .filter(|tactic| !matches!(tactic, Tactic::Host | Tactic::Nested))
                 {
-                    let launch = families::emit(kernel, tactic, &lowered.setting(0), true).unwrap();
+                    let launch =
+                        families::emit(kernel, tactic, &lowered.setting(0), lowered.setting(0).general_source())
+                            .unwrap();
                     assert!(launch.shared_bytes <= arch.shared_per_block(), "{} on {name}: {tactic}", case.name);
                 }
             }

@@ -58,8 +58,9 @@ fn cache_key(kernel: &Kernel, setting: &Setting) -> String {
 /// Leaves each problem with its fastest right candidate first.
 fn time(lowered: &Lowered, gpu: &Arc<Gpu>, problems: &mut [&mut Problem], observer: &dyn Observer) -> Result<()> {
     let emit = |problem: &&mut Problem| {
+        let setting = lowered.setting(problem.point);
         let launch = |tactic| {
-            families::emit(problem.kernel, tactic, &lowered.setting(problem.point), false)
+            families::emit(problem.kernel, tactic, &setting, setting.general_source())
                 .expect("a candidate can be emitted")
         };
         problem.candidates.iter().map(launch).collect()

@@ -118,3 +118,19 @@ pub fn map_before_concat(rewriter: &mut Rewriter, node: &Node) -> Result<Option<
     }
     rewriter.add(&name, Op::Concat { axis }, &mapped).map(Some)
 }
+
+/// Applies a function of one reshaped tensor before the reshape, where it fuses with what made the tensor.
+pub fn map_before_reshape(rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueId>> {
+    let (Op::Map { shape, expr }, &[reshaped]) = (&node.op, node.inputs.as_slice()) else { return Ok(None) };
+    let Some(Node { op: Op::Reshape { shape: own }, inputs, name, .. }) = rewriter.old.producer(reshaped) else {
+        return Ok(None);
+    };
+    let positional = expr.steps.iter().any(|step| matches!(step, Scalar::Load(..) | Scalar::Index(_)));
+    if positional || own != shape || !rewriter.uses.is_private(reshaped) || !rewriter.uses.is_private(inputs[0]) {
+        return Ok(None);
+    }
+    let (source, op) =
+        (rewriter.get(inputs[0]), Op::Map { shape: rewriter.old.ty(inputs[0]).shape.clone(), expr: expr.clone() });
+    let mapped = rewriter.add(&node.name, op, &[source])?;
+    rewriter.reshape(name, mapped, shape.clone()).map(Some)
+}

@@ -2,22 +2,26 @@
 
 mod affine;
 mod attention;
+mod channels;
 mod maps;
 mod nested;
 mod norms;
 mod patches;
 mod siblings;
 mod simplify;
+mod splits;
 mod views;
 
 pub use affine::fold_affine;
 pub use attention::fuse_attention;
-pub use maps::{is_loaded, map_before_concat, merge_maps};
+pub use channels::fold_channels;
+pub use maps::{is_loaded, map_before_concat, map_before_reshape, merge_maps};
 pub use nested::sink_weights;
 pub use norms::fuse_norm;
 pub use patches::patches_as_product;
 pub use siblings::merge_siblings;
-pub use simplify::simplify;
+pub use simplify::{simplify, stack_before_shuffle};
+pub use splits::split_before_concat;
 pub use views::shorten_views;
 
 use tk_ir::{Binary, ExprId, Literal, Node, Op, Scalar, ValueId};

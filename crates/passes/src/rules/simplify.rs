@@ -10,15 +10,8 @@ pub fn simplify(rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueId>>
     match &node.op {
         Op::Map { shape, expr } => simplify_map(rewriter, &node.name, shape, expr, &inputs).map(Some),
         Op::Reshape { shape } | Op::Expand { shape } if keeps_shape(&rewriter.new, shape) => Ok(Some(inputs[0])),
-        Op::Reshape { shape } if rewriter.uses.is_private(node.inputs[0]) => {
-            stack(rewriter, &node.name, inputs[0], shape)
-        }
-        Op::Slice { starts, steps, shape } if steps.iter().all(|&step| step == 1) => {
-            Ok(if keeps_shape(&rewriter.new, shape) {
-                Some(inputs[0])
-            } else {
-                joined_part(&rewriter.new, inputs[0], starts, shape)
-            })
+        Op::Slice { steps, shape, .. } if steps.iter().all(|&step| step == 1) && keeps_shape(&rewriter.new, shape) => {
+            Ok(Some(inputs[0]))
         }
         Op::Concat { axis } => simplify_concat(rewriter, &node.name, *axis, &inputs).map(Some),
         _ => Ok(None),
@@ -27,16 +20,17 @@ pub fn simplify(rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueId>>
 
 fn literal(tensor: &Tensor) -> Option<Literal> {
     match tensor.dtype() {
+        DType::Bool if !tensor.is_empty() && tensor.bytes().iter().all(|&byte| byte == tensor.bytes()[0]) => {
+            Some(Literal::integer(DType::Bool, tensor.bytes()[0].into()))
+        }
         _ if tensor.len() != 1 => None,
         dtype @ (DType::F16 | DType::BF16 | DType::F32 | DType::F64) => Some(Literal::float(dtype, tensor.to_f64()[0])),
-        dtype @ (DType::Bool | DType::I8 | DType::U8 | DType::I32 | DType::I64) => {
-            Some(Literal::integer(dtype, tensor.to_i64()[0]))
-        }
+        dtype @ (DType::I8 | DType::U8 | DType::I32 | DType::I64) => Some(Literal::integer(dtype, tensor.to_i64()[0])),
         _ => None,
     }
 }
 
-/// Turns one-element constants into literals, and drops repeated and unread inputs.
+/// Turns uniform constants into literals, and drops repeated and unread inputs.
 fn simplify_map(rewriter: &mut Rewriter, name: &str, shape: &[Dim], old: &Expr, inputs: &[ValueId]) -> Result<ValueId> {
     let (graph, mut expr, mut kept) = (&rewriter.new, Expr::default(), Vec::new());
     let mut position = |value: ValueId| {
@@ -53,7 +47,7 @@ fn simplify_map(rewriter: &mut Rewriter, name: &str, shape: &[Dim], old: &Expr, 
         };
         expr.push(match (known, step) {
             (Some(literal), _) => Scalar::Const(literal),
-            (_, Scalar::Input(k)) => Scalar::Input(position(inputs[k])),
+            (_, Scalar::Input(k)) => Scalar::Input(position(unexpanded(graph, inputs[k]))),
             (_, Scalar::Load(k, coordinates)) => Scalar::Load(position(inputs[k]), coordinates),
             (_, Scalar::Size(size)) if size.as_const().is_some() => {
                 Scalar::Const(Literal::integer(DType::I64, size.constant_term()))
@@ -69,18 +63,31 @@ fn simplify_map(rewriter: &mut Rewriter, name: &str, shape: &[Dim], old: &Expr, 
         }
         _ => false,
     };
-    if copies { Ok(kept[0]) } else { rewriter.add(name, Op::Map { shape: shape.to_vec(), expr }, &kept) }
+    if copies {
+        return Ok(kept[0]);
+    }
+    // Along an axis where nothing varies, one result is computed and repeated.
+    let varies = |axis: usize| {
+        expr.steps.iter().any(|step| match step {
+            Scalar::Input(k) => {
+                let own = &graph.ty(kept[*k]).shape;
+                (axis + own.len()).checked_sub(shape.len()).is_some_and(|at| !own[at].is(1))
+            }
+            step => *step == Scalar::Index(axis),
+        })
+    };
+    let least: Vec<Dim> =
+        (0..shape.len()).map(|axis| if varies(axis) { shape[axis].clone() } else { Dim::ONE }).collect();
+    let repeats = least != shape;
+    let computed = rewriter.add(name, Op::Map { shape: least, expr }, &kept)?;
+    if repeats { rewriter.add(name, Op::Expand { shape: shape.to_vec() }, &[computed]) } else { Ok(computed) }
 }
 
-/// The input of a concat that a slice takes back out of it.
-fn joined_part(graph: &Graph, whole: ValueId, starts: &[Dim], shape: &[Dim]) -> Option<ValueId> {
-    let Node { op: Op::Concat { axis }, inputs, .. } = graph.producer(whole)? else { return None };
-    let mut start = Dim::ZERO;
-    inputs.iter().copied().find(|&part| {
-        let found = start == starts[*axis] && graph.ty(part).shape == shape;
-        start = &start + &graph.ty(part).shape[*axis];
-        found
-    })
+/// The value before an expand that a map's own broadcasting does as well.
+fn unexpanded(graph: &Graph, value: ValueId) -> ValueId {
+    let Some(Node { op: Op::Expand { shape }, inputs, .. }) = graph.producer(value) else { return value };
+    let plain = graph.ty(inputs[0]).shape.iter().zip(shape).all(|(size, full)| size.is(1) || size == full);
+    if plain { inputs[0] } else { value }
 }
 
 /// The source and start of a slice that cuts along `axis` alone.
@@ -119,13 +126,18 @@ fn simplify_concat(rewriter: &mut Rewriter, name: &str, axis: usize, inputs: &[V
 
 /// A concat of equal parts whose axis is then split by part is a stack. In that form the parts can be
 /// written straight into their places after a channel shuffle.
-fn stack(rewriter: &mut Rewriter, name: &str, joined: ValueId, shape: &[Dim]) -> Result<Option<ValueId>> {
+pub fn stack_before_shuffle(rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueId>> {
+    let Op::Reshape { shape } = &node.op else { return Ok(None) };
+    let (name, joined) = (node.name.as_str(), rewriter.get(node.inputs[0]));
     let Some(Node { op: Op::Concat { axis }, inputs: parts, .. }) = rewriter.new.producer(joined).cloned() else {
         return Ok(None);
     };
     let first = &rewriter.new.ty(parts[0]).shape;
     let equal = parts.iter().all(|&part| rewriter.new.ty(part).shape == *first);
-    if !equal || shape != [&first[..axis], &[parts.len().into()], &first[axis..]].concat() {
+    if !equal
+        || !rewriter.uses.is_private(node.inputs[0])
+        || *shape != [&first[..axis], &[parts.len().into()], &first[axis..]].concat()
+    {
         return Ok(None);
     }
     let mut layer = shape.to_vec();

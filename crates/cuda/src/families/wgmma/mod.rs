@@ -5,7 +5,7 @@ mod search;
 use serde::{Deserialize, Serialize};
 use tk_ir::Dim;
 
-use super::product::Product;
+use super::product::{Product, slot_of_column};
 use crate::codegen::{Grid, Source, emit};
 use crate::launch::{Format, Launch, TensorMap, Traversal};
 pub use search::candidates;
@@ -199,11 +199,10 @@ impl<'a> Problem<'a> {
         let (format, taps) = (self.product.format, self.product.taps());
         let (pitch, slots) =
             (self.channels.next_multiple_of(32 / format.size()), self.columns.next_multiple_of(4 * lanes));
-        let slot = |column: usize| {
-            column / (4 * lanes) * 4 * lanes + column % lanes / 2 * 8 + column / lanes % 4 * 2 + column % 2
-        };
         TensorMap {
-            base: self.product.pack(taps * slots * pitch, |_, column, tap| (tap * slots + slot(column)) * pitch),
+            base: self
+                .product
+                .pack(taps * slots * pitch, |_, column, tap| (tap * slots + slot_of_column(column, lanes)) * pitch),
             format,
             sizes: [pitch, slots, taps].map(Dim::from).into(),
             strides: [pitch, slots * pitch].map(|stride| Dim::from(stride * format.size())).into(),
