@@ -175,7 +175,15 @@ impl Expansion {
         Ok(attributes)
     }
 
-    fn activation(&mut self, kind: Activation, alpha: f32, beta: f32, x: &Operand) -> String {
+    fn activation(&mut self, kind: Activation, alpha: Option<f32>, beta: Option<f32>, x: &Operand) -> String {
+        let usual = match kind {
+            Activation::LeakyRelu => (0.01, 0.0),
+            Activation::Selu => (1.673_263_2, 1.050_701),
+            Activation::HardSigmoid => (0.2, 0.5),
+            Activation::Clip => (f32::MIN, f32::MAX),
+            _ => (1.0, 1.0),
+        };
+        let (alpha, beta) = (alpha.unwrap_or(usual.0), beta.unwrap_or(usual.1));
         let (a, b) = (("alpha", Attribute::from(alpha)), ("beta", Attribute::from(beta)));
         let name = format!("{kind:?}");
         match kind {

@@ -101,10 +101,11 @@ pub enum LayerOp {
     FullyConnected {
         maps: i64,
     },
+    /// `alpha` and `beta` default to what they are in ONNX, and to 1 for a softplus or scaled tanh.
     Activation {
         kind: Activation,
-        alpha: f32,
-        beta: f32,
+        alpha: Option<f32>,
+        beta: Option<f32>,
     },
     /// `(x * scale + shift) ^ power`. Inputs: x, and the optional shift, scale and power.
     Scale {

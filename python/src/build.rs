@@ -1,0 +1,218 @@
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use tensorkiln::{Builder, BuilderConfig, DeviceOptions, OptimizationProfile, Runtime, SerializedEngine, StreamHandle};
+
+use crate::dlpack::Buffer;
+use crate::network::Network;
+use crate::run::{Engine, Marker};
+use crate::watch::watched;
+use crate::{Description, HostArray, Result, describe};
+
+/// The smallest, tuned and largest shape.
+type Range = (Vec<usize>, Vec<usize>, Vec<usize>);
+
+#[derive(FromPyObject)]
+pub struct Config {
+    tf32: bool,
+    fp16: bool,
+    bf16: bool,
+    profiles: Vec<BTreeMap<String, Range>>,
+    workspace: Option<u64>,
+    optimization_level: u8,
+    host_fallback: bool,
+    max_aux_streams: Option<u32>,
+    fp32_layers: Vec<String>,
+    targets: Vec<String>,
+    ampere_plus: bool,
+    metadata: BTreeMap<String, String>,
+    implicit_batch: Option<u32>,
+}
+
+impl Config {
+    fn into_native(self) -> Result<BuilderConfig> {
+        let mut config = BuilderConfig::default();
+        config.precision = tensorkiln::Precision { tf32: self.tf32, fp16: self.fp16, bf16: self.bf16 };
+        for ranges in self.profiles {
+            let mut profile = OptimizationProfile::default();
+            ranges.iter().try_for_each(|(name, (min, opt, max))| profile.set_shape(name, min, opt, max))?;
+            config.profiles.push(profile);
+        }
+        config.workspace_limit = self.workspace;
+        config.optimization_level = self.optimization_level;
+        config.host_fallback = self.host_fallback;
+        config.max_aux_streams = self.max_aux_streams;
+        config.fp32_layers = self.fp32_layers;
+        config.targets = self.targets;
+        config.ampere_plus = self.ampere_plus;
+        config.metadata = self.metadata;
+        config.implicit_batch = self.implicit_batch;
+        Ok(config)
+    }
+}
+
+#[pyclass(module = "tensorkiln._native")]
+pub struct TimingCache(tensorkiln::TimingCache);
+
+#[pymethods]
+impl TimingCache {
+    #[new]
+    fn new(bytes: &[u8]) -> Result<Self> {
+        Ok(Self(tensorkiln::TimingCache::from_bytes(bytes)?))
+    }
+
+    #[staticmethod]
+    fn load(path: PathBuf, watcher: &Bound<PyAny>) -> Result<Self> {
+        watched(watcher, |logger| tensorkiln::TimingCache::load(path, &*logger)).map(Self)
+    }
+
+    fn save(&self, path: PathBuf) -> Result<()> {
+        Ok(self.0.save(path)?)
+    }
+
+    fn to_bytes<'py>(&self, py: Python<'py>) -> Bound<'py, PyBytes> {
+        PyBytes::new(py, &self.0.to_bytes())
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.0.merge(&other.0);
+    }
+
+    fn __len__(&self) -> usize {
+        self.0.len()
+    }
+}
+
+#[pyclass(module = "tensorkiln._native", frozen)]
+pub struct Serialized(pub SerializedEngine);
+
+#[pymethods]
+impl Serialized {
+    #[new]
+    fn new(py: Python, bytes: HostArray) -> Result<Self> {
+        let bytes = bytes.as_ref().to_vec();
+        Ok(Self(py.detach(|| SerializedEngine::from_bytes(bytes))?))
+    }
+
+    #[staticmethod]
+    fn open(py: Python, path: PathBuf) -> Result<Self> {
+        Ok(Self(py.detach(|| SerializedEngine::open(path))?))
+    }
+
+    fn save(&self, py: Python, path: PathBuf) -> Result<()> {
+        Ok(py.detach(|| self.0.save(path))?)
+    }
+
+    fn to_bytes<'py>(&self, py: Python<'py>) -> Bound<'py, PyBytes> {
+        PyBytes::new(py, self.0.as_bytes())
+    }
+
+    fn inputs(&self) -> Vec<Description> {
+        self.0.inputs().iter().map(describe).collect()
+    }
+
+    fn outputs(&self) -> Vec<Description> {
+        self.0.outputs().iter().map(describe).collect()
+    }
+
+    fn profiles(&self) -> Vec<Vec<Range>> {
+        let range = |range: &tensorkiln::ShapeRange| (range.min.clone(), range.opt.clone(), range.max.clone());
+        self.0.options().profiles.iter().map(|profile| profile.inputs.iter().map(range).collect()).collect()
+    }
+
+    fn targets(&self) -> Vec<&str> {
+        self.0.targets()
+    }
+
+    fn name(&self) -> &str {
+        &self.0.provenance().name
+    }
+
+    fn implicit_batch(&self) -> u32 {
+        self.0.provenance().implicit_batch
+    }
+
+    /// The model's, overlaid with the user's.
+    fn metadata(&self) -> BTreeMap<&String, &String> {
+        self.0.provenance().model_metadata.iter().chain(&self.0.provenance().metadata).collect()
+    }
+
+    fn weight_names(&self) -> Vec<&str> {
+        self.0.weights().map(|weight| weight.0).filter(|name| !name.is_empty()).collect()
+    }
+}
+
+#[pyclass(module = "tensorkiln._native", frozen)]
+pub struct Device(tensorkiln::Device, usize);
+
+impl Device {
+    fn stream(&self, stream: usize) -> tensorkiln::Stream {
+        // SAFETY: the package passes on its user's promise that the number is a live stream.
+        unsafe { self.0.borrow_stream(StreamHandle(stream)) }
+    }
+}
+
+#[pymethods]
+impl Device {
+    #[new]
+    fn new(backend: Option<&str>, ordinal: usize, cpu_threads: Option<usize>, watcher: &Bound<PyAny>) -> Result<Self> {
+        let mut options = DeviceOptions::default();
+        (options.backend, options.ordinal, options.cpu_threads) = (backend.map(str::parse).transpose()?, ordinal, cpu_threads);
+        Ok(Self(watched(watcher, |logger| tensorkiln::Device::open(&options, &*logger))?, ordinal))
+    }
+
+    #[staticmethod]
+    fn current_ordinal() -> usize {
+        DeviceOptions::current().ordinal
+    }
+
+    #[getter]
+    fn ordinal(&self) -> usize {
+        self.1
+    }
+
+    #[getter]
+    fn target(&self) -> &str {
+        &self.0.info().target
+    }
+
+    #[getter]
+    fn memory_bytes(&self) -> u64 {
+        self.0.info().memory_bytes
+    }
+
+    fn build(&self, network: &Network, config: Config, cache: &mut TimingCache, watcher: &Bound<PyAny>) -> Result<Serialized> {
+        let config = config.into_native()?;
+        watched(watcher, |logger| Builder::new(&self.0, logger).build_with_cache(&network.0, &config, &mut cache.0)).map(Serialized)
+    }
+
+    fn refit(&self, engine: &Serialized, weights: BTreeMap<String, HostArray>, watcher: &Bound<PyAny>) -> Result<Serialized> {
+        let weights = weights.into_iter().map(|(name, weight)| Ok((name, weight.shared()?))).collect::<Result<_>>()?;
+        watched(watcher, |logger| Builder::new(&self.0, logger).refit_weights(&engine.0, &weights)).map(Serialized)
+    }
+
+    fn load(&self, engine: &Serialized, replan: bool, watcher: &Bound<PyAny>) -> Result<Engine> {
+        watched(watcher, |logger| Runtime::new(&self.0, logger).allow_replan(replan).deserialize(&engine.0)).map(Engine)
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Buffer> {
+        Ok(Buffer::new(self.0.allocate(bytes)?, self.1))
+    }
+
+    fn synchronize(&self, py: Python, stream: usize) -> Result<()> {
+        Ok(py.detach(|| self.stream(stream).synchronize())?)
+    }
+
+    /// The present end of the stream.
+    fn mark(&self, stream: usize) -> Result<Marker> {
+        let mut event = self.0.create_event(true)?;
+        self.stream(stream).record(&mut event)?;
+        Ok(Marker(event))
+    }
+
+    fn wait_in_stream(&self, stream: usize, marker: &Marker) -> Result<()> {
+        Ok(self.stream(stream).wait_for(&marker.0)?)
+    }
+}

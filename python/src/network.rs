@@ -1,0 +1,155 @@
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use tensorkiln::network::{LayerOp, TensorId};
+use tensorkiln::{OnnxParser, ParserError};
+
+use crate::{Description, HostArray, Result, describe, dtype, refusal};
+
+/// The node's position, name and operator, whether it is only unsupported, and the description.
+type Complaint = (Option<usize>, String, String, bool, String);
+
+#[pyclass(module = "tensorkiln._native")]
+#[derive(Default)]
+pub struct Network(pub tensorkiln::Network);
+
+fn dynamic(shape: Vec<i64>) -> Vec<Option<usize>> {
+    shape.into_iter().map(|size| size.try_into().ok()).collect()
+}
+
+fn ids(tensors: Vec<Option<usize>>) -> Vec<Option<TensorId>> {
+    tensors.into_iter().map(|tensor| tensor.map(TensorId)).collect()
+}
+
+fn numbers(tensors: &[TensorId]) -> Vec<usize> {
+    tensors.iter().map(|tensor| tensor.0).collect()
+}
+
+fn layer_op(json: &str) -> Result<LayerOp> {
+    serde_json::from_str(json).map_err(refusal)
+}
+
+#[pymethods]
+impl Network {
+    #[new]
+    fn new() -> Self {
+        Self::default()
+    }
+
+    #[staticmethod]
+    fn from_file(py: Python, path: PathBuf) -> Result<Self> {
+        Ok(Self(py.detach(|| tensorkiln::Network::from_onnx_file(path))?))
+    }
+
+    #[staticmethod]
+    fn supports_operator(op_type: &str) -> bool {
+        OnnxParser::supports_operator(op_type)
+    }
+
+    /// Parses `model`, or without one the file at `path`, and returns what was wrong.
+    fn parse(&mut self, py: Python, model: Option<HostArray>, path: Option<PathBuf>) -> Vec<Complaint> {
+        let (mut parser, model) = (OnnxParser::default(), model.map(|model| model.as_ref().to_vec()));
+        let _ = py.detach(|| match model {
+            Some(model) => parser.parse(&mut self.0, model, path.as_deref()),
+            None => parser.parse_file(&mut self.0, path.unwrap_or_default()),
+        });
+        let complaint = |ParserError { node, node_name, node_operator, unsupported, description, .. }| {
+            (node, node_name, node_operator, unsupported, description)
+        };
+        parser.errors().iter().cloned().map(complaint).collect()
+    }
+
+    #[getter]
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    #[setter]
+    fn set_name(&mut self, name: &str) {
+        self.0.set_name(name);
+    }
+
+    fn inputs(&self) -> Vec<usize> {
+        numbers(self.0.input_ids())
+    }
+
+    fn outputs(&self) -> Vec<usize> {
+        numbers(self.0.output_ids())
+    }
+
+    fn add_input(&mut self, name: &str, type_number: i32, shape: Vec<i64>) -> Result<usize> {
+        Ok(self.0.add_input(name, dtype(type_number)?, &dynamic(shape))?.0)
+    }
+
+    fn add_weight(&mut self, weight: HostArray) -> Result<usize> {
+        Ok(self.0.add_weight(weight.copied()?).0)
+    }
+
+    fn add_layer(&mut self, op: &str, inputs: Vec<Option<usize>>) -> Result<usize> {
+        Ok(self.0.add_layer(layer_op(op)?, &ids(inputs))?)
+    }
+
+    fn layer_count(&self) -> usize {
+        self.0.layers().len()
+    }
+
+    /// Its name, kind, inputs and outputs.
+    fn layer(&self, position: usize) -> Result<(String, String, Vec<Option<usize>>, Vec<usize>)> {
+        let layer = self.0.layers().get(position).ok_or_else(|| refusal(format!("there is no layer {position}")))?;
+        let inputs = layer.inputs.iter().map(|input| input.map(|input| input.0)).collect();
+        Ok((layer.name.clone(), layer.op.kind(), inputs, numbers(layer.outputs())))
+    }
+
+    #[pyo3(signature = (position, *, op=None, inputs=None, name=None, fp32=None))]
+    fn change_layer(
+        &mut self,
+        position: usize,
+        op: Option<&str>,
+        inputs: Option<Vec<Option<usize>>>,
+        name: Option<String>,
+        fp32: Option<bool>,
+    ) -> Result<()> {
+        let layer = self.0.layer_mut(position)?;
+        if let Some(op) = op {
+            layer.op = layer_op(op)?;
+        }
+        if let Some(inputs) = inputs {
+            layer.inputs = ids(inputs);
+        }
+        if let Some(name) = name {
+            layer.name = name;
+        }
+        if let Some(fp32) = fp32 {
+            layer.precision = fp32.then_some(tensorkiln::DType::F32);
+        }
+        Ok(())
+    }
+
+    fn mark_output(&mut self, tensor: usize) -> Result<()> {
+        Ok(self.0.mark_output(TensorId(tensor))?)
+    }
+
+    fn unmark_output(&mut self, tensor: usize) {
+        self.0.unmark_output(TensorId(tensor));
+    }
+
+    fn tensor(&self, tensor: usize) -> Result<Description> {
+        Ok(describe(&self.0.tensor(TensorId(tensor))?))
+    }
+
+    fn tensor_name(&self, tensor: usize) -> Result<&str> {
+        Ok(self.0.tensor_name(TensorId(tensor))?)
+    }
+
+    fn set_tensor_name(&mut self, tensor: usize, name: &str) -> Result<()> {
+        Ok(self.0.set_tensor_name(TensorId(tensor), name)?)
+    }
+
+    fn set_tensor_type(&mut self, tensor: usize, type_number: i32) -> Result<()> {
+        Ok(self.0.set_tensor_type(TensorId(tensor), dtype(type_number)?)?)
+    }
+
+    fn set_input_shape(&mut self, tensor: usize, shape: Vec<i64>) -> Result<()> {
+        Ok(self.0.set_input_shape(TensorId(tensor), &dynamic(shape))?)
+    }
+}

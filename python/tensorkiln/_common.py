@@ -1,0 +1,93 @@
+"""What the native API and the TensorRT one share."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native
+
+if TYPE_CHECKING:
+    from ._native import _HostArray, _Watcher
+
+
+class ElementType(NamedTuple):
+    name: str
+    """As NumPy and PyTorch call it."""
+    dlpack: tuple[int, int]
+    """DLPack's code and bits."""
+
+
+#: By ONNX's type numbers.
+TYPES = {
+    1: ElementType("float32", (2, 32)),
+    2: ElementType("uint8", (1, 8)),
+    3: ElementType("int8", (0, 8)),
+    4: ElementType("uint16", (1, 16)),
+    5: ElementType("int16", (0, 16)),
+    6: ElementType("int32", (0, 32)),
+    7: ElementType("int64", (0, 64)),
+    9: ElementType("bool", (6, 8)),
+    10: ElementType("float16", (2, 16)),
+    11: ElementType("float64", (2, 64)),
+    12: ElementType("uint32", (1, 32)),
+    13: ElementType("uint64", (1, 64)),
+    16: ElementType("bfloat16", (4, 16)),
+}
+_NUMBERS = {element.name: number for number, element in TYPES.items()}
+
+
+def element_type(number: int) -> ElementType:
+    if number not in TYPES:
+        raise _native.UnsupportedError(f"unsupported: inputs and outputs of ONNX type {number}; cast them in the model")
+    return TYPES[number]
+
+
+def host_array(array: NDArray[Any]) -> _HostArray:
+    """The array for the native module, copied only if it is not dense, aligned and in this machine's byte order."""
+    if array.dtype.name not in _NUMBERS:
+        raise TypeError(f"arrays of {array.dtype} are not tensors; convert to a plain number type")
+    dense = np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
+    return dense, dense.ctypes.data, dense.nbytes, _NUMBERS[dense.dtype.name], array.shape
+
+
+def host_bytes(buffer: Any) -> _HostArray:
+    return host_array(np.frombuffer(buffer, np.uint8))
+
+
+@dataclass
+class Config:
+    """The fields of Rust's BuilderConfig."""
+
+    tf32: bool = True
+    fp16: bool = False
+    bf16: bool = False
+    profiles: list[dict[str, tuple[Sequence[int], ...]]] = field(default_factory=list)
+    workspace: int | None = None
+    optimization_level: int = 3
+    host_fallback: bool = True
+    max_aux_streams: int | None = None
+    fp32_layers: Sequence[str] = ()
+    targets: Sequence[str] = ()
+    ampere_plus: bool = False
+    metadata: dict[str, str] = field(default_factory=dict)
+    implicit_batch: int | None = None
+
+
+_devices: dict[tuple[object, ...], _native.Device] = {}
+
+
+def open_device(
+    watcher: _Watcher, backend: str | None = None, ordinal: int | None = None, cpu_threads: int | None = None
+) -> _native.Device:
+    """One device for each choice and process, so that engines share the CPU's threads."""
+    ordinal = _native.Device.current_ordinal() if ordinal is None else ordinal
+    key = (backend or os.environ.get("TENSORKILN_BACKEND"), ordinal, cpu_threads, os.getpid())
+    if key not in _devices:
+        _devices[key] = _native.Device(backend, ordinal, cpu_threads, watcher)
+    return _devices[key]

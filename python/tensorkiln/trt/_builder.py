@@ -1,0 +1,287 @@
+"""The builder, and what configures it."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from .. import _native
+from .._common import Config, open_device
+from . import _enums as e
+from ._basics import Dims, IHostMemory, ILogger, IProgressMonitor, Logging, Scoped, Watcher, reports, require
+from ._network import INetworkDefinition
+from ._runtime import ICudaEngine
+
+_F = e.BuilderFlag
+#: Flags that `IBuilderConfig._resolve` acts on, and those that ask for what always holds.
+_HONOURED = {
+    *(_F.FP16, _F.BF16, _F.TF32, _F.DISABLE_TIMING_CACHE, _F.ERROR_ON_TIMING_CACHE_MISS, _F.ENABLE_TACTIC_HEURISTIC),
+    *(_F.REFIT, _F.REFIT_IDENTICAL, _F.VERSION_COMPATIBLE, _F.GPU_FALLBACK),
+    *(_F.STRICT_TYPES, _F.OBEY_PRECISION_CONSTRAINTS, _F.PREFER_PRECISION_CONSTRAINTS),
+}
+_NO_INT8 = "there are no INT8 kernels, so layers run in floating point"
+
+
+class IInt8Calibrator:
+    """Accepted so that programs run; the builder warns that it is never called."""
+
+    _ALGORITHM = e.CalibrationAlgoType.ENTROPY_CALIBRATION_2
+
+    def get_algorithm(self) -> e.CalibrationAlgoType:
+        return self._ALGORITHM
+
+
+class IInt8EntropyCalibrator2(IInt8Calibrator):
+    pass
+
+
+class IInt8EntropyCalibrator(IInt8Calibrator):
+    _ALGORITHM = e.CalibrationAlgoType.ENTROPY_CALIBRATION
+
+
+class IInt8MinMaxCalibrator(IInt8Calibrator):
+    _ALGORITHM = e.CalibrationAlgoType.MINMAX_CALIBRATION
+
+
+class IInt8LegacyCalibrator(IInt8Calibrator):
+    _ALGORITHM = e.CalibrationAlgoType.LEGACY_CALIBRATION
+
+
+class IOptimizationProfile:
+    def __init__(self, logger: ILogger) -> None:
+        self._logger = logger
+        self._shapes: dict[str, tuple[Any, ...]] = {}
+
+    def set_shape(
+        self,
+        input: str,
+        min: Any = None,
+        opt: Any = None,
+        max: Any = None,
+        *,
+        min_shape: Any = None,
+        opt_shape: Any = None,
+        max_shape: Any = None,
+    ) -> None:
+        given = [a if a is not None else b for a, b in [(min, min_shape), (opt, opt_shape), (max, max_shape)]]
+        least, tuned, most = shapes = tuple(list(Dims(shape)) for shape in given)
+        if not len(least) == len(tuned) == len(most) or not all(
+            0 <= a <= b <= c for a, b, c in zip(*shapes, strict=True)
+        ):
+            raise RuntimeError(f"the shapes of {input!r} must have one rank and 0 <= min <= opt <= max: {shapes}")
+        self._shapes[input] = shapes
+
+    def get_shape(self, input: str) -> list[Dims]:
+        return list(map(Dims, self._shapes.get(input, ())))
+
+    def set_shape_input(self, input: str, min: Any, opt: Any, max: Any) -> None:
+        self._logger.log(e.Severity.WARNING, f"set_shape_input has no effect: {input!r} may hold any values")
+
+    def __bool__(self) -> bool:
+        return True
+
+
+class ITimingCache(Scoped):
+    def __init__(self, data: bytes) -> None:
+        self._native = _native.TimingCache(data)
+
+    def serialize(self) -> IHostMemory:
+        return IHostMemory(self._native.to_bytes())
+
+    def combine(self, input_cache: ITimingCache, ignore_mismatch: bool = False) -> bool:
+        if input_cache is not self:
+            self._native.merge(input_cache._native)
+        return True
+
+    def reset(self) -> bool:
+        self._native = _native.TimingCache(b"")
+        return True
+
+
+class IBuilderConfig(Logging):
+    def __init__(self, builder: Builder) -> None:
+        self.logger, self._builder = builder.logger, builder
+        self.flags = 1 << _F.TF32
+        self.builder_optimization_level, self.max_aux_streams = 3, -1
+        self.hardware_compatibility_level = e.HardwareCompatibilityLevel.NONE
+        self.progress_monitor: IProgressMonitor | None = None
+        self.profiling_verbosity = e.ProfilingVerbosity.LAYER_NAMES_ONLY
+        self.int8_calibrator: object = None
+        self.avg_timing_iterations, self.DLA_core = 1, -1
+        self.default_device_type, self.engine_capability = e.DeviceType.GPU, e.EngineCapability.STANDARD
+        self._profiles: list[IOptimizationProfile] = []
+        self._workspace: int | None = None
+        self._timing_cache: ITimingCache | None = None
+        self._known = {*vars(self), "_known", "max_workspace_size"}
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name not in getattr(self, "_known", [name]):
+            raise AttributeError(f"tensorkiln's IBuilderConfig has no setting {name!r}")
+        super().__setattr__(name, value)
+
+    def set_flag(self, flag: e.BuilderFlag) -> None:
+        self.flags |= 1 << flag
+
+    def clear_flag(self, flag: e.BuilderFlag) -> None:
+        self.flags &= ~(1 << flag)
+
+    def get_flag(self, flag: e.BuilderFlag) -> bool:
+        return bool(self.flags >> flag & 1)
+
+    def set_memory_pool_limit(self, pool: e.MemoryPoolType, pool_size: int) -> None:
+        if pool == e.MemoryPoolType.WORKSPACE:
+            self._workspace = int(pool_size)
+        else:
+            self._no_effect(f"A limit on {e.MemoryPoolType(pool)}", "there is no such pool")
+
+    def get_memory_pool_limit(self, pool: e.MemoryPoolType) -> int:
+        if pool != e.MemoryPoolType.WORKSPACE:
+            return 0
+        return self._builder._device.memory_bytes if self._workspace is None else self._workspace
+
+    max_workspace_size = property(
+        lambda self: self.get_memory_pool_limit(e.MemoryPoolType.WORKSPACE),
+        lambda self, size: self.set_memory_pool_limit(e.MemoryPoolType.WORKSPACE, size),
+    )
+
+    def add_optimization_profile(self, profile: IOptimizationProfile) -> int:
+        self._profiles.append(profile)
+        return len(self._profiles) - 1
+
+    @property
+    def num_optimization_profiles(self) -> int:
+        return len(self._profiles)
+
+    def create_timing_cache(self, serialized_timing_cache: Any) -> ITimingCache:
+        try:
+            return ITimingCache(bytes(serialized_timing_cache))
+        except _native.Error as error:
+            self.logger.log(e.Severity.WARNING, f"{error}; starting with an empty one")
+            return ITimingCache(b"")
+
+    def set_timing_cache(self, cache: ITimingCache, ignore_mismatch: bool = False) -> bool:
+        self._timing_cache = cache
+        return True
+
+    def get_timing_cache(self) -> ITimingCache | None:
+        return self._timing_cache
+
+    def set_calibration_profile(self, profile: IOptimizationProfile) -> bool:
+        self._no_effect("set_calibration_profile", _NO_INT8)
+        return True
+
+    def set_quantization_flag(self, flag: e.QuantizationFlag) -> None:
+        self._no_effect("set_quantization_flag", _NO_INT8)
+
+    def get_quantization_flag(self, flag: e.QuantizationFlag) -> bool:
+        return False
+
+    def set_tactic_sources(self, tactic_sources: int) -> bool:
+        self._no_effect("set_tactic_sources", "tensorkiln uses its own kernels only")
+        return True
+
+    def get_tactic_sources(self) -> int:
+        return 0
+
+    def set_preview_feature(self, feature: e.PreviewFeature, enable: bool) -> None:
+        if enable != self.get_preview_feature(feature):
+            self._no_effect("set_preview_feature", "it switches features of TensorRT")
+
+    def get_preview_feature(self, feature: e.PreviewFeature) -> bool:
+        return feature == e.PreviewFeature.PROFILE_SHARING_0806
+
+    def _resolve(self, network: INetworkDefinition) -> Config:
+        require(self.default_device_type == e.DeviceType.GPU, "unsupported: there is no DLA backend")
+        require(self.engine_capability == e.EngineCapability.STANDARD, f"unsupported: {self.engine_capability}")
+        require(not self.get_flag(_F.STRIP_PLAN), "unsupported: STRIP_PLAN; an engine always holds its weights")
+        require(0 <= self.builder_optimization_level <= 5, "builder_optimization_level must be from 0 to 5")
+        for flag in set(filter(self.get_flag, _F)) - _HONOURED:
+            self._no_effect(str(flag), _NO_INT8 if flag == _F.INT8 else "tensorkiln has no such mode")
+        if self.int8_calibrator is not None:
+            self._no_effect("int8_calibrator", _NO_INT8)
+        if self.avg_timing_iterations != 1:
+            self._no_effect("avg_timing_iterations", "builder_optimization_level sets the effort of tuning")
+        narrows = not network.get_flag(e.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
+        if not narrows and (self.get_flag(_F.FP16) or self.get_flag(_F.BF16)):
+            self._no_effect("A precision flag", "the network is strongly typed")
+        return Config(
+            tf32=self.get_flag(_F.TF32),
+            fp16=narrows and self.get_flag(_F.FP16),
+            bf16=narrows and self.get_flag(_F.BF16),
+            profiles=[profile._shapes for profile in self._profiles if not network.has_implicit_batch_dimension],
+            workspace=self._workspace,
+            optimization_level=0 if self.get_flag(_F.ENABLE_TACTIC_HEURISTIC) else self.builder_optimization_level,
+            max_aux_streams=self.max_aux_streams if self.max_aux_streams >= 0 else None,
+            ampere_plus=self.hardware_compatibility_level == e.HardwareCompatibilityLevel.AMPERE_PLUS,
+            implicit_batch=self._builder.max_batch_size if network.has_implicit_batch_dimension else None,
+        )
+
+
+def _mode(flag: e.BuilderFlag) -> Any:
+    """One of version 7's settings on the builder."""
+
+    def put(builder: Builder, on: bool) -> None:
+        (builder._config.set_flag if on else builder._config.clear_flag)(flag)
+
+    return property(lambda builder: builder._config.get_flag(flag), put)
+
+
+def _shared(name: str) -> Any:
+    return property(
+        lambda builder: getattr(builder._config, name), lambda builder, value: setattr(builder._config, name, value)
+    )
+
+
+class Builder(Logging):
+    platform_has_fast_int8, num_DLA_cores = False, 0
+    platform_has_fast_fp16 = platform_has_tf32 = property(lambda self: self._device.target != "cpu")
+    fp16_mode, int8_mode, strict_type_constraints = _mode(_F.FP16), _mode(_F.INT8), _mode(_F.STRICT_TYPES)
+    max_workspace_size, int8_calibrator = _shared("max_workspace_size"), _shared("int8_calibrator")
+
+    def __init__(self, logger: ILogger) -> None:
+        self.logger, self._device = logger, open_device(Watcher(logger))
+        self._max_batch_size: int | None = None
+        self._config = IBuilderConfig(self)
+
+    @property
+    def max_batch_size(self) -> int:
+        return self._max_batch_size or 1
+
+    @max_batch_size.setter
+    def max_batch_size(self, size: int) -> None:
+        self._max_batch_size = size
+
+    max_threads = property(
+        lambda self: os.cpu_count(), lambda self, _: self._no_effect("max_threads", "a build uses every core")
+    )
+
+    def create_network(self, flags: int = 0) -> INetworkDefinition:
+        return INetworkDefinition(self, int(flags))
+
+    def create_builder_config(self) -> IBuilderConfig:
+        return IBuilderConfig(self)
+
+    def create_optimization_profile(self) -> IOptimizationProfile:
+        return IOptimizationProfile(self.logger)
+
+    def _build(self, network: INetworkDefinition, config: IBuilderConfig) -> _native.Serialized:
+        given = None if config.get_flag(_F.DISABLE_TIMING_CACHE) else config.get_timing_cache()
+        cache, watcher = (given or ITimingCache(b""))._native, Watcher(self.logger, config.progress_monitor)
+        known = len(cache)
+        try:
+            engine = self._device.build(network._native, config._resolve(network), cache, watcher)
+        finally:
+            watcher.finish()
+        missed = len(cache) - known if config.get_flag(_F.ERROR_ON_TIMING_CACHE_MISS) else 0
+        require(not missed, f"ERROR_ON_TIMING_CACHE_MISS: {missed} layers had to be timed")
+        return engine
+
+    @reports(None)
+    def build_serialized_network(self, network: INetworkDefinition, config: IBuilderConfig) -> IHostMemory:
+        return IHostMemory(self._build(network, config).to_bytes())
+
+    @reports(None)
+    def build_engine(self, network: INetworkDefinition, config: IBuilderConfig | None = None) -> ICudaEngine:
+        return ICudaEngine(self._build(network, config or self._config), self._device, self.logger)
+
+    build_engine_with_config = build_cuda_engine = build_engine
