@@ -159,7 +159,8 @@ impl Device {
     #[new]
     fn new(backend: Option<&str>, ordinal: usize, cpu_threads: Option<usize>, watcher: &Bound<PyAny>) -> Result<Self> {
         let mut options = DeviceOptions::default();
-        (options.backend, options.ordinal, options.cpu_threads) = (backend.map(str::parse).transpose()?, ordinal, cpu_threads);
+        (options.backend, options.ordinal, options.cpu_threads) =
+            (backend.map(str::parse).transpose()?, ordinal, cpu_threads);
         Ok(Self(watched(watcher, |logger| tensorkiln::Device::open(&options, &*logger))?, ordinal))
     }
 
@@ -183,12 +184,24 @@ impl Device {
         self.0.info().memory_bytes
     }
 
-    fn build(&self, network: &Network, config: Config, cache: &mut TimingCache, watcher: &Bound<PyAny>) -> Result<Serialized> {
+    fn build(
+        &self,
+        network: &Network,
+        config: Config,
+        cache: &mut TimingCache,
+        watcher: &Bound<PyAny>,
+    ) -> Result<Serialized> {
         let config = config.into_native()?;
-        watched(watcher, |logger| Builder::new(&self.0, logger).build_with_cache(&network.0, &config, &mut cache.0)).map(Serialized)
+        watched(watcher, |logger| Builder::new(&self.0, logger).build_with_cache(&network.0, &config, &mut cache.0))
+            .map(Serialized)
     }
 
-    fn refit(&self, engine: &Serialized, weights: BTreeMap<String, HostArray>, watcher: &Bound<PyAny>) -> Result<Serialized> {
+    fn refit(
+        &self,
+        engine: &Serialized,
+        weights: BTreeMap<String, HostArray>,
+        watcher: &Bound<PyAny>,
+    ) -> Result<Serialized> {
         let weights = weights.into_iter().map(|(name, weight)| Ok((name, weight.shared()?))).collect::<Result<_>>()?;
         watched(watcher, |logger| Builder::new(&self.0, logger).refit_weights(&engine.0, &weights)).map(Serialized)
     }

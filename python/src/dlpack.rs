@@ -53,7 +53,8 @@ impl Borrowed {
         let tensor = tensor.ok_or_else(|| PyErr::fetch(capsule.py()))?;
         let rank = usize::try_from(tensor.rank).map_err(refusal)?;
         // SAFETY: each list is null or has one entry for each axis.
-        let list = |list: *const i64| if list.is_null() { &[][..] } else { unsafe { std::slice::from_raw_parts(list, rank) } };
+        let list =
+            |list: *const i64| if list.is_null() { &[][..] } else { unsafe { std::slice::from_raw_parts(list, rank) } };
         let (shape, mut dense) = (list(tensor.shape), 1);
         let steps_densely = |(&size, &stride): (&i64, &i64)| std::mem::replace(&mut dense, stride * size) == stride;
         let moving = shape.iter().zip(list(tensor.strides)).filter(|(size, _)| **size != 1);
@@ -125,6 +126,11 @@ impl Buffer {
         };
         let exported = Box::into_raw(Box::new(Exported { managed, _shape: shape, _memory: self.memory.clone() }));
         // SAFETY: the name is static, the capsule takes over the box, and the call returns a new reference or null.
-        unsafe { Bound::from_owned_ptr_or_err(py, PyCapsule_New(exported.cast(), UNCONSUMED.as_ptr(), Some(release_if_unconsumed))) }
+        unsafe {
+            Bound::from_owned_ptr_or_err(
+                py,
+                PyCapsule_New(exported.cast(), UNCONSUMED.as_ptr(), Some(release_if_unconsumed)),
+            )
+        }
     }
 }

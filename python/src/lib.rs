@@ -4,6 +4,7 @@
 mod build;
 mod dlpack;
 mod network;
+mod plugin;
 mod run;
 mod watch;
 
@@ -102,6 +103,8 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("Error", module.py().get_type::<Error>())?;
     module.add("UnsupportedError", module.py().get_type::<UnsupportedError>())?;
     module.add_function(wrap_pyfunction!(main, module)?)?;
+    module.add_function(wrap_pyfunction!(plugin::register_plugin, module)?)?;
+    module.add_class::<plugin::Size>()?;
     module.add_class::<network::Network>()?;
     module.add_class::<build::Device>()?;
     module.add_class::<build::TimingCache>()?;

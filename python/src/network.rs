@@ -9,6 +9,9 @@ use crate::{Description, HostArray, Result, describe, dtype, refusal};
 /// The node's position, name and operator, whether it is only unsupported, and the description.
 type Complaint = (Option<usize>, String, String, bool, String);
 
+/// A name, a number of TensorRT's `LayerType`, the inputs and the outputs.
+type LayerFacts = (String, u8, Vec<Option<usize>>, Vec<usize>);
+
 #[pyclass(module = "tensorkiln._native")]
 #[derive(Default)]
 pub struct Network(pub tensorkiln::Network);
@@ -93,11 +96,10 @@ impl Network {
         self.0.layers().len()
     }
 
-    /// Its name, kind, inputs and outputs.
-    fn layer(&self, position: usize) -> Result<(String, String, Vec<Option<usize>>, Vec<usize>)> {
+    fn layer(&self, position: usize) -> Result<LayerFacts> {
         let layer = self.0.layers().get(position).ok_or_else(|| refusal(format!("there is no layer {position}")))?;
         let inputs = layer.inputs.iter().map(|input| input.map(|input| input.0)).collect();
-        Ok((layer.name.clone(), layer.op.kind(), inputs, numbers(layer.outputs())))
+        Ok((layer.name.clone(), layer.op.layer_type(), inputs, numbers(layer.outputs())))
     }
 
     #[pyo3(signature = (position, *, op=None, inputs=None, name=None, fp32=None))]

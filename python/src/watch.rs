@@ -59,14 +59,20 @@ pub fn watched<T: Send>(
             let (worker, mut raised) = (worker.map_err(refusal)?, None);
             loop {
                 let news = inbox.recv_timeout(Duration::from_millis(50));
-                if matches!(news, Ok(News::Done)) || (matches!(news, Err(RecvTimeoutError::Timeout)) && worker.is_finished()) {
+                if matches!(news, Ok(News::Done))
+                    || (matches!(news, Err(RecvTimeoutError::Timeout)) && worker.is_finished())
+                {
                     break;
                 }
                 let carry_on = Python::attach(|py| {
                     py.check_signals()?;
                     match &news {
-                        Ok(News::Log(severity, text)) => watcher.call_method1(py, "log", (*severity as u8, text)).map(|_| true),
-                        Ok(News::Progress(phase, done, total)) => watcher.call_method1(py, "progress", (phase, done, total))?.is_truthy(py),
+                        Ok(News::Log(severity, text)) => {
+                            watcher.call_method1(py, "log", (*severity as u8, text)).map(|_| true)
+                        }
+                        Ok(News::Progress(phase, done, total)) => {
+                            watcher.call_method1(py, "progress", (phase, done, total))?.is_truthy(py)
+                        }
                         _ => Ok(true),
                     }
                 });

@@ -7,7 +7,19 @@ Programs written for TensorRT use `tensorkiln.trt`.
 """
 
 from ._engine import DeviceArray, Engine, TensorInfo, build, load
-from ._native import VERSION, Error, UnsupportedError
+from ._native import VERSION, Error, Size, UnsupportedError
+from ._plugin import Plugin, TensorType
 
 __version__ = VERSION
-__all__ = ["DeviceArray", "Engine", "Error", "TensorInfo", "UnsupportedError", "build", "load"]
+__all__ = [
+    "DeviceArray",
+    "Engine",
+    "Error",
+    "Plugin",
+    "Size",
+    "TensorInfo",
+    "TensorType",
+    "UnsupportedError",
+    "build",
+    "load",
+]

@@ -39,7 +39,7 @@ TYPES = {
     13: ElementType("uint64", (1, 64)),
     16: ElementType("bfloat16", (4, 16)),
 }
-_NUMBERS = {element.name: number for number, element in TYPES.items()}
+TYPE_NUMBERS = {element.name: number for number, element in TYPES.items()}
 
 
 def element_type(number: int) -> ElementType:
@@ -50,10 +50,10 @@ def element_type(number: int) -> ElementType:
 
 def host_array(array: NDArray[Any]) -> _HostArray:
     """The array for the native module, copied only if it is not dense, aligned and in this machine's byte order."""
-    if array.dtype.name not in _NUMBERS:
+    if array.dtype.name not in TYPE_NUMBERS:
         raise TypeError(f"arrays of {array.dtype} are not tensors; convert to a plain number type")
     dense = np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
-    return dense, dense.ctypes.data, dense.nbytes, _NUMBERS[dense.dtype.name], array.shape
+    return dense, dense.ctypes.data, dense.nbytes, TYPE_NUMBERS[dense.dtype.name], array.shape
 
 
 def host_bytes(buffer: Any) -> _HostArray:

@@ -56,6 +56,10 @@ impl Call {
 
     fn perform(&self) -> Result<()> {
         self.args.announce(&self.console)?;
+        for library in self.args.values("plugins") {
+            // SAFETY: the user asked for this library's code to run.
+            unsafe { tensorkiln::plugin::load_library(args::path(library)) }?;
+        }
         match self.args.command.id {
             flags::RUN => run::run(self),
             flags::CHECK => check::check(self),

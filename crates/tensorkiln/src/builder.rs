@@ -91,7 +91,7 @@ pub(crate) fn lower(network: &Network, config: &BuilderConfig) -> Result<(Graph,
         }
     }
     let ranges = profile::union(&profiles, &model.inputs)?;
-    let graph = model.lower(&tk_import::Settings { ranges, ..Default::default() })?;
+    let graph = model.lower(&tk_import::Settings { ranges, plugins: Some(&network.plugins()) })?;
     let options = Options {
         precision: config.precision,
         profiles: profiles.iter().map(|given| profile::complete(given, &graph)).collect::<Result<_>>()?,

@@ -8,6 +8,7 @@ use tk_cuda::CudaBackend;
 use tk_engine::{Backend, EventHandle};
 use tk_ir::ensure;
 
+use crate::plugin::with_plugins;
 use crate::{Address, DeviceInfo, Error, Logger, Result, Severity, StreamHandle};
 
 pub(crate) const CPU: &str = "cpu";
@@ -55,16 +56,16 @@ impl DeviceOptions {
 /// A GPU or the CPU. Clones share it.
 #[derive(Clone)]
 pub struct Device {
-    pub(crate) backend: Arc<dyn Backend>,
+    backend: Arc<dyn Backend>,
     raw: Arc<dyn tk_engine::Device>,
 }
 
 /// A backend that plans for `target`, whether or not such a device is present.
 pub(crate) fn backend_for(target: &str, present: Option<&Device>) -> Result<Arc<dyn Backend>> {
     Ok(match present {
-        Some(device) if device.info().target == target => device.backend.clone(),
-        _ if target == CPU => Arc::new(CpuBackend::new(None)),
-        _ => Arc::new(CudaBackend::for_target(target)?),
+        Some(device) if device.info().target == target => device.backend(),
+        _ if target == CPU => with_plugins(Arc::new(CpuBackend::new(None)), None),
+        _ => with_plugins(Arc::new(CudaBackend::for_target(target)?), None),
     })
 }
 
@@ -89,6 +90,10 @@ impl Device {
         let DeviceInfo { name, target, .. } = raw.info();
         logger.log(Severity::Info, &format!("Using {name} ({target}){why}"));
         Ok(Self { backend, raw })
+    }
+
+    pub(crate) fn backend(&self) -> Arc<dyn Backend> {
+        with_plugins(self.backend.clone(), Some(self.clone()))
     }
 
     pub fn info(&self) -> &DeviceInfo {

@@ -32,6 +32,13 @@ impl Error {
     pub fn file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::File { action, path: path.to_owned(), cause }
     }
+
+    pub(crate) fn into_model_error(self) -> tk_ir::Error {
+        match self {
+            Self::Unsupported(why) => tk_ir::Error::Unsupported(why),
+            other => tk_ir::Error::Invalid(other.to_string()),
+        }
+    }
 }
 
 impl From<tk_ir::Error> for Error {
@@ -61,6 +68,17 @@ impl From<tk_engine::Error> for Error {
             tk_engine::Error::OutOfMemory { place, bytes } => Self::OutOfMemory { place, bytes },
             tk_engine::Error::Cancelled => Self::Cancelled,
             other => Self::Device(other.to_string()),
+        }
+    }
+}
+
+impl From<Error> for tk_engine::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Device(why) => Self::Device(why),
+            Error::OutOfMemory { place, bytes } => Self::OutOfMemory { place, bytes },
+            Error::Cancelled => Self::Cancelled,
+            other => Self::Model(other.into_model_error()),
         }
     }
 }

@@ -32,6 +32,7 @@ mod error;
 mod layer;
 mod logger;
 pub mod network;
+pub mod plugin;
 mod profile;
 mod refit;
 mod runtime;

@@ -38,7 +38,7 @@ impl Runtime {
     /// from the stored graph and keeps it there.
     pub fn deserialize(&self, serialized: &SerializedEngine) -> Result<Engine> {
         let EngineFile { graph, options, plans, .. } = serialized.file();
-        let (backend, target) = (&self.device.backend, &self.device.info().target);
+        let (backend, target) = (self.device.backend(), &self.device.info().target);
         let load = |plan: Bytes| {
             let executable = backend.load(graph, options, &plan)?;
             Ok(Engine { serialized: serialized.clone(), device: self.device.clone(), executable, plan })

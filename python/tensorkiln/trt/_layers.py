@@ -416,30 +416,3 @@ class IEinsumLayer(ILayer):
 class ILRNLayer(ILayer):
     type = e.LayerType.LRN
     window_size, alpha, beta, k = _setting("size"), _setting("alpha"), _setting("beta"), _setting("k")
-
-
-_OPERATORS = {
-    e.LayerType.CONVOLUTION: "Conv",
-    e.LayerType.DECONVOLUTION: "ConvTranspose",
-    e.LayerType.POOLING: "MaxPool AveragePool GlobalMaxPool GlobalAveragePool",
-    e.LayerType.ACTIVATION: "Relu Sigmoid Tanh LeakyRelu Elu Selu Softsign Softplus Clip HardSigmoid HardSwish Gelu",
-    e.LayerType.ELEMENTWISE: "Add Sub Mul Div Pow Max Min Sum And Or Xor Equal Greater Less",
-    e.LayerType.UNARY: "Exp Log Sqrt Reciprocal Abs Neg Sin Cos Tan Ceil Floor Erf Not Sign Round",
-    e.LayerType.MATRIX_MULTIPLY: "MatMul Gemm",
-    e.LayerType.SHUFFLE: "Reshape Transpose Flatten Squeeze Unsqueeze",
-    e.LayerType.REDUCE: "ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd",
-    e.LayerType.NORMALIZATION: "LayerNormalization InstanceNormalization GroupNormalization",
-    e.LayerType.SCALE: "BatchNormalization",
-    e.LayerType.CONCATENATION: "Concat",
-    e.LayerType.SLICE: "Slice Split Pad Expand",
-    e.LayerType.SELECT: "Where",
-    e.LayerType.PARAMETRIC_RELU: "PRelu",
-    e.LayerType.QUANTIZE: "QuantizeLinear",
-    e.LayerType.DEQUANTIZE: "DequantizeLinear",
-}
-_PARSED_TYPES = {operator: kind for kind, operators in _OPERATORS.items() for operator in operators.split()}
-
-
-def parsed_type(operator: str) -> e.LayerType:
-    """The kind of layer that an ONNX node shows up as: ONNX, where TensorRT has none."""
-    return _PARSED_TYPES.get(operator, e.LayerType.__members__.get(operator.upper(), e.LayerType.ONNX))

@@ -87,7 +87,7 @@ class INetworkDefinition(Logging):
     def get_layer(self, index: int) -> ILayer | None:
         if 0 <= index < len(self) and index not in self._layers:
             self._layers[index] = ILayer(self, index, None)
-            self._layers[index].type = layers.parsed_type(self._native.layer(index)[1])
+            self._layers[index].type = e.LayerType(self._native.layer(index)[1])
         return self._layers.get(index)
 
     def __len__(self) -> int:

@@ -80,7 +80,7 @@ impl Network {
                     model.layers.push(self.parsed_layer(layer, &parsed.0)?);
                 }
             }
-            types.parsed = Some(model.tensor_types(&Settings::default()));
+            types.parsed = Some(model.tensor_types(&Settings { plugins: Some(&self.plugins()), ..Default::default() }));
         }
         let found = types.parsed.as_ref().and_then(|parsed| parsed.get(key)).map(known);
         found.ok_or_else(|| {
@@ -131,7 +131,7 @@ impl Network {
                         alone.inputs.push(Input { name: key, dtype, shape: Some(axes(&shape)) });
                     }
                 }
-                let graph = alone.lower(&Settings::default())?;
+                let graph = alone.lower(&Settings { plugins: Some(&self.plugins()), ..Default::default() })?;
                 types.local.insert(position, graph.outputs().iter().map(|port| known(graph.ty(port.value))).collect());
             }
             pending.pop();
@@ -169,7 +169,9 @@ impl Network {
         if by_hand.is_some() && shape.contains(&None) {
             if types.whole.as_ref().is_none_or(|whole| whole.0 != self.layers.len()) {
                 // Another layer may still lack a setting, which is no concern of this tensor's.
-                let whole = self.layered(types, false).map(|model| model.tensor_types(&Settings::default()));
+                let whole = self.layered(types, false).map(|model| {
+                    model.tensor_types(&Settings { plugins: Some(&self.plugins()), ..Default::default() })
+                });
                 types.whole = Some((self.layers.len(), whole.unwrap_or_default()));
             }
             shape = types.whole.as_ref().and_then(|whole| whole.1.get(&entry.key)).map_or(shape, |ty| known(ty).1);

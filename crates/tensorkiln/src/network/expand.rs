@@ -7,6 +7,7 @@ use tk_ir::ensure;
 
 use super::LayerDef;
 use super::ops::*;
+use crate::plugin::{INSTANCE, PluginOp};
 use crate::{DType, Error, Result, Tensor};
 
 /// An input of a layer, without the implicit batch axis.
@@ -354,6 +355,28 @@ impl Expansion {
         Ok(self.op_with("LayerNormalization", &[&value, &one], &[("axis", first.into()), ("epsilon", epsilon.into())]))
     }
 
+    fn plugin(&mut self, plugin: &PluginOp, inputs: &[&str]) -> String {
+        let lends_axis = plugin.wants_batch_axis && self.batch == 0;
+        let adapt = |this: &mut Self, op_type: &str, value: &str| {
+            if lends_axis { this.listed(op_type, value, [0]) } else { value.into() }
+        };
+        let inputs = inputs.iter().map(|input| adapt(self, "Unsqueeze", input)).collect();
+        let outputs: Vec<String> = self.outputs.iter().map(|output| format!("{output} from the plugin")).collect();
+        let node = Layer {
+            name: self.name.clone(),
+            domain: "plugin".into(),
+            inputs,
+            outputs: outputs.clone(),
+            ..Layer::new(&plugin.name, &[], &[])
+        };
+        self.layers.push(node.with(INSTANCE, plugin.identity()));
+        for (position, output) in outputs.iter().enumerate().skip(1) {
+            let value = adapt(self, "Squeeze", output);
+            self.finish(position, &value);
+        }
+        adapt(self, "Squeeze", &outputs[0])
+    }
+
     fn expand(&mut self, op: &LayerOp, operands: &[Option<Operand>]) -> Result<String> {
         let optional = |position: usize| operands.get(position).and_then(Option::as_ref);
         let input = |position: usize| {
@@ -584,6 +607,7 @@ impl Expansion {
                 ];
                 self.on_images(x, 2, |this, images| this.op_with("LRN", &[images], &attributes))?
             }
+            LayerOp::Plugin(plugin) => self.plugin(plugin, &all),
             LayerOp::Parsed(_) => return Err(Error::Invalid("a parsed operator stays in its own layer".into())),
         })
     }

@@ -16,6 +16,7 @@ pub use ops::*;
 pub use parser::{OnnxParser, ParserError};
 
 use crate::error::name_list;
+use crate::plugin::Lowering;
 use crate::{DType, Error, IoTensor, Provenance, Result, Tensor};
 
 /// A tensor of one network. It outlasts renaming.
@@ -127,6 +128,7 @@ impl Network {
     /// the network is built, since they may still change.
     pub fn add_layer(&mut self, op: LayerOp, inputs: &[Option<TensorId>]) -> Result<usize> {
         inputs.iter().flatten().try_for_each(|&input| self.entry(input).map(drop))?;
+        ensure!(op.outputs() > 0, "a layer needs at least one output");
         let name = format!("(Unnamed Layer* {}) [{}]", self.layers.len(), op.kind());
         let suffix = |output: usize| if op.outputs() > 1 { format!("_{}", output + 1) } else { String::new() };
         let outputs =
@@ -227,6 +229,15 @@ impl Network {
 
     pub fn output_names(&self) -> Vec<String> {
         self.output_ids.iter().map(|id| self.tensors[id.0].name.clone()).collect()
+    }
+
+    pub(crate) fn plugins(&self) -> Lowering<'_> {
+        Lowering(
+            self.layers
+                .iter()
+                .filter_map(|layer| if let LayerOp::Plugin(op) = &layer.op { Some(op) } else { None })
+                .collect(),
+        )
     }
 
     pub(crate) fn fp32_layers(&self) -> impl Iterator<Item = String> {

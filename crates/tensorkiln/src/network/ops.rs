@@ -3,6 +3,7 @@
 use serde::Deserialize;
 
 use crate::DType;
+use crate::plugin::PluginOp;
 
 macro_rules! choices {
     ($($(#[$doc:meta])* $name:ident { $first:ident $(, $rest:ident)* })*) => { $(
@@ -208,6 +209,8 @@ pub enum LayerOp {
         beta: f32,
         k: f32,
     },
+    #[serde(skip)]
+    Plugin(PluginOp),
     /// A node of a parsed model.
     #[serde(skip)]
     Parsed(ParsedOp),
@@ -232,9 +235,48 @@ impl LayerOp {
     pub(crate) fn outputs(&self) -> usize {
         match self {
             Self::TopK { .. } => 2,
+            Self::Plugin(plugin) => plugin.outputs,
             Self::Parsed(parsed) => parsed.0.outputs.len(),
             _ => 1,
         }
+    }
+
+    /// The number of TensorRT's `LayerType` that is nearest, or 51 for an ONNX operator that has none.
+    pub fn layer_type(&self) -> u8 {
+        const KINDS: &[(u8, &str)] = &[
+            (0, "Convolution Conv"),
+            (1, "Cast"),
+            (2, "Activation Relu Sigmoid Tanh LeakyRelu Elu Selu Softsign Softplus Clip HardSigmoid HardSwish Gelu"),
+            (3, "Pooling MaxPool AveragePool GlobalMaxPool GlobalAveragePool"),
+            (4, "Lrn LRN"),
+            (5, "Scale BatchNormalization"),
+            (6, "Softmax"),
+            (7, "Deconvolution ConvTranspose"),
+            (8, "Concatenation Concat"),
+            (9, "ElementWise Add Sub Mul Div Pow Max Min Sum And Or Xor Equal Greater Less"),
+            (11, "Unary Exp Log Sqrt Reciprocal Abs Neg Sin Cos Tan Ceil Floor Erf Not Sign Round"),
+            (12, "Padding"),
+            (13, "Shuffle Reshape Transpose Flatten Squeeze Unsqueeze"),
+            (14, "Reduce ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd"),
+            (15, "TopK"),
+            (16, "Gather GatherElements GatherND"),
+            (17, "MatrixMultiply MatMul Gemm"),
+            (19, "Constant"),
+            (20, "Identity"),
+            (21, "Plugin"),
+            (22, "Slice Split Pad Expand"),
+            (23, "Shape"),
+            (24, "ParametricRelu PRelu"),
+            (25, "Resize Upsample"),
+            (30, "Select Where"),
+            (32, "Quantize QuantizeLinear"),
+            (33, "Dequantize DequantizeLinear"),
+            (38, "Einsum"),
+            (45, "Normalization LayerNormalization InstanceNormalization GroupNormalization"),
+            (50, "FullyConnected"),
+        ];
+        let kind = self.kind();
+        KINDS.iter().find(|(_, names)| names.split(' ').any(|name| name == kind)).map_or(51, |entry| entry.0)
     }
 
     /// The variant's name, or a parsed node's operator.

@@ -92,7 +92,7 @@ impl OnnxParser {
             }
             tk_ir::Error::Unsupported(_) => error.into(),
         })?;
-        let problems = model.problems(None);
+        let problems = model.problems(Some(&network.plugins()));
         self.errors.extend(problems.iter().cloned().map(|Problem { index, name, op_type, error }| ParserError {
             node: index,
             node_name: name,

@@ -1,0 +1,141 @@
+use std::ffi::c_char;
+
+use api::plugin::foreign::{Shape, Type};
+use api::{Builder, BuilderConfig, Device, DeviceOptions, SerializedEngine, StreamHandle, TimingCache};
+
+use crate::network::Network;
+use crate::{
+    Array, LAST_BYTES, Logger, Text, boxed, export, free, invalid, lend, logging, real_sizes, to_shape, to_type,
+};
+
+export! {
+    fn tk_device_open(backend: Text, ordinal: i32, logger: Option<&Logger>) -> Option<Box<Device>> {
+        let mut options = DeviceOptions::current();
+        options.backend = backend.optional()?.map(str::parse).transpose()?;
+        options.ordinal = ordinal.try_into().unwrap_or(options.ordinal);
+        boxed(Device::open(&options, &*logging(logger))?)
+    }
+
+    fn tk_device_free(device: Option<Box<Device>>) -> () {
+        free(device)
+    }
+
+    fn tk_device_target(device: &Device) -> *const c_char {
+        Ok(lend(&device.info().target))
+    }
+
+    fn tk_device_synchronize(device: &Device, stream: usize) -> bool {
+        // SAFETY: the header requires a live stream.
+        unsafe { device.borrow_stream(StreamHandle(stream)) }.synchronize().map(|()| true)
+    }
+
+    fn tk_config_create() -> Option<Box<BuilderConfig>> {
+        boxed(BuilderConfig::default())
+    }
+
+    fn tk_config_free(config: Option<Box<BuilderConfig>>) -> () {
+        free(config)
+    }
+
+    fn tk_config_set(config: &mut BuilderConfig, name: Text, value: i64) -> bool {
+        match name.get()? {
+            "tf32" => config.precision.tf32 = value != 0,
+            "fp16" => config.precision.fp16 = value != 0,
+            "bf16" => config.precision.bf16 = value != 0,
+            "host_fallback" => config.host_fallback = value != 0,
+            "ampere_plus" => config.ampere_plus = value != 0,
+            "optimization_level" => config.optimization_level = value.try_into().unwrap_or(u8::MAX),
+            "workspace_limit" => config.workspace_limit = value.try_into().ok(),
+            "max_aux_streams" => config.max_aux_streams = value.try_into().ok(),
+            "implicit_batch" => config.implicit_batch = value.try_into().ok().filter(|&batch| batch > 0),
+            other => return Err(invalid(format!("there is no setting named {other:?}"))),
+        }
+        Ok(true)
+    }
+
+    fn tk_config_add_target(config: &mut BuilderConfig, target: Text) -> bool {
+        config.targets.push(target.get()?.into());
+        Ok(true)
+    }
+
+    fn tk_config_set_shape(config: &mut BuilderConfig, profile: u16, input: Text, shapes: &[Shape; 3]) -> bool {
+        let ([min, opt, max], profile) = (shapes.each_ref().map(real_sizes), usize::from(profile));
+        config.profiles.resize(config.profiles.len().max(profile + 1), Default::default());
+        config.profiles[profile].set_shape(input.get()?, &min?, &opt?, &max?).map(|()| true)
+    }
+
+    fn tk_timing_cache_create(data: Array<u8>, size: usize) -> Option<Box<TimingCache>> {
+        boxed(TimingCache::from_bytes(data.get(size)?)?)
+    }
+
+    fn tk_timing_cache_free(cache: Option<Box<TimingCache>>) -> () {
+        free(cache)
+    }
+
+    fn tk_timing_cache_merge(cache: &mut TimingCache, other: &TimingCache) -> bool {
+        cache.merge(other);
+        Ok(true)
+    }
+
+    fn tk_timing_cache_bytes(cache: &TimingCache, size: &mut usize) -> *const u8 {
+        Ok(LAST_BYTES.with_borrow_mut(|last| {
+            *last = cache.to_bytes();
+            *size = last.len();
+            last.as_ptr()
+        }))
+    }
+
+    fn tk_build(device: &Device, network: &Network, config: &BuilderConfig, cache: Option<&mut TimingCache>, logger: Option<&Logger>) -> Option<Box<SerializedEngine>> {
+        let builder = Builder::new(device, logging(logger));
+        boxed(builder.build_with_cache(&network.inner, config, cache.unwrap_or(&mut TimingCache::default()))?)
+    }
+
+    fn tk_serialized_from_bytes(data: Array<u8>, size: usize) -> Option<Box<SerializedEngine>> {
+        boxed(SerializedEngine::from_bytes(data.get(size)?.to_vec())?)
+    }
+
+    fn tk_serialized_open(path: Text) -> Option<Box<SerializedEngine>> {
+        boxed(SerializedEngine::open(path.get()?)?)
+    }
+
+    fn tk_serialized_free(serialized: Option<Box<SerializedEngine>>) -> () {
+        free(serialized)
+    }
+
+    fn tk_serialized_save(serialized: &SerializedEngine, path: Text) -> bool {
+        serialized.save(path.get()?).map(|()| true)
+    }
+
+    fn tk_serialized_bytes(serialized: &SerializedEngine, size: &mut usize) -> *const u8 {
+        *size = serialized.as_bytes().len();
+        Ok(serialized.as_bytes().as_ptr())
+    }
+
+    fn tk_serialized_name(serialized: &SerializedEngine) -> *const c_char {
+        Ok(lend(&serialized.provenance().name))
+    }
+
+    fn tk_serialized_count(serialized: &SerializedEngine, what: Text) -> i64 {
+        Ok(match what.get()? {
+            "inputs" => serialized.inputs().len(),
+            "outputs" => serialized.outputs().len(),
+            "profiles" => serialized.options().profiles.len(),
+            "implicit_batch" => serialized.provenance().implicit_batch as usize,
+            other => return Err(invalid(format!("there is no count named {other:?}"))),
+        } as i64)
+    }
+
+    fn tk_serialized_tensor(serialized: &SerializedEngine, index: usize, ty: &mut Type) -> *const c_char {
+        let tensor = serialized.inputs().iter().chain(serialized.outputs()).nth(index);
+        let tensor = tensor.ok_or_else(|| invalid(format!("there is no tensor {index}")))?;
+        *ty = to_type(tensor)?;
+        Ok(lend(&tensor.name))
+    }
+
+    fn tk_serialized_profile(serialized: &SerializedEngine, profile: usize, input: usize, shapes: &mut [Shape; 3]) -> bool {
+        let range = serialized.profile(profile)?.get(input).ok_or_else(|| invalid("only inputs have profile shapes"))?;
+        let max: Vec<_> = range.max.iter().map(|&size| (size != api::UNBOUNDED).then_some(size)).collect();
+        *shapes = [to_shape(&range.min)?, to_shape(&range.opt)?, to_shape(&max)?];
+        Ok(true)
+    }
+}

@@ -1,0 +1,206 @@
+use std::collections::BTreeMap;
+use std::ffi::c_char;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use api::network::{LayerDef, LayerOp, TensorId};
+use api::plugin::PluginOp;
+use api::plugin::foreign::{ForeignCreator, ForeignPlugin, Shape, Type, dtype};
+use api::{DType, OnnxParser, Result, Tensor};
+
+use crate::{Array, Text, boxed, dynamic_sizes, export, free, invalid, lend, to_type};
+
+#[derive(Default)]
+pub struct Network {
+    pub inner: api::Network,
+    parser: OnnxParser,
+}
+
+impl Network {
+    fn layer(&self, layer: usize) -> Result<&LayerDef> {
+        self.inner.layers().get(layer).ok_or_else(|| invalid(format!("there is no layer {layer}")))
+    }
+
+    fn add(&mut self, op: LayerOp, inputs: &[i64]) -> Result<i64> {
+        Ok(self.inner.add_layer(op, &inputs.iter().map(optional).collect::<Vec<_>>())? as i64)
+    }
+}
+
+fn id(tensor: i64) -> TensorId {
+    TensorId(tensor as usize)
+}
+
+fn optional(tensor: &i64) -> Option<TensorId> {
+    (*tensor >= 0).then(|| id(*tensor))
+}
+
+fn number(tensor: Option<&TensorId>) -> Result<i64> {
+    Ok(tensor.ok_or_else(|| invalid("there is no tensor at that position"))?.0 as i64)
+}
+
+fn layer_op(json: Text) -> Result<LayerOp> {
+    serde_json::from_str(json.get()?).map_err(invalid)
+}
+
+pub fn vector(type_number: i32, data: Array<u8>, count: usize) -> Result<Tensor> {
+    let dtype = dtype(type_number)?;
+    let bytes = count.checked_mul(dtype.size()).ok_or_else(|| invalid(format!("{count} is not a count of weights")))?;
+    Ok(Tensor::from_bytes(dtype, [count], data.get(bytes)?.to_vec())?)
+}
+
+/// Leaked, since callers keep the pointers.
+static CREATORS: Mutex<BTreeMap<(String, String), &ForeignCreator>> = Mutex::new(BTreeMap::new());
+
+export! {
+    fn tk_network_create() -> Option<Box<Network>> {
+        boxed(Network::default())
+    }
+
+    fn tk_network_free(network: Option<Box<Network>>) -> () {
+        free(network)
+    }
+
+    fn tk_network_parse_onnx(network: &mut Network, data: Array<u8>, size: usize, path: Text) -> bool {
+        network.parser.parse(&mut network.inner, data.get(size)?.to_vec(), path.optional()?.map(Path::new)).map(|()| true)
+    }
+
+    fn tk_network_parse_onnx_file(network: &mut Network, path: Text) -> bool {
+        network.parser.parse_file(&mut network.inner, path.get()?).map(|()| true)
+    }
+
+    fn tk_network_parser_error(network: &Network, index: usize, node: &mut i64, unsupported: &mut bool) -> *const c_char {
+        let Some(error) = network.parser.errors().get(index) else { return Ok(std::ptr::null()) };
+        (*node, *unsupported) = (error.node.map_or(-1, |node| node as i64), error.unsupported);
+        Ok(lend(&error.to_string()))
+    }
+
+    fn tk_supports_operator(op_type: Text) -> bool {
+        Ok(OnnxParser::supports_operator(op_type.get()?))
+    }
+
+    fn tk_network_name(network: &Network) -> *const c_char {
+        Ok(lend(network.inner.name()))
+    }
+
+    fn tk_network_set_name(network: &mut Network, name: Text) -> bool {
+        network.inner.set_name(name.get()?);
+        Ok(true)
+    }
+
+    fn tk_network_input(network: &Network, index: usize) -> i64 {
+        number(network.inner.input_ids().get(index))
+    }
+
+    fn tk_network_output(network: &Network, index: usize) -> i64 {
+        number(network.inner.output_ids().get(index))
+    }
+
+    fn tk_network_add_input(network: &mut Network, name: Text, ty: &Type) -> i64 {
+        number(Some(&network.inner.add_input(name.get()?, dtype(ty.dtype)?, &dynamic_sizes(&ty.shape)?)?))
+    }
+
+    fn tk_network_add_weight(network: &mut Network, type_number: i32, data: Array<u8>, count: usize) -> i64 {
+        number(Some(&network.inner.add_weight(vector(type_number, data, count)?)))
+    }
+
+    fn tk_network_add_layer(network: &mut Network, op: Text, inputs: Array<i64>, count: usize) -> i64 {
+        network.add(layer_op(op)?, inputs.get(count)?)
+    }
+
+    fn tk_network_add_plugin(network: &mut Network, name: Text, version: Text, plugin: ForeignPlugin, batch_axis: bool, inputs: Array<i64>, count: usize) -> i64 {
+        let op = PluginOp::new(name.get()?, version.get()?, plugin.output_count, Box::new(plugin));
+        network.add(LayerOp::Plugin(if batch_axis { op.with_batch_axis() } else { op }), inputs.get(count)?)
+    }
+
+    fn tk_network_mark_output(network: &mut Network, tensor: i64, marked: bool) -> bool {
+        if marked { network.inner.mark_output(id(tensor))? } else { network.inner.unmark_output(id(tensor)) }
+        Ok(true)
+    }
+
+    fn tk_network_layer_count(network: &Network) -> i64 {
+        Ok(network.inner.layers().len() as i64)
+    }
+
+    fn tk_layer_name(network: &Network, layer: usize) -> *const c_char {
+        Ok(lend(&network.layer(layer)?.name))
+    }
+
+    fn tk_layer_kind(network: &Network, layer: usize) -> i64 {
+        Ok(network.layer(layer)?.op.layer_type().into())
+    }
+
+    fn tk_layer_input_count(network: &Network, layer: usize) -> i64 {
+        Ok(network.layer(layer)?.inputs.len() as i64)
+    }
+
+    fn tk_layer_input(network: &Network, layer: usize, index: usize) -> i64 {
+        number(network.layer(layer)?.inputs.get(index).and_then(Option::as_ref))
+    }
+
+    fn tk_layer_output(network: &Network, layer: usize, index: usize) -> i64 {
+        number(network.layer(layer)?.outputs().get(index))
+    }
+
+    fn tk_layer_set_name(network: &mut Network, layer: usize, name: Text) -> bool {
+        network.inner.layer_mut(layer)?.name = name.get()?.into();
+        Ok(true)
+    }
+
+    fn tk_layer_set_op(network: &mut Network, layer: usize, op: Text) -> bool {
+        network.inner.layer_mut(layer)?.op = layer_op(op)?;
+        Ok(true)
+    }
+
+    fn tk_layer_set_input(network: &mut Network, layer: usize, index: u16, tensor: i64) -> bool {
+        let (inputs, index) = (&mut network.inner.layer_mut(layer)?.inputs, usize::from(index));
+        inputs.resize(inputs.len().max(index + 1), None);
+        inputs[index] = optional(&tensor);
+        Ok(true)
+    }
+
+    fn tk_layer_keep_fp32(network: &mut Network, layer: usize, keep: bool) -> bool {
+        network.inner.layer_mut(layer)?.precision = keep.then_some(DType::F32);
+        Ok(true)
+    }
+
+    fn tk_tensor_name(network: &Network, tensor: i64) -> *const c_char {
+        Ok(lend(network.inner.tensor_name(id(tensor))?))
+    }
+
+    fn tk_tensor_type(network: &Network, tensor: i64, ty: &mut Type) -> bool {
+        *ty = to_type(&network.inner.tensor(id(tensor))?)?;
+        Ok(true)
+    }
+
+    fn tk_tensor_set_name(network: &mut Network, tensor: i64, name: Text) -> bool {
+        network.inner.set_tensor_name(id(tensor), name.get()?).map(|()| true)
+    }
+
+    fn tk_tensor_set_element_type(network: &mut Network, tensor: i64, type_number: i32) -> bool {
+        network.inner.set_tensor_type(id(tensor), dtype(type_number)?).map(|()| true)
+    }
+
+    fn tk_tensor_set_shape(network: &mut Network, tensor: i64, shape: &Shape) -> bool {
+        network.inner.set_input_shape(id(tensor), &dynamic_sizes(shape)?).map(|()| true)
+    }
+
+    fn tk_plugin_creator_register(name: Text, version: Text, creator: ForeignCreator) -> bool {
+        let (name, version) = (name.get()?, version.get()?);
+        api::plugin::register(name, version, Arc::new(creator));
+        CREATORS.lock().unwrap_or_else(PoisonError::into_inner).insert((name.into(), version.into()), Box::leak(creator.into()));
+        Ok(true)
+    }
+
+    fn tk_plugin_creator_find(name: Text, version: Text) -> Option<&'static ForeignCreator> {
+        Ok(CREATORS.lock().unwrap_or_else(PoisonError::into_inner).get(&(name.get()?.into(), version.get()?.into())).copied())
+    }
+
+    fn tk_plugin_creator_at(index: usize) -> Option<&'static ForeignCreator> {
+        Ok(CREATORS.lock().unwrap_or_else(PoisonError::into_inner).values().nth(index).copied())
+    }
+
+    fn tk_plugin_load_library(path: Text) -> bool {
+        // SAFETY: the caller chose to run this library.
+        unsafe { api::plugin::load_library(path.get()?) }.map(|()| true)
+    }
+}

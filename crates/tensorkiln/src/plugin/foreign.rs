@@ -1,0 +1,307 @@
+//! Plugins behind the C structures of `tensorkiln.h`, which documents them.
+//!
+//! The command and the Python module each hold their own copy of this crate, while plugin libraries
+//! register with the C library. So creators that are not known here are asked for there.
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::path::Path;
+use std::sync::Arc;
+
+use libloading::Library;
+
+use super::{Field, Plugin, PluginCreator, PluginTensor, Size, TensorType};
+use crate::{Address, DType, Error, Result, StreamHandle};
+
+const MAX_RANK: usize = 8;
+/// ONNX's number for strings.
+const TEXT: i32 = 8;
+
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Shape {
+    pub rank: i32,
+    pub sizes: [i64; MAX_RANK],
+}
+
+impl Shape {
+    pub fn new(sizes: impl ExactSizeIterator<Item = i64>) -> Result<Self> {
+        if sizes.len() > MAX_RANK {
+            return Err(Error::Unsupported(format!("{} axes in the C API, which takes {MAX_RANK}", sizes.len())));
+        }
+        let mut shape = Self { rank: sizes.len() as i32, ..Self::default() };
+        shape.sizes.iter_mut().zip(sizes).for_each(|(slot, size)| *slot = size);
+        Ok(shape)
+    }
+
+    pub fn sizes(&self) -> Result<&[i64]> {
+        self.sizes.get(..self.rank as usize).ok_or_else(|| Error::Invalid(format!("{} is not a rank", self.rank)))
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Type {
+    pub dtype: i32,
+    pub shape: Shape,
+}
+
+pub fn dtype(number: i32) -> Result<DType> {
+    DType::from_number(number).ok_or_else(|| Error::Invalid(format!("{number} is not the number of a type")))
+}
+
+/// The sizes of one call, numbered in the order in which they were made.
+#[repr(C)]
+pub struct Sizes {
+    constant: extern "C" fn(&mut Self, i64) -> i64,
+    combine: extern "C" fn(&mut Self, i32, i64, i64) -> i64,
+    bounds: extern "C" fn(&mut Self, i64, &mut i64, &mut i64),
+    made: Box<Made>,
+}
+
+#[derive(Default)]
+struct Made(Vec<Size>);
+
+impl Sizes {
+    fn add(&mut self, size: Size) -> i64 {
+        self.made.0.push(size);
+        self.made.0.len() as i64 - 1
+    }
+
+    fn get(&self, number: i64) -> Option<&Size> {
+        self.made.0.get(number as usize)
+    }
+
+    extern "C" fn constant(&mut self, value: i64) -> i64 {
+        self.add(value.into())
+    }
+
+    extern "C" fn combine(&mut self, operation: i32, a: i64, b: i64) -> i64 {
+        let (Some(a), Some(b)) = (self.get(a), self.get(b)) else { return -1 };
+        let less = |a: &Size, b: &Size| (b - a).maximum(0).minimum(1);
+        let result = match operation {
+            0 => a + b,
+            1 => a * b,
+            2 => a.maximum(b),
+            3 => a.minimum(b),
+            4 => a - b,
+            5 => Size::ONE - less(a, b) - less(b, a),
+            6 => less(a, b),
+            7 => a.floor_div(b),
+            8 => a.ceil_div(b),
+            _ => return -1,
+        };
+        self.add(result)
+    }
+
+    extern "C" fn bounds(&mut self, number: i64, least: &mut i64, most: &mut i64) {
+        (*least, *most) = self.get(number).map_or((0, -1), Size::bounds);
+    }
+}
+
+/// Null for success, or else a message.
+type Status = *const c_char;
+
+#[repr(C)]
+pub struct ForeignPlugin {
+    this: *mut c_void,
+    pub output_count: usize,
+    outputs: unsafe extern "C" fn(*mut c_void, *mut Sizes, *const Type, usize, *mut Type) -> Status,
+    state: unsafe extern "C" fn(*mut c_void, *mut *const u8, *mut usize) -> Status,
+    prepare: unsafe extern "C" fn(*mut c_void, *const Type, usize, *const Type, *mut usize) -> Status,
+    enqueue: unsafe extern "C" fn(*mut c_void, *const usize, *const usize, usize, usize) -> Status,
+    destroy: unsafe extern "C" fn(*mut c_void),
+}
+
+// SAFETY: the header requires that a plugin may be used by any one thread at a time.
+unsafe impl Send for ForeignPlugin {}
+
+/// # Safety
+/// `status` is null or a C string.
+unsafe fn checked(status: Status) -> Result<()> {
+    // SAFETY: the caller's promise.
+    if status.is_null() {
+        Ok(())
+    } else {
+        Err(Error::Invalid(unsafe { CStr::from_ptr(status) }.to_string_lossy().into()))
+    }
+}
+
+impl Plugin for ForeignPlugin {
+    fn outputs(&mut self, inputs: &[TensorType]) -> Result<Vec<TensorType>> {
+        let mut sizes =
+            Sizes { constant: Sizes::constant, combine: Sizes::combine, bounds: Sizes::bounds, made: Box::default() };
+        let numbered = |ty: &TensorType| {
+            Ok(Type {
+                dtype: ty.dtype.number(),
+                shape: Shape::new(ty.shape.iter().map(|size| sizes.add(size.clone())))?,
+            })
+        };
+        let inputs = inputs.iter().map(numbered).collect::<Result<Vec<_>>>()?;
+        let mut outputs = vec![Type::default(); self.output_count];
+        // SAFETY: the header's contract for this function, with arrays of the stated lengths.
+        unsafe { checked((self.outputs)(self.this, &mut sizes, inputs.as_ptr(), inputs.len(), outputs.as_mut_ptr())) }?;
+        let size = |&number: &i64| {
+            sizes.get(number).cloned().ok_or_else(|| Error::Invalid("the plugin left a size unset".into()))
+        };
+        let typed = |ty: &Type| {
+            Ok(TensorType {
+                dtype: dtype(ty.dtype)?,
+                shape: ty.shape.sizes()?.iter().map(size).collect::<Result<_>>()?,
+            })
+        };
+        outputs.iter().map(typed).collect()
+    }
+
+    fn state(&mut self) -> Result<Vec<u8>> {
+        let (mut data, mut length) = (std::ptr::null(), 0);
+        // SAFETY: the header's contract: the plugin points to that many bytes, until its next call.
+        unsafe {
+            checked((self.state)(self.this, &mut data, &mut length))?;
+            Ok(if length == 0 { Vec::new() } else { std::slice::from_raw_parts(data, length).to_vec() })
+        }
+    }
+
+    fn prepare(&mut self, inputs: &[PluginTensor], outputs: &[PluginTensor]) -> Result<usize> {
+        let typed = |tensor: &PluginTensor| {
+            Ok(Type { dtype: tensor.dtype.number(), shape: Shape::new(tensor.shape.iter().map(|&size| size as i64))? })
+        };
+        let (types, mut bytes) = (inputs.iter().chain(outputs).map(typed).collect::<Result<Vec<_>>>()?, 0);
+        tk_ir::ensure!(
+            outputs.len() == self.output_count,
+            "the plugin has another number of outputs than at the build"
+        );
+        // SAFETY: the header's contract for this function, with arrays of the stated lengths.
+        unsafe {
+            checked((self.prepare)(self.this, types.as_ptr(), inputs.len(), types[inputs.len()..].as_ptr(), &mut bytes))
+        }?;
+        Ok(bytes)
+    }
+
+    unsafe fn enqueue(
+        &mut self,
+        inputs: &[PluginTensor],
+        outputs: &[PluginTensor],
+        workspace: Address,
+        stream: StreamHandle,
+    ) -> Result<()> {
+        let addresses: Vec<usize> = inputs.iter().chain(outputs).map(|tensor| tensor.address as usize).collect();
+        // SAFETY: the header's contract, and the caller's promise about the addresses.
+        unsafe {
+            checked((self.enqueue)(
+                self.this,
+                addresses.as_ptr(),
+                addresses[inputs.len()..].as_ptr(),
+                workspace as usize,
+                stream.0,
+            ))
+        }
+    }
+}
+
+impl Drop for ForeignPlugin {
+    fn drop(&mut self) {
+        // SAFETY: this value owns the plugin.
+        unsafe { (self.destroy)(self.this) }
+    }
+}
+
+#[repr(C)]
+pub struct ForeignField {
+    name: *const c_char,
+    dtype: i32,
+    data: *const u8,
+    count: usize,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct ForeignCreator {
+    pub this: *mut c_void,
+    create: unsafe extern "C" fn(*mut c_void, *const c_char, *const ForeignField, usize, *mut ForeignPlugin) -> Status,
+    restore: unsafe extern "C" fn(*mut c_void, *const c_char, *const u8, usize, *mut ForeignPlugin) -> Status,
+}
+
+// SAFETY: the header requires that a creator lives for good and may be called from any thread.
+unsafe impl Send for ForeignCreator {}
+// SAFETY: as above.
+unsafe impl Sync for ForeignCreator {}
+
+/// Text for C, cut at a NUL if it has one.
+pub fn c_text(text: &str) -> CString {
+    CString::new(text.split('\0').next().unwrap_or_default()).unwrap_or_default()
+}
+
+/// # Safety
+/// `make` returns a status, and fills in the plugin if that is null.
+unsafe fn made(make: impl FnOnce(*mut ForeignPlugin) -> Status) -> Result<Box<dyn Plugin>> {
+    let mut plugin = Box::new_uninit();
+    // SAFETY: the caller's promise.
+    unsafe { checked(make(plugin.as_mut_ptr())).map(|()| plugin.assume_init() as Box<dyn Plugin>) }
+}
+
+impl PluginCreator for ForeignCreator {
+    fn create(&self, layer: &str, fields: &BTreeMap<String, Field>) -> Result<Box<dyn Plugin>> {
+        let names: Vec<CString> = fields.keys().map(|name| c_text(name)).collect();
+        let field = |(name, field): (&CString, &Field)| match field {
+            Field::Text(text) => {
+                ForeignField { name: name.as_ptr(), dtype: TEXT, data: text.as_ptr(), count: text.len() }
+            }
+            Field::Numbers(t) => ForeignField {
+                name: name.as_ptr(),
+                dtype: t.dtype().number(),
+                data: t.bytes().as_ptr(),
+                count: t.len(),
+            },
+        };
+        let fields: Vec<ForeignField> = names.iter().zip(fields.values()).map(field).collect();
+        // SAFETY: the header's contract; all that the fields point to outlives the call.
+        unsafe {
+            made(|plugin| (self.create)(self.this, c_text(layer).as_ptr(), fields.as_ptr(), fields.len(), plugin))
+        }
+    }
+
+    fn restore(&self, layer: &str, state: &[u8]) -> Result<Box<dyn Plugin>> {
+        // Plugins read their state through casts, so it must be aligned.
+        let words: Vec<u64> = bytemuck::pod_collect_to_vec(state);
+        // SAFETY: the header's contract.
+        unsafe {
+            made(|plugin| (self.restore)(self.this, c_text(layer).as_ptr(), words.as_ptr().cast(), state.len(), plugin))
+        }
+    }
+}
+
+/// tensorkiln's C library, if something in this process has loaded it.
+fn c_library() -> Option<Library> {
+    let name = libloading::library_filename("tensorkiln");
+    #[cfg(windows)]
+    let library = libloading::os::windows::Library::open_already_loaded(name);
+    #[cfg(unix)]
+    // SAFETY: nothing new is loaded, so no initializer runs.
+    let library = unsafe { libloading::os::unix::Library::open(Some(name), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+    library.ok().map(Library::from)
+}
+
+pub(super) fn find_in_library(name: &str, version: &str) -> Option<Arc<dyn PluginCreator>> {
+    type Find = unsafe extern "C" fn(*const c_char, *const c_char) -> *const ForeignCreator;
+    let library = c_library()?;
+    // SAFETY: that is the function's signature, and it returns null or a creator that lives for good.
+    let creator = unsafe {
+        *library.get::<Find>("tk_plugin_creator_find").ok()?(c_text(name).as_ptr(), c_text(version).as_ptr())
+            .as_ref()?
+    };
+    Some(Arc::new(creator))
+}
+
+pub(super) unsafe fn load_library(path: &Path) -> Result<()> {
+    // The loader searches its own path for a bare name, where people mean the file in this folder.
+    let path = if path.is_file() { Path::new(".").join(path) } else { path.to_owned() };
+    let failure = |why: &dyn std::fmt::Display| {
+        let advice = "a plugin library must be compiled against tensorkiln's headers and linked with -ltensorkiln";
+        Error::Invalid(format!("cannot load {}: {why}; {advice}", path.display()))
+    };
+    // SAFETY: the caller's promise.
+    let library = unsafe { Library::new(&path) };
+    std::mem::forget(library.map_err(|error| failure(std::error::Error::source(&error).unwrap_or(&error)))?);
+    c_library().map(drop).ok_or_else(|| failure(&"it does not use libtensorkiln"))
+}

@@ -1,0 +1,4 @@
+// An older companion of NvInferPlugin.h.
+#pragma once
+
+#include "NvInferPlugin.h"

@@ -1,0 +1,4 @@
+// Loading and running engines.
+#pragma once
+
+#include "tensorkiln/runtime.h"

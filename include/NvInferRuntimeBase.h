@@ -1,0 +1,4 @@
+// Types, shapes and logging.
+#pragma once
+
+#include "tensorkiln/basics.h"

@@ -1,0 +1,4 @@
+// An older name of NvInferRuntime.h.
+#pragma once
+
+#include "NvInferRuntime.h"

@@ -1,0 +1,315 @@
+// The builder, and what configures it.
+#pragma once
+
+#include <array>
+#include <list>
+
+#include "network.h"
+#include "runtime.h"
+
+namespace nvinfer1 {
+
+// Calibrators are accepted so that programs run; the builder warns that they are never called.
+class IInt8Calibrator {
+public:
+    virtual ~IInt8Calibrator() = default;
+    virtual int32_t getBatchSize() const = 0;
+    virtual bool getBatch(void* bindings[], char const* names[], int32_t nbBindings) = 0;
+    virtual void const* readCalibrationCache(size_t& length) = 0;
+    virtual void writeCalibrationCache(void const* cache, size_t length) = 0;
+    virtual CalibrationAlgoType getAlgorithm() = 0;
+};
+
+namespace detail {
+
+template <CalibrationAlgoType kAlgorithm>
+class Calibrator : public IInt8Calibrator {
+public:
+    CalibrationAlgoType getAlgorithm() override { return kAlgorithm; }
+};
+
+}  // namespace detail
+
+class IInt8EntropyCalibrator : public detail::Calibrator<CalibrationAlgoType::kENTROPY_CALIBRATION> {};
+class IInt8EntropyCalibrator2 : public detail::Calibrator<CalibrationAlgoType::kENTROPY_CALIBRATION_2> {};
+class IInt8MinMaxCalibrator : public detail::Calibrator<CalibrationAlgoType::kMINMAX_CALIBRATION> {};
+
+class IProgressMonitor {
+public:
+    virtual ~IProgressMonitor() = default;
+    virtual void phaseStart(char const* phaseName, char const* parentPhase, int32_t nbSteps) = 0;
+    virtual bool stepComplete(char const* phaseName, int32_t step) = 0;
+    virtual void phaseFinish(char const* phaseName) = 0;
+};
+
+class IOptimizationProfile {
+public:
+    bool setDimensions(char const* input, OptProfileSelector selector, Dims const& dims) {
+        if (!input || uint32_t(selector) > 2 || uint32_t(dims.nbDims) > Dims::MAX_DIMS) return false;
+        TkShape const unset{-1, {}};
+        shapes_.insert({input, {{unset, unset, unset}}}).first->second[size_t(selector)] = detail::toShape(dims);
+        return true;
+    }
+
+    Dims getDimensions(char const* input, OptProfileSelector selector) const {
+        return shapes_.count(input) ? detail::toDims(shapes_.at(input)[uint32_t(selector) % 3]) : detail::invalidDims();
+    }
+
+    bool isValid() const { return applyTo(detail::shared(tk_config_create(), tk_config_free).get(), 0); }
+
+    bool applyTo(TkConfig* config, size_t profile) const {
+        for (auto const& input : shapes_)
+            if (!tk_config_set_shape(config, uint16_t(profile), input.first.c_str(), input.second.data())) return false;
+        return true;
+    }
+
+private:
+    std::map<std::string, std::array<TkShape, 3>> shapes_;
+};
+
+class ITimingCache : public detail::Owned {
+public:
+    explicit ITimingCache(TkTimingCache* cache) : cache_(detail::shared(cache, tk_timing_cache_free)) {}
+
+    IHostMemory* serialize() const {
+        size_t size = 0;
+        auto const* data = static_cast<char const*>(tk_timing_cache_bytes(native(), &size));
+        auto bytes = std::make_shared<std::string>(data, size);
+        return new IHostMemory(bytes, bytes->data(), size);
+    }
+
+    bool combine(ITimingCache const& other, bool) {
+        return &other == this || tk_timing_cache_merge(native(), other.native());
+    }
+    bool reset() { return cache_ = detail::shared(tk_timing_cache_create(nullptr, 0), tk_timing_cache_free), true; }
+    TkTimingCache* native() const { return cache_.get(); }
+
+private:
+    std::shared_ptr<TkTimingCache> cache_;
+};
+
+class IBuilderConfig : public detail::Owned {
+public:
+    explicit IBuilderConfig(ILogger& logger) : reporter_(logger) {}
+
+    void setFlags(BuilderFlags flags) { flags_ = flags; }
+    BuilderFlags getFlags() const { return flags_; }
+    void setFlag(BuilderFlag flag) { flags_ |= 1u << uint32_t(flag); }
+    void clearFlag(BuilderFlag flag) { flags_ &= ~(1u << uint32_t(flag)); }
+    bool getFlag(BuilderFlag flag) const { return flags_ >> uint32_t(flag) & 1; }
+    void setMaxWorkspaceSize(size_t bytes) { workspace_ = bytes; }
+    size_t getMaxWorkspaceSize() const { return workspace_; }
+    size_t getMemoryPoolLimit(MemoryPoolType pool) const { return pool == MemoryPoolType::kWORKSPACE ? workspace_ : 0; }
+    void setBuilderOptimizationLevel(int32_t level) { level_ = level; }
+    int32_t getBuilderOptimizationLevel() const { return level_; }
+    void setMaxAuxStreams(int32_t count) { auxStreams_ = count; }
+    int32_t getMaxAuxStreams() const { return auxStreams_; }
+    void setHardwareCompatibilityLevel(HardwareCompatibilityLevel level) { compatibility_ = level; }
+    HardwareCompatibilityLevel getHardwareCompatibilityLevel() const { return compatibility_; }
+    // Layers are always described in detail.
+    void setProfilingVerbosity(ProfilingVerbosity) {}
+    ProfilingVerbosity getProfilingVerbosity() const { return ProfilingVerbosity::kDETAILED; }
+    void setProgressMonitor(IProgressMonitor* monitor) { monitor_ = monitor; }
+    IProgressMonitor* getProgressMonitor() const { return monitor_; }
+    bool setTimingCache(ITimingCache const& cache, bool) { return cache_ = &cache, true; }
+    ITimingCache const* getTimingCache() const { return cache_; }
+    int32_t getNbOptimizationProfiles() const { return int32_t(profiles_.size()); }
+    void setDefaultDeviceType(DeviceType type) { wantsDla_ = type == DeviceType::kDLA; }
+    void setDLACore(int32_t) { reporter_.noEffect("setDLACore", "there is no DLA backend"); }
+    void setInt8Calibrator(IInt8Calibrator* calibrator) {
+        if (calibrator) reporter_.noEffect("A calibrator", detail::kNoInt8);
+    }
+    bool setCalibrationProfile(IOptimizationProfile const*) {
+        return reporter_.noEffect("A calibration profile", detail::kNoInt8), true;
+    }
+    bool setTacticSources(TacticSources) {
+        return reporter_.noEffect("setTacticSources", "tensorkiln uses its own kernels only"), true;
+    }
+    TacticSources getTacticSources() const { return 0; }
+    void setPreviewFeature(PreviewFeature, bool) {
+        reporter_.noEffect("setPreviewFeature", "it switches features of TensorRT");
+    }
+    void setAvgTimingIterations(int32_t) {
+        reporter_.noEffect("Setting timing iterations", "the optimization level sets the effort");
+    }
+    void setMinTimingIterations(int32_t count) { setAvgTimingIterations(count); }
+    void setProfileStream(cudaStream_t) { reporter_.noEffect("setProfileStream", "tuning has a stream of its own"); }
+
+    void setMemoryPoolLimit(MemoryPoolType pool, size_t bytes) {
+        if (pool == MemoryPoolType::kWORKSPACE) return setMaxWorkspaceSize(bytes);
+        reporter_.noEffect("A limit on that memory pool", "there is only the workspace");
+    }
+
+    int32_t addOptimizationProfile(IOptimizationProfile const* profile) {
+        if (!profile || !profile->isValid())
+            return reporter_.fail(
+                       "each input of a profile needs three shapes of one rank, with 0 <= min <= opt <= max"),
+                   -1;
+        return profiles_.push_back(profile), getNbOptimizationProfiles() - 1;
+    }
+
+    ITimingCache* createTimingCache(void const* blob, size_t size) const {
+        if (TkTimingCache* cache = tk_timing_cache_create(blob, size)) return new ITimingCache(cache);
+        reporter_.log(ILogger::Severity::kWARNING, tk_last_error() + std::string("; starting with an empty one"));
+        return new ITimingCache(tk_timing_cache_create(nullptr, 0));
+    }
+
+    // Null if it asks for what cannot be done.
+    std::shared_ptr<TkConfig> resolve(INetworkDefinition const& network, int32_t maxBatch) const {
+        using Flag = BuilderFlag;
+        if (wantsDla_) return reporter_.fail("unsupported: there is no DLA backend"), nullptr;
+        if (getFlag(Flag::kSTRIP_PLAN))
+            return reporter_.fail("unsupported: kSTRIP_PLAN; an engine holds its weights"), nullptr;
+        if (getFlag(Flag::kINT8)) reporter_.noEffect("kINT8", detail::kNoInt8);
+        // These are acted on, or ask for what always holds.
+        BuilderFlags rest = flags_;
+        for (Flag flag : {Flag::kINT8, Flag::kFP16, Flag::kBF16, Flag::kTF32, Flag::kDISABLE_TIMING_CACHE,
+                          Flag::kENABLE_TACTIC_HEURISTIC, Flag::kREFIT, Flag::kREFIT_IDENTICAL,
+                          Flag::kVERSION_COMPATIBLE, Flag::kGPU_FALLBACK, Flag::kSTRICT_TYPES,
+                          Flag::kOBEY_PRECISION_CONSTRAINTS, Flag::kPREFER_PRECISION_CONSTRAINTS})
+            rest &= ~(1u << uint32_t(flag));
+        for (uint32_t bit = 0; bit < 32; ++bit)
+            if (rest >> bit & 1)
+                reporter_.noEffect("BuilderFlag " + std::to_string(bit), "tensorkiln has no such mode");
+        bool narrows = !network.getFlag(NetworkDefinitionCreationFlag::kSTRONGLY_TYPED);
+        if (!narrows && (getFlag(Flag::kFP16) || getFlag(Flag::kBF16)))
+            reporter_.noEffect("A precision flag", "the network is strongly typed");
+
+        auto config = detail::shared(tk_config_create(), tk_config_free);
+        std::pair<char const*, int64_t> const settings[] = {
+            {"tf32", getFlag(Flag::kTF32)},
+            {"fp16", narrows && getFlag(Flag::kFP16)},
+            {"bf16", narrows && getFlag(Flag::kBF16)},
+            {"workspace_limit", int64_t(workspace_)},
+            {"optimization_level", getFlag(Flag::kENABLE_TACTIC_HEURISTIC) ? 0 : level_},
+            {"max_aux_streams", auxStreams_},
+            {"ampere_plus", compatibility_ == HardwareCompatibilityLevel::kAMPERE_PLUS},
+            {"implicit_batch", network.hasImplicitBatchDimension() ? maxBatch : -1},
+        };
+        for (auto const& setting : settings) tk_config_set(config.get(), setting.first, setting.second);
+        for (size_t i = 0; i < profiles_.size() && !network.hasImplicitBatchDimension(); ++i)
+            if (!reporter_.checked(profiles_[i]->applyTo(config.get(), i))) return nullptr;
+        return config;
+    }
+
+private:
+    detail::Reporter reporter_;
+    BuilderFlags flags_ = 1u << uint32_t(BuilderFlag::kTF32);
+    size_t workspace_ = SIZE_MAX;
+    int32_t level_ = 3, auxStreams_ = -1;
+    HardwareCompatibilityLevel compatibility_ = HardwareCompatibilityLevel::kNONE;
+    bool wantsDla_ = false;
+    IProgressMonitor* monitor_ = nullptr;
+    ITimingCache const* cache_ = nullptr;
+    std::vector<IOptimizationProfile const*> profiles_;
+};
+
+namespace detail {
+
+// A logger and a progress monitor as the library calls them, for one build.
+class Watcher : public Reporter {
+public:
+    Watcher(ILogger& logger, IProgressMonitor* monitor) : Reporter(logger), monitor_(monitor) {}
+    ~Watcher() {
+        contained(false, [&] { return finish(), true; });
+    }
+
+    TkLogger callbacks() {
+        TkLogger all = Reporter::callbacks();
+        if (monitor_)
+            all.progress = [](void* self, char const* phase, size_t done, size_t total) {
+                return contained(false, [&] {
+                    return static_cast<Watcher*>(static_cast<Reporter*>(self))->step(phase, done, total);
+                });
+            };
+        return all;
+    }
+
+private:
+    bool step(char const* phase, size_t done, size_t total) {
+        if (phase != phase_ || total != total_) {
+            finish();
+            phase_ = phase, total_ = total;
+            monitor_->phaseStart(phase, nullptr, int32_t(total));
+        }
+        return done == 0 || monitor_->stepComplete(phase, int32_t(done) - 1);
+    }
+
+    void finish() {
+        if (!phase_.empty()) monitor_->phaseFinish(phase_.c_str());
+    }
+
+    IProgressMonitor* monitor_;
+    std::string phase_;
+    size_t total_ = 0;
+};
+
+}  // namespace detail
+
+class IBuilder : public detail::Owned {
+public:
+    IBuilder(ILogger& logger, std::shared_ptr<TkDevice> device)
+        : reporter_(logger), device_(std::move(device)), config_(logger) {}
+
+    ILogger* getLogger() const { return &reporter_.logger(); }
+    IPluginRegistry& getPluginRegistry() { return *::getPluginRegistry(); }
+    bool platformHasFastFp16() const { return std::strcmp(tk_device_target(device_.get()), "cpu") != 0; }
+    bool platformHasTf32() const { return platformHasFastFp16(); }
+    bool platformHasFastInt8() const { return false; }
+    int32_t getNbDLACores() const { return 0; }
+    bool setMaxThreads(int32_t) { return reporter_.noEffect("setMaxThreads", "a build uses every core"), true; }
+    void setMaxBatchSize(int32_t size) { *maxBatch_ = size; }
+    int32_t getMaxBatchSize() const { return std::max(*maxBatch_, 1); }
+
+    INetworkDefinition* createNetworkV2(NetworkDefinitionCreationFlags flags) {
+        return new INetworkDefinition(reporter_.logger(), flags, maxBatch_);
+    }
+
+    IBuilderConfig* createBuilderConfig() { return new IBuilderConfig(reporter_.logger()); }
+    IOptimizationProfile* createOptimizationProfile() { return profiles_.emplace_back(), &profiles_.back(); }
+
+    IHostMemory* buildSerializedNetwork(INetworkDefinition& network, IBuilderConfig& config) {
+        auto engine = build(network, config);
+        return engine ? IHostMemory::of(engine) : nullptr;
+    }
+
+    ICudaEngine* buildEngineWithConfig(INetworkDefinition& network, IBuilderConfig& config) {
+        return ICudaEngine::load(reporter_.logger(), device_, build(network, config));
+    }
+
+    // Version 7's calls, with the settings on the builder.
+    INetworkDefinition* createNetwork() { return createNetworkV2(0); }
+    ICudaEngine* buildCudaEngine(INetworkDefinition& network) { return buildEngineWithConfig(network, config_); }
+    void setMaxWorkspaceSize(size_t bytes) { config_.setMaxWorkspaceSize(bytes); }
+    void setFp16Mode(bool on) { setMode(BuilderFlag::kFP16, on); }
+    void setInt8Mode(bool on) { setMode(BuilderFlag::kINT8, on); }
+    void setStrictTypeConstraints(bool on) { setMode(BuilderFlag::kSTRICT_TYPES, on); }
+    void setInt8Calibrator(IInt8Calibrator* calibrator) { config_.setInt8Calibrator(calibrator); }
+
+private:
+    void setMode(BuilderFlag flag, bool on) { on ? config_.setFlag(flag) : config_.clearFlag(flag); }
+
+    std::shared_ptr<TkSerialized> build(INetworkDefinition const& network, IBuilderConfig const& config) {
+        auto resolved = config.resolve(network, *maxBatch_);
+        if (!resolved) return nullptr;
+        detail::Watcher watcher(reporter_.logger(), config.getProgressMonitor());
+        TkLogger callbacks = watcher.callbacks();
+        bool cached = config.getTimingCache() && !config.getFlag(BuilderFlag::kDISABLE_TIMING_CACHE);
+        TkTimingCache* cache = cached ? config.getTimingCache()->native() : nullptr;
+        TkSerialized* engine = tk_build(device_.get(), network.native(), resolved.get(), cache, &callbacks);
+        return detail::shared(reporter_.checked(engine), tk_serialized_free);
+    }
+
+    detail::Reporter reporter_;
+    std::shared_ptr<TkDevice> device_;
+    IBuilderConfig config_;
+    std::shared_ptr<int32_t> maxBatch_ = std::make_shared<int32_t>(0);
+    std::list<IOptimizationProfile> profiles_;
+};
+
+inline IBuilder* createInferBuilder(ILogger& logger) {
+    auto device = detail::openDevice(detail::Reporter(logger));
+    return device ? new IBuilder(logger, device) : nullptr;
+}
+
+}  // namespace nvinfer1

@@ -1,0 +1,140 @@
+//! Plugins written in Python. The package's adapter turns these plain values into friendly ones.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict};
+use tensorkiln::plugin::{self, Field, Plugin, PluginCreator, PluginTensor, TensorType};
+use tensorkiln::{Address, Error, StreamHandle};
+
+/// A size that is known only when the engine runs. Arithmetic on it gives another.
+#[pyclass(module = "tensorkiln", frozen, eq, from_py_object)]
+#[derive(Clone, PartialEq)]
+pub struct Size(plugin::Size);
+
+#[derive(FromPyObject, IntoPyObject)]
+enum AnySize {
+    Fixed(i64),
+    Dynamic(Size),
+}
+
+impl AnySize {
+    fn new(size: plugin::Size) -> Self {
+        size.as_const().map_or(Self::Dynamic(Size(size)), Self::Fixed)
+    }
+
+    fn get(self) -> plugin::Size {
+        match self {
+            Self::Fixed(size) => size.into(),
+            Self::Dynamic(size) => size.0,
+        }
+    }
+}
+
+#[pymethods]
+impl Size {
+    fn __add__(&self, other: AnySize) -> AnySize {
+        AnySize::new(&self.0 + other.get())
+    }
+
+    fn __radd__(&self, other: AnySize) -> AnySize {
+        self.__add__(other)
+    }
+
+    fn __sub__(&self, other: AnySize) -> AnySize {
+        AnySize::new(&self.0 - other.get())
+    }
+
+    fn __rsub__(&self, other: AnySize) -> AnySize {
+        AnySize::new(other.get() - &self.0)
+    }
+
+    fn __mul__(&self, other: AnySize) -> AnySize {
+        AnySize::new(&self.0 * other.get())
+    }
+
+    fn __rmul__(&self, other: AnySize) -> AnySize {
+        self.__mul__(other)
+    }
+
+    fn __floordiv__(&self, other: AnySize) -> AnySize {
+        AnySize::new(self.0.floor_div(other.get()))
+    }
+
+    fn __repr__(&self) -> String {
+        self.0.to_string()
+    }
+}
+
+struct Adapter(Py<PyAny>);
+
+impl Adapter {
+    fn call<T>(&self, call: impl FnOnce(&Bound<PyAny>) -> PyResult<T>) -> tensorkiln::Result<T> {
+        Python::attach(|py| {
+            call(self.0.bind(py)).map_err(|error| {
+                let place = error.traceback(py).and_then(|traceback| traceback.format().ok()).unwrap_or_default();
+                Error::Invalid(format!("a Python plugin raised {error}\n{place}").trim_end().into())
+            })
+        })
+    }
+}
+
+impl Plugin for Adapter {
+    fn outputs(&mut self, inputs: &[TensorType]) -> tensorkiln::Result<Vec<TensorType>> {
+        let plain =
+            |ty: &TensorType| (ty.dtype.number(), ty.shape.iter().cloned().map(AnySize::new).collect::<Vec<_>>());
+        self.call(|plugin| {
+            let outputs: Vec<(i32, Vec<AnySize>)> =
+                plugin.call_method1("outputs", (inputs.iter().map(plain).collect::<Vec<_>>(),))?.extract()?;
+            outputs
+                .into_iter()
+                .map(|(dtype, shape)| Ok(TensorType::new(crate::dtype(dtype)?, shape.into_iter().map(AnySize::get))))
+                .collect()
+        })
+    }
+
+    fn state(&mut self) -> tensorkiln::Result<Vec<u8>> {
+        self.call(|plugin| plugin.getattr("state")?.extract())
+    }
+
+    unsafe fn enqueue(
+        &mut self,
+        inputs: &[PluginTensor],
+        outputs: &[PluginTensor],
+        _: Address,
+        stream: StreamHandle,
+    ) -> tensorkiln::Result<()> {
+        let plain = |tensors: &[PluginTensor]| {
+            tensors.iter().map(|t| (t.dtype.number(), t.shape.clone(), t.address, t.on_host)).collect::<Vec<_>>()
+        };
+        self.call(|plugin| plugin.call_method1("run", (plain(inputs), plain(outputs), stream.0)).map(drop))
+    }
+}
+
+impl PluginCreator for Adapter {
+    fn create(&self, _: &str, fields: &BTreeMap<String, Field>) -> tensorkiln::Result<Box<dyn Plugin>> {
+        self.call(|creator| {
+            let (py, plain) = (creator.py(), PyDict::new(creator.py()));
+            for (name, field) in fields {
+                match field {
+                    Field::Numbers(tensor) => plain
+                        .set_item(name, (tensor.dtype().number(), tensor.shape(), PyBytes::new(py, tensor.bytes()))),
+                    Field::Text(text) => plain.set_item(name, PyBytes::new(py, text)),
+                }?;
+            }
+            Ok(Box::new(Self(creator.call_method1("create", (plain,))?.unbind())) as _)
+        })
+    }
+
+    fn restore(&self, _: &str, state: &[u8]) -> tensorkiln::Result<Box<dyn Plugin>> {
+        self.call(|creator| {
+            Ok(Box::new(Self(creator.call_method1("restore", (PyBytes::new(creator.py(), state),))?.unbind())) as _)
+        })
+    }
+}
+
+#[pyfunction]
+pub fn register_plugin(name: &str, version: &str, creator: Py<PyAny>) {
+    plugin::register(name, version, Arc::new(Adapter(creator)));
+}

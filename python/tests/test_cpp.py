@@ -1,0 +1,68 @@
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import BUILD, MODEL, ROOT, command, execute, model, random
+from numpy.lib.stride_tricks import sliding_window_view
+
+SOURCES = Path(__file__).with_name("cpp")
+FLAGS = "-Wall", "-Wextra", "-Wpedantic", "-Werror", f"-I{ROOT}/include", "-DTENSORKILN_NO_CUDA_HEADERS"
+LINK = f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-ltensorkiln"
+CHAIN = """g (float[N,3] x) => (float[N,3] y) {
+    a = custom.Fixed<factor=2>(x) b = Relu(a) c = custom.Dynamic<factor=3>(b) y = custom.Third<factor=5, plugin_version="2">(c)
+}"""
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the compiler flags are Linux's")
+
+
+@pytest.fixture(scope="module")
+def plugins(tmp_path_factory):
+    library = tmp_path_factory.mktemp("plugins") / "libplugins.so"
+    execute("c++", "-std=c++14", *FLAGS, "-shared", "-fPIC", SOURCES / "plugins.cpp", "-o", library, *LINK)
+    return library
+
+
+def test_the_command_loads_plugins_and_names_a_missing_one(plugins):
+    command(f"--onnx={model(CHAIN)}", "--saveEngine=m.engine", f"--plugins={plugins}", "--duration=0", "--dumpProfile")
+    np.save("x.npy", random(4, 3)), np.save("five.npy", random(5, 3))
+    command("run", "m.engine", "--inputs=x.npy", "--outputs=y.npy", f"--plugins={plugins}")
+    np.testing.assert_allclose(np.load("y.npy"), 30 * random(4, 3).clip(0), 1e-6)
+    assert (
+        'the plugin "Fixed", version "1", is missing' in command("run", "m.engine", "--inputs=x.npy", status=1).stderr
+    )
+    assert (
+        "threw an exception" in command("run", "m.engine", "--inputs=five.npy", f"--plugins={plugins}", status=1).stderr
+    )
+
+
+def test_python_finds_plugins_that_ctypes_loaded(plugins):
+    program = (
+        f"import ctypes, tensorkiln; ctypes.CDLL('{plugins}'); print(tensorkiln.build('{model(CHAIN)}')([[1, -1, 2]]))"
+    )
+    assert execute(sys.executable, "-c", program).stdout == "[[30.  0. 60.]]\n"
+
+
+def test_a_network_built_by_hand_for_version_8():
+    sources = SOURCES / "by_hand.cpp", SOURCES / "plugins.cpp"
+    execute("c++", "-std=c++14", *FLAGS, "-DTENSORKILN_TENSORRT_MAJOR=8", *sources, *LINK)
+    done = execute("./a.out")
+    assert "cut short" in done.stderr and "ends at 4x1x4x4" in done.stderr
+
+    ramp = np.arange(64.0) - 8
+    x = ramp[:32].reshape(2, 1, 4, 4)
+    patches = sliding_window_view(np.pad(x[:, 0], [(0, 0), (1, 1), (1, 1)]), (3, 3), (1, 2))[:, ::2, ::2]
+    scaled = (np.einsum("nhwij,kij->nkhw", patches, ramp[:18].reshape(2, 3, 3)) + 1) * ramp[:2, None, None]
+    joined = np.concatenate([np.maximum(scaled, scaled / 2).repeat(2, 2).repeat(2, 3), x], 1)
+    pooled = (2 * joined).reshape(2, 3, 2, 2, 2, 2).max((3, 5)).transpose(0, 2, 3, 1)
+    expected = pooled.reshape(2, 12) @ ramp[:24].reshape(2, 12).T + ramp[:2]
+    np.testing.assert_allclose(np.array(done.stdout.split(), float), expected.ravel(), 1e-5)
+
+
+def test_the_examples_through_the_installed_package():
+    execute(ROOT / "scripts/install", "prefix", BUILD)
+    execute("cmake", "-S", ROOT / "examples/cpp", "-B", "build", f"-DCMAKE_PREFIX_PATH={Path('prefix').resolve()}")
+    execute("cmake", "--build", "build")
+    for program in ("build/classify", "build/classify_c"):
+        assert execute(program, MODEL).stdout.split()[0] == "cross"
+    assert Path("prefix/lib/tensorkiln/libnvinfer.so").resolve().name == "libtensorkiln.so"

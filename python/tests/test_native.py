@@ -1,0 +1,118 @@
+import logging
+import pickle
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import pytest
+from conftest import IMAGES, MODEL, ROOT, execute, model, random
+
+import tensorkiln
+
+
+def test_build_save_load_pickle_and_call():
+    built = tensorkiln.build(
+        MODEL, shapes={"image": [(1, 1, 28, 28), (2, 1, 28, 28), (4, 1, 28, 28)]}, metadata={"a": "b"}
+    )
+    built.save("m.engine")
+    assert built.inputs == [("image", "float32", (-1, 1, 28, 28))]
+    for engine in (tensorkiln.load("m.engine"), tensorkiln.load(bytes(built)), pickle.loads(pickle.dumps(built))):
+        assert engine(IMAGES).argmax(1).tolist() == [0, 1, 2, 3]
+        assert engine.metadata == {"a": "b"}
+
+
+def test_any_layout_of_an_array_gives_the_same_result():
+    class OnlyDLPack:
+        __dlpack__, __dlpack_device__ = IMAGES.__dlpack__, IMAGES.__dlpack_device__
+
+    engine = tensorkiln.build(onnx.load(MODEL))
+    for images in (np.asfortranarray(IMAGES), IMAGES.astype(">f4"), IMAGES.tolist(), OnlyDLPack()):
+        assert (engine(image=images) == engine(IMAGES)).all()
+    assert engine(IMAGES).flags.writeable
+
+
+def test_scalars_and_outputs_whose_size_depends_on_data():
+    engine = tensorkiln.build(
+        model("g (float[N] x, float t) => (int64[1,M] at, bool[N] is) { is = Greater(x, t) at = NonZero(is) }")
+    )
+    assert engine([1, 5, 7], 2.0)[0].tolist() == [[1, 2]]
+    assert engine.run({"x": [1, 5], "t": np.float32(9)})["at"].shape == (1, 0)
+
+
+def test_threads_share_an_engine_and_its_profiles():
+    engine = tensorkiln.build(MODEL, shapes=[{"image": (batch, 1, 28, 28)} for batch in (1, 2, 3, 4)])
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda k: engine(IMAGES[: k % 4 + 1]).argmax(1).tolist(), range(32)))
+    assert results == [list(range(k % 4 + 1)) for k in range(32)]
+
+
+def test_errors_are_exceptions_that_name_the_cause():
+    with pytest.raises(FileNotFoundError, match="absent"):
+        tensorkiln.load("absent.engine")
+    with pytest.raises(tensorkiln.UnsupportedError, match="Unheard"):
+        tensorkiln.build(model("g (float[2] x) => (float[2] y) { y = custom.Unheard(x) }").read_bytes())
+    engine = tensorkiln.build(MODEL)
+    with pytest.raises(tensorkiln.Error, match='"image" is f64, but must be f32'):
+        engine(IMAGES.astype(float))
+    with pytest.raises(TypeError, match="image"):
+        engine(picture=IMAGES)
+
+
+def test_an_interrupt_stops_a_build(caplog):
+    class Interrupt(logging.Handler):
+        def emit(self, record):
+            if "Planning" in record.getMessage():
+                raise KeyboardInterrupt
+
+    caplog.set_level(logging.DEBUG, "tensorkiln")
+    logging.getLogger("tensorkiln").addHandler(handler := Interrupt())
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            tensorkiln.build(MODEL)
+    finally:
+        logging.getLogger("tensorkiln").removeHandler(handler)
+
+
+def test_a_python_plugin_serves_a_custom_node():
+    class Tile(tensorkiln.Plugin, name="TileRows"):
+        def __init__(self, times, label):
+            assert label == "text"
+            self.times = times
+
+        def outputs(self, x):
+            return [tensorkiln.TensorType(x.dtype, (x.shape[0] * self.times, x.shape[1]))]
+
+        def run(self, inputs, outputs, stream):
+            if len(inputs[0]) == 5:
+                raise ValueError("five rows")
+            outputs[0][...] = np.tile(inputs[0], (self.times, 1))
+
+    graph = (
+        'g (float[N,3] x) => (float[M,3] y) { a = Relu(x) b = custom.TileRows<times=2, label="text">(a) y = Neg(b) }'
+    )
+    engine = tensorkiln.load(bytes(tensorkiln.build(model(graph))))
+    for rows in (1, 4):
+        assert (engine(random(rows, 3)) == -np.tile(random(rows, 3).clip(0), (2, 1))).all()
+    with pytest.raises(tensorkiln.Error, match="five rows"):
+        engine(random(5, 3))
+
+
+def test_a_hundred_rounds_leave_memory_flat():
+    resource = pytest.importorskip("resource")
+    path, peaks = model("g (float[1,1024] x) => (float[1,1024] y) { y = MatMul(x, w) }", w=random(1024, 1024)), []
+    for _ in range(100):
+        tensorkiln.load(bytes(tensorkiln.build(path)))(random(1, 1024))
+        peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+    # Losing one copy of the weights each round would add 320 MiB.
+    assert (peaks[-1] - peaks[19]) * (1 if sys.platform == "darwin" else 1024) < 64 << 20
+
+
+def test_the_package_runs_the_command_and_the_example():
+    assert "Output probabilities" in execute(sys.executable, "-m", "tensorkiln", "check", MODEL).stdout
+    assert execute(sys.executable, ROOT / "examples/python/shapes.py").stdout.split()[::2] == [
+        "circle",
+        "square",
+        "triangle",
+        "cross",
+    ]

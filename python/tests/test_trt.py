@@ -1,0 +1,158 @@
+"""TensorRT's Python API, called as its best-known clients call it."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import IMAGES, MODEL, ROOT, execute, model, random
+
+import tensorkiln.trt as trt
+
+
+class Log(trt.ILogger):
+    def __init__(self):
+        trt.ILogger.__init__(self)
+        self.lines = []
+
+    def log(self, severity, msg):
+        if severity <= trt.Logger.WARNING:
+            self.lines.append(msg)
+
+
+def parsed(log, path=MODEL):
+    builder = trt.Builder(log)
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.EXPLICIT_BATCH))
+    assert trt.OnnxParser(network, log).parse_from_file(str(path))
+    return builder, network, builder.create_builder_config()
+
+
+def classifier(log, *largest):
+    builder, network, config = parsed(log)
+    for batch in largest:
+        profile = builder.create_optimization_profile()
+        profile.set_shape(network.get_input(0).name, min=(1, 1, 28, 28), opt=(2, 1, 28, 28), max=(batch, 1, 28, 28))
+        config.add_optimization_profile(profile)
+    with trt.Runtime(log) as runtime:
+        return runtime.deserialize_cuda_engine(builder.build_serialized_network(network, config))
+
+
+def test_running_by_name():
+    engine = classifier(log := Log(), 8)
+    assert [(name, engine.get_tensor_mode(name), engine.get_tensor_shape(name)) for name in engine] == [
+        ("image", trt.TensorIOMode.INPUT, (-1, 1, 28, 28)),
+        ("probabilities", trt.TensorIOMode.OUTPUT, (-1, 4)),
+    ]
+    assert engine.get_tensor_profile_shape("image", 0)[2] == (8, 1, 28, 28)
+    context = engine.create_execution_context()
+    assert context.infer_shapes() == ["image"] and not context.execute_async_v3(0)
+    assert not context.set_input_shape("image", (9, 1, 28, 28)) and "profile 0 ends at" in log.lines[-1]
+    assert context.set_input_shape("image", IMAGES.shape)
+    out = np.empty(context.get_tensor_shape("probabilities"), trt.nptype(engine.get_tensor_dtype("probabilities")))
+    context.set_tensor_address("image", IMAGES.ctypes.data)
+    context.set_tensor_address("probabilities", out.ctypes.data)
+    assert context.execute_async_v3(stream_handle=0)
+    assert out.argmax(1).tolist() == [0, 1, 2, 3]
+
+
+def test_running_by_binding_in_a_second_profile():
+    engine = classifier(Log(), 2, 8)
+    assert (engine.num_bindings, engine.get_binding_index("image [profile 1]"), engine.get_binding_index("x")) == (
+        4,
+        2,
+        -1,
+    )
+    assert engine.binding_is_input(2) and engine.get_profile_shape(1, 2)[2] == (8, 1, 28, 28)
+    with engine.create_execution_context() as context:
+        context.active_optimization_profile = 1
+        assert context.set_binding_shape(2, IMAGES.shape) and context.all_binding_shapes_specified
+        out = np.empty(trt.volume(context.get_binding_shape(3)), np.float32)
+        assert context.execute_async_v2(bindings=[0, 0, IMAGES.ctypes.data, out.ctypes.data], stream_handle=0)
+    assert out.reshape(4, 4).argmax(1).tolist() == [0, 1, 2, 3]
+
+
+def test_allocators_profilers_and_the_inspector():
+    class Allocator(trt.IOutputAllocator):
+        def reallocate_output(self, tensor_name, memory, size, alignment):
+            self.memory = np.empty(size // 8, np.int64)
+            return self.memory.ctypes.data
+
+        def notify_shape(self, tensor_name, shape):
+            self.shape = shape
+
+    class Times(trt.IProfiler, dict):
+        def report_layer_time(self, layer_name, ms):
+            self[layer_name] = ms
+
+    builder, network, config = parsed(Log(), model("g (float[4] x) => (int64[1,N] y) { y = NonZero(x) }"))
+    engine, allocator, x = builder.build_engine(network, config), Allocator(), np.float32([0, 1, 0, 2])
+    context = engine.create_execution_context()
+    assert (context.get_tensor_shape("y"), context.get_max_output_size("y")) == ((1, -1), 32)
+    context.set_output_allocator("y", allocator)
+    context.profiler = Times()
+    assert context.execute_v2([x.ctypes.data, 0])
+    assert (allocator.shape, allocator.memory.tolist()) == ((1, 2), [1, 3])
+    described = json.loads(engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON))
+    assert [layer["Name"] for layer in described["Layers"]] == list(context.profiler)
+
+
+def test_settings_that_do_nothing_say_so():
+    class Calibrator(trt.IInt8Calibrator):
+        def __init__(self):
+            trt.IInt8Calibrator.__init__(self)
+
+    builder, network, config = parsed(log := Log())
+    config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, 1 << 20)
+    config.set_flag(trt.BuilderFlag.FP16), config.set_flag(trt.BuilderFlag.INT8)
+    config.profiling_verbosity, config.int8_calibrator = trt.ProfilingVerbosity.DETAILED, Calibrator()
+    config.set_timing_cache(config.create_timing_cache(b""), ignore_mismatch=False)
+    assert builder.build_serialized_network(network, config).nbytes > 0
+    assert [line.split(" has no effect")[0] for line in log.lines] == ["BuilderFlag.INT8", "int8_calibrator"]
+    with pytest.raises(AttributeError, match="algorithm_selector"):
+        config.algorithm_selector = object()
+
+
+def test_failures_are_logged_and_returned():
+    builder = trt.Builder(log := Log())
+    parser = trt.OnnxParser(network := builder.create_network(), log)
+    assert not parser.parse(model("g (float[2] x) => (float[2] z) { y = custom.A(x) z = custom.B(y) }").read_bytes())
+    assert [(parser.get_error(i).node(), parser.get_error(i).node_operator()) for i in range(parser.num_errors)] == [
+        (0, "A"),
+        (1, "B"),
+    ]
+    assert builder.build_serialized_network(network, builder.create_builder_config()) is None
+    assert trt.Runtime(log).deserialize_cuda_engine(b"ftrt" + bytes(100)) is None and "TensorRT" in log.lines[-1]
+
+
+def test_a_parsed_network_can_be_changed_and_extended():
+    builder, network, config = parsed(Log())
+    assert network[0].type == trt.LayerType.CONVOLUTION and network[0].get_output(0).shape == (-1, 8, 28, 28)
+    scores, image = network.get_output(0), network.get_input(0)
+    best = network.add_topk(scores, trt.TopKOperation.MAX, 1, 1 << 1).get_output(1)
+    network.unmark_output(scores), network.mark_output(best)
+    best.name, image.name, image.shape, image.dtype = "probabilities", "x", (4, 1, 28, 28), trt.float16
+    engine, x, out = builder.build_engine(network, config), IMAGES.astype(np.float16), np.empty(4, np.int32)
+    assert list(engine) == ["x", "probabilities"]
+    assert engine.create_execution_context().execute_v2([x.ctypes.data, out.ctypes.data])
+    assert out.tolist() == [0, 1, 2, 3]
+
+
+def test_refit_reaches_existing_contexts():
+    builder, network, config = parsed(
+        log := Log(), model("g (float[1,8] x) => (float[1,8] y) { y = MatMul(x, w) }", w=random(8, 8))
+    )
+    engine, x, y = builder.build_engine(network, config), random(1, 8), np.empty((1, 8), np.float32)
+    context, refitter = engine.create_execution_context(), trt.Refitter(engine, log)
+    assert refitter.set_named_weights("w", trt.Weights(np.eye(8, dtype=np.float32))) and refitter.refit_cuda_engine()
+    assert context.execute_v2([x.ctypes.data, y.ctypes.data]) and (x == y).all()
+
+
+def test_import_tensorrt_is_answered(monkeypatch):
+    Path("program.py").write_text(
+        "import sys, tensorrt as trt\nprint(trt.__version__, hasattr(trt.ICudaEngine, 'num_bindings'), sys.argv[1:])"
+    )
+    assert execute(sys.executable, "-m", "tensorkiln.trt", "program.py", "-x").stdout == "10.3.0 True ['-x']\n"
+    monkeypatch.setenv("TENSORKILN_TENSORRT_VERSION", "10.7.0")
+    monkeypatch.setenv("PYTHONPATH", f"{ROOT}/python/alias", prepend=":")
+    assert execute(sys.executable, "program.py").stdout == "10.7.0 False []\n"
