@@ -60,6 +60,12 @@ bool tk_network_parse_onnx(TkNetwork* network, const void* data, size_t size, co
 bool tk_network_parse_onnx_file(TkNetwork* network, const char* path);
 /* One of the last parse's errors, or NULL past the end. */
 const char* tk_network_parser_error(const TkNetwork* network, size_t index, int64_t* node, bool* unsupported);
+/* With NULL weights they are made up, for timing. The outputs are the blobs that nothing reads. */
+bool tk_network_parse_caffe(TkNetwork* network, const void* deploy, size_t deploy_size, const void* weights,
+                            size_t size);
+/* The values of a .binaryproto, which last until the thread's next call. */
+const float* tk_read_caffe_blob(const void* data, size_t size, TkShape* shape);
+int64_t tk_network_find_tensor(const TkNetwork* network, const char* name);
 bool tk_supports_operator(const char* op_type);
 const char* tk_network_name(const TkNetwork* network);
 bool tk_network_set_name(TkNetwork* network, const char* name);

@@ -290,7 +290,7 @@ private:
     void setMode(BuilderFlag flag, bool on) { on ? config_.setFlag(flag) : config_.clearFlag(flag); }
 
     std::shared_ptr<TkSerialized> build(INetworkDefinition const& network, IBuilderConfig const& config) {
-        auto resolved = config.resolve(network, *maxBatch_);
+        auto resolved = config.resolve(network, getMaxBatchSize());
         if (!resolved) return nullptr;
         detail::Watcher watcher(reporter_.logger(), config.getProgressMonitor());
         TkLogger callbacks = watcher.callbacks();

@@ -32,7 +32,7 @@ struct Graph : Reporter {
 
     std::shared_ptr<TkNetwork> owner;
     std::map<int64_t, std::shared_ptr<ITensor>> tensors;
-    bool isParsed = false, warnedOfInt8 = false;
+    bool isParsed = false, isCaffe = false, warnedOfInt8 = false;
 };
 
 // A setting of a layer: its JSON, and the value for its getter.

@@ -16,7 +16,7 @@ public:
     void setName(char const* name) { graph_->checked(tk_network_set_name(native(), name)); }
     NetworkDefinitionCreationFlags getFlags() const { return flags_; }
     bool getFlag(NetworkDefinitionCreationFlag flag) const { return flags_ >> uint32_t(flag) & 1; }
-    bool hasImplicitBatchDimension() const { return mayBeImplicit() && *maxBatch_ > 0; }
+    bool hasImplicitBatchDimension() const { return mayBeImplicit() && (*maxBatch_ > 0 || graph_->isCaffe); }
     ITensor* getInput(int32_t index) const { return graph_->tensor(tk_network_input(native(), size_t(index))); }
     ITensor* getOutput(int32_t index) const { return graph_->tensor(tk_network_output(native(), size_t(index))); }
     int32_t getNbInputs() const { return count(tk_network_input); }

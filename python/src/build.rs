@@ -25,6 +25,7 @@ pub struct Config {
     host_fallback: bool,
     max_aux_streams: Option<u32>,
     fp32_layers: Vec<String>,
+    samples: Vec<Vec<HostArray>>,
     targets: Vec<String>,
     ampere_plus: bool,
     metadata: BTreeMap<String, String>,
@@ -45,6 +46,11 @@ impl Config {
         config.host_fallback = self.host_fallback;
         config.max_aux_streams = self.max_aux_streams;
         config.fp32_layers = self.fp32_layers;
+        config.samples = self
+            .samples
+            .into_iter()
+            .map(|sample| sample.into_iter().map(HostArray::shared).collect())
+            .collect::<Result<_>>()?;
         config.targets = self.targets;
         config.ampere_plus = self.ampere_plus;
         config.metadata = self.metadata;

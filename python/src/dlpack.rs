@@ -52,9 +52,11 @@ impl Borrowed {
         let tensor = unsafe { PyCapsule_GetPointer(capsule.as_ptr(), UNCONSUMED.as_ptr()).cast::<Managed>().as_ref() };
         let tensor = tensor.ok_or_else(|| PyErr::fetch(capsule.py()))?;
         let rank = usize::try_from(tensor.rank).map_err(refusal)?;
-        // SAFETY: each list is null or has one entry for each axis.
-        let list =
-            |list: *const i64| if list.is_null() { &[][..] } else { unsafe { std::slice::from_raw_parts(list, rank) } };
+        let list = |list: *const i64| match list.is_null() {
+            true => &[][..],
+            // SAFETY: a list that is not null has one entry for each axis.
+            false => unsafe { std::slice::from_raw_parts(list, rank) },
+        };
         let (shape, mut dense) = (list(tensor.shape), 1);
         let steps_densely = |(&size, &stride): (&i64, &i64)| std::mem::replace(&mut dense, stride * size) == stride;
         let moving = shape.iter().zip(list(tensor.strides)).filter(|(size, _)| **size != 1);

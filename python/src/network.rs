@@ -62,6 +62,20 @@ impl Network {
         parser.errors().iter().cloned().map(complaint).collect()
     }
 
+    fn parse_caffe(&mut self, py: Python, deploy: &[u8], weights: Option<&[u8]>) -> Result<()> {
+        Ok(py.detach(|| self.0.parse_caffe(deploy, weights.map(Vec::from)))?)
+    }
+
+    #[staticmethod]
+    fn read_caffe_blob(bytes: &[u8]) -> Result<(Vec<f32>, Vec<usize>)> {
+        let blob = tensorkiln::network::read_caffe_blob(bytes.into())?;
+        Ok((blob.to_f32(), blob.shape().into()))
+    }
+
+    fn find_tensor(&self, name: &str) -> Option<usize> {
+        Some(self.0.find_tensor(name)?.0)
+    }
+
     #[getter]
     fn name(&self) -> &str {
         self.0.name()

@@ -73,6 +73,7 @@ class Config:
     host_fallback: bool = True
     max_aux_streams: int | None = None
     fp32_layers: Sequence[str] = ()
+    samples: Sequence[Sequence[_HostArray]] = ()
     targets: Sequence[str] = ()
     ampere_plus: bool = False
     metadata: dict[str, str] = field(default_factory=dict)

@@ -278,6 +278,7 @@ def build(
     tf32: bool = True,
     shapes: Shapes | Sequence[Shapes] = (),
     fp32_layers: Sequence[str] = (),
+    samples: Sequence[Mapping[str, Any]] = (),
     optimization_level: int = 3,
     timing_cache: Path | None = None,
     targets: Sequence[str] = (),
@@ -290,16 +291,20 @@ def build(
 
     `shapes` maps each dynamic input to one shape, or to (min, opt, max); a list of such maps makes several profiles.
     With none, the engine takes any shape. `targets`, such as ["sm_80", "cpu"], adds plans for other machines.
+    With `fp16`, `samples` are real inputs by name; the layers that would overflow on them stay in FP32.
     """
     watcher = _Logging()
     here = open_device(watcher, backend, device, cpu_threads)
     config = Config(tf32, fp16, bf16, optimization_level=optimization_level, fp32_layers=fp32_layers)
     config.profiles = [_profile(profile) for profile in ([shapes] if isinstance(shapes, Mapping) else shapes)]
     config.targets = [here.target, *([targets] if isinstance(targets, str) else targets)]
+    network = _network(model)
+    names = [network.tensor_name(tensor) for tensor in network.inputs()]
+    config.samples = [[host_array(np.asarray(sample[name])) for name in names] for sample in samples]
     config.metadata = dict(metadata or {})
     cache = _native.TimingCache.load(timing_cache, watcher) if timing_cache else _native.TimingCache(b"")
     try:
-        serialized = here.build(_network(model), config, cache, watcher)
+        serialized = here.build(network, config, cache, watcher)
     finally:
         try:
             if timing_cache:

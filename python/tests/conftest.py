@@ -11,6 +11,7 @@ ROOT = Path(__file__).parents[2]
 #: Holds the command and the C library.
 BUILD = Path(os.environ.get("TENSORKILN_BUILD", ROOT / "target/debug")).resolve()
 MODEL = ROOT / "examples/shapes/shapes.onnx"
+CAFFE = Path(__file__).with_name("pool.prototxt")
 IMAGES = np.load(ROOT / "examples/shapes/images.npy")
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from conftest import BUILD, IMAGES, MODEL, ROOT, command, execute, model, random
+from conftest import BUILD, CAFFE, IMAGES, MODEL, ROOT, command, execute, model, random
 
 QUICK = "--duration=0", "--warmUp=0"
 PRODUCT = "product (float[N,8] x) => (float[N,8] y) { y = MatMul(x, w) }"
@@ -157,13 +157,30 @@ def test_verify_names_the_layer_that_departs():
     # In FP16 the two rows of `close` become equal, and their difference is lost.
     close = np.ones((8, 8), np.float32) + np.float32(1e-4) * np.arange(8, dtype=np.float32)[:, None] % np.float32(2e-4)
     path = model(
-        "g (float[1,8] x) => (float[1,8] y) { [first] a = MatMul(x, same) [second] b = MatMul(a, close) [third] y = MatMul(b, same) }",
+        "g (float[1,8] x) => (float[1,8] y) "
+        "{ [first] a = MatMul(x, same) [second] b = MatMul(a, close) [third] y = MatMul(b, same) }",
         same=np.eye(8, dtype=np.float32),
         close=close,
     )
     np.save("x.npy", np.array([[1, -1] * 4], np.float32))
     assert "is\nerror: second |" in command("verify", path, "--fp16", "--inputs=x.npy", status=1).stderr
     command("verify", path, "--fp16", "--inputs=x.npy", "--layerPrecisions=second:fp32")
+
+
+def test_loaded_inputs_keep_overflowing_layers_in_fp32():
+    graph = "g (float[1,8] x) => (float[1,8] y) { [grow] a = MatMul(x, up) [shrink] y = MatMul(a, down) }"
+    path = model(graph, up=1000 * np.eye(8, dtype=np.float32), down=np.eye(8, dtype=np.float32) / 1000)
+    np.save("x.npy", np.full((1, 8), 500, np.float32))
+    assert re.search("Keeping (grow|shrink) in FP32", build(path, "--fp16", "--loadInputs=x:x.npy").stderr)
+    assert "Keeping" not in build(path, "--fp16").stderr
+
+
+def test_a_caffe_network_with_chosen_outputs():
+    out = command(f"--deploy={CAFFE}", "--output=pool,prob", "--batch=3", *QUICK).stdout
+    assert re.findall(r"Output binding for (\w+) with dimensions (\w+)", out) == [
+        ("pool", "3x2x1x1"),
+        ("prob", "3x2x1x1"),
+    ]
 
 
 def test_names_from_a_model_stay_text():

@@ -3,14 +3,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import BUILD, MODEL, ROOT, command, execute, model, random
+from conftest import BUILD, CAFFE, MODEL, ROOT, command, execute, model, random
 from numpy.lib.stride_tricks import sliding_window_view
 
 SOURCES = Path(__file__).with_name("cpp")
 FLAGS = "-Wall", "-Wextra", "-Wpedantic", "-Werror", f"-I{ROOT}/include", "-DTENSORKILN_NO_CUDA_HEADERS"
 LINK = f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-ltensorkiln"
 CHAIN = """g (float[N,3] x) => (float[N,3] y) {
-    a = custom.Fixed<factor=2>(x) b = Relu(a) c = custom.Dynamic<factor=3>(b) y = custom.Third<factor=5, plugin_version="2">(c)
+    a = custom.Fixed<factor=2>(x) b = Relu(a) c = custom.Dynamic<factor=3>(b)
+    y = custom.Third<factor=5, plugin_version="2">(c)
 }"""
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the compiler flags are Linux's")
@@ -46,7 +47,7 @@ def test_python_finds_plugins_that_ctypes_loaded(plugins):
 def test_a_network_built_by_hand_for_version_8():
     sources = SOURCES / "by_hand.cpp", SOURCES / "plugins.cpp"
     execute("c++", "-std=c++14", *FLAGS, "-DTENSORKILN_TENSORRT_MAJOR=8", *sources, *LINK)
-    done = execute("./a.out")
+    done = execute("./a.out", CAFFE)
     assert "cut short" in done.stderr and "ends at 4x1x4x4" in done.stderr
 
     ramp = np.arange(64.0) - 8

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import IMAGES, MODEL, ROOT, execute, model, random
+from conftest import CAFFE, IMAGES, MODEL, ROOT, execute, model, random
 
 import tensorkiln.trt as trt
 
@@ -136,6 +136,17 @@ def test_a_parsed_network_can_be_changed_and_extended():
     assert list(engine) == ["x", "probabilities"]
     assert engine.create_execution_context().execute_v2([x.ctypes.data, out.ctypes.data])
     assert out.tolist() == [0, 1, 2, 3]
+
+
+def test_caffe_with_an_implicit_batch():
+    with trt.Builder(Log()) as builder, builder.create_network() as network, trt.CaffeParser() as parser:
+        builder.max_batch_size = 4
+        network.mark_output(parser.parse(deploy=CAFFE, model=None, network=network, dtype=trt.float32).find("pool"))
+        engine = builder.build_cuda_engine(network)
+    assert [engine.get_binding_shape(name) for name in engine] == [(2, 4, 4), (2, 1, 1)]
+    x, y = random(3, 2, 4, 4), np.empty((3, 2), np.float32)
+    assert engine.create_execution_context().execute_async(3, [x.ctypes.data, y.ctypes.data], 0)
+    assert (y == x.max((2, 3))).all()
 
 
 def test_refit_reaches_existing_contexts():

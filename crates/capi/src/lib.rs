@@ -19,6 +19,7 @@ use api::{Error, IoTensor, Result, Severity};
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
     static LAST_TEXT: RefCell<CString> = RefCell::default();
+    static LAST_BLOB: RefCell<Vec<f32>> = RefCell::default();
     static LAST_BYTES: RefCell<Vec<u8>> = RefCell::default();
 }
 

@@ -8,7 +8,7 @@ use api::plugin::PluginOp;
 use api::plugin::foreign::{ForeignCreator, ForeignPlugin, Shape, Type, dtype};
 use api::{DType, OnnxParser, Result, Tensor};
 
-use crate::{Array, Text, boxed, dynamic_sizes, export, free, invalid, lend, to_type};
+use crate::{Array, LAST_BLOB, Text, boxed, dynamic_sizes, export, free, invalid, lend, to_shape, to_type};
 
 #[derive(Default)]
 pub struct Network {
@@ -42,7 +42,7 @@ fn layer_op(json: Text) -> Result<LayerOp> {
     serde_json::from_str(json.get()?).map_err(invalid)
 }
 
-pub fn vector(type_number: i32, data: Array<u8>, count: usize) -> Result<Tensor> {
+fn vector(type_number: i32, data: Array<u8>, count: usize) -> Result<Tensor> {
     let dtype = dtype(type_number)?;
     let bytes = count.checked_mul(dtype.size()).ok_or_else(|| invalid(format!("{count} is not a count of weights")))?;
     Ok(Tensor::from_bytes(dtype, [count], data.get(bytes)?.to_vec())?)
@@ -72,6 +72,24 @@ export! {
         let Some(error) = network.parser.errors().get(index) else { return Ok(std::ptr::null()) };
         (*node, *unsupported) = (error.node.map_or(-1, |node| node as i64), error.unsupported);
         Ok(lend(&error.to_string()))
+    }
+
+    fn tk_network_parse_caffe(network: &mut Network, deploy: Array<u8>, deploy_size: usize, weights: Array<u8>, size: usize) -> bool {
+        let weights = (!weights.0.is_null()).then(|| weights.get(size)).transpose()?;
+        network.inner.parse_caffe(deploy.get(deploy_size)?, weights.map(Vec::from)).map(|()| true)
+    }
+
+    fn tk_read_caffe_blob(data: Array<u8>, size: usize, shape: &mut Shape) -> *const f32 {
+        let blob = api::network::read_caffe_blob(data.get(size)?.into())?;
+        *shape = to_shape(blob.shape())?;
+        Ok(LAST_BLOB.with_borrow_mut(|last| {
+            *last = blob.to_f32();
+            last.as_ptr()
+        }))
+    }
+
+    fn tk_network_find_tensor(network: &Network, name: Text) -> i64 {
+        number(network.inner.find_tensor(name.get()?).as_ref())
     }
 
     fn tk_supports_operator(op_type: Text) -> bool {

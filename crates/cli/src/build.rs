@@ -8,7 +8,8 @@ use tensorkiln::{
 use tk_ir::ensure;
 
 use crate::args::{Args, about};
-use crate::{Call, values};
+use crate::tensor_files::has_extension;
+use crate::{Call, inputs, values};
 
 pub type Shapes = Vec<(String, Vec<usize>)>;
 const BOUNDS: [&str; 3] = ["minShapes", "optShapes", "maxShapes"];
@@ -123,8 +124,30 @@ fn set_io_types(args: &Args, flag: &str, network: &mut Network, names: Vec<Strin
     Ok(())
 }
 
+fn caffe(call: &Call, deploy: &Path) -> Result<Network> {
+    let read = |path: &Path| std::fs::read(path).map_err(Error::file("read", path));
+    let (mut network, weights) = (Network::default(), call.args.path("model"));
+    if weights.is_none() {
+        call.console.warn("With no --model the weights are made up: the engine is good for timing only");
+    }
+    network.parse_caffe(&read(deploy)?, weights.as_deref().map(read).transpose()?)?;
+    Ok(network)
+}
+
 pub fn network(call: &Call, model: &Path) -> Result<Network> {
-    let mut network = Network::from_onnx_file(model)?;
+    let is_caffe = call.args.has("deploy") || has_extension(model, "prototxt");
+    ensure!(
+        is_caffe || !call.args.has("model"),
+        "--model names the weights of a Caffe network, and goes with --deploy"
+    );
+    let mut network = if is_caffe { caffe(call, model)? } else { Network::from_onnx_file(model)? };
+    if call.args.has("output") {
+        network.output_ids().to_vec().into_iter().for_each(|output| network.unmark_output(output));
+    }
+    for name in call.args.values("output").flat_map(values::items).map(values::unquote) {
+        let unknown = || Error::Invalid(format!("--output: the model has no tensor named {name:?}"));
+        network.mark_output(network.find_tensor(name).ok_or_else(unknown)?)?;
+    }
     let (inputs, outputs) = (network.inputs().into_iter().map(|input| input.name).collect(), network.output_names());
     set_io_types(&call.args, "inputIOFormats", &mut network, inputs)?;
     set_io_types(&call.args, "outputIOFormats", &mut network, outputs)?;
@@ -188,6 +211,9 @@ pub fn config(call: &Call, network: &Network) -> Result<BuilderConfig> {
         call.console.warn(format!("--{flag} has no effect: --stronglyTyped keeps the model's types"));
     }
     config.profiles = profiles(call, &network.inputs())?;
+    if config.precision.fp16 && args.has("loadInputs") {
+        config.samples.extend(inputs::sample(call, &network.inputs(), &config.profiles[0])?);
+    }
     config.workspace_limit = workspace(call)?;
     let level = args.number("builderOptimizationLevel")?.or(args.has("heuristic").then_some(0));
     config.optimization_level = level.unwrap_or(config.optimization_level);

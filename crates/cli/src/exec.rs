@@ -16,8 +16,7 @@ use crate::{Call, build, inputs, inspect, values};
 const BUILD_FLAGS: &str = "minShapes optShapes maxShapes profile maxBatch fp16 bf16 best noTF32 stronglyTyped layerPrecisions \
     layerOutputTypes precisionConstraints inputIOFormats outputIOFormats target hardwareCompatibilityLevel workspace memPoolSize \
     timingCacheFile errorOnTimingCacheMiss builderOptimizationLevel heuristic maxAuxStreams noHostFallback metadata";
-const RUN_FLAGS: &str =
-    "loadInputs dumpProfile dumpOutput dumpRawBindingsToFile exportTimes exportProfile exportOutput";
+const RUN_FLAGS: &str = "dumpProfile dumpOutput dumpRawBindingsToFile exportTimes exportProfile exportOutput";
 
 struct Settings {
     schedule: Schedule,
@@ -81,11 +80,14 @@ fn print_options(call: &Call, settings: &Settings, device: &Device) {
     let permits = |flag, name| if args.has(flag) && !args.has("stronglyTyped") { name } else { "" };
     let precision =
         format!("FP32{}{}", permits("fp16", "+FP16").max(permits("best", "+FP16")), permits("bf16", "+BF16"));
-    section(
-        call,
-        "Model Options",
-        &[("Format", if args.has("onnx") { "ONNX" } else { "*" }.into()), ("Model", text("onnx"))],
-    );
+    let format = if args.has("onnx") {
+        "ONNX"
+    } else if args.has("deploy") {
+        "Caffe"
+    } else {
+        "*"
+    };
+    section(call, "Model Options", &[("Format", format.into()), ("Model", text("onnx") + &text("deploy"))]);
     let engines = [("Save engine", text("saveEngine")), ("Load engine", text("loadEngine"))];
     section(
         call,
@@ -139,7 +141,11 @@ fn build_engine(call: &Call, model: &Path, device: &Device) -> Result<Serialized
             "--saveEngine would overwrite the model"
         );
     }
-    let (network, seconds) = step(call, "Failed to parse onnx file", || build::network(call, model))?;
+    let (network, seconds) = step(
+        call,
+        if call.args.has("onnx") { "Failed to parse onnx file" } else { "Failed to parse the Caffe model" },
+        || build::network(call, model),
+    )?;
     call.console.info(format!("Finished parsing network model. Parse time: {seconds}"));
     let config = build::config(call, &network)?;
     let (engine, seconds) = step(call, "Engine could not be created from network", || {
@@ -156,7 +162,7 @@ fn open_engine(call: &Call, path: &Path, device: &Device) -> Result<SerializedEn
         !call.args.has("saveEngine"),
         "--saveEngine and --loadEngine do not go together; `tensorkiln retarget` rewrites an engine"
     );
-    warn_unread(call, &format!("onnx {BUILD_FLAGS}"), "the loaded engine is already built");
+    warn_unread(call, &format!("onnx deploy model output {BUILD_FLAGS}"), "the loaded engine is already built");
     let (engine, seconds) = step(call, "Engine set up failed", || SerializedEngine::open(path))?;
     call.console.info(format!("Engine loaded in {seconds} sec."));
     call.console.info(format!("Loaded engine with size: {} MiB", mebibytes(engine.as_bytes().len())));
@@ -265,11 +271,12 @@ fn infer(call: &Call, settings: &Settings, engine: &Engine) -> Result<()> {
 
 pub fn exec(call: &Call) -> Result<()> {
     let (args, console) = (&call.args, &call.console);
-    let Some(source) = args.path("loadEngine").or(args.path("onnx")) else {
+    let Some(source) = args.path("loadEngine").or(args.path("onnx")).or(args.path("deploy")) else {
         return Err(Error::Invalid(
             "Model missing or format not recognized; give --onnx=MODEL or --loadEngine=ENGINE".into(),
         ));
     };
+    ensure!(!args.has("onnx") || !args.has("deploy"), "--onnx and --deploy each name a model; give one");
     let loading = args.has("loadEngine");
     for flag in ["getPlanVersionOnly", "refitFromOnnx"] {
         ensure!(loading || !args.has(flag), "--{flag} needs --loadEngine");
@@ -294,7 +301,7 @@ pub fn exec(call: &Call) -> Result<()> {
     }
 
     let (targets, here) = (serialized.targets(), device.info().target.as_str());
-    let runs_here = loading || targets.contains(&here);
+    let runs_here = loading || targets.iter().any(|target| device.runs(target));
     if args.has("skipInference") || !runs_here {
         if !args.has("skipInference") {
             console.info(format!(
@@ -303,6 +310,9 @@ pub fn exec(call: &Call) -> Result<()> {
             ));
         }
         warn_unread(call, RUN_FLAGS, "nothing is run");
+        if loading || !serialized.options().precision.fp16 {
+            warn_unread(call, "loadInputs", "nothing is run");
+        }
         return report_layers(call, &settings, &serialized, || {
             serialized.layers(inspect::main_target(&serialized, here), call.profile()?)
         });

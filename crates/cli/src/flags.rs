@@ -101,6 +101,9 @@ const OWN_KERNELS: &str = "it selects among TensorRT's kernels";
 pub const SECTIONS: &[(&str, &[Flag])] = &[
     ("Model and engine", &[
         flag("onnx=FILE", EXEC | REFIT, "The ONNX model"),
+        flag("deploy=FILE", EXEC, "A Caffe network, as a .prototxt file"),
+        flag("model=FILE", MODEL, "Its .caffemodel; without one the weights are made up, for timing"),
+        flag("output=NAME[,NAME]...", MODEL, "The tensors to output, in place of the model's own"),
         flag("saveEngine=FILE", EXEC | RETARGET | REFIT, "Where to write the engine"),
         flag("loadEngine=FILE", EXEC, "Time this engine, with no build"),
         flag("skipInference buildOnly", EXEC, "Stop after the build"),
@@ -138,7 +141,7 @@ pub const SECTIONS: &[(&str, &[Flag])] = &[
     ]),
     ("Builder", &[
         flag("target=TARGETS...", EXEC | CHECK | RETARGET | INSPECT, "Plans by target, such as sm_80,sm_90,cpu; the GPUs need not be present"),
-        flag("hardwareCompatibilityLevel=LEVEL", EXEC, "ampere+ adds plans for sm_80, sm_86, sm_89 and sm_90"),
+        flag("hardwareCompatibilityLevel=LEVEL", EXEC, "ampere+ adds a PTX plan for every GPU from sm_80 on"),
         flag("workspace=MiB", MODEL, "The most scratch memory for one layer"),
         flag("memPoolSize=workspace:SIZE", MODEL, "The same; SIZE is in MiB, or has a unit such as 2G or 512MiB"),
         flag("timingCacheFile=FILE", BUILD | RETARGET, "Reuse and extend the results of tuning"),
@@ -153,7 +156,7 @@ pub const SECTIONS: &[(&str, &[Flag])] = &[
         flag("iterations=N", EXEC, "At least this many timed runs (10)"),
         flag("duration=SECONDS", EXEC, "At least this long (3); -1 runs until interrupted"),
         flag("warmUp=MS", EXEC, "Untimed runs for this long (200)"),
-        flag("loadInputs=NAME:FILE...", EXEC, "Raw bytes, .npy or .pb in place of random inputs"),
+        flag("loadInputs=NAME:FILE...", BUILD, "Raw bytes, .npy or .pb; with --fp16, layers that overflow on them stay in FP32"),
         flag("noDataTransfers", EXEC, "Do not copy inputs and outputs in each run"),
         flag("includeDataTransfers", EXEC, "Copy them, as is the default"),
         flag("exposeDMA", EXEC, "Do not overlap the copies with computation"),
@@ -220,7 +223,6 @@ pub const SECTIONS: &[(&str, &[Flag])] = &[
         inert("weightStreamingBudget=SIZE", "all weights stay on the device"),
         inert("monitorMemory timeRefit", "there is no such report"),
         refused("stripWeights weightless stripAllWeights", "an engine always holds its weights"),
-        refused("deploy model output=VALUE...", "Caffe models are not read; convert the model to ONNX"),
         refused("uff uffInput=VALUE...", "UFF models are not read; convert the model to ONNX"),
         refused("uffNHWC", "UFF models are not read; convert the model to ONNX"),
         inert("ignoreParsedPluginLibs", "a model never makes tensorkiln load a library"),

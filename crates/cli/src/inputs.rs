@@ -1,7 +1,11 @@
 //! Inputs for timing: random ones, or those of `--loadInputs`.
 
+use std::path::{Path, PathBuf};
+
 use half::{bf16, f16};
-use tensorkiln::{DType, Error, IoTensor, Result, SerializedEngine, Tensor, UNBOUNDED, shape_text};
+use tensorkiln::{
+    DType, Error, IoTensor, OptimizationProfile, Result, SerializedEngine, Tensor, UNBOUNDED, shape_text,
+};
 use tk_ir::ensure;
 
 use crate::args::{self, about};
@@ -43,35 +47,55 @@ fn shapes(call: &Call, engine: &SerializedEngine) -> Result<Vec<(Vec<usize>, boo
     Ok(shapes.collect())
 }
 
-pub fn for_timing(call: &Call, engine: &SerializedEngine) -> Result<Vec<Tensor>> {
+fn files(call: &Call, inputs: &[IoTensor]) -> Result<Vec<(String, PathBuf)>> {
     let files = build::pairs(&call.args, "loadInputs", |file| Ok(args::path(file)))?;
-    values::require_known(&files, engine.inputs()).map_err(about("loadInputs"))?;
+    values::require_known(&files, inputs).map_err(about("loadInputs"))?;
+    Ok(files)
+}
+
+/// A tensor file, or else raw bytes of this shape.
+fn load(file: &Path, IoTensor { name, dtype, .. }: &IoTensor, shape: &[usize]) -> Result<Tensor> {
+    if tensor_files::is_tensor_file(file) {
+        let tensor = tensor_files::read_one(file)?.1;
+        ensure!(
+            tensor.dtype() == *dtype,
+            "{} holds {}, but input {name:?} must be {dtype}",
+            file.display(),
+            tensor.dtype()
+        );
+        return Ok(tensor);
+    }
+    Tensor::from_bytes(*dtype, shape, std::fs::read(file).map_err(Error::file("read", file))?)
+        .map_err(|why| Error::Invalid(format!("Unexpected file size for input file: {}: {why}", file.display())))
+}
+
+pub fn for_timing(call: &Call, engine: &SerializedEngine) -> Result<Vec<Tensor>> {
+    let files = files(call, engine.inputs())?;
     let one = |(position, (input, (shape, guessed))): (usize, (&IoTensor, (Vec<usize>, bool)))| {
-        let (name, dtype, file) = (&input.name, input.dtype, values::lookup(&files, &input.name));
+        let (name, file) = (&input.name, values::lookup(&files, &input.name));
         call.console.info(match file {
             Some(file) => format!("Using values loaded from {} for input {name}", file.display()),
             None => format!("Using random values for input {name}"),
         });
-        if let Some(file) = file.filter(|file| tensor_files::is_tensor_file(file)) {
-            let tensor = tensor_files::read_one(file)?.1;
-            ensure!(
-                tensor.dtype() == dtype,
-                "{} holds {}, but input {name:?} must be {dtype}",
-                file.display(),
-                tensor.dtype()
-            );
-            return Ok(tensor);
-        }
-        if guessed {
+        if guessed && !file.is_some_and(|file| tensor_files::is_tensor_file(file)) {
             call.console.warn(format!(
-                "Dynamic dimensions required for input: {name}, but no shapes were provided. Automatically overriding shape to: {}",
+                "Dynamic dimensions required for input: {name}, but no shapes were provided. \
+                 Automatically overriding shape to: {}",
                 shape_text(&shape)
             ));
         }
-        let Some(file) = file else { return random(dtype, &shape, position) };
-        let bytes = std::fs::read(file).map_err(Error::file("read", file))?;
-        Tensor::from_bytes(dtype, shape, bytes)
-            .map_err(|why| Error::Invalid(format!("Unexpected file size for input file: {}: {why}", file.display())))
+        file.map_or_else(|| random(input.dtype, &shape, position), |file| load(file, input, &shape))
     };
     engine.inputs().iter().zip(shapes(call, engine)?).enumerate().map(one).collect()
+}
+
+/// The files of `--loadInputs` as a sample for the builder, if every input has one.
+pub fn sample(call: &Call, inputs: &[IoTensor], profile: &OptimizationProfile) -> Result<Option<Vec<Tensor>>> {
+    let (files, given) = (files(call, inputs)?, build::run_shapes(&call.args, inputs)?);
+    let one = |input: &IoTensor| {
+        let declared: Vec<usize> = input.shape.iter().map(|size| size.unwrap_or(1)).collect();
+        let shape = values::lookup(&given, &input.name).or(profile.shape(&input.name).map(|range| &range.opt));
+        Some(load(values::lookup(&files, &input.name)?, input, shape.unwrap_or(&declared)))
+    };
+    inputs.iter().map(one).collect::<Option<Result<_>>>().transpose()
 }

@@ -36,6 +36,9 @@ fn own_trial(call: &Call, engine: &Engine) -> Result<Trial> {
             expected: None,
         });
     }
+    if call.args.has("loadInputs") {
+        return Ok(Trial { title: "loaded inputs".into(), inputs: inputs::for_timing(call, engine)?, expected: None });
+    }
     let shapes = build::run_shapes(&call.args, engine.inputs())?;
     let inputs = engine.inputs().iter().zip(engine.profile(0)?).enumerate();
     let inputs = inputs.map(|(seed, (input, range))| {
@@ -81,7 +84,7 @@ fn verify_with(call: &Call, cache: &mut TimingCache) -> Result<()> {
             call.console.clear_progress();
             let place = match departure {
                 Some(found) => format!(
-                    "the first layer that departs, by {:.1e}, is\n{}\n--layerPrecisions=NAME:fp32 keeps a layer in FP32",
+                    "the first layer that departs, by {:.1e}, is\n{}\n--layerPrecisions=NAME:fp32 keeps a layer in FP32, and a build with --loadInputs finds those that overflow",
                     found.error,
                     inspect::layer_line(&found.layer)
                 ),

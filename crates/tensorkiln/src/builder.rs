@@ -9,7 +9,7 @@ use tk_ir::{Graph, ensure};
 use crate::device::backend_for;
 use crate::logger::Observing;
 use crate::{DType, Device, Logger, Network, OptimizationProfile, Options, Precision, Provenance, Result};
-use crate::{SerializedEngine, Severity, TimingCache, profile};
+use crate::{SerializedEngine, Severity, Tensor, TimingCache, profile};
 
 /// The choices of one build.
 #[derive(Debug, Clone)]
@@ -29,9 +29,12 @@ pub struct BuilderConfig {
     pub max_aux_streams: Option<u32>,
     /// Names of layers that stay in FP32 whatever `precision` permits.
     pub fp32_layers: Vec<String>,
+    /// Real inputs, each in the order of the network's. With FP16 the builder runs them, and keeps in
+    /// FP32 the layers that would overflow.
+    pub samples: Vec<Vec<Tensor>>,
     /// What to plan for, such as `sm_80` or `cpu`, present or not. Empty means the builder's device.
     pub targets: Vec<String>,
-    /// Whether a build for a GPU also plans for sm_80, sm_86, sm_89 and sm_90.
+    /// Whether a build for a GPU adds a `compute_80` plan: PTX, which any GPU from Ampere on loads with no NVRTC.
     pub ampere_plus: bool,
     /// Your own text, which the engine keeps.
     pub metadata: BTreeMap<String, String>,
@@ -50,6 +53,7 @@ impl Default for BuilderConfig {
             host_fallback: true,
             max_aux_streams: None,
             fp32_layers: Vec::new(),
+            samples: Vec::new(),
             targets: Vec::new(),
             ampere_plus: false,
             metadata: BTreeMap::new(),
@@ -123,7 +127,7 @@ impl Builder {
         let mut file = self.unplanned(network, config)?;
         let mut targets = self.or_own(&config.targets);
         if config.ampere_plus && targets.iter().any(|target| target.starts_with("sm_")) {
-            targets.extend(["sm_80", "sm_86", "sm_89", "sm_90"].map(String::from));
+            targets.push("compute_80".into());
         }
         self.add_plans(&mut file, &targets, cache)?;
         SerializedEngine::encode(&file)
@@ -147,7 +151,21 @@ impl Builder {
     }
 
     pub(crate) fn unplanned(&self, network: &Network, config: &BuilderConfig) -> Result<EngineFile> {
-        let (graph, options) = lower(network, config)?;
+        let (graph, mut options) = lower(network, config)?;
+        if options.precision.fp16 && !config.samples.is_empty() {
+            match tk_passes::overflowing_layers(&graph, &options.fp32_layers, &config.samples) {
+                Ok(overflows) => {
+                    for tk_passes::Overflow { layer, reason } in overflows {
+                        self.logger.log(Severity::Warning, &format!("Keeping {layer} in FP32: {reason}"));
+                        options.fp32_layers.push(layer);
+                    }
+                }
+                Err(tk_ir::Error::Unsupported(why)) => {
+                    self.logger.log(Severity::Warning, &format!("The samples were not measured: {why}"))
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
         let graph = tk_passes::prepare_for_storage(&graph, narrow_type(options.precision), &options.fp32_layers)?;
         let provenance = Provenance {
             release: RELEASE.into(),

@@ -232,10 +232,7 @@ impl Context {
         let all_set = self.unset_inputs().is_empty();
         let sizes = if all_set { self.bind()?.clone() } else { self.engine.tuned_sizes(self.profile)? };
         let EngineFile { graph, options, .. } = self.engine.file();
-        Ok(Layer::all(
-            self.engine.device().backend().describe(graph, options, &self.engine.plan, self.profile)?,
-            &sizes,
-        ))
+        Ok(Layer::all(self.engine.backend.describe(graph, options, &self.engine.plan, self.profile)?, &sizes))
     }
 
     /// The activation memory for the present input shapes.

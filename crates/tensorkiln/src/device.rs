@@ -57,13 +57,21 @@ impl DeviceOptions {
 #[derive(Clone)]
 pub struct Device {
     backend: Arc<dyn Backend>,
+    gpu: Option<Arc<CudaBackend>>,
     raw: Arc<dyn tk_engine::Device>,
 }
 
 /// A backend that plans for `target`, whether or not such a device is present.
 pub(crate) fn backend_for(target: &str, present: Option<&Device>) -> Result<Arc<dyn Backend>> {
     Ok(match present {
-        Some(device) if device.info().target == target => device.backend(),
+        Some(device) if device.runs(target) => {
+            let portable = device.gpu.as_ref().filter(|_| device.info().target != target);
+            let backend = match portable {
+                Some(gpu) => Arc::new(gpu.with_target(target)?),
+                None => device.backend.clone(),
+            };
+            with_plugins(backend, Some(device.clone()))
+        }
         _ if target == CPU => with_plugins(Arc::new(CpuBackend::new(None)), None),
         _ => with_plugins(Arc::new(CudaBackend::for_target(target)?), None),
     })
@@ -77,23 +85,29 @@ impl Device {
             name.parse().map_err(|error| Error::Invalid(format!("TENSORKILN_BACKEND: {error}")))
         };
         ensure!(options.cpu_threads != Some(0), "the CPU needs at least one thread");
-        let cpu = || Arc::new(CpuBackend::new(options.cpu_threads));
-        let (backend, why): (Arc<dyn Backend>, _) = match options.backend.map_or_else(from_environment, Ok)? {
-            BackendKind::Cpu => (cpu(), String::new()),
+        let (gpu, why) = match options.backend.map_or_else(from_environment, Ok)? {
+            BackendKind::Cpu => (None, String::new()),
             kind => match CudaBackend::open(options.ordinal) {
-                Ok(gpu) => (Arc::new(gpu), String::new()),
-                Err(why) if kind == BackendKind::Auto && options.ordinal == 0 => (cpu(), format!(": {why}")),
+                Ok(gpu) => (Some(Arc::new(gpu)), String::new()),
+                Err(why) if kind == BackendKind::Auto && options.ordinal == 0 => (None, format!(": {why}")),
                 Err(why) => return Err(why.into()),
             },
         };
+        let backend: Arc<dyn Backend> = match &gpu {
+            Some(gpu) => gpu.clone(),
+            None => Arc::new(CpuBackend::new(options.cpu_threads)),
+        };
         let raw = backend.device().ok_or_else(|| Error::Device("the backend has no device".into()))?;
         let DeviceInfo { name, target, .. } = raw.info();
-        logger.log(Severity::Info, &format!("Using {name} ({target}){why}"));
-        Ok(Self { backend, raw })
+        logger.log(Severity::Info, &format!("Using the {target} backend on {name}{why}"));
+        Ok(Self { backend, gpu, raw })
     }
 
-    pub(crate) fn backend(&self) -> Arc<dyn Backend> {
-        with_plugins(self.backend.clone(), Some(self.clone()))
+    /// Whether a plan for `target` fits: it is this device's own, or PTX of this or an earlier generation.
+    pub fn runs(&self, target: &str) -> bool {
+        let version = |name: &str, prefix| name.strip_prefix(prefix)?.parse::<u32>().ok();
+        let own = &self.info().target;
+        target == own || version(target, "compute_").is_some_and(|needed| Some(needed) <= version(own, "sm_"))
     }
 
     pub fn info(&self) -> &DeviceInfo {

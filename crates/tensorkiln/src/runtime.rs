@@ -1,12 +1,14 @@
 //! Loading an engine onto a device, and planning it again when no stored plan fits.
 
+use std::cmp::Reverse;
 use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tk_engine::{CachedPlan, EngineFile, Executable, RELEASE};
+use tk_engine::{Backend, CachedPlan, EngineFile, Executable, RELEASE};
 
+use crate::device::backend_for;
 use crate::logger::Observing;
 use crate::{Context, Device, Error, Logger, Result, SerializedEngine, Severity};
 
@@ -38,22 +40,29 @@ impl Runtime {
     /// from the stored graph and keeps it there.
     pub fn deserialize(&self, serialized: &SerializedEngine) -> Result<Engine> {
         let EngineFile { graph, options, plans, .. } = serialized.file();
-        let (backend, target) = (self.device.backend(), &self.device.info().target);
-        let load = |plan: Bytes| {
+        let target = &self.device.info().target;
+        let load = |backend: Arc<dyn Backend>, plan: Bytes| {
             let executable = backend.load(graph, options, &plan)?;
-            Ok(Engine { serialized: serialized.clone(), device: self.device.clone(), executable, plan })
+            Ok(Engine { serialized: serialized.clone(), device: self.device.clone(), backend, executable, plan })
         };
-        let why = match plans.iter().find(|plan| plan.target == *target) {
-            None => format!("it was built for {}", serialized.targets().join(", ")),
-            Some(plan) if plan.release != RELEASE => format!("its plan is from tensorkiln {}", plan.release),
-            Some(plan) => match load(plan.bytes.clone()) {
-                Err(tk_engine::Error::StalePlan(why)) => why,
+        // The device's own plan, and then PTX from the newest generation down.
+        let mut fitting: Vec<_> = plans.iter().filter(|plan| self.device.runs(&plan.target)).collect();
+        fitting.sort_by_key(|plan| Reverse((plan.target == *target, plan.target.len(), &plan.target)));
+        let mut why = format!("it was built for {}", serialized.targets().join(", "));
+        for plan in fitting {
+            if plan.release != RELEASE {
+                why = format!("its plan is from tensorkiln {}", plan.release);
+                continue;
+            }
+            match load(backend_for(&plan.target, Some(&self.device))?, plan.bytes.clone()) {
+                Err(tk_engine::Error::StalePlan(stale)) => why = stale,
                 loaded => return Ok(loaded?),
-            },
-        };
+            }
+        }
+        let backend = backend_for(target, Some(&self.device))?;
         let problem = format!("The engine has no plan that fits this {target} device ({why})");
         let cached = CachedPlan::locate(serialized.checksum(), self.device.info());
-        match cached.as_ref().and_then(CachedPlan::read).map(|plan| load(plan.into())) {
+        match cached.as_ref().and_then(CachedPlan::read).map(|plan| load(backend.clone(), plan.into())) {
             None | Some(Err(tk_engine::Error::StalePlan(_))) => {}
             Some(loaded) => {
                 self.logger.log(Severity::Info, &format!("{problem}; using the one made earlier"));
@@ -70,7 +79,7 @@ impl Runtime {
             let advice = "set TENSORKILN_CACHE to a folder that can be written";
             self.logger.log(Severity::Warning, &format!("The plan could not be cached ({error}); {advice}"));
         }
-        Ok(load(plan.into())?)
+        Ok(load(backend.clone(), plan.into())?)
     }
 }
 
@@ -79,6 +88,7 @@ impl Runtime {
 pub struct Engine {
     serialized: SerializedEngine,
     device: Device,
+    pub(crate) backend: Arc<dyn Backend>,
     pub(crate) executable: Arc<dyn Executable>,
     pub(crate) plan: Bytes,
 }

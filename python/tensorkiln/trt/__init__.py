@@ -32,6 +32,7 @@ from ._builder import (
     IOptimizationProfile,
     ITimingCache,
 )
+from ._caffe import CaffeParser, IBlobNameToTensor
 from ._enums import *
 from ._enums import DataType
 from ._layers import *

@@ -24,8 +24,9 @@ _S = TypeVar("_S", bound="Scoped")
 
 _CHOSEN_VERSION = os.environ.get("TENSORKILN_TENSORRT_VERSION", "")
 VERSION = _CHOSEN_VERSION or ".".join(map(str, _native.TENSORRT_INTERFACE))
+MAJOR_VERSION = int(VERSION.split(".")[0])
 #: Programs tell versions apart by which names exist, so one that is told 10 or later must not find the old ones.
-HIDES_OLD_NAMES = int(_CHOSEN_VERSION.split(".")[0] or 0) >= 10
+HIDES_OLD_NAMES = bool(_CHOSEN_VERSION) and MAJOR_VERSION >= 10
 
 _ONNX_NUMBERS = dict(zip(DataType, (1, 10, 3, 6, 9, 2, 17, 16, 7, 22), strict=True))
 _DATA_TYPES = {number: dtype for dtype, number in _ONNX_NUMBERS.items()}

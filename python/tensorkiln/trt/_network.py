@@ -10,7 +10,7 @@ from .. import _native
 from .._common import host_array, host_bytes
 from . import _enums as e
 from . import _layers as layers
-from ._basics import Dims, ILogger, Logging, Weights, reports, require, type_number
+from ._basics import MAJOR_VERSION, Dims, ILogger, Logging, Weights, reports, require, type_number
 from ._layers import ILayer, ITensor
 
 _L = TypeVar("_L", bound=ILayer)
@@ -35,7 +35,7 @@ class INetworkDefinition(Logging):
         self._tensors: dict[int, ITensor] = {}
         self._layers: dict[int, ILayer] = {}
         self._warned: set[str] = set()
-        self._is_parsed = False
+        self._is_parsed = self._is_caffe = False
 
     def _warn_once(self, what: str, why: str) -> None:
         if what not in self._warned:
@@ -73,7 +73,7 @@ class INetworkDefinition(Logging):
     @property
     def has_implicit_batch_dimension(self) -> bool:
         explicit = self._is_parsed or self.get_flag(e.NetworkDefinitionCreationFlag.EXPLICIT_BATCH)
-        return not explicit and self.builder._max_batch_size is not None
+        return not explicit and (self._is_caffe or self.builder._max_batch_size is not None)
 
     def get_flag(self, flag: e.NetworkDefinitionCreationFlag) -> bool:
         return bool(self.flags >> flag & 1)
@@ -343,6 +343,12 @@ class OnnxParser(Logging):
     def _parse(self, model: Any, path: str | os.PathLike[str] | None) -> bool:
         self._errors = [ParserError(*error) for error in self._network._native.parse(model, path)]
         self._network._is_parsed = True
+        if MAJOR_VERSION < 10:
+            # There, a model's 64-bit inputs and outputs were 32-bit.
+            network = self._network
+            for tensor in (ITensor(network, end) for end in network._native.inputs() + network._native.outputs()):
+                if not self._errors and tensor.dtype == e.DataType.INT64:
+                    tensor.dtype = e.DataType.INT32
         for error in self._errors:
             self.logger.log(e.Severity.ERROR, str(error))
         return not self._errors

@@ -1,5 +1,6 @@
 // A program for version 8 that builds its network by hand, with an implicit batch and a plugin from the registry.
-// It prints the outputs for two images.
+// It prints the outputs for two images. Its argument is a Caffe network, which it builds first.
+#include <NvCaffeParser.h>
 #include <NvInfer.h>
 
 #include <algorithm>
@@ -15,7 +16,17 @@ struct Logger : ILogger {
     }
 } logger;
 
-int main() {
+void parseCaffe(char const* deploy) {
+    std::unique_ptr<IBuilder> builder(createInferBuilder(logger));
+    std::unique_ptr<INetworkDefinition> network(builder->createNetwork());
+    std::unique_ptr<nvcaffeparser1::ICaffeParser> parser(nvcaffeparser1::createCaffeParser());
+    network->markOutput(*parser->parse(deploy, nullptr, *network, DataType::kFLOAT)->find("pool"));
+    std::unique_ptr<ICudaEngine> engine(builder->buildCudaEngine(*network));
+    assert(engine->getNbBindings() == 2 && engine->getBindingDimensions(1).d[0] == 2);
+}
+
+int main(int, char** argv) {
+    parseCaffe(argv[1]);
     static_assert(NV_TENSORRT_VERSION == 8600, "");
     std::vector<float> ramp(64);
     std::iota(ramp.begin(), ramp.end(), -8.f);

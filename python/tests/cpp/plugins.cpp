@@ -25,7 +25,9 @@ int32_t factorIn(PluginFieldCollection const* fields) {
 
 template <class Self, class Interface>
 struct V2 : Interface {
-    struct { int32_t factor, itemSize; } state{};
+    struct {
+        int32_t factor, itemSize;
+    } state{};
 
     char const* getPluginType() const noexcept override { return Self::name(); }
     char const* getPluginVersion() const noexcept override { return "1"; }
@@ -41,8 +43,12 @@ struct V2 : Interface {
 struct Fixed : V2<Fixed, IPluginV2IOExt> {
     static char const* name() { return "Fixed"; }
     Dims getOutputDimensions(int, Dims const* inputs, int) override { return inputs[0]; }
-    bool supportsFormatCombination(int pos, PluginTensorDesc const* all, int, int) const override { return all[pos].type == DataType::kFLOAT; }
-    void configurePlugin(PluginTensorDesc const* in, int, PluginTensorDesc const*, int) override { state.itemSize = int32_t(volume(in[0].dims)); }
+    bool supportsFormatCombination(int pos, PluginTensorDesc const* all, int, int) const override {
+        return all[pos].type == DataType::kFLOAT;
+    }
+    void configurePlugin(PluginTensorDesc const* in, int, PluginTensorDesc const*, int) override {
+        state.itemSize = int32_t(volume(in[0].dims));
+    }
     int enqueue(int batch, void const* const* inputs, void** outputs, void*, cudaStream_t) override {
         return multiply(inputs[0], outputs[0], batch * state.itemSize, state.factor);
     }
@@ -58,9 +64,13 @@ struct Dynamic : V2<Dynamic, IPluginV2DynamicExt> {
     }
     bool supportsFormatCombination(int, PluginTensorDesc const*, int, int) noexcept override { return true; }
     void configurePlugin(DynamicPluginTensorDesc const*, int, DynamicPluginTensorDesc const*, int) noexcept override {}
-    size_t getWorkspaceSize(PluginTensorDesc const* in, int, PluginTensorDesc const*, int) const noexcept override { return size_t(4 * volume(in[0].dims)); }
-    int enqueue(PluginTensorDesc const* in, PluginTensorDesc const*, void const* const* inputs, void* const* outputs, void* workspace, cudaStream_t) noexcept override {
-        return multiply(inputs[0], workspace, volume(in[0].dims), state.factor) + multiply(workspace, outputs[0], volume(in[0].dims), 1);
+    size_t getWorkspaceSize(PluginTensorDesc const* in, int, PluginTensorDesc const*, int) const noexcept override {
+        return size_t(4 * volume(in[0].dims));
+    }
+    int enqueue(PluginTensorDesc const* in, PluginTensorDesc const*, void const* const* inputs, void* const* outputs,
+                void* workspace, cudaStream_t) noexcept override {
+        return multiply(inputs[0], workspace, volume(in[0].dims), state.factor) +
+               multiply(workspace, outputs[0], volume(in[0].dims), 1);
     }
 };
 
@@ -97,14 +107,27 @@ struct Third : IPluginV3, IPluginV3OneCore, IPluginV3OneBuild, IPluginV3OneRunti
     char const* getPluginVersion() const noexcept override { return "2"; }
     char const* getPluginNamespace() const noexcept override { return ""; }
     int32_t getNbOutputs() const noexcept override { return 1; }
-    int32_t configurePlugin(DynamicPluginTensorDesc const*, int32_t, DynamicPluginTensorDesc const*, int32_t) noexcept override { return 0; }
-    int32_t getOutputDataTypes(DataType* out, int32_t, DataType const* in, int32_t) const noexcept override { return out[0] = in[0], 0; }
-    int32_t getOutputShapes(DimsExprs const* in, int32_t, DimsExprs const*, int32_t, DimsExprs* out, int32_t, IExprBuilder&) noexcept override { return out[0] = in[0], 0; }
-    bool supportsFormatCombination(int32_t, DynamicPluginTensorDesc const*, int32_t, int32_t) noexcept override { return true; }
-    int32_t onShapeChange(PluginTensorDesc const*, int32_t, PluginTensorDesc const*, int32_t) noexcept override { return 0; }
+    int32_t configurePlugin(DynamicPluginTensorDesc const*, int32_t, DynamicPluginTensorDesc const*,
+                            int32_t) noexcept override {
+        return 0;
+    }
+    int32_t getOutputDataTypes(DataType* out, int32_t, DataType const* in, int32_t) const noexcept override {
+        return out[0] = in[0], 0;
+    }
+    int32_t getOutputShapes(DimsExprs const* in, int32_t, DimsExprs const*, int32_t, DimsExprs* out, int32_t,
+                            IExprBuilder&) noexcept override {
+        return out[0] = in[0], 0;
+    }
+    bool supportsFormatCombination(int32_t, DynamicPluginTensorDesc const*, int32_t, int32_t) noexcept override {
+        return true;
+    }
+    int32_t onShapeChange(PluginTensorDesc const*, int32_t, PluginTensorDesc const*, int32_t) noexcept override {
+        return 0;
+    }
     IPluginV3* attachToContext(IPluginResourceContext*) noexcept override { return clone(); }
     PluginFieldCollection const* getFieldsToSerialize() noexcept override { return &fields; }
-    int32_t enqueue(PluginTensorDesc const* in, PluginTensorDesc const*, void const* const* inputs, void* const* outputs, void*, cudaStream_t) override {
+    int32_t enqueue(PluginTensorDesc const* in, PluginTensorDesc const*, void const* const* inputs,
+                    void* const* outputs, void*, cudaStream_t) override {
         if (in[0].dims.d[0] == 5) throw "five rows";
         return multiply(inputs[0], outputs[0], volume(in[0].dims), factor);
     }
@@ -114,7 +137,9 @@ struct ThirdCreator : IPluginCreatorV3One {
     char const* getPluginName() const noexcept override { return "Third"; }
     char const* getPluginVersion() const noexcept override { return "2"; }
     PluginFieldCollection const* getFieldNames() noexcept override { return nullptr; }
-    IPluginV3* createPlugin(char const*, PluginFieldCollection const* fields, TensorRTPhase) noexcept override { return new Third(factorIn(fields)); }
+    IPluginV3* createPlugin(char const*, PluginFieldCollection const* fields, TensorRTPhase) noexcept override {
+        return new Third(factorIn(fields));
+    }
 };
 
 using FixedCreator = V2Creator<Fixed>;

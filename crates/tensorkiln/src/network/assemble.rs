@@ -180,7 +180,8 @@ impl Network {
     }
 
     /// The network for the importer, with inputs and outputs under their names and in their types.
-    pub(crate) fn assemble(&self, batch: bool) -> Result<tk_import::Network> {
+    pub(crate) fn assemble(&self, implicit_batch: bool) -> Result<tk_import::Network> {
+        let batch = implicit_batch && !self.is_caffe;
         let mut model = self.layered(&mut self.types.lock().unwrap_or_else(PoisonError::into_inner), batch)?;
         model.outputs = self.output_ids.iter().map(|id| self.tensors[id.0].key.clone()).collect();
         let (mut seen, mut names) = (HashSet::new(), HashSet::new());

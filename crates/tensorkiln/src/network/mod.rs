@@ -1,6 +1,7 @@
 //! The model that users hold: parsed, built by hand, or parsed and then extended.
 
 mod assemble;
+mod caffe;
 mod expand;
 mod ops;
 mod parser;
@@ -12,6 +13,7 @@ use bytes::Bytes;
 use tk_import::{Axis, Input};
 use tk_ir::ensure;
 
+pub use caffe::read_caffe_blob;
 pub use ops::*;
 pub use parser::{OnnxParser, ParserError};
 
@@ -60,6 +62,8 @@ pub struct Network {
     output_ids: Vec<TensorId>,
     /// The parsed file.
     source: Option<Bytes>,
+    /// Its inputs already have the axis that an implicit batch would add.
+    is_caffe: bool,
     types: Mutex<assemble::Types>,
 }
 
@@ -72,6 +76,7 @@ impl Clone for Network {
             input_ids: self.input_ids.clone(),
             output_ids: self.output_ids.clone(),
             source: self.source.clone(),
+            is_caffe: self.is_caffe,
             types: Mutex::default(),
         }
     }

@@ -114,7 +114,7 @@ impl Network {
         Ok(network)
     }
 
-    fn adopt(&mut self, mut model: tk_import::Network) {
+    pub(super) fn adopt(&mut self, mut model: tk_import::Network) {
         let mut ids: HashMap<String, TensorId> = HashMap::new();
         let mut id = |network: &mut Self, key: &String| {
             *ids.entry(key.clone()).or_insert_with(|| network.new_tensor(key.clone(), key.clone()))

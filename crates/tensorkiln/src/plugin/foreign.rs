@@ -119,12 +119,14 @@ unsafe impl Send for ForeignPlugin {}
 /// # Safety
 /// `status` is null or a C string.
 unsafe fn checked(status: Status) -> Result<()> {
-    // SAFETY: the caller's promise.
     if status.is_null() {
-        Ok(())
-    } else {
-        Err(Error::Invalid(unsafe { CStr::from_ptr(status) }.to_string_lossy().into()))
+        return Ok(());
     }
+    // SAFETY: the caller's promise.
+    let message = unsafe { CStr::from_ptr(status) }.to_string_lossy();
+    Err(message
+        .strip_prefix("unsupported: ")
+        .map_or_else(|| Error::Invalid(message.to_string()), |why| Error::Unsupported(why.into())))
 }
 
 impl Plugin for ForeignPlugin {

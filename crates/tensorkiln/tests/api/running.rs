@@ -62,7 +62,7 @@ fn wrong_inputs_name_the_tensor_and_the_way_out() {
     }
     assert!(message(context.set_input_shape("picture", &[2])).contains("it has \"image\", \"probabilities\""));
     // SAFETY: it fails before anything is read.
-    let mut enqueue = |context: &mut Context| message(unsafe { context.enqueue(StreamHandle::default()) });
+    let enqueue = |context: &mut Context| message(unsafe { context.enqueue(StreamHandle::default()) });
     assert!(enqueue(&mut context).contains("set its shape"));
     context.set_input_shape("image", &[2, 1, 28, 28]).unwrap();
     assert!(enqueue(&mut context).contains("has no address"));
