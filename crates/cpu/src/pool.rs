@@ -6,6 +6,7 @@
 //! Each caller works too, and displaces one worker, so concurrent runs do not oversubscribe the cores.
 
 use std::cell::UnsafeCell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
@@ -51,7 +52,8 @@ impl Board {
             while let Some(task) = self.claim(owner, owner == thread) {
                 // SAFETY: the claimed task keeps the caller inside `Team::run`, and so the job alive.
                 let job = unsafe { *self.job.get() };
-                job(task, thread);
+                // Unwinding would leave the caller waiting for ever, or free the job under the other threads.
+                catch_unwind(AssertUnwindSafe(|| job(task, thread))).unwrap_or_else(|_| std::process::abort());
                 done += 1;
             }
         }

@@ -82,16 +82,17 @@ impl<'a> Tuner<'a> {
         let estimated = candidates.map(|choice| Some((choice, self.estimate(choice, window, channels, &output)?)));
         let mut ranked: Vec<_> = estimated.collect::<Option<_>>()?;
         ranked.sort_by(|a, b| a.1.total_cmp(&b.1));
-        let (kernel_size, dilations, state) =
-            (&window.kernel, &window.dilations, if self.cold { "cold" } else { "hot" });
-        let key = format!("conv {kernel_size:?} dilated {dilations:?} from {channels} to {output:?} {state}");
+        let (Window { kernel: kernel_size, strides, dilations, .. }, state) =
+            (window, if self.cold { "cold" } else { "hot" });
+        let key =
+            format!("conv {kernel_size:?} by {strides:?} dilated {dilations:?} from {channels} to {output:?} {state}");
         Some(Problem { kernel, key, ranked })
     }
 
     /// In cycles, for two vector multiply-adds a cycle.
     fn estimate(&self, choice: Choice, window: &Window, channels: usize, output: &[usize]) -> Option<f64> {
-        /// The cycles to transform one vector of one product, in either direction.
-        const TRANSFORM: f64 = 3.5;
+        // The cycles to transform one vector of one product, in either direction.
+        let transform = if window.taps() == 3 { 4.0 } else { 6.0 };
         /// The cycles to find a tile.
         const TILE: f64 = 100.0;
         let (lanes, threads) = (self.machine.isa.lanes(), self.machine.threads as f64);
@@ -101,7 +102,7 @@ impl<'a> Tuner<'a> {
         };
         let [inputs, outputs] = [channels, output[1]].map(|channels| channels.div_ceil(lanes) as f64);
         let (rows, products, channels) = (rows.max(4) as f64, products as f64, channels as f64);
-        let overhead = if choice.is_some() { TRANSFORM * (inputs + outputs) + TILE / products } else { inputs / 2.0 };
+        let overhead = if choice.is_some() { transform * (inputs + outputs) + TILE / products } else { inputs / 2.0 };
         let arithmetic = rows * products * (channels * outputs / 2.0 + overhead) / threads;
         let bytes_per_cycle = if self.cold { 8.0 } else { 16.0 } * (threads / 2.0).sqrt();
         let streaming = products * channels * outputs * (lanes * size_of::<f32>()) as f64 / bytes_per_cycle;

@@ -7,7 +7,7 @@ use crate::simd::{MAX_LANES, Vector, each_vector};
 use crate::stage::{Frame, Machine, Routine, share};
 use crate::strided::Strided;
 
-const BLOCK_ROWS: usize = 4 * TILE_ROWS;
+const BLOCK_ROWS: usize = 8 * TILE_ROWS;
 
 pub struct Attention {
     /// Queries, keys and values. Queries, like the output, are dense along their last axis.
@@ -34,7 +34,7 @@ impl Attention {
             zero_nan,
             keys: Panels::new(value[2], query[3], machine.isa),
             values: Panels::new(value[3], value[2], machine.isa),
-            parts: parts.min(query[2].div_ceil(BLOCK_ROWS)),
+            parts: parts.min(query[2].div_ceil(4 * TILE_ROWS)),
             inputs: [0, 1, 2].map(|input| inputs[input].clone()),
         }
     }
@@ -100,8 +100,9 @@ impl Routine for Attention {
             }
         }
         let rows = share(self.output.shape[2], self.parts, task % self.parts);
-        let blocks = rows.len().div_ceil(BLOCK_ROWS);
-        for block in (0..blocks).map(|block| share(rows.len(), blocks, block)) {
+        let (tiles, blocks) = (rows.len().div_ceil(TILE_ROWS), rows.len().div_ceil(BLOCK_ROWS));
+        for tiles in (0..blocks).map(|block| share(tiles, blocks, block)) {
+            let block = tiles.start * TILE_ROWS..rows.len().min(tiles.end * TILE_ROWS);
             let first = rows.start + block.start;
             if self.keys.columns > 0 {
                 multiply_all::<V>(rows_of(query).from(first, 0), block.len(), keys, &self.keys, scores);

@@ -7,6 +7,7 @@
 use std::ops::Range;
 
 use super::finish::Activation;
+use super::lookahead::Lookahead;
 use crate::simd::{Isa, MAX_LANES, Vector, prefetch};
 
 pub const TILE_ROWS: usize = 6;
@@ -90,61 +91,6 @@ impl Rows {
     #[inline(always)]
     pub fn from(self, row: usize, column: usize) -> Self {
         if self.start.is_null() { self } else { Self { start: self.at(row, column), ..self } }
-    }
-}
-
-/// Addresses to fetch into the cache, `step` bytes apart.
-#[derive(Clone, Copy)]
-pub struct Stream {
-    next: *const u8,
-    step: usize,
-}
-
-impl Stream {
-    /// Stays at one address.
-    #[inline(always)]
-    pub fn idle(at: *const f32) -> Self {
-        Self { next: at.cast(), step: 0 }
-    }
-
-    /// Keeps pace with the weights that `rows` rows pass over.
-    #[inline(always)]
-    pub fn weights(next: *const f32, rows: usize) -> Self {
-        Self { next: next.cast(), step: 128usize.div_ceil(rows.div_ceil(TILE_ROWS).max(2)) }
-    }
-
-    /// How many activation fetches a product of this size makes. Each may take a cache line.
-    #[inline(always)]
-    pub fn fetches(rows: usize, depth: usize, columns: usize) -> usize {
-        rows.div_ceil(TILE_ROWS) * (depth / 4) * columns.div_ceil(MAX_LANES)
-    }
-
-    /// Covers as much of a run of floats as that many fetches can.
-    #[inline(always)]
-    pub fn over(start: *const f32, floats: usize, fetches: usize) -> Self {
-        Self { next: start.cast(), step: (floats * size_of::<f32>()).div_ceil(fetches.max(1)).min(64) }
-    }
-
-    #[inline(always)]
-    fn fetch(&mut self) {
-        prefetch(self.next);
-        self.next = self.next.wrapping_add(self.step);
-    }
-}
-
-/// What is needed next. It is fetched a little at a time, in the shadow of the arithmetic.
-#[derive(Clone, Copy)]
-pub struct Lookahead {
-    pub weights: Stream,
-    pub activations: Stream,
-    /// How far ahead the output and the addend are fetched, in rows and columns.
-    pub output: (usize, usize),
-}
-
-impl Lookahead {
-    #[inline(always)]
-    pub fn idle(at: *const f32) -> Self {
-        Self { weights: Stream::idle(at), activations: Stream::idle(at), output: (0, 0) }
     }
 }
 

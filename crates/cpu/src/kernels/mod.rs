@@ -5,6 +5,7 @@ mod channelwise;
 mod convolution;
 mod finish;
 mod gemm;
+mod lookahead;
 mod pack;
 mod product;
 mod reduce;

@@ -8,7 +8,8 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use super::finish::{Activation, Finish};
-use super::gemm::{Lookahead, Panels, Rows, Stream, Strip, TILE_ROWS};
+use super::gemm::{Panels, Rows, Strip, TILE_ROWS};
+use super::lookahead::{Lookahead, Stream};
 use super::sliding::{Pixel, Sliding};
 use crate::simd::{MAX_LANES, Vector, copy, each_vector};
 use crate::stage::{Frame, Machine, Place, Routine, share};
@@ -101,10 +102,16 @@ impl Product {
         let weights_stay =
             !resident && panels.columns > rows.min(right.rows_per_matrix) && right.rows_per_matrix >= rows;
         let (row_parts, column_parts) = if weights_stay {
-            // Each task would copy the same windows again, so there are fewer of those.
-            let copies = matches!(left, Left::Image(_));
-            let column_parts = if copies { tasks.min(2 * machine.threads) } else { tasks }.min(panels.count);
-            ((tasks.min(2 * machine.threads) / column_parts).clamp(1, rows.div_ceil(2 * TILE_ROWS)), column_parts)
+            // Each task copies the windows of its rows, which takes several panels to pay for.
+            let most = if matches!(left, Left::Image(_)) {
+                panels.columns.div_ceil(8 * machine.isa.lanes()).min(2 * machine.threads)
+            } else {
+                tasks
+            };
+            let wanted = tasks.min(machine.threads);
+            let row_parts = wanted.div_ceil(most.min(panels.count)).min(rows.div_ceil(3 * TILE_ROWS));
+            let column_parts = most.min(tasks).max(wanted.div_ceil(row_parts));
+            (row_parts, column_parts.min(panels.count))
         } else {
             // Each part streams all the weights, which takes several tiles to pay for.
             let most = rows.div_ceil(4 * TILE_ROWS);
@@ -245,11 +252,13 @@ impl Product {
             Left::Image(sliding) => sliding,
         };
         let image = sliding.input.floats(frame).wrapping_offset(first_channel);
+        // Copying single floats costs more than a low tile does, so then only the border is copied.
+        let exact = self.copies_singly::<V>() && sliding.interior[2].len() >= 3 * TILE_ROWS;
         let mut copies = Rows::new(frame.scratch, self.window_pitch());
         let (mut pixel, mut left, mut count, mut was_copied) = (sliding.pixel(rows.start), rows.len(), 0, false);
         while left > 0 {
             let inside = sliding.interior_run(pixel);
-            let direct = if inside >= left { left } else { inside - inside % TILE_ROWS };
+            let direct = if inside >= left || exact { inside.min(left) } else { inside - inside % TILE_ROWS };
             if direct > 0 {
                 storage[count].write(in_place(image.wrapping_offset(sliding.origin(pixel)), sliding.advance(), direct));
                 sliding.skip(&mut pixel, direct);
@@ -260,7 +269,7 @@ impl Product {
                 storage[count].write(Piece { left: copies, offsets: std::ptr::null(), rows: 0 });
                 (count, was_copied) = (count + 1, true);
             }
-            for _ in 0..left.min(TILE_ROWS) {
+            for _ in 0..if exact { 1 } else { left.min(TILE_ROWS) } {
                 self.copy_window::<V>(sliding, image, pixel, depth.clone(), copies.start);
                 sliding.skip(&mut pixel, 1);
                 storage[count - 1].assume_init_mut().rows += 1;
@@ -268,6 +277,11 @@ impl Product {
             }
         }
         std::slice::from_raw_parts(storage.as_ptr().cast(), count)
+    }
+
+    #[inline(always)]
+    fn copies_singly<V: Vector>(&self) -> bool {
+        self.channels.1 != 1 || self.channels.0 < V::LANES / 2
     }
 
     #[inline(always)]
@@ -283,9 +297,17 @@ impl Product {
         if depth.is_empty() {
             return;
         }
-        if (stride != 1 || channels < V::LANES) && !self.offsets.is_empty() && sliding.interior_run(pixel) > 0 {
-            for (at, &offset) in self.offsets[depth].iter().enumerate() {
-                *to.add(at) = *origin.wrapping_offset(offset);
+        if self.copies_singly::<V>() && depth.len() == self.right.panels.depth {
+            for (at, &(tap, offset)) in sliding.taps.iter().enumerate() {
+                let (inside, to) = (sliding.is_inside(pixel, tap), to.add(at * channels));
+                // Volatile, or the compiler makes calls and vector loops of these few floats.
+                for channel in 0..channels {
+                    to.add(channel).write_volatile(if inside {
+                        *origin.wrapping_offset(offset + channel as isize * stride)
+                    } else {
+                        0.0
+                    });
+                }
             }
             return;
         }

@@ -235,6 +235,13 @@ unsafe fn write<V: Vector>(access: &Access, from: Lanes, to: Target) {
         DType::F32 if access.row_stride == 1 && from.column_mask != 0 => {
             transpose(from.start.cast(), from.row_stride, to.lanes.start.cast(), step, [to.rows, to.columns]);
         }
+        DType::F32 if from.column_mask != 0 => {
+            for row in 0..to.rows {
+                let (values, start) =
+                    (std::slice::from_raw_parts(from.at::<f32>(row, 0), to.columns), to.lanes.at::<f32>(row, 0));
+                values.iter().enumerate().for_each(|(column, &value)| *start.offset(column as isize * step) = value);
+            }
+        }
         dtype => write_converting(dtype, from, step, to),
     }
 }

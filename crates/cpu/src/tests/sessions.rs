@@ -64,6 +64,22 @@ fn runs_at_known_sizes_allocate_nothing() {
 }
 
 #[test]
+fn random_graphs_agree_with_the_interpreter() {
+    let seeds = std::env::var("TENSORKILN_SEEDS").map_or(60, |seeds| seeds.parse().unwrap());
+    for seed in 0..seeds {
+        let (graph, inputs) = tk_reference::random::graph(seed);
+        let expected = tk_reference::run(&graph, &inputs).unwrap();
+        for machine in machines() {
+            let loaded = CpuBackend::on(machine).load(&graph, &options(&graph, &inputs), &[]).unwrap();
+            for (found, expected) in run(&mut *loaded.session(0).unwrap(), &graph, &inputs).iter().zip(&expected) {
+                let distance = tk_reference::random::distance(found, expected);
+                assert!(distance < 2e-5, "seed {seed} is {distance} off on {machine:?}\n{graph}");
+            }
+        }
+    }
+}
+
+#[test]
 fn concurrent_sessions_repeat_their_results_bit_for_bit() {
     let Case { graph, inputs, .. } = model();
     let loaded = CpuBackend::new(Some(3)).load(&graph, &options(&graph, &inputs), &[]).unwrap();

@@ -7,14 +7,18 @@ use crate::executable::Loaded;
 use crate::kernels::Tile;
 use crate::pool::Pool;
 
-/// A convolution of stride 1 with an epilogue, as the output of the case.
-fn convolution(case: &mut Case, kernel: &[usize], [inputs, outputs]: [usize; 2], side: usize) -> Window {
+/// A convolution with an epilogue, as the output of the case.
+fn convolution(case: &mut Case, kernel: &[usize], [inputs, outputs]: [usize; 2], side: usize, stride: usize) -> Window {
     let mut each = |range: Range<usize>| kernel.iter().map(|_| case.random.within(range.clone())).collect::<Vec<_>>();
-    let (dilations, pads, output) = (each(0..4).iter().map(|&d| d.max(1)).collect(), each(0..3), each(side / 2..side));
-    let image = each(side / 2..side);
+    let (dilations, pads, output) = (
+        each(0..4).iter().map(|&d| if stride == 1 { d.max(1) } else { 1 }).collect(),
+        each(0..3),
+        each(side / 2..side),
+    );
+    let image = each(stride * side / 2..stride * side);
     let window = Window {
         kernel: kernel.to_vec(),
-        strides: vec![1; kernel.len()],
+        strides: vec![stride; kernel.len()],
         dilations,
         pads: dims(&pads),
         output: dims(&output),
@@ -35,12 +39,13 @@ fn convolution(case: &mut Case, kernel: &[usize], [inputs, outputs]: [usize; 2],
 
 #[test]
 fn every_tile_agrees_with_the_interpreter() {
-    for seed in 0..48 {
+    for seed in 0..60 {
         let mut case = Case::new(seed);
         let kernel = [&[3, 3][..], &[3, 3], &[3, 3], &[1, 3], &[3, 1], &[3]][seed as usize % 6];
         let (channels, side) =
             case.random.pick(&[([8, 16], 40), ([13, 7], 20), ([32, 43], 30), ([70, 83], 14), ([9, 24], 3)]);
-        let window = convolution(&mut case, kernel, channels, side);
+        let stride = if kernel == [3, 3] && channels[0] >= 32 { case.random.within(1..3) } else { 1 };
+        let window = convolution(&mut case, kernel, channels, side, stride);
         let expected = tk_reference::run(&case.graph, &case.inputs).unwrap();
         let compile = || crate::compile(&case.graph, &options(&case.graph, &case.inputs)).unwrap();
         let layer = compile().layers.into_iter().find(|layer| matches!(layer.kernel.op, Op::Conv { .. })).unwrap();
@@ -61,7 +66,7 @@ fn every_tile_agrees_with_the_interpreter() {
 #[test]
 fn timed_choices_go_to_the_cache_and_the_plan() {
     let mut case = Case::new(0);
-    convolution(&mut case, &[3, 3], [32, 32], 40);
+    convolution(&mut case, &[3, 3], [32, 32], 40, 1);
     let (graph, backend, mut timings) = (&case.graph, CpuBackend::new(Some(2)), TimingCache::new());
     let options = Options { optimization_level: 5, ..options(graph, &case.inputs) };
     backend.plan(graph, &options, &mut timings, &Silent).unwrap();

@@ -1,4 +1,4 @@
-//! Winograd's convolution, for kernels of 3x3, 1x3 and 3x1 with stride 1 and any dilation.
+//! Winograd's convolution, for kernels of 3x3, 1x3 and 3x1 with stride 1 and any dilation, and 3x3 with stride 2.
 //!
 //! A task transforms a block of input tiles. For each panel of output channels it then multiplies the
 //! block by the weights, once for each product of a tile, and transforms the results back while they
@@ -15,7 +15,8 @@ use tk_passes::View;
 
 use super::Stages;
 use super::finish::{Activation, Destination, Finish};
-use super::gemm::{Lookahead, Panels, Rows, Stream, Strip, TILE_ROWS};
+use super::gemm::{Panels, Rows, Strip, TILE_ROWS};
+use super::lookahead::{Lookahead, Runs, Stream};
 use super::sliding::{Line, spatial};
 use crate::simd::{MAX_LANES, Vector};
 use crate::stage::{Frame, Machine, Place, Routine, share};
@@ -29,23 +30,28 @@ const RESIDENT_TILES: usize = 2 * TILE_ROWS;
 const STREAMING_TILES: usize = 4 * TILE_ROWS;
 /// The products that are transformed back together, which spreads the cost of finding each tile.
 const PRODUCT_FLOATS: usize = 20 << 10;
+/// How far the weights are fetched ahead, at least.
+const AHEAD_FLOATS: usize = 1024;
 /// Images from this size on are fetched a block ahead.
-const FETCHED_FLOATS: usize = 64 << 10;
+const FETCHED_FLOATS: usize = 256 << 10;
 
-/// The outputs of a tile, down and across.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Tile([usize; 2]);
+pub struct Tile {
+    /// Down and across.
+    outputs: [usize; 2],
+    stride: usize,
+}
 
 impl fmt::Display for Tile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "winograd {}x{}", self.0[0], self.0[1])
+        write!(f, "winograd {}x{}", self.outputs[0], self.outputs[1])
     }
 }
 
 /// Names the inputs of a tile, down and across, as constants.
 macro_rules! with_sizes {
     ($tile:expr, |$down:ident, $across:ident| $body:expr) => {
-        with_sizes!(@ $tile, $down, $across, $body, 4 4, 6 4, 6 6, 6 8, 1 6, 1 8, 6 1, 8 1)
+        with_sizes!(@ $tile, $down, $across, $body, 4 4, 6 4, 6 6, 6 8, 1 6, 1 8, 6 1, 8 1, 5 5, 9 9)
     };
     (@ $tile:expr, $down:ident, $across:ident, $body:expr, $($y:literal $x:literal),*) => {
         match $tile.sizes() {
@@ -64,6 +70,9 @@ impl Tile {
     pub fn candidates(window: &Window, input: &View) -> Vec<Self> {
         let tiles: &[[usize; 2]] = match window.kernel[..] {
             _ if !input.is_channels_last() || input.shape[1].bounds().0 < 8 => &[],
+            [3, 3] if window.strides == [2, 2] && window.dilations == [1, 1] && input.shape[1].bounds().0 >= 32 => {
+                &[[2, 2], [4, 4]]
+            }
             _ if window.strides.iter().any(|&stride| stride != 1) => &[],
             // A tile of 6x6 is left out: its rounding error is more than twice that of 4x6.
             [3, 3] => &[[2, 2], [4, 2], [4, 4], [4, 6]],
@@ -71,13 +80,13 @@ impl Tile {
             [3, 1] => &[[4, 1], [6, 1]],
             _ => &[],
         };
-        tiles.iter().copied().map(Self).collect()
+        tiles.iter().map(|&outputs| Self { outputs, stride: window.strides[0] }).collect()
     }
 
     /// The inputs of a tile, down and across.
     #[inline(always)]
     fn sizes(self) -> [usize; 2] {
-        self.0.map(|outputs| if outputs == 1 { 1 } else { outputs + 2 })
+        self.outputs.map(|outputs| if outputs == 1 { 1 } else { (outputs - 1) * self.stride + 3 })
     }
 
     #[inline(always)]
@@ -88,7 +97,7 @@ impl Tile {
     /// How many tiles cover one image.
     pub fn count(self, window: &Window, sizes: &Sizes) -> Result<usize> {
         let [_, down, across] = Line::all(window, sizes)?;
-        Ok(starts(&down, self.0[0]).len() * starts(&across, self.0[1]).len())
+        Ok(starts(&down, self.outputs[0]).len() * starts(&across, self.outputs[1]).len())
     }
 
     pub fn pack(self, weights: &Strided, bias: Option<&Strided>, machine: &Machine) -> Stages {
@@ -133,36 +142,6 @@ impl Patch {
     #[inline(always)]
     fn at(self, y: usize, x: usize, channel: usize) -> *mut f32 {
         self.start.wrapping_offset(y as isize * self.steps[0] + x as isize * self.steps[1] + channel as isize)
-    }
-}
-
-/// Runs of floats that wait to be fetched. Those that find no room are left to the hardware.
-struct Runs {
-    runs: [(*const f32, usize); 48],
-    waiting: Range<usize>,
-}
-
-impl Default for Runs {
-    fn default() -> Self {
-        Self { runs: [(std::ptr::null(), 0); 48], waiting: 0..0 }
-    }
-}
-
-impl Runs {
-    #[inline(always)]
-    fn push(&mut self, start: *const f32, floats: usize) {
-        if let Some(run) = self.runs.get_mut(self.waiting.end) {
-            (*run, self.waiting.end) = ((start, floats), self.waiting.end + 1);
-        }
-    }
-
-    #[inline(always)]
-    fn take(&mut self, fetches: usize) -> Option<Stream> {
-        let (start, floats) = self.runs[self.waiting.clone()].first_mut()?;
-        let (stream, taken) = (Stream::over(*start, *floats, fetches), (fetches * MAX_LANES).min(*floats));
-        (*start, *floats) = (start.wrapping_add(taken), *floats - taken);
-        self.waiting.start += usize::from(*floats == 0);
-        Some(stream)
     }
 }
 
@@ -212,7 +191,7 @@ impl Winograd {
         let (lines, size) = (Line::all(window, sizes)?, spatial(&input.shape[2..], 1));
         let axis = |axis: usize| {
             let line = &lines[axis + 1];
-            let (starts, spacing) = (starts(line, tile.0[axis]), spacing(line));
+            let (starts, spacing) = (starts(line, tile.outputs[axis]), spacing(line));
             Axis { starts, spacing, first_tap: line.taps[0], inputs: size[axis + 1], outputs: line.output }
         };
         let panels = Panels::new(destination.output.shape[1], tile.products() * input.shape[1], machine.isa);
@@ -222,7 +201,7 @@ impl Winograd {
         let resident = panels.floats() <= RESIDENT_FLOATS;
         // A one-dimensional tile is a fraction of the size.
         let block_tiles =
-            if resident { RESIDENT_TILES } else { STREAMING_TILES } * if tile.0.contains(&1) { 2 } else { 1 };
+            if resident { RESIDENT_TILES } else { STREAMING_TILES } * if tile.outputs.contains(&1) { 2 } else { 1 };
         let tasks = machine.tasks(tiles * panels.floats() / machine.isa.lanes());
         let blocks = tiles.div_ceil(block_tiles);
         let by_panels = !resident && blocks < 2 * machine.threads && panels.count > 1 && tasks > 1;
@@ -318,11 +297,11 @@ impl Winograd {
         plane: usize,
         frame: &Frame,
     ) {
-        let ([down, across], channels) = (&self.axes, self.input.shape[1]);
+        let ([down, across], channels, stride) = (&self.axes, self.input.shape[1], self.tile.stride as isize);
         let (mut cursor, patch_at) = (self.cursor(tiles.start), self.patches(&self.input, frame));
         for row in 0..tiles.len() {
             let [image, y, x] = self.advance(&mut cursor).map(|at| at as isize);
-            let (y, x) = (y + down.first_tap, x + across.first_tap);
+            let (y, x) = (y * stride + down.first_tap, x * stride + across.first_tap);
             let patch = patch_at([image, y, x]);
             let inside = |i: usize, j: usize| {
                 (i * down.spacing).wrapping_add_signed(y) < down.inputs
@@ -330,7 +309,7 @@ impl Winograd {
             };
             let whole = if inside(0, 0) && inside(DOWN - 1, ACROSS - 1) { channels - channels % V::LANES } else { 0 };
             for channel in (0..whole).step_by(V::LANES) {
-                transform_input::<V, DOWN, ACROSS>(
+                transform::tile_inputs::<V, DOWN, ACROSS>(
                     to.at(row, channel),
                     plane,
                     #[inline(always)]
@@ -338,7 +317,7 @@ impl Winograd {
                 );
             }
             for channel in (whole..channels).step_by(V::LANES) {
-                transform_input::<V, DOWN, ACROSS>(
+                transform::tile_inputs::<V, DOWN, ACROSS>(
                     to.at(row, channel),
                     plane,
                     #[inline(always)]
@@ -376,7 +355,7 @@ impl Winograd {
                 let (channel, count, bias) = (columns.start + at, columns.len() - at, V::load(bias.add(at)));
                 macro_rules! complete {
                     ($count:expr, $inside:expr) => {
-                        transform_output::<V, DOWN, ACROSS>(
+                        transform::tile_outputs::<V, DOWN, ACROSS>(
                             products.at(row, at),
                             plane,
                             #[inline(always)]
@@ -411,20 +390,26 @@ impl Winograd {
     /// The lines of the image, the residual and the output that these tiles will bring into the cache.
     #[inline(always)]
     fn upcoming(&self, mut tiles: Range<usize>, frame: &Frame) -> Runs {
-        let ([down, across], [height, width], mut runs) = (&self.axes, self.tile.0, Runs::default());
+        let ([down, across], [height, width], mut runs) = (&self.axes, self.tile.outputs, Runs::default());
         while self.fetches_ahead && !tiles.is_empty() {
             let mut cursor = self.cursor(tiles.start);
             let count = (across.starts.len() - cursor.0[2]).min(tiles.len());
             // Interleaved tiles cover a stretch of the line together, and each takes its share of it.
             let x = (cursor.0[2] + across.spacing - 1) * width;
             let [image, y, _] = self.advance(&mut cursor).map(|at| at as isize);
-            let input = (&self.input, [y + down.first_tap, x as isize], self.tile.sizes()[0]);
+            let (x, stride) = (x as isize, self.tile.stride);
+            let input = (
+                &self.input,
+                [y * stride as isize + down.first_tap, x * stride as isize],
+                self.tile.sizes()[0],
+                stride,
+            );
             let results = self.finish.residual.iter().map(|(view, _)| view).chain([&self.finish.output]);
-            for (view, [y, x], lines) in
-                std::iter::once(input).chain(results.map(|view| (view, [y, x as isize], height)))
+            for (view, [y, x], lines, stride) in
+                std::iter::once(input).chain(results.map(|view| (view, [y, x], height, 1)))
             {
                 let (patch, pixel) = (self.patches(view, frame)([image, y, x]), image_strides(view)[2].max(0) as usize);
-                (0..lines).for_each(|line| runs.push(patch.at(line, 0, 0), count * width * pixel));
+                (0..lines).for_each(|line| runs.push(patch.at(line, 0, 0), count * width * stride * pixel));
             }
             tiles.start += count;
         }
@@ -434,8 +419,6 @@ impl Winograd {
     /// Everything after the input transform, for a block of tiles and some panels.
     #[inline(always)]
     unsafe fn multiply<V: Vector>(&self, tiles: Range<usize>, own: Range<usize>, from: (Rows, usize), frame: &Frame) {
-        /// How far the weights are fetched ahead, in floats.
-        const AHEAD: usize = 2048;
         let ((transformed, transformed_plane), channels) = (from, self.input.shape[1]);
         let mut upcoming = self.upcoming(tiles.end..self.tiles.min(tiles.end + tiles.len()), frame);
         for first in own.clone().step_by(self.panels_at_once()) {
@@ -458,9 +441,12 @@ impl Winograd {
                         activation: Activation::None,
                         output: products.from(0, product * plane + (panel - first) * self.panels.width),
                     };
-                    let ahead = weights.wrapping_add(AHEAD.max(channels * pitch));
-                    let activations =
-                        upcoming.take(Stream::fetches(tiles.len(), channels, pitch)).unwrap_or(Stream::idle(weights));
+                    let ahead = weights.wrapping_add(AHEAD_FLOATS.max(channels * pitch));
+                    let fetches = Stream::fetches(tiles.len(), channels, pitch);
+                    let next = transformed.at(0, (product + 1) * transformed_plane);
+                    let activations = upcoming
+                        .take(fetches)
+                        .unwrap_or_else(|| Stream::over(next, tiles.len() * self.channel_pitch(), fetches));
                     let mut lookahead =
                         Lookahead { weights: Stream::weights(ahead, tiles.len()), activations, output: (0, 0) };
                     strip.multiply::<V, false>(tiles.len(), &mut lookahead);
@@ -477,7 +463,7 @@ impl Winograd {
 
     /// Hands the formula the longest runs of pixels that the tiles cover.
     unsafe fn apply_formula<V: Vector>(&self, tiles: Range<usize>, columns: Range<usize>, frame: &Frame) {
-        let ([down, across], [height, width], mut tile) = (&self.axes, self.tile.0, tiles.start);
+        let ([down, across], [height, width], mut tile) = (&self.axes, self.tile.outputs, tiles.start);
         while tile < tiles.end {
             let mut cursor = self.cursor(tile);
             let count = if across.spacing == 1 { (across.starts.len() - cursor.0[2]).min(tiles.end - tile) } else { 1 };
@@ -491,59 +477,6 @@ impl Winograd {
             }
             tile += count;
         }
-    }
-}
-
-#[inline(always)]
-unsafe fn transform_input<V: Vector, const DOWN: usize, const ACROSS: usize>(
-    to: *mut f32,
-    plane: usize,
-    load: impl Fn(usize, usize) -> V,
-) {
-    let mut lines = [std::mem::MaybeUninit::<[V; ACROSS]>::uninit(); DOWN];
-    for i in 0..DOWN {
-        let mut line = [V::splat(0.0); ACROSS];
-        for j in 0..ACROSS {
-            line[j] = load(i, j);
-        }
-        lines[i].write(transform::input(line));
-    }
-    for j in 0..ACROSS {
-        let mut column = [V::splat(0.0); DOWN];
-        for i in 0..DOWN {
-            column[i] = lines[i].assume_init_ref()[j];
-        }
-        let column = transform::input(column);
-        for i in 0..DOWN {
-            column[i].store(to.add((i * ACROSS + j) * plane));
-        }
-    }
-}
-
-/// Gives `complete` each line of the tile's outputs in turn.
-#[inline(always)]
-unsafe fn transform_output<V: Vector, const DOWN: usize, const ACROSS: usize>(
-    from: *const f32,
-    plane: usize,
-    complete: impl Fn(usize, &mut [V; ACROSS]),
-) {
-    let mut lines = [[std::mem::MaybeUninit::<V>::uninit(); ACROSS]; DOWN];
-    for j in 0..ACROSS {
-        let mut column = [V::splat(0.0); DOWN];
-        for i in 0..DOWN {
-            column[i] = V::load(from.add((i * ACROSS + j) * plane));
-        }
-        let column = transform::output(column);
-        for i in 0..transform::outputs(DOWN) {
-            lines[i][j].write(column[i]);
-        }
-    }
-    for i in 0..transform::outputs(DOWN) {
-        let mut line = [V::splat(0.0); ACROSS];
-        for j in 0..ACROSS {
-            line[j] = lines[i][j].assume_init();
-        }
-        complete(i, &mut transform::output(line));
     }
 }
 

@@ -1,7 +1,9 @@
-//! The one-dimensional transforms of Winograd's F(m, 3), which gives m outputs from `A = m + 2` products.
+//! The transforms of Winograd's F(m, 3), which gives m outputs from `A = m + 2` products.
 //!
 //! The polynomials are evaluated at zero, at pairs of opposite points and at infinity, in that order.
 //! A pair shares its even and odd sums. `A = 1` is an axis with a kernel of 1, which passes through.
+//! An odd `A = 2m + 1` is an axis of stride 2: its even inputs meet the outer two weights, which is
+//! F(m, 2) at the same points but zero, and its odd inputs meet the middle weight and pass through.
 //! All coefficients are constants once the loops are unrolled.
 
 use crate::simd::Vector;
@@ -17,7 +19,11 @@ const fn points(size: usize) -> &'static [f32] {
 }
 
 pub const fn outputs(size: usize) -> usize {
-    if size == 1 { 1 } else { size - 2 }
+    match size {
+        1 => 1,
+        _ if size % 2 == 1 => size / 2,
+        _ => size - 2,
+    }
 }
 
 /// For each pair, the product of `x² - p²` over the other pairs, by powers of `x²`; then that over all.
@@ -49,6 +55,53 @@ fn alternate_sum<V: Vector>(values: &[V], first: usize, coefficients: [f32; 4], 
 
 #[inline(always)]
 pub fn input<V: Vector, const A: usize>(values: [V; A]) -> [V; A] {
+    match A {
+        5 => strided_input::<V, A, 4>(values),
+        9 => strided_input::<V, A, 6>(values),
+        _ => dense_input(values),
+    }
+}
+
+/// The first [`outputs`] of the result are meaningful.
+#[inline(always)]
+pub fn output<V: Vector, const A: usize>(values: [V; A]) -> [V; A] {
+    match A {
+        5 => strided_output::<V, A, 4>(values),
+        9 => strided_output::<V, A, 6>(values),
+        _ => dense_output(values),
+    }
+}
+
+/// The even values, after a zero for the point that is left out.
+#[inline(always)]
+fn evens<V: Vector, const A: usize, const DENSE: usize>(values: [V; A]) -> [V; DENSE] {
+    let mut evens = [V::splat(-0.0); DENSE];
+    for at in 1..DENSE {
+        evens[at] = values[2 * at - 2];
+    }
+    evens
+}
+
+#[inline(always)]
+fn strided_input<V: Vector, const A: usize, const DENSE: usize>(mut values: [V; A]) -> [V; A] {
+    let transformed = dense_input(evens::<V, A, DENSE>(values));
+    for at in 1..DENSE {
+        values[2 * at - 2] = transformed[at];
+    }
+    values
+}
+
+#[inline(always)]
+fn strided_output<V: Vector, const A: usize, const DENSE: usize>(values: [V; A]) -> [V; A] {
+    let (sums, mut result) = (dense_output(evens::<V, A, DENSE>(values)), values);
+    for at in 0..outputs(A) {
+        result[at] = sums[at] + values[2 * at + 1];
+    }
+    result
+}
+
+#[inline(always)]
+fn dense_input<V: Vector, const A: usize>(values: [V; A]) -> [V; A] {
     let (points, products, mut result) = (const { points(A) }, const { products(A) }, values);
     let pairs = points.len();
     for pair in 0..pairs {
@@ -64,9 +117,8 @@ pub fn input<V: Vector, const A: usize>(values: [V; A]) -> [V; A] {
     result
 }
 
-/// The first [`outputs`] of the result are meaningful.
 #[inline(always)]
-pub fn output<V: Vector, const A: usize>(values: [V; A]) -> [V; A] {
+fn dense_output<V: Vector, const A: usize>(values: [V; A]) -> [V; A] {
     let (points, mut result) = (const { points(A) }, values);
     for pair in 0..points.len() {
         let (plus, minus) = (values[2 * pair + 1], values[2 * pair + 2]);
@@ -89,11 +141,68 @@ pub fn weight_factors(size: usize) -> Vec<Vec<f32>> {
     if size == 1 {
         return vec![vec![1.0]];
     }
-    let pairs = points(size).iter().flat_map(|&point| [f64::from(point), -f64::from(point)]);
-    let finite: Vec<f64> = std::iter::once(0.0).chain(pairs).collect();
+    let strided = size % 2 == 1;
+    let pairs = points(outputs(size) + 2).iter().flat_map(|&point| [f64::from(point), -f64::from(point)]);
+    let finite: Vec<f64> = (!strided).then_some(0.0).into_iter().chain(pairs).collect();
     let row = |&point: &f64| {
         let scale: f64 = finite.iter().filter(|&&other| other != point).map(|other| point - other).product();
-        [1.0, point, point * point].map(|power| (power / scale) as f32).to_vec()
+        let powers = if strided { [1.0, 0.0, point] } else { [1.0, point, point * point] };
+        let middle = strided.then(|| vec![0.0, 1.0, 0.0]);
+        std::iter::once(powers.map(|power| (power / scale) as f32).to_vec()).chain(middle)
     };
-    finite.iter().map(row).chain([vec![0.0, 0.0, 1.0]]).collect()
+    finite.iter().flat_map(row).chain([vec![0.0, 0.0, 1.0]]).collect()
+}
+
+/// Transforms a tile along both axes, and stores its products' operands `plane` floats apart.
+#[inline(always)]
+pub unsafe fn tile_inputs<V: Vector, const DOWN: usize, const ACROSS: usize>(
+    to: *mut f32,
+    plane: usize,
+    load: impl Fn(usize, usize) -> V,
+) {
+    let mut lines = [std::mem::MaybeUninit::<[V; ACROSS]>::uninit(); DOWN];
+    for i in 0..DOWN {
+        let mut line = [V::splat(0.0); ACROSS];
+        for j in 0..ACROSS {
+            line[j] = load(i, j);
+        }
+        lines[i].write(input(line));
+    }
+    for j in 0..ACROSS {
+        let mut column = [V::splat(0.0); DOWN];
+        for i in 0..DOWN {
+            column[i] = lines[i].assume_init_ref()[j];
+        }
+        let column = input(column);
+        for i in 0..DOWN {
+            column[i].store(to.add((i * ACROSS + j) * plane));
+        }
+    }
+}
+
+/// Gives `complete` each line of the tile's outputs in turn.
+#[inline(always)]
+pub unsafe fn tile_outputs<V: Vector, const DOWN: usize, const ACROSS: usize>(
+    from: *const f32,
+    plane: usize,
+    complete: impl Fn(usize, &mut [V; ACROSS]),
+) {
+    let mut lines = [[std::mem::MaybeUninit::<V>::uninit(); ACROSS]; DOWN];
+    for j in 0..ACROSS {
+        let mut column = [V::splat(0.0); DOWN];
+        for i in 0..DOWN {
+            column[i] = V::load(from.add((i * ACROSS + j) * plane));
+        }
+        let column = output(column);
+        for i in 0..outputs(DOWN) {
+            lines[i][j].write(column[i]);
+        }
+    }
+    for i in 0..outputs(DOWN) {
+        let mut line = [V::splat(0.0); ACROSS];
+        for j in 0..ACROSS {
+            line[j] = lines[i][j].assume_init();
+        }
+        complete(i, &mut output(line));
+    }
 }
