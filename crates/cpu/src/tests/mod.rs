@@ -2,6 +2,7 @@
 
 mod chains;
 mod convolutions;
+mod differential;
 mod maps;
 mod rows;
 mod sessions;
