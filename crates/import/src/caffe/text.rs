@@ -80,7 +80,9 @@ fn message(tokens: &mut Tokens, depth: usize) -> Result<Message> {
                 Some((Token::Mark('{'), _)) => Value::Message(message(tokens, depth + 1)?),
                 Some((Token::Word(word), _)) if has_colon => Value::Word(word),
                 _ => {
-                    return Err(invalid!("line {line}: {name:?} must be followed by a colon and a value, or by braces"));
+                    return Err(invalid!(
+                        "line {line}: {name:?} must be followed by a colon and a value, or by braces"
+                    ));
                 }
             };
             fields.push((name.clone(), value));

@@ -160,3 +160,35 @@ pub fn find(domain: &str, name: &str) -> Option<&'static Operator> {
 pub fn supports_operator(name: &str) -> bool {
     all().any(|operator| operator.name == name)
 }
+
+#[cfg(test)]
+mod tests {
+    fn host_work(name: &str) -> &'static str {
+        match name {
+            "AveragePool" | "LpPool" | "MaxPool" => "with more than 3 spatial axes",
+            "If" | "Loop" | "Scan" | "SequenceMap" => "the condition",
+            "Compress" | "NonMaxSuppression" | "NonZero" | "Unique" => "the count",
+            "Bernoulli" | "Multinomial" => "a new seed",
+            _ if name.starts_with("Random") => "a new seed",
+            _ => "",
+        }
+    }
+
+    #[test]
+    fn the_docs_list_every_operator() {
+        let mut operators: Vec<_> = super::all().collect();
+        operators.sort_by_key(|operator| (operator.domain, operator.name));
+        assert!(operators.windows(2).all(|pair| (pair[0].domain, pair[0].name) != (pair[1].domain, pair[1].name)));
+        let rows = operators.iter().map(|super::Operator { domain, name, attributes, .. }| {
+            let domain = if domain.is_empty() { "ai.onnx" } else { domain };
+            format!("| `{name}` | {domain} | {attributes} | {} |\n", host_work(name))
+        });
+        let (path, rule) = (concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/operators.md"), "|---|---|---|---|\n");
+        let page = std::fs::read_to_string(path).unwrap();
+        let expected = format!("{}{rule}{}", page.split_once(rule).unwrap().0, rows.collect::<String>());
+        if std::env::var_os("TENSORKILN_BLESS").is_some() {
+            return std::fs::write(path, expected).unwrap();
+        }
+        assert!(page == expected, "the table is stale; run this test with TENSORKILN_BLESS=1");
+    }
+}
