@@ -8,6 +8,7 @@ mod constants;
 mod lower;
 mod precision;
 mod program;
+pub mod quantize;
 mod ranges;
 mod rewrite;
 mod rules;
@@ -38,6 +39,11 @@ pub fn optimize(graph: &Graph, symbols: &[Symbol], target: &dyn Target) -> Resul
     let mut graph = rewrite::specialize(graph, symbols)?;
     graph = rules::sink_weights(&graph)?;
     graph = rewrite(&graph, rules::simplify)?;
+    if graph.values().any(|value| graph.ty(value).dtype == DType::I8) {
+        graph = rewrite(&graph, rules::integers::drop_zero_point)?;
+        graph = rewrite(&graph, rules::integers::quantize_early)?;
+        graph = rewrite(&graph, |rewriter, node| rules::integers::multiply_codes(rewriter, node, target))?;
+    }
     graph = rewrite(&graph, rules::shorten_views)?;
     graph = rewrite(&graph, rules::fuse_norm)?;
     graph = rewrite(&graph, rules::split_before_concat)?;

@@ -8,6 +8,7 @@ use half::{bf16, f16};
 use tk_ir::{Binary, DType, Expr, Graph, Node, Op, ReduceKind, Result, Scalar, Source, Tensor, Unary, ValueId};
 
 use crate::constants::is_view;
+use crate::rules::integers::{integer_operands, sums_bytes};
 use crate::{Constants, Rewriter, Target};
 
 const F16_MAX: f32 = 65504.0;
@@ -132,6 +133,9 @@ pub struct Precisions {
 }
 
 fn math_type(graph: &Graph, constant: &[bool], node: &Node, target: &dyn Target) -> Result<DType> {
+    if integer_operands(graph, constant, node, target).is_some() {
+        return Ok(DType::I8);
+    }
     let Some(own) = node.inputs.first().map(|&input| graph.ty(input).dtype) else { return Ok(DType::F32) };
     let Some(narrow) = target.narrow_type().filter(|_| own == DType::F32 && operand_count(&node.op) > 0) else {
         return Ok(own);
@@ -157,7 +161,7 @@ pub fn assign(graph: &Graph, constant: &[bool], target: &dyn Target) -> Result<P
     let (mut from_product, mut operand, mut needs_wide) = (vec![false; count], vec![false; count], vec![false; count]);
     for (node, &math) in graph.nodes().iter().zip(&math) {
         let flows = passes_through(&node.op) && node.inputs.iter().any(|input| from_product[input.index()]);
-        let starts = operand_count(&node.op) > 0 && math == narrow;
+        let starts = (operand_count(&node.op) > 0 && math == narrow) && !sums_bytes(graph, node);
         node.outputs.iter().for_each(|output| from_product[output.index()] = flows || starts);
     }
     let mut leaves = vec![false; count];

@@ -1,6 +1,6 @@
 //! What the passes hand to a backend: kernels that read and write strided views of buffers.
 
-use tk_ir::{DType, Dim, Expr, Graph, Op, ValueId};
+use tk_ir::{DType, Dim, Expr, Graph, Op, Type, ValueId};
 
 use crate::View;
 
@@ -77,6 +77,13 @@ pub trait Target {
 
     /// Whether to form [`Op::Attention`] for these head widths.
     fn fuses_attention(&self, _key_width: usize, _value_width: usize) -> bool {
+        false
+    }
+
+    /// Whether `op` has a kernel for a U8 or I8 input and these I8 weights. Such a kernel's `math` is I8, its
+    /// views of them have the logical type F32, and its result is the exact sum as F32. [`Target::reads`] is
+    /// asked about the input as a plain 8-bit view.
+    fn multiplies_integers(&self, _op: &Op, _weights: &Type) -> bool {
         false
     }
 

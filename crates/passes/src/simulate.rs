@@ -100,7 +100,10 @@ impl Machine<'_> {
 
     fn launch(&mut self, kernel: &Kernel) -> Result<()> {
         let mut inputs = kernel.inputs.iter().map(|view| self.read(view)).collect::<Result<Vec<_>>>()?;
-        for operand in inputs.iter_mut().take(operand_count(&kernel.op)).filter(|operand| operand.dtype() == DType::F32)
+        for operand in inputs
+            .iter_mut()
+            .take(if kernel.math.is_float() { operand_count(&kernel.op) } else { 0 })
+            .filter(|operand| operand.dtype() == DType::F32)
         {
             *operand = cast(&cast(operand, kernel.math), DType::F32);
         }

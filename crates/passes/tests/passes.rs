@@ -2,6 +2,7 @@
 
 use tk_import::{Axis, Input, Layer, Network, Settings};
 use tk_ir::{DType, Graph, Op, Tensor};
+use tk_passes::quantize::{self, Calibration, Quantizer};
 use tk_passes::{Program, Target, View, compile, overflowing_layers, prepare_for_storage, simulate};
 use tk_reference::random::{self, distance};
 
@@ -31,13 +32,18 @@ impl Target for Gpu {
         key_width.is_multiple_of(8) && value_width.is_multiple_of(8)
     }
 
+    fn multiplies_integers(&self, op: &Op, _: &tk_ir::Type) -> bool {
+        !matches!(op, Op::Conv { groups: 2.., .. })
+    }
+
     fn takes_epilogue(&self, op: &Op, _: DType) -> bool {
         !matches!(op, Op::Attention { .. } | Op::Cumulate { .. })
     }
 
     fn reads(&self, op: &Op, input: usize, view: &View) -> bool {
         let is_operand = |axis: usize| {
-            view.is_aligned(axis, 16 / view.dtype.size()) && view.dtype == self.narrow.unwrap_or(view.logical)
+            view.is_aligned(axis, 16 / view.dtype.size())
+                && (view.logical != DType::F32 || view.dtype == self.narrow.unwrap_or(DType::F32))
         };
         match (op, input) {
             (Op::Conv { .. } | Op::ConvTranspose { .. }, 0) => view.shape[1].bounds().1 < 12 || is_operand(1),
@@ -259,4 +265,131 @@ fn a_pinned_layer_reads_and_stores_fp32() {
     let pinned = Gpu { pinned: vec!["p".into()], ..HALF };
     assert_eq!(["a", "p", "q"].map(|layer| model.stored("y", layer, &HALF)), [DType::F16; 3]);
     assert_eq!(["a", "p", "q"].map(|layer| model.stored("y", layer, &pinned)), [DType::F32, DType::F32, DType::F16]);
+}
+
+/// Each kernel's op with the types of what it reads per element and what it writes; `!` marks 8-bit arithmetic.
+fn traffic(program: &Program) -> Vec<String> {
+    let describe = |kernel: &tk_passes::Kernel| {
+        let is_variable = |view: &&View| !matches!(program.buffers[view.buffer.0].home, tk_passes::Home::Constant(_));
+        let reads: Vec<String> = kernel.reads().filter(is_variable).map(|view| view.dtype.to_string()).collect();
+        format!(
+            "{}{} {} > {}",
+            kernel.op.kind(),
+            if kernel.math == DType::I8 && kernel.inputs.len() == 2 { "!" } else { "" },
+            reads.join(" "),
+            kernel.outputs[0].dtype
+        )
+    };
+    program.kernels.iter().map(describe).collect()
+}
+
+fn codes(shape: &[usize]) -> Tensor {
+    tk_reference::cast(&wavy(shape, 127.0), DType::I8)
+}
+
+#[test]
+fn quantized_models_multiply_codes_whatever_their_zero_point() {
+    for (zero, expected) in [
+        (Tensor::scalar(-128i8), "Conv! u8 > f32"),
+        (Tensor::scalar(9i8), "Conv! i8 > f32"),
+        (Tensor::scalar(97u8), "Conv! u8 > f32"),
+    ] {
+        let model = image()
+            .constant("z", zero)
+            .constant("k", codes(&[16, 16, 3, 3]))
+            .constant("m", codes(&[200, 8]))
+            .weights("b", &[16]);
+        let model = model.constant("s", Tensor::new([16], (1..17).map(|at| at as f32 * 1e-4).collect())).layers(
+            "q = QuantizeLinear x 0.0078125 z; d = DequantizeLinear q 0.0078125 z; f = DequantizeLinear k s axis=0; \
+             y = Conv d f b pads=1,0,2,1 strides=2,1; g = DequantizeLinear m 0.01; t = Transpose g; p = MatMul d t",
+        );
+        assert_eq!(traffic(&model.program("y", &HALF)).last().unwrap(), expected);
+        model.program("y", &EXACT);
+        assert_eq!(traffic(&model.program("p", &EXACT)).last().unwrap(), &expected.replace("Conv", "MatMul"));
+    }
+    let dynamic = tokens(1.0).constant("m", codes(&[16, 80]));
+    let mut dynamic =
+        dynamic.layers("q = DynamicQuantizeLinear x; i = MatMulInteger q m zero; f = Cast i to=1; y = Mul f scale");
+    dynamic.0.layers[0].outputs.extend(["scale".into(), "zero".into()]);
+    assert_eq!(traffic(&dynamic.program("y", &EXACT)).last().unwrap(), "MatMul! u8 u8 f32 > f32");
+    assert!(!traffic(&dynamic.program("i", &EXACT)).concat().contains('!'));
+}
+
+fn interpret(graph: &Graph, batches: &[Vec<Tensor>], take: &mut dyn FnMut(Vec<Tensor>)) -> tk_ir::Result<()> {
+    batches.iter().try_for_each(|batch| tk_reference::run(graph, batch).map(&mut *take))
+}
+
+/// Two residual blocks, the first with a projection, behind a pool.
+fn residual_network() -> (Quantizer, [Vec<Tensor>; 1]) {
+    let model = image().weights("a b c d", &[16, 16, 3, 3]).layers(
+        "stem = Conv x a pads=1,1,1,1; n = Mul stem scale; r = Relu n; p = MaxPool r kernel_shape=2,2; \
+         one = Conv p b pads=1,1,1,1; r1 = Relu one; two = Conv r1 c pads=1,1,1,1; side = Conv p d pads=1,1,1,1; s = Add two side; r2 = Relu s; \
+         three = Conv r2 a pads=1,1,1,1; t = Add three r2; y = Relu t",
+    );
+    (Quantizer::new(&model.graph("y"), &|layer| Some(layer.into()), &[]).unwrap(), [vec![model.1]])
+}
+
+#[test]
+fn calibration_leaves_only_codes_between_layers() {
+    let (quantizer, batches) = residual_network();
+    let ranges = quantizer.calibrate(&batches, Calibration::MinMax, &interpret).unwrap();
+    assert_eq!(ranges.keys().collect::<Vec<_>>(), ["p", "r1", "r2", "side", "x"]);
+    let fit = quantizer.fit(&ranges, &batches, None, &interpret).unwrap();
+    let (program, distance) = planned(&fit.graph, &batches[0], &HALF).unwrap();
+    assert!(fit.error > 0.0 && fit.error < 0.05 && distance < 5e-3, "{} {distance}", fit.error);
+    let expected = [
+        "Map f32 > i8",
+        "Conv! i8 > u8",
+        "Pool u8 > u8",
+        "Conv! u8 > u8",
+        "Conv! u8 > i8",
+        "Conv! u8 i8 > u8",
+        "Conv! u8 u8 > f32",
+    ];
+    assert_eq!(traffic(&program), expected);
+}
+
+#[test]
+fn a_limit_on_the_error_spares_the_harmful_layer() {
+    let (quantizer, batches) = residual_network();
+    let mut ranges = quantizer.calibrate(&batches, Calibration::MinMax, &interpret).unwrap();
+    ranges.entry("r1".into()).and_modify(|range| *range /= 20.0);
+    let fit = quantizer.fit(&ranges, &batches, Some(0.05), &interpret).unwrap();
+    assert!(fit.spared == ["two"] && fit.error < 0.05, "{:?} {}", fit.spared, fit.error);
+    assert_eq!(quantizer.fit(&ranges, &batches, Some(0.0), &interpret).unwrap().spared.len(), 5);
+}
+
+#[test]
+fn percentile_and_entropy_clip_an_outlier() {
+    let mut values = wavy(&[20_000, 16], 1.0).to_f32();
+    values[7] = 8.0;
+    let graph = Model::new(&[20_000, 16], 1.0).weights("w", &[16, 2]).layers("y = MatMul x w").graph("y");
+    let (quantizer, batches) =
+        (Quantizer::new(&graph, &|_| None, &[]).unwrap(), [vec![Tensor::new([20_000, 16], values)]]);
+    let range = |method| quantizer.calibrate(&batches, method, &interpret).unwrap()["x"];
+    assert_eq!(range(Calibration::MinMax), 8.0);
+    assert!([Calibration::Percentile, Calibration::Entropy].map(range).iter().all(|range| (0.95..1.1).contains(range)));
+}
+
+#[test]
+fn calibration_caches_come_back() {
+    let ranges = quantize::read_cache("\u{feff}TRT-8510-EntropyCalibration2\r\n/a/b:0: 3f000000\r\n\r\n").unwrap();
+    assert_eq!(ranges, [("/a/b:0".into(), 63.5)].into());
+    assert_eq!(
+        quantize::write_cache(&ranges, Calibration::Entropy),
+        "TRT-100300-EntropyCalibration2\n/a/b:0: 3f000000\n"
+    );
+    assert!(quantize::read_cache("TRT-8\nx: 0.5").unwrap_err().to_string().starts_with("line 2"));
+}
+
+#[test]
+fn quantized_random_graphs_keep_their_meaning() {
+    for seed in 0..std::env::var("TENSORKILN_SEEDS").map_or(100, |count| count.parse().unwrap()) {
+        let (graph, inputs) = random::graph(seed);
+        let (quantizer, batches) = (Quantizer::new(&graph, &|layer| Some(layer.into()), &[]).unwrap(), [inputs]);
+        let graph = quantizer.apply(&quantizer.calibrate(&batches, Calibration::MinMax, &interpret).unwrap()).unwrap();
+        // A rounding error may move a code by one.
+        let distance = planned(&graph, &batches[0], &HALF).unwrap_or_else(|why| panic!("seed {seed}: {why}")).1;
+        assert!(distance < 3e-2, "seed {seed} is off by {distance}");
+    }
 }

@@ -41,6 +41,8 @@ pub struct BuilderConfig {
     /// For programs written for implicit batch: every tensor of a network built by hand gets one more
     /// axis in front, of at most this size.
     pub implicit_batch: Option<u32>,
+    /// Permits INT8 in a float model.
+    pub int8: Option<crate::Int8>,
 }
 
 impl Default for BuilderConfig {
@@ -58,6 +60,7 @@ impl Default for BuilderConfig {
             ampere_plus: false,
             metadata: BTreeMap::new(),
             implicit_batch: None,
+            int8: None,
         }
     }
 }
@@ -166,10 +169,16 @@ impl Builder {
                 Err(error) => return Err(error.into()),
             }
         }
+        let graph = self.quantize(network, config, graph, &options)?;
         let graph = tk_passes::prepare_for_storage(&graph, narrow_type(options.precision), &options.fp32_layers)?;
         let provenance = Provenance {
             release: RELEASE.into(),
-            metadata: config.metadata.clone(),
+            metadata: config
+                .metadata
+                .clone()
+                .into_iter()
+                .chain(config.int8.as_ref().and_then(crate::Int8::mark))
+                .collect(),
             implicit_batch: config.implicit_batch.unwrap_or(0),
             ..network.provenance()
         };

@@ -126,7 +126,12 @@ impl Builder {
         let most = if self.folded_bytes < MOST_FOLDED_BYTES { MOST_FOLDED_ELEMENTS } else { MOST_SYMBOLIC_ELEMENTS };
         let tensors: Option<Vec<&Tensor>> = inputs.iter().map(|input| input.tensor()).collect();
         let small = |ty: &Type| ty.elements().as_usize().is_some_and(|count| count <= most);
-        let Some(tensors) = tensors.filter(|_| op.is_pure() && types.iter().all(small) && op.is_static()) else {
+        // Quantized weights keep their form, for the 8-bit kernels.
+        let has_codes = inputs.iter().any(|input| {
+            input.dtype == DType::I8 && input.rank() > 1 && input.elements().bounds().0 > MOST_SYMBOLIC_ELEMENTS as i64
+        });
+        let Some(tensors) = tensors.filter(|_| !has_codes && op.is_pure() && types.iter().all(small) && op.is_static())
+        else {
             return Ok(None);
         };
         let node = Node { name: self.name.clone(), op: op.clone(), inputs: Vec::new(), outputs: Vec::new() };

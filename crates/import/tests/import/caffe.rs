@@ -63,3 +63,12 @@ fn a_mean_image_reads() {
     let blob = [&[8, 1, 16, 1, 24, 1, 32, 2, 42, 8][..], &1f32.to_le_bytes(), &2f32.to_le_bytes()].concat();
     assert_eq!(read_caffe_blob(blob.into()).unwrap(), Tensor::new([1, 1, 1, 2], vec![1f32, 2.0]));
 }
+
+#[test]
+fn a_local_norm_within_a_channel_averages_over_the_padded_square() {
+    let deploy = "input: 'x' input_dim: [1, 1, 1, 2] layer { type: 'LRN' bottom: 'x' top: 'y' \
+                  lrn_param { local_size: 3 alpha: 9 beta: 1 norm_region: WITHIN_CHANNEL } }";
+    let graph = lowered(&Network::from_caffe(deploy.as_bytes(), None).unwrap());
+    let found = tk_reference::run(&graph, &[Tensor::new([1, 1, 1, 2], vec![1f32, 2.0])]).unwrap();
+    assert_close(&found[0], &Tensor::new([1, 1, 1, 2], vec![1f32 / 6.0, 2.0 / 6.0]), "y");
+}

@@ -5,6 +5,7 @@ use tk_ir::{Graph, Op, Source, ValueId};
 use crate::Target;
 use crate::constants::is_view;
 use crate::rewrite::Uses;
+use crate::rules::integers::integer_operands;
 use crate::rules::is_loaded;
 
 pub fn takes_image(op: &Op) -> bool {
@@ -31,20 +32,20 @@ pub fn wants_channels_last(graph: &Graph) -> Vec<bool> {
 pub struct Epilogues {
     /// The node whose kernel this `Map` ends.
     pub anchors: Vec<Option<usize>>,
-    /// Whether this node waits for its epilogue's turn.
+    /// Whether this node waits for its epilogue's turn, or is a cast that no kernel needs.
     pub deferred: Vec<bool>,
 }
 
 /// A map that could end several kernels ends the one that can start last, so that the others run beside it.
 pub fn epilogues(graph: &Graph, constant: &[bool], target: &dyn Target) -> Epilogues {
     let (uses, count) = (Uses::new(graph), graph.nodes().len());
-    let mut found = Epilogues { anchors: vec![None; count], deferred: vec![false; count] };
+    let mut found = Epilogues { anchors: vec![None; count], deferred: skipped_casts(graph, constant, target) };
     let mut depths = vec![0usize; graph.values().len()];
     for (position, node) in graph.nodes().iter().enumerate() {
         let launches = !is_view(&node.op) && !matches!(node.op, Op::Map { .. });
         let depth = node.inputs.iter().map(|input| depths[input.index()]).max().unwrap_or(0) + usize::from(launches);
         node.outputs.iter().for_each(|output| depths[output.index()] = depth);
-        let Op::Map { shape, expr } = &node.op else { continue };
+        let (Op::Map { shape, expr }, false) = (&node.op, found.deferred[position]) else { continue };
         let anchor = |&value: &ValueId| {
             let &Source::Node(id) = graph.source(value) else { return None };
             let producer = &graph.nodes()[id.index()];
@@ -67,4 +68,14 @@ pub fn epilogues(graph: &Graph, constant: &[bool], target: &dyn Target) -> Epilo
         }
     }
     found
+}
+
+/// By node position: the casts that only 8-bit kernels read, which take the source instead.
+fn skipped_casts(graph: &Graph, constant: &[bool], target: &dyn Target) -> Vec<bool> {
+    let uses = Uses::new(graph);
+    let reads_codes = |&reader: &usize| integer_operands(graph, constant, &graph.nodes()[reader], target).is_some();
+    let is_unneeded = |&value: &ValueId| {
+        !uses.is_output(value) && !uses.readers(value).is_empty() && uses.readers(value).iter().all(reads_codes)
+    };
+    graph.nodes().iter().map(|node| node.outputs.first().is_some_and(is_unneeded)).collect()
 }

@@ -18,6 +18,8 @@ pub struct Draft {
     pub name: String,
     pub op: Op,
     pub math: DType,
+    /// Whether its inputs are the 8-bit sources of the casts that its op reads in the graph.
+    pub sums_codes: bool,
     pub inputs: Vec<SlotId>,
     pub epilogue: Option<(Expr, Vec<SlotId>)>,
     pub outputs: Vec<SlotId>,
@@ -85,7 +87,15 @@ impl Drafts {
         let View { shape, logical, .. } = self.view(to).expect("slots are checked when derived");
         let op = Op::Map { shape, expr: Expr::identity() };
         self.copies.push(self.kernels.len());
-        self.push(Draft { name, op, math: logical, inputs: vec![from], epilogue: None, outputs: vec![to] });
+        self.push(Draft {
+            name,
+            op,
+            math: logical,
+            sums_codes: false,
+            inputs: vec![from],
+            epilogue: None,
+            outputs: vec![to],
+        });
     }
 
     /// The kernels, and the buffers that they use.
@@ -106,7 +116,10 @@ impl Drafts {
             name: draft.name.clone(),
             op: draft.op.clone(),
             math: draft.math,
-            inputs: resolve(&draft.inputs),
+            inputs: resolve(&draft.inputs)
+                .into_iter()
+                .map(|view| if draft.sums_codes { View { logical: DType::F32, ..view } } else { view })
+                .collect(),
             epilogue: draft
                 .epilogue
                 .as_ref()

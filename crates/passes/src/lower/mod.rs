@@ -13,6 +13,7 @@ use tk_ir::{DType, Dim, Expr, Graph, Node, Op, Result, Scalar, Type, ValueId};
 use crate::constants::{constant_values, is_view};
 use crate::precision::{self, Precisions, operand_count};
 use crate::rewrite::slice_along;
+use crate::rules::integers::integer_operands;
 use crate::rules::joined;
 use crate::{Home, Program, Target};
 use drafts::{Draft, Drafts, SlotId};
@@ -46,6 +47,7 @@ pub fn lower(graph: Graph, target: &dyn Target) -> Result<Program> {
         lowering.slots[port.value.index()] =
             Some(lowering.drafts.row_major(Home::Input(position), graph.ty(port.value)));
     }
+
     for (position, node) in graph.nodes().iter().enumerate() {
         if !epilogues.deferred[position] {
             lowering.node(position, node, epilogues.anchors[position]);
@@ -157,7 +159,9 @@ impl Lowering<'_> {
 
     /// The value as the node's kernel can read it.
     fn readable(&mut self, node: &Node, input: usize, math: DType) -> SlotId {
-        let (value, ty) = (node.inputs[input], self.graph.ty(node.inputs[input]));
+        let value = integer_operands(self.graph, &self.constant, node, self.target)
+            .map_or(node.inputs[input], |codes| codes[input]);
+        let ty = self.graph.ty(value);
         let slot = self.slot(value);
         let view = self.drafts.view(slot).expect("slots are checked when derived");
         let packed =
@@ -202,7 +206,8 @@ impl Lowering<'_> {
         let outputs = outputs.collect();
         let epilogue = map.map(|map| self.epilogue(map, node.outputs[0]));
         let name = joined([Some(node), map].into_iter().flatten().map(|node| node.name.as_str()));
-        self.drafts.push(Draft { name, op: node.op.clone(), math, inputs, epilogue, outputs });
+        let sums_codes = integer_operands(self.graph, &self.constant, node, self.target).is_some();
+        self.drafts.push(Draft { name, op: node.op.clone(), math, sums_codes, inputs, epilogue, outputs });
     }
 
     /// The map's expression with `result` as input 0, and its other inputs.

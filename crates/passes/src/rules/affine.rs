@@ -22,7 +22,9 @@ fn has_constant_weights(rewriter: &Rewriter, mut value: ValueId) -> bool {
         let mut variable = node.inputs.iter().filter(|&&input| !rewriter.is_constant(input));
         match (variable.next(), variable.next(), &node.op) {
             (Some(&input), None, Op::Map { .. }) => value = input,
-            (Some(&input), None, _) => return input == node.inputs[0],
+            (Some(&input), None, _) => {
+                return input == node.inputs[0] && !super::integers::sums_bytes(rewriter.old, node);
+            }
             _ => return false,
         }
     }

@@ -21,7 +21,7 @@ pub fn is_loaded(expr: &Expr, inputs: &[ValueId], value: ValueId) -> bool {
 fn group_roots(rewriter: &Rewriter) -> Vec<usize> {
     let nodes = rewriter.old.nodes();
     let mut roots: Vec<usize> = (0..nodes.len()).collect();
-    let mut costs = vec![(0, 0); nodes.len()];
+    let (mut costs, stored) = (vec![(0, 0); nodes.len()], super::integers::stored_codes(rewriter));
     for (position, node) in nodes.iter().enumerate().rev() {
         let Op::Map { shape, expr } = &node.op else { continue };
         let (value, readers) = (node.outputs[0], rewriter.uses.readers(node.outputs[0]));
@@ -33,7 +33,7 @@ fn group_roots(rewriter: &Rewriter) -> Vec<usize> {
             _ => false,
         };
         let merged = (costs[root].0 + expr.steps.len(), (costs[root].1 + node.inputs.len()).saturating_sub(1));
-        let fits = merged.0 <= MOST_STEPS && merged.1 <= MOST_READS;
+        let fits = merged.0 <= MOST_STEPS && merged.1 <= MOST_READS && !stored[value.index()];
         if fits && readers.iter().all(takes) && !rewriter.uses.is_output(value) && !rewriter.is_constant(value) {
             (roots[position], costs[root]) = (root, merged);
         } else {

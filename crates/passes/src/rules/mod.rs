@@ -3,6 +3,7 @@
 mod affine;
 mod attention;
 mod channels;
+pub mod integers;
 mod maps;
 mod nested;
 mod norms;

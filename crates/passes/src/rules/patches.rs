@@ -15,7 +15,12 @@ pub fn patches_as_product(rewriter: &mut Rewriter, node: &Node) -> Result<Option
             && window.pads[axis].is(0)
             && image[axis + 2] == &window.output[axis] * window.kernel[axis]
     };
-    if window.kernel.len() != 2 || window.taps() < FEWEST_TAPS || !tiles(0) || !tiles(1) {
+    if super::integers::sums_bytes(rewriter.old, node)
+        || window.kernel.len() != 2
+        || window.taps() < FEWEST_TAPS
+        || !tiles(0)
+        || !tiles(1)
+    {
         return Ok(None);
     }
     let (name, mut inputs) = (node.name.as_str(), rewriter.inputs(node));

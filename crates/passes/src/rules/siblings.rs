@@ -42,7 +42,11 @@ fn sibling<'a>(rewriter: &Rewriter<'a>, product: &'a Node, target: &dyn Target) 
     let weighted =
         product.inputs[1..].iter().all(|&input| rewriter.is_constant(input)) && !rewriter.is_constant(output);
     let pinned = product.name.split(" + ").any(|layer| target.keeps_fp32(layer));
-    (weighted && !pinned && graph.ty(output).shape[axis].proves_multiple(CHANNEL_MULTIPLE)).then_some(())?;
+    (weighted
+        && !pinned
+        && !super::integers::sums_bytes(graph, product)
+        && graph.ty(output).shape[axis].proves_multiple(CHANNEL_MULTIPLE))
+    .then_some(())?;
     let activation = match &graph.nodes()[*uses.readers(output).first()?] {
         node @ Node { op: Op::Map { expr, .. }, .. } if uses.is_private(output) => {
             let positional = expr.steps.iter().any(|step| matches!(step, Scalar::Load(..) | Scalar::Index(_)));

@@ -1,0 +1,105 @@
+//! From the magnitudes that a tensor takes to the range that its codes cover, and TensorRT's file of ranges.
+
+use std::collections::BTreeMap;
+
+use tk_ir::{Error, Result, ensure};
+
+/// The greatest magnitude that each tensor's codes stand for, by its name.
+pub type Ranges = BTreeMap<String, f32>;
+
+const BINS: usize = 2048;
+/// The share of the elements that [`Calibration::Percentile`] leaves unclipped.
+const COVERED: f64 = 0.99999;
+
+/// How a range is chosen.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Calibration {
+    /// The greatest magnitude seen.
+    #[default]
+    MinMax,
+    /// The magnitude that 99.999% of the nonzero elements stay under.
+    Percentile,
+    /// The range whose codes lose the least information, by Kullback-Leibler divergence.
+    Entropy,
+}
+
+/// Counts of the nonzero magnitudes, in equal bins up to the greatest.
+pub struct Histogram {
+    peak: f32,
+    counts: Vec<f64>,
+}
+
+impl Histogram {
+    pub fn new(peak: f32) -> Self {
+        Self { peak, counts: vec![0.0; BINS] }
+    }
+
+    pub fn add(&mut self, values: &[f32]) {
+        let per_unit = BINS as f32 / self.peak;
+        for value in values.iter().filter(|value| **value != 0.0 && value.is_finite()) {
+            self.counts[((value.abs() * per_unit) as usize).min(BINS - 1)] += 1.0;
+        }
+    }
+
+    /// `levels` is the number of codes that magnitudes have.
+    pub fn range(&self, method: Calibration, levels: usize) -> f32 {
+        let bins = match method {
+            Calibration::MinMax => BINS,
+            Calibration::Percentile => {
+                let (needed, mut seen) = (COVERED * self.counts.iter().sum::<f64>(), 0.0);
+                1 + self
+                    .counts
+                    .iter()
+                    .take_while(|&count| {
+                        seen += count;
+                        seen < needed
+                    })
+                    .count()
+            }
+            Calibration::Entropy => {
+                let losses = (levels..=BINS).rev().step_by(4).map(|bins| (self.divergence(bins, levels), bins));
+                losses.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(BINS, |best| best.1)
+            }
+        };
+        self.peak * bins as f32 / BINS as f32
+    }
+
+    /// Between the first `bins` with all later ones clipped into the last, and those bins merged into levels.
+    fn divergence(&self, bins: usize, levels: usize) -> f64 {
+        let (kept, clipped) = (self.counts[..bins].iter().sum::<f64>(), self.counts[bins..].iter().sum::<f64>());
+        let actual = |bin: usize| self.counts[bin] + if bin + 1 == bins { clipped } else { 0.0 };
+        let of_level = |level: usize| {
+            let own = level * bins / levels..(level + 1) * bins / levels;
+            let used = || own.clone().filter(|&bin| actual(bin) > 0.0);
+            let merged = self.counts[own.clone()].iter().sum::<f64>().max(0.5) / used().count() as f64 / kept.max(1.0);
+            used().map(|bin| actual(bin) / (kept + clipped)).map(|share| share * (share / merged).ln()).sum::<f64>()
+        };
+        (0..levels).map(of_level).sum()
+    }
+}
+
+/// Reads TensorRT's calibration cache: a heading, then `name: bits of the F32 scale in hex` on each line.
+pub fn read_cache(text: &str) -> Result<Ranges> {
+    let mut lines =
+        text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..).filter(|line| !line.0.is_empty());
+    ensure!(
+        lines.next().is_some_and(|line| line.0.starts_with("TRT-")),
+        "not a calibration cache: it does not begin with TRT-"
+    );
+    let entry = |(line, number): (&str, usize)| {
+        let parsed = line.rsplit_once(':').and_then(|(name, bits)| {
+            Some((name.into(), f32::from_bits(u32::from_str_radix(bits.trim(), 16).ok()?) * 127.0))
+        });
+        let sound = parsed.filter(|entry: &(String, f32)| entry.1.is_finite() && entry.1 >= 0.0);
+        sound.ok_or_else(|| {
+            Error::Invalid(format!("line {number} of the calibration cache is not a name, a colon and a scale in hex"))
+        })
+    };
+    lines.map(entry).collect()
+}
+
+pub fn write_cache(ranges: &Ranges, method: Calibration) -> String {
+    let algorithm = if method == Calibration::Entropy { "EntropyCalibration2" } else { "MinMaxCalibration" };
+    let lines = ranges.iter().map(|(name, range)| format!("{name}: {:08x}\n", (range / 127.0).to_bits()));
+    format!("TRT-100300-{algorithm}\n{}", lines.collect::<String>())
+}

@@ -1,0 +1,425 @@
+//! Turns products of dequantized tensors into products of 8-bit ones.
+//!
+//! The form that lowering looks for is an F32 product without bias whose inputs are plain casts, of a
+//! U8 or I8 tensor and of I8 weights. A `Map` after it undoes the scales and the zero point.
+
+use tk_ir::{Binary, DType, Dim, Expr, ExprId, Graph, Literal, Node, Op, PoolKind, ReduceKind, Result, Scalar, Unary};
+use tk_ir::{ValueId, Window};
+
+use crate::constants::is_view;
+use crate::{Rewriter, Target};
+
+fn is_byte(dtype: DType) -> bool {
+    matches!(dtype, DType::I8 | DType::U8)
+}
+
+/// The 8-bit tensor of which this value is a plain cast to F32.
+fn uncast(graph: &Graph, value: ValueId) -> Option<ValueId> {
+    let Node { op: Op::Map { shape, expr }, inputs, .. } = graph.producer(value)? else { return None };
+    let is_cast = expr.steps == [Scalar::Input(0), Scalar::Cast(DType::F32, ExprId(0))];
+    inputs
+        .first()
+        .copied()
+        .filter(|&source| is_cast && is_byte(graph.ty(source).dtype) && graph.ty(source).shape == *shape)
+}
+
+/// Whether the node sums products of 8-bit numbers, so that its result is far larger than what it stands for.
+pub fn sums_bytes(graph: &Graph, node: &Node) -> bool {
+    let is_product = matches!(node.op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul);
+    is_product && node.inputs.len() == 2 && uncast(graph, node.inputs[0]).is_some()
+}
+
+/// The 8-bit operands of a product that the target takes as they are.
+pub fn integer_operands(graph: &Graph, constant: &[bool], node: &Node, target: &dyn Target) -> Option<[ValueId; 2]> {
+    sums_bytes(graph, node).then_some(())?;
+    let (input, weights) = (uncast(graph, node.inputs[0])?, uncast(graph, node.inputs[1])?);
+    let is_sound = graph.ty(weights).dtype == DType::I8 && constant[weights.index()] && !constant[input.index()];
+    (is_sound && target.multiplies_integers(&node.op, graph.ty(weights))).then_some([input, weights])
+}
+
+/// A number in a `Map`: a literal, or an input that broadcasts.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Term {
+    Number(f64),
+    Value(ValueId),
+}
+
+/// Reads the steps of a `Map` from the last one back.
+struct Reader<'a> {
+    node: &'a Node,
+    expr: &'a Expr,
+    at: ExprId,
+}
+
+impl<'a> Reader<'a> {
+    fn of(node: &'a Node) -> Option<Self> {
+        if let Op::Map { expr, .. } = &node.op { Some(Self { node, expr, at: expr.root() }) } else { None }
+    }
+
+    fn term(&self, id: ExprId) -> Option<Term> {
+        match self.expr[id] {
+            Scalar::Const(literal) => Some(Term::Number(literal.to_f64())),
+            Scalar::Input(k) => Some(Term::Value(self.node.inputs[k])),
+            Scalar::Cast(DType::F32 | DType::I32, inner) => self.term(inner),
+            _ => None,
+        }
+    }
+
+    fn binary(&mut self, wanted: Binary) -> Option<Term> {
+        let Scalar::Binary(op, left, right) = self.expr[self.at] else { return None };
+        self.term(right).filter(|_| op == wanted).inspect(|_| self.at = left)
+    }
+
+    fn number(&mut self, wanted: Binary) -> Option<f64> {
+        if let Term::Number(number) = self.binary(wanted)? { Some(number) } else { None }
+    }
+
+    fn step(&mut self, is_wanted: impl Fn(&Scalar) -> bool) -> Option<()> {
+        is_wanted(&self.expr[self.at]).then(|| self.at = self.expr[self.at].operands()[0])
+    }
+
+    fn source(&self, graph: &Graph) -> Option<ValueId> {
+        let Scalar::Input(k) = self.expr[self.at] else { return None };
+        Some(self.node.inputs[k]).filter(|&input| graph.ty(input).shape == graph.ty(self.node.outputs[0]).shape)
+    }
+}
+
+/// `(codes - zero) * scale`.
+#[derive(Clone, Copy)]
+pub struct Dequantized {
+    pub codes: ValueId,
+    pub zero: Term,
+    pub scale: Term,
+}
+
+/// `clamp(round(source / scale) + zero)` as U8 or I8.
+#[derive(Clone, Copy)]
+pub struct Quantized {
+    pub source: ValueId,
+    pub scale: f64,
+    pub zero: f64,
+    pub dtype: DType,
+}
+
+fn limits(dtype: DType) -> (f64, f64) {
+    if dtype == DType::U8 { (0.0, 255.0) } else { (-128.0, 127.0) }
+}
+
+/// Writes a `Map`, step by step, on one running value.
+struct Writer {
+    expr: Expr,
+    inputs: Vec<ValueId>,
+    at: ExprId,
+    dtype: DType,
+}
+
+impl Writer {
+    fn new(graph: &Graph, first: ValueId) -> Self {
+        Self { expr: Expr::identity(), inputs: vec![first], at: ExprId(0), dtype: graph.ty(first).dtype }
+    }
+
+    fn cast(mut self, dtype: DType) -> Self {
+        self.at = if self.dtype == dtype { self.at } else { self.expr.push(Scalar::Cast(dtype, self.at)) };
+        Self { dtype, ..self }
+    }
+
+    fn term(&mut self, graph: &Graph, term: Term) -> ExprId {
+        let value = match term {
+            Term::Number(number) => return self.expr.push(Scalar::Const(Literal::float(self.dtype, number))),
+            Term::Value(value) => value,
+        };
+        self.inputs.push(value);
+        let read = self.expr.push(Scalar::Input(self.inputs.len() - 1));
+        if graph.ty(value).dtype == self.dtype { read } else { self.expr.push(Scalar::Cast(self.dtype, read)) }
+    }
+
+    fn apply(mut self, graph: &Graph, op: Binary, term: Term) -> Self {
+        if !matches!((op, term), (Binary::Add | Binary::Sub, Term::Number(0.0)) | (Binary::Mul, Term::Number(1.0))) {
+            let other = self.term(graph, term);
+            self.at = self.expr.push(Scalar::Binary(op, self.at, other));
+        }
+        self
+    }
+
+    fn add(self, rewriter: &mut Rewriter, name: &str) -> Result<ValueId> {
+        let shape = rewriter.new.ty(self.inputs[0]).shape.clone();
+        rewriter.add(name, Op::Map { shape, expr: self.expr }, &self.inputs)
+    }
+}
+
+impl Dequantized {
+    fn of(graph: &Graph, value: ValueId) -> Option<Self> {
+        let mut reader = Reader::of(graph.producer(value)?)?;
+        let scale = reader.binary(Binary::Mul).unwrap_or(Term::Number(1.0));
+        let zero = reader.binary(Binary::Sub).unwrap_or(Term::Number(0.0));
+        reader.step(|step| matches!(step, Scalar::Cast(DType::F32 | DType::I32, _)))?;
+        reader.source(graph).filter(|&codes| is_byte(graph.ty(codes).dtype)).map(|codes| Self { codes, zero, scale })
+    }
+
+    pub fn add(self, rewriter: &mut Rewriter, name: &str) -> Result<ValueId> {
+        let writer =
+            Writer::new(&rewriter.new, self.codes).cast(DType::F32).apply(&rewriter.new, Binary::Sub, self.zero);
+        writer.apply(&rewriter.new, Binary::Mul, self.scale).add(rewriter, name)
+    }
+}
+
+impl Quantized {
+    fn of(graph: &Graph, node: &Node) -> Option<Self> {
+        let (mut reader, dtype) = (Reader::of(node)?, graph.ty(node.outputs[0]).dtype);
+        reader.step(|step| matches!(step, Scalar::Cast(to, _) if is_byte(*to)))?;
+        let (high, low) = (reader.number(Binary::Min)?, reader.number(Binary::Max)?);
+        let is_shifted = matches!(reader.expr[reader.at], Scalar::Binary(..));
+        let zero = if is_shifted { reader.number(Binary::Add)? } else { 0.0 };
+        reader.step(|step| matches!(step, Scalar::Unary(Unary::Round, _)))?;
+        let (scale, source) = (reader.number(Binary::Div)?, reader.source(graph)?);
+        (scale > 0.0 && (low, high) == limits(dtype) && graph.ty(source).dtype == DType::F32).then_some(Self {
+            source,
+            scale,
+            zero,
+            dtype,
+        })
+    }
+
+    pub fn add(self, rewriter: &mut Rewriter, name: &str) -> Result<ValueId> {
+        let (graph, (low, high)) = (&rewriter.new, limits(self.dtype));
+        let mut writer = Writer::new(graph, self.source).apply(graph, Binary::Div, Term::Number(self.scale));
+        writer.at = writer.expr.push(Scalar::Unary(Unary::Round, writer.at));
+        let steps = [(Binary::Add, self.zero), (Binary::Max, low), (Binary::Min, high)];
+        steps
+            .into_iter()
+            .fold(writer, |writer, (op, number)| writer.apply(graph, op, Term::Number(number)))
+            .cast(self.dtype)
+            .add(rewriter, name)
+    }
+}
+
+/// Codes whose zero point is -128 become U8 with none.
+pub fn drop_zero_point(rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueId>> {
+    let graph = rewriter.old;
+    let found = Dequantized::of(graph, node.outputs[0]).filter(|found| found.zero == Term::Number(-128.0));
+    let (Some(Dequantized { codes, scale: scale @ Term::Number(_), .. }), DType::F32) =
+        (found, graph.ty(node.outputs[0]).dtype)
+    else {
+        return Ok(None);
+    };
+    let maker = graph.producer(codes).and_then(|maker| Some((&maker.name, Quantized::of(graph, maker)?)));
+    let Some((name, signed)) = maker.filter(|maker| maker.1.zero == -128.0) else { return Ok(None) };
+    let codes =
+        Quantized { source: rewriter.get(signed.source), zero: 0.0, dtype: DType::U8, ..signed }.add(rewriter, name)?;
+    Dequantized { codes, zero: Term::Number(0.0), scale }.add(rewriter, &node.name).map(Some)
+}
+
+/// Quantizes before the maximum pools and views that only the quantizer reads, so that it joins an epilogue.
+pub fn quantize_early(rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueId>> {
+    let Some(mut quantized) = Quantized::of(rewriter.old, node) else { return Ok(None) };
+    let mut passed = Vec::new();
+    while let Some(before) =
+        rewriter.old.producer(quantized.source).filter(|_| rewriter.uses.is_private(quantized.source))
+        && matches!(before.op, Op::Reshape { .. } | Op::Transpose { .. } | Op::Pool { kind: PoolKind::Max, .. })
+    {
+        passed.push(before);
+        quantized.source = before.inputs[0];
+    }
+    if passed.is_empty() {
+        return Ok(None);
+    }
+    let codes = Quantized { source: rewriter.get(quantized.source), ..quantized }.add(rewriter, &node.name)?;
+    passed.iter().try_rfold(codes, |codes, node| rewriter.add(&node.name, node.op.clone(), &[codes])).map(Some)
+}
+
+/// The axis of the weights that goes with the output's channels, and that axis of the output.
+pub fn channel_axes(graph: &Graph, node: &Node) -> Option<(usize, usize)> {
+    match node.op {
+        Op::Conv { .. } => Some((0, 1)),
+        Op::ConvTranspose { groups: 1, .. } => Some((1, 1)),
+        Op::MatMul if graph.ty(node.inputs[1]).rank() == 2 => Some((1, graph.ty(node.outputs[0]).rank() - 1)),
+        _ => None,
+    }
+}
+
+/// Surrounds the codes with their zero point, and gives the window that then needs no padding.
+fn padded(
+    rewriter: &mut Rewriter,
+    name: &str,
+    codes: ValueId,
+    zero: Term,
+    window: &Window,
+) -> Result<(ValueId, Window)> {
+    let (ty, mut writer) = (rewriter.new.ty(codes).clone(), Writer::new(&rewriter.new, codes));
+    let (mut shape, expr) = (ty.shape.clone(), &mut writer.expr);
+    let (mut at, mut tests): (Vec<_>, _) =
+        ((0..ty.rank()).map(|axis| expr.push(Scalar::Index(axis))).collect(), Vec::new());
+    for (axis, pad) in window.pads.iter().enumerate() {
+        let reach =
+            (&window.output[axis] - 1) * window.strides[axis] + (window.kernel[axis] - 1) * window.dilations[axis] + 1;
+        if !(pad.is(0) && (window.kernel[axis] == 1 || reach.proves_le(&shape[axis + 2])))
+            || !reach.proves_le(&(&shape[axis + 2] + window.strides[axis]))
+        {
+            let [before, size, first] =
+                [pad, &ty.shape[axis + 2], &Dim::ZERO].map(|size| expr.push(Scalar::Size(size.clone())));
+            (at[axis + 2], shape[axis + 2]) = (expr.push(Scalar::Binary(Binary::Sub, at[axis + 2], before)), reach);
+            tests.extend(
+                [(Binary::LessEqual, first, at[axis + 2]), (Binary::Less, at[axis + 2], size)]
+                    .map(|(op, a, b)| expr.push(Scalar::Binary(op, a, b))),
+            );
+        }
+    }
+    let Some(inside) = tests.into_iter().reduce(|a, b| expr.push(Scalar::Binary(Binary::And, a, b))) else {
+        return Ok((codes, window.clone()));
+    };
+    let (element, fill) = (expr.push(Scalar::Load(0, at)), writer.term(&rewriter.new, zero));
+    let root = writer.expr.push(Scalar::Select(inside, element, fill));
+    let codes = rewriter.add(name, Op::Map { shape, expr: writer.expr.rooted_at(root) }, &writer.inputs)?;
+    Ok((codes, Window { pads: vec![Dim::ZERO; window.pads.len()], ..window.clone() }))
+}
+
+/// The operands of a product as codes: an input with one scale and zero point, and signed weights with a
+/// scale for each channel and no zero point. The last is a transpose between the codes and the weights.
+fn coded_operands<'a>(
+    rewriter: &Rewriter<'a>,
+    node: &Node,
+    axis: usize,
+) -> Option<(Dequantized, Dequantized, Option<&'a Node>)> {
+    let graph = rewriter.old;
+    let transpose = graph.producer(node.inputs[1]).filter(|node| matches!(node.op, Op::Transpose { .. }));
+    let (input, weights) = (
+        Dequantized::of(graph, node.inputs[0])?,
+        Dequantized::of(graph, transpose.map_or(node.inputs[1], |node| node.inputs[0]))?,
+    );
+    let axis = if let Some(Node { op: Op::Transpose { perm }, .. }) = transpose { perm[axis] } else { axis };
+    let rank = graph.ty(weights.codes).rank();
+    let varies_only = |term: Term, along: Option<usize>| match term {
+        Term::Number(_) => true,
+        Term::Value(value) => (1..=rank)
+            .rev()
+            .zip(graph.ty(value).shape.iter().rev())
+            .all(|(place, size)| size.is(1) || along == Some(place - 1)),
+    };
+    let has_no_zero = match weights.zero {
+        Term::Number(zero) => zero == 0.0,
+        Term::Value(zeros) => graph.constant(zeros).is_some_and(|zeros| zeros.bytes().iter().all(|&byte| byte == 0)),
+    };
+    let is_scalar = |term: Term| !matches!(term, Term::Value(value) if !graph.ty(value).elements().is(1));
+    let are_signed = graph.ty(weights.codes).dtype == DType::I8 && rewriter.is_constant(node.inputs[1]);
+    let fits = are_signed
+        && has_no_zero
+        && varies_only(weights.scale, Some(axis))
+        && is_scalar(input.zero)
+        && is_scalar(input.scale);
+    (fits && !rewriter.is_constant(input.codes)).then_some((input, weights, transpose))
+}
+
+pub fn multiply_codes(rewriter: &mut Rewriter, node: &Node, target: &dyn Target) -> Result<Option<ValueId>> {
+    let (graph, name, ty) = (rewriter.old, &*node.name, rewriter.old.ty(node.outputs[0]));
+    let Some((weight_axis, axis)) = channel_axes(graph, node) else { return Ok(None) };
+    let Some((input, weights, transpose)) = coded_operands(rewriter, node, weight_axis) else { return Ok(None) };
+    // F32 rounds a sum past 2^24, which only a reader that scales it may overlook.
+    let scales =
+        |&reader: &usize| graph.nodes()[reader].outputs.iter().all(|&output| graph.ty(output).dtype != DType::I32);
+    let may_round = ty.dtype == DType::F32
+        || (!rewriter.uses.is_output(node.outputs[0]) && rewriter.uses.readers(node.outputs[0]).iter().all(scales));
+    let is_shifted = input.zero != Term::Number(0.0);
+    let codes_type = tk_ir::Type { dtype: DType::I8, shape: graph.ty(node.inputs[1]).shape.clone() };
+    if !may_round
+        || (is_shifted && matches!(node.op, Op::ConvTranspose { .. }))
+        || !target.multiplies_integers(&node.op, &codes_type)
+    {
+        return Ok(None);
+    }
+    // A vector along the output's channels, or a scalar.
+    let spread = |rewriter: &mut Rewriter, new: ValueId| {
+        let shape = [vec![rewriter.new.ty(new).elements()], vec![Dim::ONE; ty.rank() - axis - 1]].concat();
+        rewriter.reshape(name, new, shape).map(Term::Value)
+    };
+    let moved = |rewriter: &mut Rewriter, term: Term| {
+        if let Term::Value(old) = term {
+            let new = rewriter.get(old);
+            spread(rewriter, new)
+        } else {
+            Ok(term)
+        }
+    };
+    let (mut codes, mut filters, mut op) = (rewriter.get(input.codes), rewriter.get(weights.codes), node.op.clone());
+    if let Some(transpose) = transpose {
+        filters = rewriter.add(&transpose.name, transpose.op.clone(), &[filters])?;
+    }
+    let zero = moved(rewriter, input.zero)?;
+    if let (Op::Conv { window, .. }, true) = (&mut op, is_shifted) {
+        (codes, *window) = padded(rewriter, name, codes, zero, window)?;
+    }
+    let [codes, filters] =
+        [codes, filters].map(|bytes| Writer::new(&rewriter.new, bytes).cast(DType::F32).add(rewriter, name));
+    let operands = [codes?, filters?];
+    let (sums, scale, weight_scale) =
+        (rewriter.add(name, op, &operands)?, moved(rewriter, input.scale)?, moved(rewriter, weights.scale)?);
+    let mut writer = Writer::new(&rewriter.new, sums);
+    if is_shifted {
+        let axes = (0..codes_type.rank()).filter(|&other| other != weight_axis).collect();
+        let totals = rewriter.add(name, Op::Reduce { kind: ReduceKind::Sum, axes }, &[operands[1]])?;
+        let totals = spread(rewriter, totals)?;
+        let [totals, zero] = [totals, zero].map(|term| writer.term(&rewriter.new, term));
+        let excess = writer.expr.push(Scalar::Binary(Binary::Mul, totals, zero));
+        writer.at = writer.expr.push(Scalar::Binary(Binary::Sub, writer.at, excess));
+    }
+    let factors = match (scale, weight_scale) {
+        (Term::Number(a), Term::Number(b)) => vec![Term::Number(a * b)],
+        (Term::Number(_), Term::Value(each)) => {
+            vec![Term::Value(
+                Writer::new(&rewriter.new, each)
+                    .cast(DType::F32)
+                    .apply(&rewriter.new, Binary::Mul, scale)
+                    .add(rewriter, name)?,
+            )]
+        }
+        _ => vec![scale, weight_scale],
+    };
+    writer = factors
+        .into_iter()
+        .fold(writer, |writer, factor| writer.apply(&rewriter.new, Binary::Mul, factor))
+        .cast(ty.dtype);
+    if let Some(&bias) = node.inputs.get(2) {
+        let bias = moved(rewriter, Term::Value(bias))?;
+        writer = writer.apply(&rewriter.new, Binary::Add, bias);
+    }
+    writer.add(rewriter, name).map(Some)
+}
+
+/// The values from `value` back to the result of a product, if each is a function of the next alone and
+/// has no other reader.
+fn chain<'a>(rewriter: &Rewriter<'a>, mut value: ValueId) -> Option<(Vec<ValueId>, &'a Node)> {
+    let mut values = Vec::new();
+    loop {
+        let node = rewriter.old.producer(value).filter(|node| rewriter.uses.is_private(value) && !is_view(&node.op))?;
+        values.push(value);
+        if !matches!(node.op, Op::Map { .. }) {
+            return channel_axes(rewriter.old, node).map(|_| (values, node));
+        }
+        let mut variable = node.inputs.iter().filter(|&&input| !rewriter.is_constant(input));
+        value = variable.next().copied().filter(|_| variable.next().is_none())?;
+    }
+}
+
+/// Where a `Map` joins several products, only one can have it as its epilogue: the one that starts last.
+/// These are the chains of the others.
+pub fn side_chains<'a>(rewriter: &Rewriter<'a>, node: &Node) -> Vec<(Vec<ValueId>, &'a Node)> {
+    let joins = matches!(node.op, Op::Map { .. }) && node.inputs.len() > 1;
+    let mut chains: Vec<_> = node.inputs.iter().filter(|_| joins).filter_map(|&input| chain(rewriter, input)).collect();
+    chains.sort_by_key(|chain| uncast(rewriter.old, chain.1.inputs[0]).unwrap_or(chain.1.inputs[0]));
+    chains.pop();
+    chains
+}
+
+/// For each value, whether merging `Map`s must leave it in memory: the codes that a product reads, and
+/// the narrowest form of a product that waits for another.
+pub fn stored_codes(rewriter: &Rewriter) -> Vec<bool> {
+    let (graph, mut stored) = (rewriter.old, vec![false; rewriter.old.values().len()]);
+    for node in graph.nodes() {
+        if let Some(codes) = sums_bytes(graph, node).then(|| uncast(graph, node.inputs[0])).flatten() {
+            stored[codes.index()] = true;
+        }
+        for (values, _) in side_chains(rewriter, node).into_iter().filter(|chain| sums_bytes(graph, chain.1)) {
+            stored[values.iter().find(|&&value| is_byte(graph.ty(value).dtype)).unwrap_or(&values[0]).index()] = true;
+        }
+    }
+    stored
+}

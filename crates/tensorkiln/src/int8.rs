@@ -1,0 +1,139 @@
+//! Quantizing a float network to INT8.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use tk_engine::{EngineFile, Plan, RELEASE};
+use tk_ir::{Graph, ensure};
+pub use tk_passes::quantize::Calibration;
+use tk_passes::quantize::{Quantizer, Ranges, read_cache, write_cache};
+
+use crate::builder::lower;
+use crate::logger::Observing;
+use crate::{BackendKind, Builder, BuilderConfig, Device, DeviceOptions, Logger, Network, Options, Precision};
+use crate::{Result, Runtime, SerializedEngine, Severity, Tensor};
+
+/// Where the ranges of 8-bit tensors come from. Without any, layers stay in floating point. A model with
+/// its own quantize and dequantize nodes needs none of this.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Int8 {
+    /// Typical inputs, each in the network's order.
+    pub batches: Vec<Vec<Tensor>>,
+    /// The greatest magnitude of tensors, by name. If there are any, the batches only measure the error.
+    pub ranges: BTreeMap<String, f32>,
+    pub method: Calibration,
+    /// The most sensitive layers stay in floating point until the outputs' relative error on the batches is under this.
+    pub max_error: Option<f64>,
+    /// The batches are made up, so the engine is good for timing alone. Its metadata says so.
+    pub random: bool,
+}
+
+impl Int8 {
+    /// The entry of the engine's metadata that warns of made-up ranges.
+    pub(crate) fn mark(&self) -> Option<(String, String)> {
+        self.random.then(|| ("int8".into(), "calibrated on random data, for timing only".into()))
+    }
+
+    /// Adds the ranges of a TensorRT calibration cache.
+    pub fn read_cache(&mut self, text: &str) -> Result<()> {
+        self.ranges.extend(read_cache(text)?);
+        Ok(())
+    }
+}
+
+struct Silent;
+
+impl Logger for Silent {
+    fn log(&self, _: Severity, _: &str) {}
+}
+
+/// Runs a graph in FP32 on the CPU, so that ranges and errors are the same for every target.
+fn run(graph: &Graph, batches: &[Vec<Tensor>], options: &Options, take: &mut dyn FnMut(Vec<Tensor>)) -> Result<()> {
+    let device = Device::open(&DeviceOptions { backend: Some(BackendKind::Cpu), ..DeviceOptions::default() }, &Silent)?;
+    let options = Options { precision: Precision::default(), ..options.clone() };
+    let backend = crate::device::backend_for(crate::device::CPU, Some(&device))?;
+    let bytes = backend.plan(graph, &options, &mut Default::default(), &Observing(&Silent))?.into();
+    let plans = vec![Plan { target: backend.target(), release: RELEASE.into(), bytes }];
+    let file = EngineFile { provenance: Default::default(), options, graph: graph.clone(), plans };
+    let engine = Runtime::new(&device, Arc::new(Silent)).deserialize(&SerializedEngine::encode(&file)?)?;
+    for (number, batch) in batches.iter().enumerate() {
+        let outputs = engine.create_context(engine.profile_for(batch))?.run(batch);
+        take(outputs.map_err(|why| crate::Error::Invalid(format!("calibration batch {number}: {why}")))?);
+    }
+    Ok(())
+}
+
+fn quantizer(network: &Network, config: &BuilderConfig, graph: &Graph, options: &Options) -> Result<Quantizer> {
+    let layers = network.assemble(config.implicit_batch.is_some())?.layers;
+    let outputs: HashMap<String, String> =
+        layers.iter().filter_map(|layer| Some((layer.label(), layer.outputs.first()?.clone()))).collect();
+    Ok(Quantizer::new(graph, &|layer| outputs.get(layer).cloned(), &options.fp32_layers)?)
+}
+
+fn measure(quantizer: &Quantizer, int8: &Int8, options: &Options) -> Result<Ranges> {
+    quantizer.calibrate(&int8.batches, int8.method, &|graph, batches, take| run(graph, batches, options, take))
+}
+
+impl Builder {
+    /// The ranges that the batches of [`BuilderConfig::int8`] give, as a TensorRT calibration cache.
+    pub fn calibrate(&self, network: &Network, config: &BuilderConfig) -> Result<String> {
+        let (int8, (graph, options)) = (config.int8.clone().unwrap_or_default(), lower(network, config)?);
+        ensure!(!int8.batches.is_empty(), "calibration needs at least one batch");
+        Ok(write_cache(&measure(&quantizer(network, config, &graph, &options)?, &int8, &options)?, int8.method))
+    }
+
+    /// The graph as [`BuilderConfig::int8`] asks for it.
+    pub(crate) fn quantize(
+        &self,
+        network: &Network,
+        config: &BuilderConfig,
+        graph: Graph,
+        options: &Options,
+    ) -> Result<Graph> {
+        let Some(int8) = &config.int8 else { return Ok(graph) };
+        ensure!(
+            int8.max_error.is_none() || !int8.batches.is_empty(),
+            "a limit on the error needs calibration data to measure it on"
+        );
+        ensure!(int8.max_error.is_none_or(|most| most >= 0.0), "the limit on the error must be zero or more");
+        let quantizer = quantizer(network, config, &graph, options)?;
+        let needs_ranges = int8.ranges.is_empty() && !int8.batches.is_empty();
+        let ranges = if needs_ranges { measure(&quantizer, int8, options)? } else { int8.ranges.clone() };
+        let (covered, possible) = quantizer.coverage(&ranges);
+        let has_own_scales = graph
+            .nodes()
+            .iter()
+            .flat_map(|node| &node.outputs)
+            .any(|&value| matches!(graph.ty(value).dtype, crate::DType::I8 | crate::DType::U8));
+        if covered < possible && !(has_own_scales && ranges.is_empty()) {
+            let advice =
+                "give typical inputs with --calibData=DIR or a calibrator, or this model's cache with --calib=FILE";
+            let count = possible - covered;
+            self.logger.log(
+                Severity::Warning,
+                &format!("INT8: {count} of {possible} layers have no range and stay in floating point; {advice}"),
+            );
+        }
+        if covered == 0 {
+            return Ok(graph);
+        } else if int8.random {
+            self.logger
+                .log(Severity::Warning, "INT8: the ranges come from random data, so this engine is for timing only");
+        }
+        if int8.random || int8.batches.is_empty() {
+            return Ok(quantizer.apply(&ranges)?);
+        }
+        let fit = quantizer
+            .fit(&ranges, &int8.batches, int8.max_error, &|graph, batches, take| run(graph, batches, options, take))?;
+        fit.spared
+            .iter()
+            .for_each(|layer| self.logger.log(Severity::Info, &format!("INT8: {layer} stays in floating point")));
+        let (count, error) = (covered - fit.spared.len(), fit.error);
+        self.logger.log(
+            Severity::Info,
+            &format!("INT8: {count} layers quantized; relative error {error:.4} on the calibration data"),
+        );
+        Ok(fit.graph)
+    }
+}
