@@ -61,7 +61,7 @@ def main():
         session = onnxruntime.InferenceSession(model)
         for run, inputs in enumerate(runs):
             (data := folder / f"test_data_set_{run}").mkdir(parents=True, exist_ok=True)
-            outputs = zip((output.name for output in session.get_outputs()), session.run(None, inputs))
+            outputs = zip((output.name for output in session.get_outputs()), session.run(None, inputs), strict=True)
             for role, values in [("input", inputs.items()), ("output", outputs)]:
                 for position, (name, value) in enumerate(values):
                     onnx.save_tensor(onnx.numpy_helper.from_array(value, name), data / f"{role}_{position}.pb")

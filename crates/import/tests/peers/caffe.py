@@ -34,13 +34,15 @@ def main():
         layer = field(1, name.encode()) + field(2, re.search(rf'name: "{name}" type: "(\w+)"', deploy)[1].encode())
         for shape in shapes:
             values = rng.uniform(0.5, 2, shape) if name == "bn" else rng.normal(0, 0.4, shape)
-            layer += field(7, field(7, field(1, b"".join(map(varint, shape)))) + field(5, values.astype("<f4").tobytes()))
+            layer += field(
+                7, field(7, field(1, b"".join(map(varint, shape)))) + field(5, values.astype("<f4").tobytes())
+            )
         model += field(100, layer)
     (FOLDER / "weights.caffemodel").write_bytes(model)
     net = cv2.dnn.readNetFromCaffe(str(FOLDER / "deploy.prototxt"), str(FOLDER / "weights.caffemodel"))
     image = rng.normal(size=(2, 3, 12, 11)).astype(np.float32)
     net.setInput(image)
-    for name, value in [("data", image), *zip(["rest", "prob"], net.forward(["rest", "prob"]))]:
+    for name, value in [("data", image), *zip(["rest", "prob"], net.forward(["rest", "prob"]), strict=True)]:
         onnx.save_tensor(onnx.numpy_helper.from_array(value, name), FOLDER / f"{name}.pb")
 
 

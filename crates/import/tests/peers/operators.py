@@ -134,7 +134,8 @@ case(
 case(
     "scatter_duplicates",
     """(float[3,2] x, int64[n,2] i, float[n,2] u) => (a, b) {
-    a = ScatterElements<reduction="add">(x, i, u) j = Slice(i, zero, one, one) b = ScatterND<reduction="max">(x, j, u) }""",
+    a = ScatterElements<reduction="add">(x, i, u)
+    j = Slice(i, zero, one, one) b = ScatterND<reduction="max">(x, j, u) }""",
     dict(n=4, i=[[0, 1], [0, -1], [2, 1], [0, 0]]),
 )
 case(
@@ -317,7 +318,7 @@ def detections(boxes, scores, least, overlap, rows, no_class):
     """Class 0 is the background."""
     counts, found = np.zeros((len(boxes), 1), np.int32), np.zeros((len(boxes), rows, 6), np.float32)
     found[..., 5] = no_class
-    for image, (corners, score) in enumerate(zip(torch.tensor(boxes), torch.tensor(scores))):
+    for image, (corners, score) in enumerate(zip(torch.tensor(boxes), torch.tensor(scores), strict=True)):
         which, label = torch.nonzero((score > least) & (torch.arange(score.shape[1]) > 0), as_tuple=True)
         kept = torchvision.ops.batched_nms(corners[which], score[which, label], label, overlap)[:rows]
         counts[image] = len(kept)
@@ -333,7 +334,7 @@ def efficient_nms(boxes, scores):
 
 def deformable_attention(value, sizes, starts, places, weights):
     total = 0
-    for level, ((height, width), start) in enumerate(zip(sizes, starts)):
+    for level, ((height, width), start) in enumerate(zip(sizes, starts, strict=True)):
         image = torch.tensor(value[0, start : start + height * width]).permute(1, 2, 0).unflatten(2, (height, width))
         grid = torch.tensor(places[0, :, :, level]).transpose(0, 1) * 2 - 1
         samples = torch.nn.functional.grid_sample(image, grid, align_corners=False).numpy()
@@ -356,13 +357,14 @@ case(
     """(float[2,8,1,4] b, float[2,8,3] s) => (count, boxes, scores, classes) {
     count, boxes, scores, classes = BatchedNMSDynamic_TRT<shareLocation=1, backgroundLabelId=0, numClasses=3, topK=8,
         keepTopK=4, scoreThreshold=0.1, iouThreshold=0.4>(b, s) }""",
-    dict(b=(CENTRES + [-0.25, -0.25, 0.25, 0.25])[:, :, None]),
+    dict(b=np.add(CENTRES, [-0.25, -0.25, 0.25, 0.25])[:, :, None]),
     peer=lambda b, s: detections(b[:, :, 0], s, 0.1, 0.4, 4, -1),
 )
 case(
     "modulated_deformable_conv",
     """(float[1,4,4,3] x, float[1,16,3,4] o, float[1,8,3,4] m, float[2,2,2,2] w, float[2] b) => (y) {
-    y = TRT.ModulatedDeformConv2d<stride=[2,1], padding=[1,1], dilation=[1,1], group=2, deformable_group=2>(x, o, m, w, b) }""",
+    y = TRT.ModulatedDeformConv2d<stride=[2,1], padding=[1,1], dilation=[1,1], group=2,
+        deformable_group=2>(x, o, m, w, b) }""",
     peer=lambda x, o, m, w, b: [
         torchvision.ops.deform_conv2d(*map(torch.tensor, (x, o, w, b)), (2, 1), 1, mask=torch.tensor(m)).numpy()
     ],
@@ -381,7 +383,9 @@ case(
     dict(n=2),
     peer=lambda x: [
         torch.nn.functional.leaky_relu(
-            torch.nn.functional.instance_norm(torch.tensor(x), None, None, torch.tensor([2.0, 3]), torch.tensor([0.5, -1])),
+            torch.nn.functional.instance_norm(
+                torch.tensor(x), None, None, torch.tensor([2.0, 3]), torch.tensor([0.5, -1])
+            ),
             0.1,
         ).numpy()
     ],
@@ -415,7 +419,10 @@ def main():
             inputs = dict(feeds(model, given, rng))
             session = None if peer else onnxruntime.InferenceSession(model.SerializeToString())
             results = peer(*inputs.values()) if peer else session.run(None, inputs)
-            for role, values in [("input", inputs.items()), ("output", zip((o.name for o in model.graph.output), results))]:
+            for role, values in [
+                ("input", inputs.items()),
+                ("output", zip((o.name for o in model.graph.output), results, strict=True)),
+            ]:
                 for position, (tensor, value) in enumerate(values):
                     files[run, f"{role}_{position}.pb"] = onnx.numpy_helper.from_array(np.array(value), tensor)
         if len(sys.argv) > 1:
