@@ -20,6 +20,9 @@ use crate::strided::{evaluate, evaluate_shape};
 /// Roughly the last-level cache. Weights beyond it come from main memory in every run.
 const CACHE_BYTES: usize = 24 << 20;
 
+/// What packed weights cost beside their time in a run, so that near ties go to the smaller ones.
+const LOAD_PER_MEGABYTE: Duration = Duration::from_micros(5);
+
 /// `None` is the direct convolution.
 pub type Choice = Option<Tile>;
 
@@ -156,7 +159,7 @@ impl<'a> Tuner<'a> {
         Ok(self.legal.layers.iter().map(|layer| self.problem(layer).and_then(choose)).collect())
     }
 
-    /// The least time of each candidate. They take turns, so that a busy spell hurts all alike.
+    /// The least time of each candidate, with its share of the time to load. They take turns, so that a busy spell hurts all alike.
     fn time(&self, kernel: &Kernel, candidates: &[Choice], rounds: usize) -> Result<Vec<Duration>> {
         let (machine, pool) = (&self.machine, Pool::shared(self.machine.threads));
         let (mut buffers, mut memories) = (vec![0; self.legal.buffers.len()], Vec::new());
@@ -167,7 +170,8 @@ impl<'a> Tuner<'a> {
         }
         let packed_bytes =
             |&choice: &Choice| Ok(kernels::pack(kernel, choice, &self.sizes, machine)?.shared * size_of::<f32>());
-        let largest = candidates.iter().map(packed_bytes).collect::<Result<Vec<_>>>()?.into_iter().max().unwrap_or(0);
+        let sizes = candidates.iter().map(packed_bytes).collect::<Result<Vec<_>>>()?;
+        let largest = sizes.iter().copied().max().unwrap_or(0);
         let (weights, evictor) = (resident(largest)?, resident(if self.cold { 2 * CACHE_BYTES } else { 0 })?);
         let specialize =
             |&choice: &Choice| kernels::specialize(kernel, choice, Some(weights.at(0) as usize), &self.sizes, machine);
@@ -191,7 +195,11 @@ impl<'a> Tuner<'a> {
                 *best = start.elapsed().min(*best);
             }
         }
-        Ok(best)
+        Ok(best
+            .into_iter()
+            .zip(sizes)
+            .map(|(time, bytes)| time + LOAD_PER_MEGABYTE.mul_f64(bytes as f64 / 1e6))
+            .collect())
     }
 }
 

@@ -11,6 +11,7 @@ mod product;
 mod reduce;
 mod rowwise;
 mod sliding;
+mod split;
 mod winograd;
 
 use tk_ir::{Error, Expr, Op, PoolKind, Result, Sizes};

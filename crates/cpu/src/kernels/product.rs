@@ -11,6 +11,7 @@ use super::finish::{Activation, Finish};
 use super::gemm::{Panels, Rows, Strip, TILE_ROWS};
 use super::lookahead::{Lookahead, Stream};
 use super::sliding::{Pixel, Sliding};
+use super::split::{Split, Work};
 use crate::simd::{MAX_LANES, Vector, copy, each_vector};
 use crate::stage::{Frame, Machine, Place, Routine, share};
 use crate::strided::{Strided, Walk};
@@ -54,8 +55,7 @@ pub struct Product {
     segment: usize,
     pass_depth: usize,
     block_tiles: usize,
-    row_parts: usize,
-    column_parts: usize,
+    split: Split,
     /// Whether neighbouring tasks, which one thread runs, share their weights rather than their rows.
     weights_stay: bool,
     resident: bool,
@@ -97,41 +97,12 @@ impl Product {
             BLOCK_FLOATS / pass_depth.max(1)
         };
         let block_tiles = (block_rows / TILE_ROWS).clamp(2, MAX_BLOCK_TILES);
-        let cycles = rows * right.groups * panels.padded_columns() * (panels.depth + 8) / (2 * machine.isa.lanes());
-        let tasks = machine.tasks(cycles + right.groups * panels.floats() / 2).div_ceil(right.groups);
         let weights_stay =
             !resident && panels.columns > rows.min(right.rows_per_matrix) && right.rows_per_matrix >= rows;
-        let (row_parts, column_parts) = if weights_stay {
-            // Each task copies the windows of its rows, which takes several panels to pay for.
-            let most = if matches!(left, Left::Image(_)) {
-                panels.columns.div_ceil(8 * machine.isa.lanes()).min(2 * machine.threads)
-            } else {
-                tasks
-            };
-            let wanted = tasks.min(machine.threads);
-            let row_parts = wanted.div_ceil(most.min(panels.count)).min(rows.div_ceil(3 * TILE_ROWS));
-            let column_parts = most.min(tasks).max(wanted.div_ceil(row_parts));
-            (row_parts, column_parts.min(panels.count))
-        } else {
-            // Each part streams all the weights, which takes several tiles to pay for.
-            let most = rows.div_ceil(4 * TILE_ROWS);
-            let row_parts = tasks.min(if most < machine.threads { most } else { most - most % machine.threads });
-            (row_parts, (tasks / row_parts).min(panels.count))
-        };
-        Self {
-            left,
-            offsets,
-            channels,
-            right,
-            finish,
-            segment,
-            pass_depth,
-            block_tiles,
-            row_parts,
-            column_parts,
-            weights_stay,
-            resident,
-        }
+        // In a wide image most windows are read in place.
+        let copies = matches!(&left, Left::Image(sliding) if sliding.width() < 5 * TILE_ROWS);
+        let split = Work { rows, panels: &panels, groups: right.groups, copies, resident }.split(machine);
+        Self { left, offsets, channels, right, finish, segment, pass_depth, block_tiles, split, weights_stay, resident }
     }
 
     /// The floats from one copied window to the next. The extra line spreads rows over the cache sets.
@@ -330,7 +301,7 @@ impl Product {
 
 impl Routine for Product {
     fn tasks(&self) -> usize {
-        self.right.groups * self.row_parts * self.column_parts
+        self.right.groups * self.split.rows * self.split.columns
     }
 
     fn scratch(&self) -> usize {
@@ -339,7 +310,7 @@ impl Routine for Product {
 
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, task: usize, frame: &Frame) {
-        let Self { row_parts, column_parts, .. } = *self;
+        let Split { rows: row_parts, columns: column_parts } = self.split;
         let (group, task) = (task / (row_parts * column_parts), task % (row_parts * column_parts));
         let (row_part, column_part) = match self.weights_stay {
             true => (task % row_parts, task / row_parts),

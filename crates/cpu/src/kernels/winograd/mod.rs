@@ -18,6 +18,7 @@ use super::finish::{Activation, Destination, Finish};
 use super::gemm::{Panels, Rows, Strip, TILE_ROWS};
 use super::lookahead::{Lookahead, Runs, Stream};
 use super::sliding::{Line, spatial};
+use super::split::Work;
 use crate::simd::{MAX_LANES, Vector};
 use crate::stage::{Frame, Machine, Place, Routine, share};
 use crate::strided::Strided;
@@ -227,10 +228,9 @@ impl Winograd {
             let parts = tasks.min(blocks.next_multiple_of(machine.threads)).min(row_tiles);
             return Ok(Stages { stages: vec![machine.stage(routine(Part::Whole, block_tiles, parts, 1)?)], shared: 0 });
         }
-        let column_parts = tasks.min(panels.count);
-        let tile_parts = machine.threads.div_ceil(column_parts).min(row_tiles);
+        let split = Work { rows: tiles, panels: &panels, groups: 1, copies: false, resident }.split(machine);
         let inputs = routine(Part::Inputs, 0, tiles.min(2 * machine.threads), 1)?;
-        let rest = routine(Part::Rest, 2 * block_tiles, tile_parts, column_parts)?;
+        let rest = routine(Part::Rest, 2 * block_tiles, split.rows, split.columns)?;
         let shared = tile.products() * rest.transformed_plane(tiles);
         Ok(Stages { stages: vec![machine.stage(inputs), machine.stage(rest)], shared })
     }

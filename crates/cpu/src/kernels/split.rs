@@ -1,0 +1,78 @@
+//! Cuts a matrix product into tasks.
+
+use super::gemm::{Panels, TILE_ROWS};
+use crate::stage::Machine;
+
+/// The parts of the rows and of the panels; each pair is a task.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Split {
+    pub rows: usize,
+    pub columns: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct Work<'a> {
+    pub rows: usize,
+    pub panels: &'a Panels,
+    /// How many such products share the threads.
+    pub groups: usize,
+    /// Whether a task copies its rows before it multiplies them.
+    pub copies: bool,
+    /// Whether the weights stay in a thread's cache from one task to the next.
+    pub resident: bool,
+}
+
+impl Work<'_> {
+    /// The cycles of one task. Whatever its size it has to bring in its rows and its weights.
+    fn cycles(&self, rows: f64, columns: f64, lanes: f64) -> f64 {
+        const DISPATCH: f64 = 600.0;
+        let depth = self.panels.depth as f64;
+        let arithmetic = rows * columns * (depth + 8.0) / (2.0 * lanes);
+        let left = rows * depth * if self.copies { 0.1 + 2.5 / lanes } else { 0.1 };
+        // One core draws about a float a cycle from main memory.
+        let weights = if self.resident { 0.0 } else { columns * depth };
+        DISPATCH + left + arithmetic.max(weights) + 0.15 * weights
+    }
+
+    /// The split whose last thread ends first, if one thread falls behind by a part of a task.
+    pub fn split(&self, machine: &Machine) -> Split {
+        const LAG: f64 = 0.25;
+        let (Self { rows, panels, groups, .. }, lanes) = (*self, machine.isa.lanes() as f64);
+        let (tiles, columns) = (rows.div_ceil(TILE_ROWS), panels.padded_columns());
+        let finish = |split: &Split| {
+            let usual = self.cycles(rows as f64 / split.rows as f64, columns as f64 / split.columns as f64, lanes);
+            let most_rows = rows.min(tiles.div_ceil(split.rows) * TILE_ROWS);
+            let most_columns = columns.min(panels.count.div_ceil(split.columns) * panels.width);
+            let longest = self.cycles(most_rows as f64, most_columns as f64, lanes);
+            let rounds = (groups * split.rows * split.columns).div_ceil(machine.threads);
+            usual * (rounds - 1) as f64 + longest * (1.0 + LAG)
+        };
+        let whole = self.cycles(rows as f64, columns as f64, lanes) * groups as f64;
+        let most = machine.tasks(whole as usize).div_ceil(groups);
+        let splits = (1..=tiles.min(most))
+            .flat_map(|rows| (1..=panels.count.min(most / rows)).map(move |columns| Split { rows, columns }));
+        let timed = splits.map(|split| (finish(&split), split));
+        timed.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(Split { rows: 1, columns: 1 }, |(_, split)| split)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::simd::Isa;
+
+    fn split(rows: usize, panels: usize, depth: usize, threads: usize) -> Split {
+        let isa = Isa::detect()[0];
+        let panels = &Panels::new(panels * Panels::new(1, 1, isa).width, depth, isa);
+        Work { rows, panels, groups: 1, copies: false, resident: false }.split(&Machine { isa, threads })
+    }
+
+    #[test]
+    fn work_is_cut_along_its_long_side_and_evenly() {
+        assert_eq!(split(1000, 64, 512, 1), Split { rows: 1, columns: 1 });
+        assert_eq!(split(6, 64, 512, 4).rows, 1);
+        assert_eq!(split(5000, 1, 512, 4).columns, 1);
+        // Nine panels alone would keep seven of eight threads waiting for half of the time.
+        assert!(split(196, 9, 512, 8).rows > 1);
+    }
+}
