@@ -217,6 +217,7 @@ pub fn config(call: &Call, network: &Network) -> Result<BuilderConfig> {
     config.workspace_limit = workspace(call)?;
     let level = args.number("builderOptimizationLevel")?.or(args.has("heuristic").then_some(0));
     config.optimization_level = level.unwrap_or(config.optimization_level);
+    config.cublas = tries_cublas(call)?;
     config.host_fallback = !args.has("noHostFallback");
     config.max_aux_streams = args.number::<i32>("maxAuxStreams")?.and_then(|count| count.try_into().ok());
     config.fp32_layers = fp32_layers(call, network, &config)?;
@@ -257,4 +258,21 @@ pub fn with_timing_cache<T>(call: &Call, work: impl FnOnce(&mut TimingCache) -> 
 pub fn shape_argument(name: &str, shape: &[usize]) -> String {
     let quote = if name.contains([',', ' ']) { "'" } else { "" };
     format!("{quote}{name}{quote}:{}", shape_text(shape))
+}
+
+/// Reads `--tacticSources`. Only cuBLASLt can be added, and nothing is there to remove.
+fn tries_cublas(call: &Call) -> Result<bool> {
+    let mut wanted = false;
+    for entry in call.args.values("tacticSources").flat_map(|list| list.split(',')).map(str::trim) {
+        let (sign, name) = entry.split_at_checked(1).unwrap_or_default();
+        ensure!(matches!(sign, "+" | "-"), "--tacticSources: {entry:?} must start with + or -");
+        match name.to_uppercase().as_str() {
+            "CUBLAS" | "CUBLAS_LT" | "CUBLASLT" => wanted |= sign == "+",
+            "CUDNN" | "EDGE_MASK_CONVOLUTIONS" | "JIT_CONVOLUTIONS" => call
+                .console
+                .warn(format!("--tacticSources={entry} has no effect: convolutions always run on our own kernels")),
+            _ => ensure!(false, "--tacticSources: there is no source named {name:?}"),
+        }
+    }
+    Ok(wanted)
 }

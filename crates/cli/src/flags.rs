@@ -149,7 +149,8 @@ pub const SECTIONS: &[(&str, &[Flag])] = &[
         flag("errorOnTimingCacheMiss", BUILD, "Fail if anything had to be timed"),
         flag("builderOptimizationLevel=N", MODEL, "From 0 (no timing) to 5; the default is 3"),
         flag("heuristic", MODEL, "The same as level 0"),
-        flag("maxAuxStreams=N", MODEL, "The most branches that run beside the main one"),
+        flag("tacticSources=LIST...", MODEL, "+cublas or +cublasLt lets the tuner also try cuBLASLt for plain products"),
+flag("maxAuxStreams=N", MODEL, "The most branches that run beside the main one"),
         flag("noHostFallback", MODEL, "Fail if a GPU plan would send tensor data to the host"),
     ]),
     ("Timing", &[
@@ -205,7 +206,7 @@ pub const SECTIONS: &[(&str, &[Flag])] = &[
         inert("calib calibProfile minShapesCalib optShapesCalib maxShapesCalib=VALUE...", NO_INT8),
         inert("fp8 int4", "there are no such kernels, so layers run in wider types"),
         inert("sparsity=MODE", "there are no sparse kernels, and weights are left as they are"),
-        inert("tacticSources=LIST...", "tensorkiln uses its own kernels only, and no cuBLAS or cuDNN"),
+        
         inert("preview=LIST...", "it switches features of TensorRT"),
         inert("avgTiming minTiming maxTactics=N...", "--builderOptimizationLevel sets the effort of tuning"),
         inert("tilingOptimizationLevel l2LimitForTiling decomposableAttentions=VALUE...", OWN_KERNELS),

@@ -126,6 +126,32 @@ template <class T, int V> DEVICE Lanes<T, V> pack(const Wide<T> (&values)[V]) {
   return lanes;
 }
 
+// The conversion saturates, and the limits keep the sum from wrapping.
+template <int ZERO> DEVICE int round_and_shift(float x) { return ZERO ? __float2int_rn(fminf(fmaxf(x, -1024), 1024)) + ZERO : __float2int_rn(x); }
+
+template <class T, int V> DEVICE Lanes<T, V> pack_saturated(const int (&values)[V]) {
+#if __CUDA_ARCH__ >= 720
+  if constexpr (V % 4 == 0) {
+    Lanes<T, V> lanes;
+    UNROLL for (int l = 0; l < V; l += 4) {
+#define PACK(type) \
+  asm("{.reg .b32 high; cvt.pack.sat." type ".s32.b32 high, %4, %3, 0; cvt.pack.sat." type ".s32.b32 %0, %2, %1, high;}" \
+      : "=r"(lanes.words[l / 4]) : "r"(values[l]), "r"(values[l + 1]), "r"(values[l + 2]), "r"(values[l + 3]))
+      if constexpr (same_type<T, u8>) PACK("u8");
+      else PACK("s8");
+#undef PACK
+    }
+    return lanes;
+  } else
+#endif
+  {
+    constexpr int LOW = same_type<T, u8> ? 0 : -128;
+    T bytes[V];
+    UNROLL for (int l = 0; l < V; l++) bytes[l] = greatest(least(values[l], LOW + 255), LOW);
+    return pack<T>(bytes);
+  }
+}
+
 // Reads the first `count` lanes, W at a time; the others are zero. With W > 1 the stride is 1, and
 // both the address and the count are multiples of W.
 template <int V, int W, class T> DEVICE Lanes<T, V> load(const T* from, idx stride, int count) {

@@ -10,19 +10,19 @@ DEVICE int column_in_slot(int slot) { return slot / (4 * V) * (4 * V) + slot % 8
 // SLABS slabs of 16 rows per warp, by COLUMNS columns.
 template <int SLABS, int COLUMNS> struct Fragments {
   static constexpr int RUNS = COLUMNS / (4 * V);
-  float sums[SLABS][COLUMNS / 2];
+  Sum sums[SLABS][COLUMNS / 2];
 
   struct Operands { Tail::Operands of[2 * SLABS][RUNS]; };
 
   static DEVICE idx column(idx first, int run) { return first + run * 4 * V + threadIdx.x % 4 * V; }
 
   // `row` counts this thread's rows, two to a slab.
-  DEVICE float& at(int row, int run, int lane) { return sums[row / 2][2 * V * run + lane / 2 * 4 + row % 2 * 2 + lane % 2]; }
+  DEVICE Sum& at(int row, int run, int lane) { return sums[row / 2][2 * V * run + lane / 2 * 4 + row % 2 * 2 + lane % 2]; }
 
-  // The bias is padded to whole tiles.
+  // The bias is padded to whole tiles. Integer sums get theirs in the epilogue.
   DEVICE void start(const float* bias, idx first_column, bool with_bias) {
     UNROLL for (int run = 0; run < RUNS; run++) {
-      const auto values = load<V, least(V, 4)>(bias + column(first_column, run), 1, with_bias ? V : 0);
+      const auto values = load<V, least(V, 4)>(bias + column(first_column, run), 1, with_bias && same_type<Sum, float> ? V : 0);
       UNROLL for (int row = 0; row < 2 * SLABS; row++) UNROLL for (int l = 0; l < V; l++) at(row, run, l) = values[l];
     }
   }

@@ -58,10 +58,10 @@ DEVICE u32 in_block(u32 address, int rank) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
   return address;
 }
-// Stores four floats in another block of the cluster, and counts their bytes on its barrier.
-DEVICE void send(u32 to, u32 barrier, const float* values) {
-  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];"
-               ::"r"(to), "r"(barrier), "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]) : "memory");
+// Stores four words in another block of the cluster, and counts their bytes on its barrier.
+DEVICE void send(u32 to, u32 barrier, const Lanes<Sum, 4>& values) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, [%1];"
+               ::"r"(to), "r"(barrier), "r"(values.words[0]), "r"(values.words[1]), "r"(values.words[2]), "r"(values.words[3]) : "memory");
 }
 
 DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -69,8 +69,10 @@ DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" :::
 template <int PENDING> DEVICE void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory"); }
 
 // Keeps ordinary uses of the accumulators outside the wgmma pipeline, which ptxas would serialize.
-template <int SLABS, int N> DEVICE void pin(float (&sums)[SLABS][N]) {
-  UNROLL for (int i = 0; i < SLABS * N; i++) asm volatile("" : "+f"(sums[i / N][i % N])::"memory");
+DEVICE void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
+DEVICE void pin(int& sum) { asm volatile("" : "+r"(sum)::"memory"); }
+template <int SLABS, int N> DEVICE void pin(Sum (&sums)[SLABS][N]) {
+  UNROLL for (int i = 0; i < SLABS * N; i++) pin(sums[i / N][i % N]);
 }
 
 // A K-major operand with swizzled rows of ROW_BYTES, whose groups of eight rows lie `group_pitch` apart.

@@ -26,6 +26,23 @@ template <class T> DEVICE void mma(float* d, const u32 (&a)[4], u32 b0, u32 b1) 
 #undef MMA
 }
 
+// The same for 8-bit integers. B is signed.
+template <class T> DEVICE void mma(int* d, const u32 (&a)[4], u32 b0, u32 b1) {
+#if __CUDA_ARCH__ >= 800
+#define MMA(type)                                                                                                               \
+  asm("mma.sync.aligned.m16n8k32.row.col.s32." type ".s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3]) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+#else
+#define MMA(type)                                                                              \
+  UNROLL for (int i = 0; i < 4; i++)                                                           \
+    asm("mma.sync.aligned.m8n8k16.row.col.s32." type ".s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};" \
+        : "+r"(d[i % 2 * 2]), "+r"(d[i % 2 * 2 + 1]) : "r"(a[i]), "r"(i / 2 ? b1 : b0))
+#endif
+  if constexpr (same_type<T, u8>) { MMA("u8"); }
+  else { MMA("s8"); }
+#undef MMA
+}
+
 // Copies W elements to shared memory, or zeros if they are not `inside`. Finish with `await_copies`.
 template <int W, class To, class From> DEVICE void copy_to_shared(To* to, const From* from, bool inside) {
 #if __CUDA_ARCH__ >= 800

@@ -1,13 +1,15 @@
 // Kernels that no model layer launches: packing weights, and the tuner's test data and comparison.
 
-enum Format { OTHER, F32, TF32, F16, BF16 };
+enum Format { OTHER, F32, TF32, F16, BF16, I8, U8 };
 
 DEVICE float read(const void* from, i64 at, i64 format) {
+  if (format >= I8) return format == I8 ? static_cast<const i8*>(from)[at] : static_cast<const u8*>(from)[at];
   return format == F16 ? widen(static_cast<const half*>(from)[at]) : format == BF16 ? widen(static_cast<const bf16*>(from)[at]) : static_cast<const float*>(from)[at];
 }
 
 DEVICE void write(void* to, i64 at, i64 format, float x) {
-  if (format == F16) static_cast<half*>(to)[at] = narrow<half>(x);
+  if (format >= I8) static_cast<u8*>(to)[at] = u8(int(x));
+  else if (format == F16) static_cast<half*>(to)[at] = narrow<half>(x);
   else if (format == BF16) static_cast<bf16*>(to)[at] = narrow<bf16>(x);
   else static_cast<u32*>(to)[at] = format == TF32 ? round_tf32(__float_as_uint(x)) : __float_as_uint(x);
 }
@@ -23,13 +25,13 @@ extern "C" __global__ void pack_weights(const Pack p) {
   }
 }
 
-// Values from -1 to 1.
+// Floats from -1 to 1, or any bytes.
 struct Fill { void* to; i64 count, format, seed; };
 extern "C" __global__ void fill_random(const Fill p) {
   EACH(i, p.count) {
     u32 hash = u32(i + p.seed * 7919) * 0x9e3779b1u;
     hash = (hash ^ hash >> 15) * 0x85ebca6bu;
-    write(p.to, i, p.format, float((hash ^ hash >> 13) & 0xffff) / 32768 - 1);
+    write(p.to, i, p.format, (float((hash ^ hash >> 13) & 0xffff) / 32768 - 1) * (p.format >= I8 ? 128 : 1));
   }
 }
 
@@ -38,7 +40,7 @@ struct Compare { const void *got, *want; u32* wrong; i64 count, format; };
 extern "C" __global__ void count_differences(const Compare p) {
   EACH(i, p.count) {
     const float got = read(p.got, i, p.format), want = read(p.want, i, p.format);
-    const bool close = got == want || (got != got && want != want) || fabsf(got - want) <= 0.02f * (fabsf(want) + 1);
+    const bool close = got == want || (got != got && want != want) || fabsf(got - want) <= (p.format >= I8 ? 1 : 0.02f * (fabsf(want) + 1));
     if (!close) atomicAdd(p.wrong, 1u);
   }
 }

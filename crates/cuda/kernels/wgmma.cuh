@@ -23,7 +23,16 @@ constexpr int A_PITCH = (A_BYTES + 1023) / 1024 * 1024, B_PITCH = (B_BYTES + 102
 constexpr int PART_BYTES = BM * BN * 4;
 using Sums = Fragments<SLABS, BN>;
 
+#ifdef CHAINED
+#include "chain.cuh"
+DEVICE const next::Args& next_args(const Args& a) { return reinterpret_cast<const next::Args&>(a); }
+constexpr int OWN_COLUMNS = 0;
+#else
+constexpr int OWN_COLUMNS = BN;  // how far apart the column tiles' weights lie
+#endif
+
 struct Shared {
+  // A chain has the second product's weights where a split has its parts.
   u32 full, empty, turn, parts_full, a, b, parts;
 
   DEVICE Shared(const Args& args, u32 base) {
@@ -44,11 +53,11 @@ struct Ring {
 };
 
 struct Tile {
-  idx column, row, image, y, x;
+  idx column_tile, column, row, image, y, x;
 
   DEVICE Tile(const Args& a, idx rest) {
     if constexpr (BACKWARD) rest = a.tiles() - 1 - rest;
-    column = take_digit(rest, a.column_tiles()) * BN, row = rest * BM;
+    column_tile = take_digit(rest, a.column_tiles()), column = column_tile * OWN_COLUMNS, row = rest * BM;
     if constexpr (MODE == HALO) {
       x = take_digit(rest, a.tiles_x()) * 8 * SLABS_X, y = take_digit(rest, a.tiles_y()) * 8 * SLABS_Y;
     } else if constexpr (MODE == IM2COL) {
@@ -98,6 +107,9 @@ DEVICE void produce(const Args& a, const Shared& shared, int first_step, int ste
   Step step = first;
 #pragma unroll 1
   for (int i = 0; i < early; i++, step.advance(a)) load_weights(i, i, step);
+#ifdef CHAINED
+  next::load_weights(next_args(a), shared.parts, shared.parts_full, tile.column_tile);
+#endif
   step = first;
   wait_for_inputs();
 #pragma unroll 1
@@ -105,16 +117,16 @@ DEVICE void produce(const Args& a, const Shared& shared, int first_step, int ste
 
   Ring ring;
   ring.skip(early, stages);
-  for (idx next = blockIdx.x, i = early;;) {
+  for (idx own = blockIdx.x, i = early;;) {
 #pragma unroll 1
     for (; i < steps; i++, step.advance(a), ring.advance(stages)) {
       barrier_wait(shared.empty + 8 * ring.slot, ring.phase ^ 1);
-      if (a.resident() && next != blockIdx.x) barrier_expect(shared.full + 8 * ring.slot, A_BYTES);
+      if (a.resident() && own != blockIdx.x) barrier_expect(shared.full + 8 * ring.slot, A_BYTES);
       else load_weights(ring.slot, a.resident() ? i : ring.slot, step);
       load_rows(a, shared.a + ring.slot * A_PITCH, shared.full + 8 * ring.slot, tile, step);
     }
-    if (SPLIT > 1 || (next += gridDim.x) >= a.tiles()) break;
-    tile = Tile(a, next), step = first, i = 0;
+    if (SPLIT > 1 || (own += gridDim.x) >= a.tiles()) break;
+    tile = Tile(a, own), step = first, i = 0;
   }
 }
 
@@ -141,13 +153,13 @@ DEVICE bool gather_parts(Sums& sums, const Shared& shared) {
   const u32 own = shared.parts + threadIdx.x * 16;
   if (blockIdx.z > 0) {
     const u32 to = in_block(own + (blockIdx.z - 1) * PART_BYTES, 0), barrier = in_block(shared.parts_full, 0);
-    UNROLL for (int q = 0; q < QUADS; q++) send(to + q * CONSUMERS * 16, barrier, quad(q));
+    UNROLL for (int q = 0; q < QUADS; q++) send(to + q * CONSUMERS * 16, barrier, pack<Sum, 4>({quad(q)[0], quad(q)[1], quad(q)[2], quad(q)[3]}));
     return false;
   }
   barrier_wait(shared.parts_full, 0);
   UNROLL for (int part = 0; part < SPLIT - 1; part++) UNROLL for (int q = 0; q < QUADS; q++) {
-    const float4 x = *static_cast<const float4*>(__cvta_shared_to_generic(own + part * PART_BYTES + q * CONSUMERS * 16));
-    quad(q)[0] += x.x, quad(q)[1] += x.y, quad(q)[2] += x.z, quad(q)[3] += x.w;
+    const auto x = load<4, 4>(static_cast<const Sum*>(__cvta_shared_to_generic(own + part * PART_BYTES + q * CONSUMERS * 16)), 1, 4);
+    UNROLL for (int i = 0; i < 4; i++) quad(q)[i] += x[i];
   }
   return true;
 }
@@ -160,8 +172,8 @@ DEVICE void consume(const Args& a, const Shared& shared, int group, int steps) {
   int round = ALTERNATE ? group : 0;
   ring.skip(round * steps, stages);
   __builtin_assume(steps > 0);
-  for (idx next = blockIdx.x + round * gridDim.x; next < a.tiles(); next += gridDim.x * (1 + ALTERNATE), round += 1 + ALTERNATE) {
-    const Tile tile(a, next);
+  for (idx own = blockIdx.x + round * gridDim.x; own < a.tiles(); own += gridDim.x * (1 + ALTERNATE), round += 1 + ALTERNATE) {
+    const Tile tile(a, own);
     idx rows[2 * SLABS];
     UNROLL for (int r = 0; r < 2 * SLABS; r++)
       rows[r] = leads ? tile.row_at(a, first_slab + r / 2, threadIdx.x % 128 / 32 * 16 + r % 2 * 8 + threadIdx.x % 32 / 4) : a.rows();
@@ -170,6 +182,9 @@ DEVICE void consume(const Args& a, const Shared& shared, int group, int steps) {
     if (round <= ALTERNATE) wait_for_inputs();
     Sums::Operands operands;
     if constexpr (EARLY) Sums::load_operands(a, 0, rows, tile.column, operands);
+#ifdef CHAINED
+    next::Stage second(next_args(a), rows, tile.column_tile);
+#endif
     if (ALTERNATE && round > 0) barrier_wait(shared.turn + 8 * group, (round - 1) / 2 & 1);
 
     pin(sums.sums);
@@ -189,7 +204,13 @@ DEVICE void consume(const Args& a, const Shared& shared, int group, int steps) {
     if (SPLIT == 1 && signals) barrier_arrive(shared.empty + 8 * used);
     if constexpr (ALTERNATE) ring.skip(steps, stages);
 
+#ifdef CHAINED
+    second.take<EARLY>(a, sums, operands);
+    barrier_wait(shared.parts_full, 0);
+    second.finish(shared.parts);
+#else
     if (SPLIT == 1 || gather_parts(sums, shared)) sums.finish<EARLY>(a, 0, rows, tile.column, operands);
+#endif
     if constexpr (SPLIT > 1) break;
   }
 }
@@ -203,7 +224,8 @@ DEVICE void run(const Args& a) {
     if (lane == 0) prefetch(a.input), prefetch(a.weights);
     if (lane < a.stages()) barrier_init(shared.full + 8 * lane, 1), barrier_init(shared.empty + 8 * lane, 4 * TEAM);
     if (ALTERNATE && lane < 2) barrier_init(shared.turn + 8 * lane, 4);
-    if (SPLIT > 1 && lane == 0) barrier_init(shared.parts_full, 1), barrier_expect(shared.parts_full, (SPLIT - 1) * PART_BYTES);
+    if (lane == 0) barrier_init(shared.parts_full, 1);
+    if (SPLIT > 1 && lane == 0) barrier_expect(shared.parts_full, (SPLIT - 1) * PART_BYTES);
     publish_barriers();
   }
   __syncthreads();

@@ -7,7 +7,7 @@ use tk_ir::Graph;
 use tk_passes::{Home, Program, View};
 
 use crate::arch::Arch;
-use crate::driver::Gpu;
+use crate::driver::{Gpu, has_cublas};
 use crate::families::Tactic;
 use crate::plan::{Lowered, Plan, stale};
 use crate::run::Loaded;
@@ -99,9 +99,19 @@ impl Backend for CudaBackend {
         observer: &dyn Observer,
     ) -> Result<Vec<u8>> {
         let (mut profiles, mut sources) = (Vec::new(), vec![service::SOURCE.to_string()]);
-        for lowered in self.lower(graph, options, self.arch.multiprocessors)? {
+        let without_library = Options { cublas: false, ..options.clone() };
+        let missing = options.cublas && !(self.gpu.is_some() && has_cublas());
+        if missing {
+            observer.log(
+                Severity::Warning,
+                "cuBLASLt is not tried: it needs the library, which was not found, and the GPU",
+            );
+        }
+        let options = if missing { &without_library } else { options };
+        for mut lowered in self.lower(graph, options, self.arch.multiprocessors)? {
             report_host_layers(&lowered, options, observer)?;
             let plan = tuner::tune(&lowered, self.gpu.as_ref(), options, timings, observer)?;
+            lowered.adopt(&plan)?;
             sources.extend(lowered.sources(&plan)?);
             profiles.push(plan);
         }
@@ -111,16 +121,17 @@ impl Backend for CudaBackend {
 
     fn describe(&self, graph: &Graph, options: &Options, plan: &[u8], profile: usize) -> Result<Vec<LayerInfo>> {
         let plan = Plan::decode(plan)?;
-        let lowered = Lowered::new(
+        let mut lowered = Lowered::new(
             graph,
             options,
             &options.profiles[profile],
             Arch { multiprocessors: plan.multiprocessors, ..self.arch },
         )?;
+        lowered.adopt(plan.profiles.get(profile).ok_or_else(stale)?)?;
         let (program, setting) = (&lowered.program, lowered.setting(0));
         let tactics = plan.profiles.get(profile).and_then(|plan| plan.tactics.first());
         let tactics = tactics.filter(|tactics| tactics.len() == program.kernels.len()).ok_or_else(stale)?;
-        let layers = program.kernels.iter().zip(tactics).map(|(kernel, tactic)| {
+        let layers = program.kernels.iter().zip(tactics).enumerate().map(|(position, (kernel, tactic))| {
             let operand_bytes = tactic.uses_tensor_cores(kernel, &setting).then(|| kernel.math.size());
             let peak = |gpu: &Arc<Gpu>| {
                 Some((gpu.arch.flops_per_clock(operand_bytes)? * gpu.arch.multiprocessors) as f64 * gpu.clock_hz)
@@ -131,7 +142,9 @@ impl Backend for CudaBackend {
                 tactic: tactic.to_string(),
                 inputs: kernel.reads().map(|view| tensor_info(program, view)).collect(),
                 outputs: kernel.outputs.iter().map(|view| tensor_info(program, view)).collect(),
-                flops: kernel.flops(),
+                flops: lowered
+                    .chain(position)
+                    .map_or_else(|| kernel.flops(), |chain| chain.parts[0].flops() + chain.parts[1].flops()),
                 bytes: kernel.bytes(),
                 peak_flops: self.gpu.as_ref().and_then(peak),
                 on_host: *tactic == Tactic::Host,
@@ -143,6 +156,8 @@ impl Backend for CudaBackend {
     fn load(&self, graph: &Graph, options: &Options, plan: &[u8]) -> Result<Arc<dyn Executable>> {
         let gpu = self.gpu.as_ref().ok_or_else(|| Error::Device(format!("no {} GPU is open", self.arch.name())))?;
         let plan = Plan::decode(plan)?;
-        Ok(Arc::new(Loaded::new(gpu, self.lower(graph, options, plan.multiprocessors)?, &plan)?))
+        let mut profiles = self.lower(graph, options, plan.multiprocessors)?;
+        profiles.iter_mut().zip(&plan.profiles).try_for_each(|(lowered, plan)| lowered.adopt(plan))?;
+        Ok(Arc::new(Loaded::new(gpu, profiles, &plan)?))
     }
 }

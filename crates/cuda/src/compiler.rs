@@ -16,6 +16,7 @@ macro_rules! templates {
 const TEMPLATES: &[(&str, &str)] = templates!(
     "attention",
     "block_scan",
+    "chain",
     "common",
     "cumulate",
     "direct",
@@ -64,10 +65,10 @@ fn compile_one(arch: Arch, key: &str, source: &str, observer: &dyn Observer) -> 
     let compiled = nvrtc.compile(source, TEMPLATES, &arch.compiler_name());
     let (image, log) = compiled.inspect_err(|_| observer.log(Severity::Verbose, source))?;
     if !log.is_empty() {
-        observer.log(Severity::Warning, &format!("NVRTC: {log}"));
-        observer.log(Severity::Verbose, source);
+        observer.log(Severity::Verbose, &format!("NVRTC: {log}"));
     }
-    if let Some(path) = path {
+    // A kernel that the compiler remarked on is not cached, so that the remark comes again.
+if let Some(path) = path.filter(|_| log.is_empty()) {
         let entry = [&blake3::hash(&image).as_bytes()[..], &image].concat();
         let stored = path
             .parent()

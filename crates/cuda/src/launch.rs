@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tk_ir::{DType, Dim, ValueId};
 use tk_passes::{BufferId, View};
 
-/// A floating-point storage format, numbered as in `service.cuh`.
+/// A storage format of operands, numbered as in `service.cuh`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Format {
     F32 = 1,
@@ -13,9 +13,12 @@ pub enum Format {
     Tf32,
     F16,
     Bf16,
+    I8,
+    U8,
 }
 
 impl Format {
+    /// For a float type.
     pub fn of(dtype: DType) -> Option<Self> {
         match dtype {
             DType::F32 => Some(Self::F32),
@@ -25,11 +28,22 @@ impl Format {
         }
     }
 
+    /// Also for the integers that tensor cores multiply.
+    pub fn of_operand(dtype: DType) -> Option<Self> {
+        match dtype {
+            DType::I8 => Some(Self::I8),
+            DType::U8 => Some(Self::U8),
+            _ => Self::of(dtype),
+        }
+    }
+
     pub fn dtype(self) -> DType {
         match self {
             Self::F32 | Self::Tf32 => DType::F32,
             Self::F16 => DType::F16,
             Self::Bf16 => DType::BF16,
+            Self::I8 => DType::I8,
+            Self::U8 => DType::U8,
         }
     }
 
@@ -94,10 +108,18 @@ pub enum Traversal {
     },
 }
 
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct LibraryProduct {
+    pub operands: Format,
+    pub result: Format,
+}
+
 /// The kernel takes one struct: the maps, then the pointers, then the sizes.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Launch {
     pub source: String,
+    /// With this there is no source, and the arguments go to cuBLASLt.
+    pub library: Option<LibraryProduct>,
     /// The launch is skipped when there are no blocks.
     pub blocks: Dim,
     /// Blocks per cluster, along z.
@@ -110,6 +132,10 @@ pub struct Launch {
 }
 
 impl Launch {
+    pub fn own_source(&self) -> Option<&str> {
+        self.library.is_none().then_some(&self.source)
+    }
+
     /// The weights that the tensor copy engine reads.
     pub fn streamed_weights(&self) -> Option<Arc<Packing>> {
         self.maps

@@ -5,11 +5,13 @@
 
 mod arch;
 mod backend;
+mod chains;
 mod codegen;
 mod compiler;
 mod driver;
 mod families;
 mod launch;
+mod libraries;
 mod nvrtc;
 mod plan;
 mod run;

@@ -3,10 +3,12 @@
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
-use std::{env, fs, ptr};
+use std::{env, ptr};
 
 use libloading::Library;
 use tk_engine::{Error, Result};
+
+use crate::libraries::{children, places};
 
 type Program = *mut c_void;
 
@@ -19,39 +21,6 @@ pub struct Nvrtc {
     _builtins: Vec<Library>,
     path: PathBuf,
     pub version: (i32, i32),
-}
-
-fn children(folder: &Path, wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut found: Vec<PathBuf> =
-        entries.filter(|entry| wanted(&entry.file_name().to_string_lossy())).map(|entry| entry.path()).collect();
-    found.sort();
-    found
-}
-
-/// The loader's own path, then toolkits, then the wheels of the Python environments in reach.
-fn places() -> Vec<PathBuf> {
-    let variable = |name: &str| env::var_os(name).map(PathBuf::from);
-    let toolkits =
-        ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(variable).chain(["/usr/local/cuda".into()]);
-    let mut folders = vec![PathBuf::new()];
-    folders.extend(toolkits.flat_map(|root| ["lib64", "lib", "bin/x64", "bin"].map(|folder| root.join(folder))));
-    let programs = env::current_exe().ok().and_then(|exe| Some(exe.parent()?.to_path_buf()));
-    let programs =
-        programs.into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect::<Vec<_>>());
-    for prefix in
-        variable("VIRTUAL_ENV").into_iter().chain(programs.filter_map(|bin| Some(bin.parent()?.to_path_buf())))
-    {
-        let pythons =
-            children(&prefix.join("lib"), |name| name.starts_with("python3")).into_iter().chain([prefix.join("Lib")]);
-        for packages in pythons.flat_map(|python| ["site-packages", "dist-packages"].map(|name| python.join(name))) {
-            folders.extend(
-                ["cu13/lib", "cuda_nvrtc/lib", "cu13/bin/x86_64", "cuda_nvrtc/bin"]
-                    .map(|folder| packages.join("nvidia").join(folder)),
-            );
-        }
-    }
-    folders.iter().flat_map(|folder| NAMES.map(|name| folder.join(name))).collect()
 }
 
 impl Nvrtc {
@@ -82,7 +51,7 @@ impl Nvrtc {
         let load = || match env::var_os("TENSORKILN_NVRTC") {
             Some(path) => Self::open(path.as_ref())
                 .map_err(|error| format!("TENSORKILN_NVRTC is {path:?}, which is not a usable NVRTC library: {error}")),
-            None => places().iter().find_map(|path| Self::open(path).ok()).ok_or_else(|| {
+            None => places(NAMES, "cuda_nvrtc").iter().find_map(|path| Self::open(path).ok()).ok_or_else(|| {
                 "NVRTC, which compiles GPU kernels, was not found; run `pip install nvidia-cuda-nvrtc`, or set \
                  TENSORKILN_NVRTC to the library's path"
                     .to_string()

@@ -1,11 +1,14 @@
 //! A plan's contents, and the program that it belongs to.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 use tk_engine::{Error, Options, Profile, Result};
 use tk_ir::{DType, Dim, Graph, Op, Sizes, Symbol, Type};
 use tk_passes::{Buffer, BufferId, Home, Kernel, Program, View};
 
 use crate::arch::Arch;
+use crate::chains::{Chain, Finder};
 use crate::codegen::{Form, Source};
 use crate::compiler::Images;
 use crate::families::{self, Setting, Tactic};
@@ -30,7 +33,9 @@ pub struct Plan {
 pub struct ProfilePlan {
     /// How many branches may run side by side.
     pub lanes: usize,
-    /// For each of [`Lowered::points`], a tactic for each kernel.
+    /// The last kernel of each pair that runs as one.
+    pub chains: Vec<usize>,
+    /// For each of [`Lowered::points`], a tactic for each kernel that is left once chains are joined.
     pub tactics: Vec<Vec<Tactic>>,
     /// For each of [`Lowered::nested`].
     pub nested: Vec<ProfilePlan>,
@@ -78,6 +83,9 @@ pub struct Lowered {
     pub program: Program,
     pub arch: Arch,
     tf32: bool,
+    cublas: bool,
+    /// By kernel, once a plan is adopted.
+    chains: HashMap<usize, Chain>,
     pub long_positions: bool,
     /// The sizes that tactics are chosen for: the profile's opt, and others across its range.
     pub points: Vec<Sizes>,
@@ -126,8 +134,17 @@ impl Lowered {
         let (smallest, largest) = (at(|symbol| symbol.min.max(1).min(symbol.max)), at(|symbol| symbol.max));
         let long_positions =
             program.buffers.iter().any(|buffer| buffer.len.eval(&largest).is_some_and(|len| len > Self::SHORT_LIMIT));
-        let mut this =
-            Self { program, arch, tf32: target.uses_tf32(), long_positions, points: vec![opt], guessed, nested };
+        let mut this = Self {
+            program,
+            arch,
+            tf32: target.uses_tf32(),
+            cublas: target.options.cublas,
+            chains: HashMap::new(),
+            long_positions,
+            points: vec![opt],
+            guessed,
+            nested,
+        };
         for point in [smallest, largest] {
             let apart = this.points.iter().all(|other| (this.work(other) - this.work(&point)).abs() >= 1.0);
             if apart && this.program.graph.check(&point).is_ok() {
@@ -135,6 +152,31 @@ impl Lowered {
             }
         }
         Ok(this)
+    }
+
+    /// Joins the plan's chains. The plan's tactics are for the kernels as they are after this.
+    pub fn adopt(&mut self, plan: &ProfilePlan) -> Result<()> {
+        let finder = Finder::new(&self.program);
+        let mut kernels: Vec<Option<(Kernel, Option<Chain>)>> =
+            self.program.kernels.iter().map(|kernel| Some((kernel.clone(), None))).collect();
+        for &last in &plan.chains {
+            let (first, chain) = finder.ending_at(last, &self.setting(0)).ok_or_else(stale)?;
+            (kernels[first], kernels[last]) = (None, Some((chain.whole.clone(), Some(chain))));
+        }
+        for (position, (kernel, inner)) in self.nested.iter_mut().enumerate() {
+            *kernel = kernels[..*kernel].iter().flatten().count();
+            inner.adopt(plan.nested.get(position).ok_or_else(stale)?)?;
+        }
+        self.program.kernels.clear();
+        for (position, (kernel, chain)) in kernels.into_iter().flatten().enumerate() {
+            self.program.kernels.push(kernel);
+            self.chains.extend(chain.map(|chain| (position, chain)));
+        }
+        Ok(())
+    }
+
+    pub fn chain(&self, position: usize) -> Option<&Chain> {
+        self.chains.get(&position)
     }
 
     /// The longest buffer that 32-bit positions reach, with room for the overhang of tiles.
@@ -158,6 +200,8 @@ impl Lowered {
         Setting {
             arch: self.arch,
             tf32: self.tf32,
+            cublas: self.cublas,
+            chain: None,
             buffers: &self.program.buffers,
             sizes: &self.points[point],
             long_positions: self.long_positions,
@@ -199,8 +243,13 @@ impl Lowered {
 
     /// The source of every launch, those of nested graphs too.
     pub fn sources(&self, plan: &ProfilePlan) -> Result<Vec<String>> {
-        let mut sources: Vec<String> =
-            self.launches(plan)?.into_iter().flatten().flatten().map(|launch| launch.source).collect();
+        let mut sources: Vec<String> = self
+            .launches(plan)?
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|launch| launch.own_source().map(String::from))
+            .collect();
         for ((_, inner), plan) in self.nested.iter().zip(&plan.nested) {
             sources.extend(inner.sources(plan)?);
         }
@@ -222,12 +271,14 @@ impl Lowered {
         let at_point = |(point, tactics): (usize, &Vec<Tactic>)| {
             let setting = self.setting(point);
             let (mut launches, mut ahead) = (Vec::new(), None);
-            for ((kernel, tactic), form) in kernels.iter().zip(tactics).zip(self.directions(&setting)).rev() {
+            for (position, ((kernel, tactic), form)) in
+                kernels.iter().zip(tactics).zip(self.directions(&setting)).enumerate().rev()
+            {
                 let prefetch = ahead.take_if(|_| matches!(tactic, Tactic::Wgmma(_)));
                 let launch = families::emit(
                     kernel,
                     tactic,
-                    &setting,
+                    &setting.with_chain(self.chain(position)),
                     Source::new(form, self.long_positions).prefetching(prefetch),
                 );
                 if launch.is_none() && !matches!(tactic, Tactic::Host | Tactic::Nested) {

@@ -71,7 +71,9 @@ impl Weights {
         for (value, derived) in by_source {
             let tensor = Constants::new(&program.graph).get(value)?;
             derived.copies.iter().try_for_each(|&offset| memory.write(offset, tensor.bytes(), stream))?;
-            let Some(format) = Format::of(tensor.dtype()).filter(|_| !derived.packings.is_empty()) else { continue };
+            let Some(format) = Format::of_operand(tensor.dtype()).filter(|_| !derived.packings.is_empty()) else {
+                continue;
+            };
             staging.write(table_bytes, tensor.bytes(), stream)?;
             for (packing, offset, runs) in derived.packings {
                 let (to, from) = (memory.address + offset as u64, staging.address + table_bytes as u64);

@@ -107,6 +107,8 @@ struct StoredOptions {
     max_aux_streams: Option<u32>,
     #[prost(string, repeated, tag = "9")]
     fp32_layers: Vec<String>,
+    #[prost(bool, tag = "20")]
+    cublas: bool,
 }
 
 #[derive(Message)]
@@ -141,6 +143,7 @@ impl From<&Options> for StoredOptions {
             host_fallback: options.host_fallback,
             max_aux_streams: options.max_aux_streams,
             fp32_layers: options.fp32_layers.clone(),
+            cublas: options.cublas,
         }
     }
 }
@@ -158,6 +161,7 @@ impl From<StoredOptions> for Options {
             host_fallback: stored.host_fallback,
             max_aux_streams: stored.max_aux_streams,
             fp32_layers: stored.fp32_layers,
+            cublas: stored.cublas,
         }
     }
 }

@@ -64,4 +64,6 @@ pub struct Options {
     pub max_aux_streams: Option<u32>,
     /// Names of layers that stay in FP32 whatever `precision` permits.
     pub fp32_layers: Vec<String>,
+    /// Whether the tuner may also try cuBLASLt for plain products.
+    pub cublas: bool,
 }

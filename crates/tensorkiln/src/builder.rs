@@ -27,6 +27,8 @@ pub struct BuilderConfig {
     pub host_fallback: bool,
     /// The most branches that may run beside the main one; `None` leaves it to the backend.
     pub max_aux_streams: Option<u32>,
+    /// Lets the tuner also try cuBLASLt for plain products, if it is installed.
+    pub cublas: bool,
     /// Names of layers that stay in FP32 whatever `precision` permits.
     pub fp32_layers: Vec<String>,
     /// Real inputs, each in the order of the network's. With FP16 the builder runs them, and keeps in
@@ -54,6 +56,7 @@ impl Default for BuilderConfig {
             optimization_level: 3,
             host_fallback: true,
             max_aux_streams: None,
+            cublas: false,
             fp32_layers: Vec::new(),
             samples: Vec::new(),
             targets: Vec::new(),
@@ -106,6 +109,7 @@ pub(crate) fn lower(network: &Network, config: &BuilderConfig) -> Result<(Graph,
         optimization_level: config.optimization_level,
         host_fallback: config.host_fallback,
         max_aux_streams: config.max_aux_streams,
+        cublas: config.cublas,
         fp32_layers: config.fp32_layers.iter().cloned().chain(network.fp32_layers()).collect(),
     };
     Ok((graph, options))

@@ -196,6 +196,7 @@ pub fn options(graph: &Graph, inputs: &[Tensor]) -> Options {
         host_fallback: true,
         max_aux_streams: None,
         fp32_layers: Vec::new(),
+        cublas: false,
     }
 }
 

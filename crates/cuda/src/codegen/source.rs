@@ -41,15 +41,23 @@ pub enum Form {
     Backward,
 }
 
+/// The declarations of one C++ namespace.
+#[derive(Default)]
+struct Scope {
+    constants: String,
+    map_fields: Vec<String>,
+    pointer_fields: Vec<String>,
+    methods: String,
+    body: String,
+}
+
 #[derive(Default)]
 pub struct Source {
     form: Form,
     long_positions: bool,
-    constants: String,
-    map_fields: String,
-    pointer_fields: String,
-    methods: String,
-    body: String,
+    /// The first product of a chain, once the second has begun.
+    earlier: Option<Scope>,
+    scope: Scope,
     prologue: String,
     maps: Vec<TensorMap>,
     pointers: Vec<Pointer>,
@@ -76,13 +84,13 @@ impl Source {
     }
 
     pub fn line(&mut self, line: &str) {
-        self.body += line;
-        self.body.push('\n');
+        self.scope.body += line;
+        self.scope.body.push('\n');
     }
 
     pub fn constants<T: Display>(&mut self, values: impl IntoIterator<Item = (impl Display, T)>) {
         let values: Vec<String> = values.into_iter().map(|(name, value)| format!("{name} = {value}")).collect();
-        self.constants += &format!("constexpr int {};\n", values.join(", "));
+        self.scope.constants += &format!("constexpr int {};\n", values.join(", "));
     }
 
     fn size_in(&mut self, owner: &str, dim: Dim) -> String {
@@ -110,35 +118,64 @@ impl Source {
     pub fn sizes(&mut self, sizes: impl IntoIterator<Item = (impl Display, impl Into<Dim>)>) {
         for (name, dim) in sizes {
             let value = self.size_in("", dim.into());
-            self.methods += &format!("  DEVICE idx {name}() const {{ return idx({value}); }}\n");
+            self.scope.methods += &format!("  DEVICE idx {name}() const {{ return idx({value}); }}\n");
         }
     }
 
     pub fn pointer(&mut self, name: &str, dtype: DType, pointer: impl Into<Pointer>) {
-        self.pointer_fields += &format!("  {}* {name};\n", stored_type(dtype));
+        self.scope.pointer_fields.push(format!("{}* {name}", stored_type(dtype)));
         self.pointers.push(pointer.into());
     }
 
     pub fn map(&mut self, name: &str, map: TensorMap) {
-        self.map_fields += &format!("  TensorMap {name};\n");
+        self.scope.map_fields.push(format!("TensorMap {name}"));
         self.maps.push(map);
+    }
+
+    /// What follows goes in `namespace next`, whose `Args` is the same memory under other names.
+    pub fn begin_next(&mut self) {
+        self.earlier = Some(std::mem::take(&mut self.scope));
+    }
+
+    fn declarations(&self, own: &Scope) -> String {
+        let scopes = || self.earlier.iter().chain([&self.scope]);
+        let all = scopes()
+            .map(|scope| (scope, &scope.map_fields))
+            .chain(scopes().map(|scope| (scope, &scope.pointer_fields)));
+        let declare = |(scope, fields): (&Scope, &Vec<String>)| {
+            let suffix = if std::ptr::eq(scope, own) { "" } else { "_of_other" };
+            fields.iter().map(|field| format!("  {field}{suffix};\n")).collect::<String>()
+        };
+        let sizes = if self.sizes.is_empty() { String::new() } else { format!("  i64 sizes[{}];\n", self.sizes.len()) };
+        format!(
+            "{}struct Args {{\n{}{sizes}{}}};\n{}",
+            own.constants,
+            all.map(declare).collect::<String>(),
+            own.methods,
+            own.body
+        )
     }
 
     /// Ends the source with the family's template, which defines `run`.
     pub fn finish(self, template: &str, grid: Grid) -> Launch {
         let Grid { blocks, threads, resident_blocks, cluster, shared_bytes } = grid;
-        let Self { constants, map_fields, pointer_fields, methods, body, prologue, maps, pointers, sizes, .. } = self;
-        let backward = self.form == Form::Backward;
-        let position = if self.long_positions { "long long" } else { "int" };
-        let size_field = if sizes.is_empty() { String::new() } else { format!("  i64 sizes[{}];\n", sizes.len()) };
+        let (backward, position) = (self.form == Form::Backward, if self.long_positions { "long long" } else { "int" });
         let cluster_dims = if cluster > 1 { format!(" __cluster_dims__(1, 1, {cluster})") } else { String::new() };
+        let declarations = match &self.earlier {
+            Some(first) => format!(
+                "{}#define CHAINED\nnamespace next {{\n{}}}\n",
+                self.declarations(first),
+                self.declarations(&self.scope)
+            ),
+            None => self.declarations(&self.scope),
+        };
+        let Self { prologue, maps, pointers, sizes, .. } = self;
         let source = format!(
             "using idx = {position};\nconstexpr bool BACKWARD = {backward};\n#include \"common.cuh\"\n#include \"scalar.cuh\"\n\
-             constexpr int THREADS = {threads};\n{constants}\
-             struct Args {{\n{map_fields}{pointer_fields}{size_field}{methods}}};\n{body}#include \"{template}.cuh\"\n\
+             constexpr int THREADS = {threads};\n{declarations}#include \"{template}.cuh\"\n\
              extern \"C\" __global__ void __launch_bounds__(THREADS, {resident_blocks}){cluster_dims}\n\
              layer(const GRID_CONSTANT Args a) {{ {prologue}run(a); }}\n"
         );
-        Launch { source, blocks, cluster, threads, shared_bytes, maps, pointers, sizes }
+        Launch { source, library: None, blocks, cluster, threads, shared_bytes, maps, pointers, sizes }
     }
 }

@@ -11,6 +11,8 @@ pub struct Tail {
     /// `None` is the result of the kernel's op.
     inputs: Vec<Option<View>>,
     result: DType,
+    /// Whether operands that repeat along some axis are loaded where they are used, to spare registers.
+    defers: bool,
     pub output: View,
 }
 
@@ -28,7 +30,47 @@ impl Tail {
             Op::Reduce { kind: tk_ir::ReduceKind::ArgMax { .. } | tk_ir::ReduceKind::ArgMin { .. }, .. } => DType::I64,
             _ => kernel.inputs[0].logical,
         };
-        Self { expr, inputs, result, output }
+        Self { expr, inputs, result, defers: false, output }
+    }
+
+    pub fn defer_broadcasts(&mut self) {
+        self.defers = true;
+    }
+
+    fn is_broadcast(&self, view: &View) -> bool {
+        view.elements() != self.output.elements() && view.shape.iter().filter(|size| !size.is(1)).count() <= 1
+    }
+
+    /// If the expression ends by rounding a float, adding a whole number and saturating to the output's 8
+    /// bits, that float and that number.
+    fn requantization(&self) -> Option<(ExprId, i64)> {
+        let (expr, dtype) = (&self.expr, self.output.dtype);
+        let (low, high) = match dtype {
+            DType::U8 => (0.0, 255.0),
+            DType::I8 => (-128.0, 127.0),
+            _ => return None,
+        };
+        let with_literal = |id: ExprId| match expr[id] {
+            Scalar::Binary(op, x, by) => {
+                if let Scalar::Const(by) = expr[by] {
+                    Some((op, x, by.to_f64()))
+                } else {
+                    None
+                }
+            }
+            _ => None,
+        };
+        let Scalar::Cast(_, clamped) = expr[expr.root()] else { return None };
+        let outer = with_literal(clamped)?;
+        let inner = with_literal(outer.1)?;
+        [(Binary::Max, low), (Binary::Min, high)]
+            .iter()
+            .all(|bound| [(outer.0, outer.2), (inner.0, inner.2)].contains(bound))
+            .then_some(())?;
+        let shifted =
+            with_literal(inner.1).filter(|&(op, _, by)| op == Binary::Add && by.fract() == 0.0 && by.abs() <= 256.0);
+        let (rounded, zero) = shifted.map_or((inner.1, 0), |(_, x, by)| (x, by as i64));
+        if let Scalar::Unary(tk_ir::Unary::Round, x) = expr[rounded] { Some((x, zero)) } else { None }
     }
 
     /// Adds a vector along `axis` to the op's result, before all else.
@@ -65,12 +107,7 @@ impl Tail {
 
     /// The bytes that are loaded for each result, not counting small tensors that stay in cache.
     pub fn operand_bytes(&self) -> usize {
-        self.inputs
-            .iter()
-            .flatten()
-            .filter(|view| view.rank() == self.output.rank())
-            .map(|view| view.dtype.size())
-            .sum()
+        self.inputs.iter().flatten().filter(|view| !self.is_broadcast(view)).map(|view| view.dtype.size()).sum()
     }
 
     /// Roughly the instructions for each result.
@@ -102,6 +139,7 @@ impl Tail {
             steps: Vec::new(),
             fields: String::new(),
             loads: String::new(),
+            late_loads: String::new(),
         };
         let mut lane_code = String::new();
         for position in 0..self.expr.steps.len() {
@@ -114,7 +152,8 @@ impl Tail {
             lane_code += &statement;
             writer.steps.push(varies);
         }
-        let Writer { fields, loads, .. } = writer;
+        let requantization = self.requantization().filter(|(x, _)| writer.dtypes[x.index()] == DType::F32);
+        let Writer { fields, loads, late_loads, .. } = writer;
         let (lanes, output, stored) =
             (domain.lanes, self.output.broadcast_to(&domain.shape), stored_type(self.output.dtype));
         let (offset, stride) = (domain.offset(source, &output), source.size(domain.lane_stride(&output)));
@@ -127,17 +166,23 @@ impl Tail {
             source,
             "  static DEVICE Operands load(const Args& a, const Place& p) {{\n    Operands o{{}};\n{loads}    return o;\n  }}"
         );
+        let (value_type, value, packed) = match requantization {
+            Some((x, zero)) => ("int".into(), format!("round_and_shift<{zero}>(t{})", x.0), "pack_saturated"),
+            None => (format!("Wide<{stored}>"), format!("t{}", self.expr.root().0), "pack"),
+        };
+        let (results, parameters) = (
+            format!("Lanes<{stored}, {lanes}>"),
+            format!("const Args& a, const Place& p, const Operands& o, const Result (&result)[{lanes}]"),
+        );
         emit!(
             source,
-            "  static DEVICE void finish(const Args& a, const Place& p, const Operands& o, const Result (&result)[{lanes}]) {{"
+            "  static DEVICE {results} compute({parameters}) {{\n{late_loads}    {value_type} values[{lanes}];"
         );
-        emit!(source, "    Wide<{stored}> values[{lanes}];\n    UNROLL for (int l = 0; l < {lanes}; l++) {{");
-        emit!(source, "{lane_code}    values[l] = t{};\n    }}", self.expr.root().0);
-        emit!(
-            source,
-            "    store<{}>(a.out + {offset}, {stride}, p.count, pack<{stored}>(values));\n  }}\n}};",
-            domain.width(&output)
-        );
+        emit!(source, "    UNROLL for (int l = 0; l < {lanes}; l++) {{\n{lane_code}    values[l] = {value};\n    }}");
+        emit!(source, "    return {packed}<{stored}>(values);\n  }}");
+        emit!(source, "  static DEVICE void store(const Args& a, const Place& p, const {results}& values) {{");
+        emit!(source, "    ::store<{}>(a.out + {offset}, {stride}, p.count, values);\n  }}", domain.width(&output));
+        emit!(source, "  static DEVICE void finish({parameters}) {{ store(a, p, compute(a, p, o, result)); }}\n}};");
     }
 }
 
@@ -157,6 +202,7 @@ struct Writer<'a> {
     steps: Vec<Varies>,
     fields: String,
     loads: String,
+    late_loads: String,
 }
 
 impl Writer<'_> {
@@ -167,7 +213,9 @@ impl Writer<'_> {
     fn step(&mut self, position: usize) -> (String, Varies) {
         let (expr, step) = (&self.tail.expr, &self.tail.expr.steps[position]);
         let (name, dtype) = (|id: &ExprId| format!("t{}", id.0), |id: &ExprId| self.dtypes[id.index()]);
-        let quick = self.tail.output.dtype.size() == 2 && self.tail.output.dtype.is_float();
+        let stored = self.tail.output.dtype;
+        let quick =
+            matches!(stored, DType::F16 | DType::BF16) || (self.tail.defers && matches!(stored, DType::I8 | DType::U8));
         let value = match step {
             Scalar::Input(k) => return self.input(position, *k),
             Scalar::Load(k, coordinates) => return self.gather(position, *k, coordinates),
@@ -224,8 +272,17 @@ impl Writer<'_> {
 
     fn input(&mut self, position: usize, k: usize) -> (String, Varies) {
         let Some(view) = &self.tail.inputs[k] else { return ("result[l]".into(), Varies::ByLane) };
-        let view = view.broadcast_to(&self.domain.shape);
+        let (deferred, view) =
+            (self.tail.defers && self.tail.is_broadcast(view), view.broadcast_to(&self.domain.shape));
         let offset = self.domain.offset(self.source, &view);
+        if deferred && !self.domain.lane_stride(&view).is(0) {
+            let (lanes, width, stride) =
+                (self.domain.lanes, self.domain.width(&view), self.source.size(self.domain.lane_stride(&view)));
+            self.late_loads += &format!(
+                "    const auto v{position} = ::load<{lanes}, {width}>(a.in{k} + {offset}, {stride}, p.count);\n"
+            );
+            return (format!("v{position}[l]"), Varies::ByLane);
+        }
         self.operand(position, k, &offset, self.domain.lane_stride(&view), self.domain.width(&view), "true")
     }
 

@@ -9,6 +9,8 @@ use super::{Bound, Gpu, Stream, call};
 /// `CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC` and `CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC`.
 const EARLY_START: sys::CUgraphEdgeData = sys::CUgraphEdgeData { from_port: 1, to_port: 0, type_: 1, reserved: [0; 5] };
 
+const PLAIN: sys::CUgraphEdgeData = sys::CUgraphEdgeData { from_port: 0, type_: 0, ..EARLY_START };
+
 /// An instantiated CUDA graph of kernels.
 pub struct LaunchGraph {
     gpu: Arc<Gpu>,
@@ -30,21 +32,26 @@ impl LaunchGraph {
         unsafe {
             call!(cuGraphCreate(&mut graph, 0))?;
             let mut this = Self { gpu: gpu.clone(), graph: graph as usize, executable: 0, nodes: Vec::new() };
+            let mut from_library = Vec::new();
             for launch in launches {
                 let mut node = null_mut();
-                launch.as_node(|params| call!(cuGraphAddKernelNode_v2(&mut node, graph, null(), 0, params)))?;
+                if launch.is_library() {
+                    let captured = Self::capture(gpu, launch)?;
+                    call!(cuGraphAddChildGraphNode(&mut node, graph, null(), 0, captured.graph as _))?;
+                } else {
+                    launch.as_node(|params| call!(cuGraphAddKernelNode_v2(&mut node, graph, null(), 0, params)))?;
+                }
                 this.nodes.push(node as usize);
+                from_library.push(launch.is_library());
             }
             let node = |at: usize| this.nodes[at] as sys::CUgraphNode;
             let (from, to): (Vec<_>, Vec<_>) = edges.iter().map(|&(from, to)| (node(from), node(to))).unzip();
             if early && !edges.is_empty() {
-                call!(cuGraphAddDependencies_v2(
-                    graph,
-                    from.as_ptr(),
-                    to.as_ptr(),
-                    vec![EARLY_START; edges.len()].as_ptr(),
-                    edges.len()
-                ))?;
+                let kind = |&(from, to): &(usize, usize)| {
+                    if from_library[from] || from_library[to] { PLAIN } else { EARLY_START }
+                };
+                let kinds: Vec<_> = edges.iter().map(kind).collect();
+                call!(cuGraphAddDependencies_v2(graph, from.as_ptr(), to.as_ptr(), kinds.as_ptr(), edges.len()))?;
             } else if !edges.is_empty() {
                 call!(cuGraphAddDependencies(graph, from.as_ptr(), to.as_ptr(), edges.len()))?;
             }
@@ -54,13 +61,28 @@ impl LaunchGraph {
         }
     }
 
+    /// The kernels of a library call, in a graph that is not instantiated.
+    fn capture(gpu: &Arc<Gpu>, launch: &Bound) -> Result<Self> {
+        let (stream, mut graph) = (Stream::new(gpu)?, null_mut());
+        // SAFETY: the stream is ours, and nothing that is launched into a capture runs.
+        unsafe {
+            call!(cuStreamBeginCapture_v2(
+                stream.handle.0 as _,
+                sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED
+            ))?;
+            let launched = launch.launch(&stream, false);
+            call!(cuStreamEndCapture(stream.handle.0 as _, &mut graph))?;
+            launched.and(Ok(Self { gpu: gpu.clone(), graph: graph as usize, executable: 0, nodes: Vec::new() }))
+        }
+    }
+
     /// One launch after another, for timing it.
     pub fn chain(gpu: &Arc<Gpu>, launch: &Bound, repeats: usize, early: bool) -> Result<Self> {
         let edges: Vec<(usize, usize)> = (1..repeats).map(|next| (next - 1, next)).collect();
         Self::new(gpu, std::iter::repeat_n(launch, repeats), &edges, early)
     }
 
-    /// Changes one launch for the runs from now on.
+    /// Changes one launch of our own for the runs from now on.
     pub fn replace(&mut self, position: usize, launch: &Bound) -> Result<()> {
         // SAFETY: the node belongs to the graph that the executable came from.
         launch.as_node(|params| unsafe {

@@ -8,8 +8,8 @@ use cudarc::driver::sys::{self, CUfunction_attribute, CUlaunchAttributeID};
 use tk_engine::{Address, Error, Result};
 use tk_ir::{Dim, Sizes};
 
-use super::{Gpu, Stream, call, tensor_map};
-use crate::launch::Launch;
+use super::{Gpu, Stream, call, cublas, tensor_map};
+use crate::launch::{Launch, LibraryProduct};
 
 /// Valid while its [`Module`] lives.
 #[derive(Clone, Copy)]
@@ -53,9 +53,15 @@ impl Drop for Module {
     }
 }
 
+#[derive(Clone, Copy)]
+pub enum Code {
+    Own(Function),
+    Library(LibraryProduct),
+}
+
 #[derive(Clone)]
 pub struct Bound {
-    function: Function,
+    code: Code,
     grid: [u32; 3],
     threads: u32,
     shared_bytes: u32,
@@ -66,11 +72,11 @@ pub struct Bound {
 impl Bound {
     /// A launch with plain words as its argument.
     pub fn plain(function: Function, blocks: u32, threads: u32, words: &[u64]) -> Self {
-        Self { function, grid: [blocks, 1, 1], threads, shared_bytes: 0, words: words.to_vec() }
+        Self { code: Code::Own(function), grid: [blocks, 1, 1], threads, shared_bytes: 0, words: words.to_vec() }
     }
 
     /// `addresses` go with [`Launch::memory`]. Gives `None` if there is nothing to do.
-    pub fn new(launch: &Launch, function: Function, addresses: &[Address], sizes: &Sizes) -> Result<Option<Self>> {
+    pub fn new(launch: &Launch, code: Code, addresses: &[Address], sizes: &Sizes) -> Result<Option<Self>> {
         let value = |dim: &Dim| {
             dim.eval(sizes).ok_or_else(|| Error::Device(format!("internal error: the size {dim} is not bound yet")))
         };
@@ -91,20 +97,18 @@ impl Bound {
         }
         words.resize(words.len().next_multiple_of(16), 0);
         let grid = [blocks as u32, 1, launch.cluster as u32];
-        Ok(Some(Self {
-            function,
-            grid,
-            threads: launch.threads as u32,
-            shared_bytes: launch.shared_bytes as u32,
-            words,
-        }))
+        Ok(Some(Self { code, grid, threads: launch.threads as u32, shared_bytes: launch.shared_bytes as u32, words }))
+    }
+
+    pub fn is_library(&self) -> bool {
+        matches!(self.code, Code::Library(_))
     }
 
     /// Calls `use_node` with this launch as a graph node, which is valid for that call alone.
     pub(super) fn as_node<T>(&self, use_node: impl FnOnce(&sys::CUDA_KERNEL_NODE_PARAMS) -> T) -> T {
         let mut argument = self.words.as_ptr() as *mut c_void;
         use_node(&sys::CUDA_KERNEL_NODE_PARAMS {
-            func: self.function.0 as _,
+            func: if let Code::Own(function) = self.code { function.0 as _ } else { null_mut() },
             gridDimX: self.grid[0],
             gridDimY: self.grid[1],
             gridDimZ: self.grid[2],
@@ -124,6 +128,10 @@ impl Bound {
     /// # Safety
     /// The function's module and all memory that the kernel uses stay live until it has run.
     pub unsafe fn launch(&self, stream: &Stream, early: bool) -> Result<()> {
+        if let Code::Library(product) = self.code {
+            // SAFETY: the caller vouches for the memory.
+            return unsafe { cublas::multiply(product, &self.words, stream) };
+        }
         let mut attribute = sys::CUlaunchAttribute {
             id: CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
             pad: [0; 4],

@@ -1,5 +1,6 @@
 //! The CUDA driver, wrapped in types that free what they hold.
 
+mod cublas;
 mod device;
 mod graph;
 mod kernel;
@@ -13,8 +14,9 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use tk_engine::{DeviceInfo, Error, Result};
 
 use crate::arch::Arch;
+pub use cublas::has_cublas;
 pub use graph::LaunchGraph;
-pub use kernel::{Bound, Function, Module};
+pub use kernel::{Bound, Code, Function, Module};
 pub use resources::{Memory, Stream};
 
 fn check(status: CUresult, call: &str) -> Result<()> {

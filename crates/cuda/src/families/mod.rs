@@ -3,6 +3,7 @@
 mod attention;
 mod dense;
 mod direct;
+mod library;
 mod map;
 mod product;
 mod rows;
@@ -12,10 +13,11 @@ mod wgmma;
 mod window;
 
 use serde::{Deserialize, Serialize};
-use tk_ir::{Dim, Op, Sizes, ValueId};
+use tk_ir::{DType, Dim, Op, Sizes, ValueId};
 use tk_passes::{Buffer, Home, Kernel, View};
 
 use crate::arch::Arch;
+use crate::chains::Chain;
 use crate::codegen::{Form, Source};
 use crate::launch::{Format, Launch};
 pub use dense::{handles as is_dense, scratch_bytes};
@@ -26,6 +28,9 @@ use product::Product;
 pub struct Setting<'a> {
     pub arch: Arch,
     pub tf32: bool,
+    pub cublas: bool,
+    /// If the kernel stands for a chain.
+    pub chain: Option<&'a Chain>,
     pub buffers: &'a [Buffer],
     /// The sizes to choose for. Every symbol is bound.
     pub sizes: &'a Sizes,
@@ -33,7 +38,11 @@ pub struct Setting<'a> {
     pub long_positions: bool,
 }
 
-impl Setting<'_> {
+impl<'a> Setting<'a> {
+    pub fn with_chain(self, chain: Option<&'a Chain>) -> Self {
+        Self { chain, ..self }
+    }
+
     pub fn general_source(&self) -> Source {
         Source::new(Form::General, self.long_positions)
     }
@@ -45,13 +54,16 @@ impl Setting<'_> {
     fn constant(&self, view: &View) -> Option<ValueId> {
         let fixed = view.shape.iter().chain(&view.strides).chain([&view.offset]).all(|dim| dim.as_const().is_some());
         match self.buffers[view.buffer.0].home {
-            Home::Constant(value) if fixed && Format::of(view.dtype).is_some() => Some(value),
+            Home::Constant(value) if fixed && Format::of_operand(view.dtype).is_some() => Some(value),
             _ => None,
         }
     }
 
     /// The format of the kernel's operands, and whether tensor cores multiply them.
     pub fn arithmetic(&self, kernel: &Kernel) -> Option<(Format, bool)> {
+        if kernel.math == DType::I8 && kernel.inputs[0].logical == DType::F32 {
+            return Some((Format::of_operand(kernel.inputs[0].dtype)?, true));
+        }
         Some(match Format::of(kernel.math)? {
             Format::F32 if self.tf32 => (Format::Tf32, true),
             Format::F16 => (Format::F16, self.arch.has_fp16_mma()),
@@ -71,6 +83,7 @@ pub enum Tactic {
     BitCast,
     Dense,
     Direct,
+    CublasLt,
     Map(map::Config),
     Window(window::Config),
     Rows(rows::Config),
@@ -82,8 +95,22 @@ pub enum Tactic {
 
 impl Tactic {
     pub fn uses_tensor_cores(&self, kernel: &Kernel, setting: &Setting) -> bool {
-        let product = matches!(self, Self::Stem(_) | Self::Tiled(_) | Self::Wgmma(_) | Self::Attention(_));
+        let product =
+            matches!(self, Self::CublasLt | Self::Stem(_) | Self::Tiled(_) | Self::Wgmma(_) | Self::Attention(_));
         product && setting.arithmetic(kernel).is_some_and(|(_, tensor_cores)| tensor_cores)
+    }
+}
+
+pub fn can_chain(first: &Kernel, second: &Kernel, setting: &Setting) -> bool {
+    let products = Product::of(first, setting).zip(Product::of(second, setting));
+    products.is_some_and(|(first, second)| wgmma::can_chain(&first, &second))
+}
+
+/// The kernel's product, and for a chain the one after it.
+fn products<'a>(kernel: &'a Kernel, setting: &'a Setting) -> Option<(Product<'a>, Option<Product<'a>>)> {
+    match setting.chain {
+        Some(chain) => Some((Product::of(&chain.parts[0], setting)?, Some(Product::of(&chain.parts[1], setting)?))),
+        None => Some((Product::of(kernel, setting)?, None)),
     }
 }
 
@@ -93,6 +120,8 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Tactic> {
         configs.into_iter().map(tactic).collect()
     }
     let found = match &kernel.op {
+        _ if setting.chain.is_some() => products(kernel, setting)
+            .map_or(Vec::new(), |(first, second)| wrap(wgmma::candidates(&first, second.as_ref()), Tactic::Wgmma)),
         Op::Map { .. } => wrap(map::candidates(kernel, setting), Tactic::Map),
         Op::Reduce { .. } | Op::Softmax { .. } | Op::Normalize { .. } => {
             wrap(rows::candidates(kernel, setting), Tactic::Rows)
@@ -105,14 +134,19 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Tactic> {
         }
         _ if window::applies(kernel, setting) => wrap(window::candidates(kernel, setting), Tactic::Window),
         _ => Product::of(kernel, setting).map_or(Vec::new(), |product| {
-            let (mut fast, tiled) =
-                (wrap(wgmma::candidates(&product), Tactic::Wgmma), wrap(tiled::candidates(&product), Tactic::Tiled));
+            let (mut fast, tiled) = (
+                wrap(wgmma::candidates(&product, None), Tactic::Wgmma),
+                wrap(tiled::candidates(&product), Tactic::Tiled),
+            );
             fast.splice(0..0, wrap(stem::candidates(&product), Tactic::Stem));
             // The general family gets a few early places: it wins on small layers, and checks the others.
             let early = if fast.is_empty() { tiled.len() } else { tiled.len().min(2) };
             let place = fast.len().min(6);
             fast.splice(place..place, tiled[..early].iter().cloned());
             fast.extend_from_slice(&tiled[early..]);
+            if setting.cublas && library::emit(&product).is_some() {
+                fast.insert(1.min(fast.len()), Tactic::CublasLt);
+            }
             fast
         }),
     };
@@ -132,7 +166,10 @@ pub fn emit(kernel: &Kernel, tactic: &Tactic, setting: &Setting, source: Source)
         Tactic::Rows(config) => rows::emit(kernel, config, source),
         Tactic::Tiled(config) => Some(tiled::emit(&Product::of(kernel, setting)?, config, source)),
         Tactic::Stem(config) => stem::emit(&Product::of(kernel, setting)?, config, source),
-        Tactic::Wgmma(config) => wgmma::emit(&Product::of(kernel, setting)?, config, source),
+        Tactic::Wgmma(config) => {
+            products(kernel, setting).and_then(|(first, second)| wgmma::emit(&first, second.as_ref(), config, source))
+        }
+        Tactic::CublasLt => library::emit(&Product::of(kernel, setting)?),
         Tactic::Attention(config) => attention::emit(kernel, config, setting, source),
     }
 }
@@ -146,7 +183,12 @@ fn ranked<T>(mut estimates: Vec<(f64, T)>) -> Vec<T> {
 impl std::fmt::Display for Tactic {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let text = serde_json::to_string(self).map_err(|_| std::fmt::Error)?;
-        let words = text.replace(":{", " ").replace(',', " ").replace(':', "=").replace(['{', '}', '"'], "");
+        let words = text
+            .replace(",\"next\":null", "")
+            .replace(":{", " ")
+            .replace(',', " ")
+            .replace(':', "=")
+            .replace(['{', '}', '"'], "");
         let shown =
             words.split(' ').filter(|word| !word.ends_with("=false")).map(|word| word.trim_end_matches("=true"));
         f.write_str(&shown.collect::<Vec<_>>().join(" "))

@@ -51,30 +51,23 @@ pub fn slot_of_column(column: usize, lanes: usize) -> usize {
     column / (4 * lanes) * 4 * lanes + column % lanes / 2 * 8 + column / lanes % 4 * 2 + column % 2
 }
 
-/// `len` floats that hold the `channels` values from each first start at its second.
+/// `len` numbers that hold the `channels` values from each first start at its second.
 pub fn packed_bias(
     bias: Option<&View>,
     setting: &Setting,
-    channels: usize,
+    format: Format,
+    (channels, len): (usize, usize),
     starts: &[[usize; 2]],
-    len: usize,
 ) -> Pointer {
     let source = bias.and_then(|bias| setting.constant(bias));
     let (offset, run_stride) =
         bias.map_or((0, 0), |bias| (bias.offset.constant_term(), bias.strides[0].constant_term()));
     let runs =
         starts.iter().filter(|_| source.is_some()).map(|&[from, to]| [offset + from as i64 * run_stride, to as i64]);
-    Pointer::Packed(Arc::new(Packing {
-        source,
-        format: Format::F32,
-        len,
-        runs: runs.collect(),
-        run_length: channels,
-        run_stride,
-    }))
+    Pointer::Packed(Arc::new(Packing { source, format, len, runs: runs.collect(), run_length: channels, run_stride }))
 }
 
-fn as_phases(window: &Window, channels: usize) -> Option<(Window, Phases)> {
+fn as_phases(window: &Window, channels: usize, multiple: usize) -> Option<(Window, Phases)> {
     let (mut plain, mut taps) = (window.clone(), Vec::new());
     for axis in 0..window.kernel.len() {
         let (stride, pad) = (window.strides[axis] as i64, window.pads[axis].as_const()?);
@@ -91,7 +84,7 @@ fn as_phases(window: &Window, channels: usize) -> Option<(Window, Phases)> {
         (plain.kernel[axis], plain.strides[axis], plain.dilations[axis]) = ((high - low + 1) as usize, 1, 1);
         (plain.pads[axis], plain.output[axis]) = ((-low).into(), window.output[axis].ceil_div(stride));
     }
-    Some((plain, Phases { pitch: channels.next_multiple_of(8), taps }))
+    Some((plain, Phases { pitch: channels.next_multiple_of(multiple), taps }))
 }
 
 impl<'a> Product<'a> {
@@ -104,7 +97,7 @@ impl<'a> Product<'a> {
             _ => return None,
         };
         let (format, tensor_cores) = setting.arithmetic(kernel)?;
-        kernel.inputs.iter().all(|view| Format::of(view.dtype).is_some()).then_some(())?;
+        kernel.inputs.iter().all(|view| Format::of_operand(view.dtype).is_some()).then_some(())?;
         let (input, weights, mut tail) = (&kernel.inputs[0], &kernel.inputs[1], Tail::of(kernel));
         let (rank, shape) = (input.rank(), &kernel.outputs[0].shape);
         let batch_axes: Vec<usize> =
@@ -120,9 +113,12 @@ impl<'a> Product<'a> {
         if let Some(bias) = kernel.inputs.get(2).filter(|bias| !packed || setting.constant(bias).is_none()) {
             tail.add_first(bias, channel_axis);
         }
+        tail.defer_broadcasts();
         let (mut scatters, mut phases) = (matches!(kernel.op, Op::ConvTranspose { .. }), None);
-        if let Some((plain, found)) =
-            window.as_ref().filter(|_| scatters && packed).and_then(|window| as_phases(window, columns.as_usize()?))
+        if let Some((plain, found)) = window
+            .as_ref()
+            .filter(|_| scatters && packed)
+            .and_then(|window| as_phases(window, columns.as_usize()?, (16 / tail.output.dtype.size()).max(8)))
         {
             columns = (found.pitch * found.taps.iter().map(Vec::len).product::<usize>()).into();
             rows = &shape[0] * Dim::product(&plain.output);
@@ -155,6 +151,10 @@ impl<'a> Product<'a> {
 
     pub fn input(&self) -> &View {
         &self.kernel.inputs[0]
+    }
+
+    pub fn has_phases(&self) -> bool {
+        self.phases.is_some()
     }
 
     pub fn taps(&self) -> usize {
@@ -220,7 +220,7 @@ impl<'a> Product<'a> {
         let (source, run_length) = (self.setting.constant(weights), number(&self.channels));
         Pointer::Packed(Arc::new(Packing {
             source,
-            format: self.format,
+            format: if self.format == Format::U8 { Format::I8 } else { self.format },
             len,
             runs,
             run_length,
@@ -231,7 +231,7 @@ impl<'a> Product<'a> {
     /// The widest run of columns for a thread whose warp has `columns` of them.
     pub fn lanes(&self, columns: usize) -> usize {
         let output = &self.tail.output;
-        let widest = if output.is_unit(self.channel_axis) { (16 / output.dtype.size()).clamp(2, 8) } else { 2 };
+        let widest = if output.is_unit(self.channel_axis) { (16 / output.dtype.size()).max(2) } else { 2 };
         widest.min(1 << (columns / 4).trailing_zeros())
     }
 
@@ -249,9 +249,9 @@ impl<'a> Product<'a> {
         let bias = packed_bias(
             self.kernel.inputs.get(2),
             self.setting,
-            own,
+            Format::F32,
+            (own, pitch * groups.max(1)),
             &starts.collect::<Vec<_>>(),
-            pitch * groups.max(1),
         );
         source.pointer("bias", DType::F32, bias);
         source.sizes([("bias_pitch", pitch)]);
@@ -262,7 +262,12 @@ impl<'a> Product<'a> {
         source.constants([("V", lanes)]);
         source.sizes([("rows", &self.rows), ("columns", &self.columns)]);
         self.declare_bias(source);
-        emit!(source, "using Operand = {};", stored_type(self.format.dtype()));
+        emit!(
+            source,
+            "using Operand = {};\nusing Sum = {};",
+            stored_type(self.format.dtype()),
+            if self.format.size() == 1 { "int" } else { "float" }
+        );
         let shape = &self.tail.output.shape;
         let (views, pinned) = (self.tail.views(shape), self.tail.pinned_axes());
         let mut groups = coalesce(self.batch_axes.iter().copied(), &views, &pinned);

@@ -6,7 +6,7 @@ use tk_ir::Window;
 use super::product::{Product, slot_of_column};
 use super::ranked;
 use crate::codegen::{Grid, Source};
-use crate::launch::Launch;
+use crate::launch::{Format, Launch};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Config {
@@ -38,6 +38,7 @@ impl Config {
 fn window<'a>(product: &'a Product) -> Option<&'a Window> {
     let few = product.channels.as_usize().is_some_and(|channels| (1..=4).contains(&channels));
     let applies = few
+        && Format::of(product.input().dtype).is_some()
         && product.packed
         && product.batch.is(1)
         && !product.scatters

@@ -89,7 +89,11 @@ fn declare_weights(kernel: &Kernel, setting: &Setting, source: &mut Source) -> O
         run_stride: weights.strides[0].constant_term(),
     };
     source.pointer("weights", DType::F32, Pointer::Packed(Arc::new(packing)));
-    source.pointer("bias", DType::F32, packed_bias(kernel.inputs.get(2), setting, channels, &[[0, 0]], pitch));
+    source.pointer(
+        "bias",
+        DType::F32,
+        packed_bias(kernel.inputs.get(2), setting, Format::F32, (channels, pitch), &[[0, 0]]),
+    );
     source.sizes([("weight_pitch", pitch)]);
     Some(())
 }

@@ -10,12 +10,12 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use tk_engine::{Address, Executable, Result, Session};
+use tk_engine::{Address, Error, Executable, Result, Session};
 use tk_ir::Sizes;
 use tk_passes::BufferId;
 
 use crate::compiler::{self, Images};
-use crate::driver::{Bound, Function, Gpu, Module, Stream};
+use crate::driver::{Bound, Code, Gpu, Module, Stream, has_cublas};
 use crate::launch::{Launch, Pointer};
 use crate::plan::{Lowered, Plan, ProfilePlan, stale};
 use crate::schedule::Schedule;
@@ -33,7 +33,12 @@ impl Modules {
         Self { gpu: gpu.clone(), loaded: HashMap::new() }
     }
 
-    fn function(&mut self, launch: &Launch, images: &Images) -> Result<Function> {
+    fn code(&mut self, launch: &Launch, images: &Images) -> Result<Code> {
+        if let Some(product) = launch.library {
+            return has_cublas()
+                .then_some(Code::Library(product))
+                .ok_or_else(|| Error::StalePlan("it uses cuBLASLt, which is not installed here".into()));
+        }
         let module = match self.loaded.entry(compiler::key(&launch.source)) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
@@ -41,23 +46,27 @@ impl Modules {
                 entry.insert(module)
             }
         };
-        module.function(c"layer", launch.shared_bytes)
+        module.function(c"layer", launch.shared_bytes).map(Code::Own)
     }
 }
 
 /// A launch whose code and weights are on the GPU.
 pub struct Step {
     launch: Launch,
-    function: Function,
+    code: Code,
     /// By [`Launch::memory`].
     constants: Vec<Option<Address>>,
 }
 
 impl Step {
     pub fn new(mut launch: Launch, weights: &Weights, modules: &mut Modules, images: &Images) -> Result<Self> {
-        let function = modules.function(&launch, images)?;
+        let code = modules.code(&launch, images)?;
         launch.source = String::new();
-        Ok(Self { constants: launch.memory().map(|pointer| weights.base(pointer)).collect(), launch, function })
+        Ok(Self { constants: launch.memory().map(|pointer| weights.base(pointer)).collect(), launch, code })
+    }
+
+    pub fn is_library(&self) -> bool {
+        self.launch.library.is_some()
     }
 
     /// `base` says where a buffer that is not a constant starts.
@@ -68,7 +77,7 @@ impl Step {
             }
             Pointer::Packed(_) => constant.expect("every packing was derived"),
         });
-        Bound::new(&self.launch, self.function, &addresses.collect::<Vec<_>>(), sizes)
+        Bound::new(&self.launch, self.code, &addresses.collect::<Vec<_>>(), sizes)
     }
 }
 
@@ -103,7 +112,7 @@ impl LoadedProfile {
         }
         let Loader { images, service, modules, stream } = loader;
         // A stale plan shows here, before any of its launches can run.
-        launches.iter().flatten().flatten().try_for_each(|launch| modules.function(launch, images).map(drop))?;
+        launches.iter().flatten().flatten().try_for_each(|launch| modules.code(launch, images).map(drop))?;
         let kernels = &lowered.program.kernels;
         let controls = kernels.iter().enumerate().filter(|(position, _)| nested.contains_key(position));
         let controls: Vec<Pointer> = controls.flat_map(|(_, kernel)| kernel.reads().map(Pointer::from)).collect();

@@ -59,6 +59,7 @@ impl Replay {
             {
                 launches[position] = step
                     .bind(&self.sizes, |buffer| port(buffer).map_or(self.activations[buffer.0], |at| addresses[at]))?;
+                graph.take_if(|_| step.is_library());
                 if let (Some(graph), Some(launch)) = (&mut graph, &launches[position]) {
                     graph.replace(position, launch)?;
                 }

@@ -212,6 +212,16 @@ impl Cases {
             let z = c.binary(Binary::Add, z, y)?;
             Ok(vec![c.conv(z, 17, POINT)?])
         })?;
+        self.add("conv bottlenecks", |c| {
+            let x = c.input(&[3, 24, 50, 47]);
+            let x = c.conv(x, 160, HALVING)?;
+            let y = c.conv(x, 40, POINT)?;
+            let y = c.conv(y, 40, SQUARE)?;
+            let y = c.relu(y)?;
+            let y = c.conv(y, 160, POINT)?;
+            let y = c.binary(Binary::Add, y, x)?;
+            Ok(vec![c.conv(y, 8, SQUARE)?])
+        })?;
         self.add("conv with run-time weights", |c| {
             let inputs = [c.input(&[2, 6, 7, 5]), c.input(&[6, 3, 3, 3]), c.input(&[6])];
             let [forward, backward] = [false, true].map(|transposed| c.window(inputs[0], HALVING, transposed));
@@ -397,6 +407,14 @@ impl Cases {
             Ok(outputs)
         })
     }
+}
+
+pub fn random(count: u64) -> Vec<Case> {
+    let case = |seed| {
+        let (graph, inputs) = tk_reference::random::graph(seed);
+        Case { name: format!("random graph {seed}"), graph, inputs, expected: OnceLock::new(), seed }
+    };
+    (0..count).map(case).collect()
 }
 
 pub fn all() -> Result<Vec<Case>> {

@@ -9,9 +9,10 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 use tk_engine::{Address, Executable, Observer, Options, Outputs, Precision, Profile, Result, Severity, ShapeRange};
-use tk_ir::{DType, Graph, Symbol, Tensor};
+use tk_ir::{Graph, Symbol, Tensor};
 
 use crate::arch::Arch;
+use crate::chains::Finder;
 use crate::driver::{Gpu, Memory, Stream};
 use crate::families::{self, Tactic};
 use crate::plan::{Lowered, Plan, ProfilePlan};
@@ -39,6 +40,13 @@ const BF16: Mode = Mode { name: "bf16", precision: Precision { bf16: true, ..EXA
 const TF32: Mode = Mode { name: "tf32", precision: Precision { tf32: true, ..EXACT }, tolerance: 3e-3 };
 const FP32: Mode = Mode { name: "fp32", precision: EXACT, tolerance: 1e-5 };
 
+/// Random graphs are many layers deep.
+const RANDOM_FP16: Mode = Mode { tolerance: 1e-2, ..FP16 };
+const RANDOM_FP32: Mode = Mode { tolerance: 2e-5, ..FP32 };
+const RANDOM_GRAPHS: u64 = 12;
+/// When they are asked for by name.
+const MANY_RANDOM_GRAPHS: u64 = 150;
+
 /// One case with one tactic for each of its kernels.
 struct Trial<'a> {
     name: String,
@@ -51,8 +59,7 @@ struct Trial<'a> {
 struct Warnings(std::sync::Mutex<Vec<String>>);
 
 impl Observer for Warnings {
-    fn log(&self, severity: Severity, message: &str) {
-        if severity <= Severity::Warning {
+    fn log(&self, _: Severity, message: &str) { if message.starts_with("NVRTC") {
             self.0.lock().expect("no holder panics").push(message.into());
         }
     }
@@ -83,6 +90,7 @@ fn lower(case: &Case, mode: Mode, arch: Arch) -> Result<Lowered> {
         host_fallback: true,
         max_aux_streams: None,
         fp32_layers: Vec::new(),
+        cublas: false,
     };
     Lowered::new(&case.graph, &options, &profile, arch)
 }
@@ -119,17 +127,24 @@ fn varied(candidates: Vec<Tactic>, most: usize) -> Vec<Tactic> {
 }
 
 /// For each kernel, the tactic whose turn it is in this round.
-fn choose(lowered: &Lowered, most: usize, round: usize) -> ProfilePlan {
-    let pick = |kernel| {
-        let tactics = varied(families::candidates(kernel, &lowered.setting(0)), most);
+fn choose(lowered: &mut Lowered, most: usize, round: usize) -> Result<ProfilePlan> {
+    let nested = lowered.nested.iter_mut().map(|(_, inner)| choose(inner, most, round)).collect::<Result<_>>()?;
+    let (finder, mut free_from, mut chains) = (Finder::new(&lowered.program), 0, Vec::new());
+    for last in (0..lowered.program.kernels.len()).filter(|_| round % 3 != 2) {
+        if finder.ending_at(last, &lowered.setting(0)).is_some_and(|(first, _)| first >= free_from) {
+            free_from = last + 1;
+            chains.push(last);
+        }
+    }
+    let mut plan = ProfilePlan { lanes: 4, chains, tactics: Vec::new(), nested };
+    lowered.adopt(&plan)?;
+    let pick = |(position, kernel)| {
+        let tactics =
+            varied(families::candidates(kernel, &lowered.setting(0).with_chain(lowered.chain(position))), most);
         tactics[round % tactics.len()].clone()
     };
-    let nested = lowered.nested.iter().map(|(_, inner)| choose(inner, most, round)).collect();
-    ProfilePlan {
-        lanes: 4,
-        tactics: vec![lowered.program.kernels.iter().map(pick).collect(); lowered.points.len()],
-        nested,
-    }
+    plan.tactics = vec![lowered.program.kernels.iter().enumerate().map(pick).collect(); lowered.points.len()];
+    Ok(plan)
 }
 
 /// `targets` lists each target and precision with the number of tactics to try for a kernel.
@@ -152,7 +167,7 @@ fn trials<'a>(cases: &'a [Case], targets: &[(Arch, Mode, usize)], filter: &str) 
                 case,
                 mode,
                 arch,
-                choices: choose(&lowered, most, round),
+                choices: choose(&mut lower(case, mode, arch)?, most, round)?,
             });
         }
     }
@@ -162,8 +177,9 @@ fn trials<'a>(cases: &'a [Case], targets: &[(Arch, Mode, usize)], filter: &str) 
 impl Trial<'_> {
     /// Any message from the compiler is a failure: it may have serialized the tensor cores.
     fn build(&self) -> Result<(Lowered, Plan)> {
-        let (lowered, warnings) = (lower(self.case, self.mode, self.arch)?, Warnings(Default::default()));
+        let (mut lowered, warnings) = (lower(self.case, self.mode, self.arch)?, Warnings(Default::default()));
         tk_ir::ensure!(lowered.host_layers().is_empty(), "a layer would run on the host");
+        lowered.adopt(&self.choices)?;
         let sources = lowered.sources(&self.choices)?;
         let sources = sources.iter().map(String::as_str).chain([service::SOURCE]);
         let images = compiler::compile(self.arch, sources, "", &warnings)?;
@@ -203,15 +219,13 @@ impl Trial<'_> {
 }
 
 fn relative_error(got: &Tensor, want: &Tensor) -> f64 {
-    if got.shape() != want.shape() || !matches!(want.dtype(), DType::F16 | DType::BF16 | DType::F32 | DType::F64) {
-        return if got == want { 0.0 } else { f64::INFINITY };
+    if want.dtype().is_float() {
+        tk_reference::random::distance(got, want)
+    } else if got == want {
+        0.0
+    } else {
+        f64::INFINITY
     }
-    let pairs = got.to_f64().into_iter().zip(want.to_f64()).filter(|(_, want)| !want.is_nan());
-    let square = |(got, want): (f64, f64)| {
-        if got == want && want.is_infinite() { (0.0, 0.0) } else { ((got - want).powi(2), want * want) }
-    };
-    let (difference, norm) = pairs.map(square).fold((0.0, 1e-60), |sum, term| (sum.0 + term.0, sum.1 + term.1));
-    if difference.is_nan() { f64::INFINITY } else { (difference / norm).sqrt() }
 }
 
 /// Outputs that start as NaN, so that an element which no kernel wrote shows.
@@ -237,10 +251,13 @@ impl Outputs for Results<'_> {
 /// The kernels of older generations run too, through PTX.
 pub fn selftest(ordinal: usize, filter: &str, first: usize, report: &mut dyn FnMut(&str)) -> Result<SelftestOutcome> {
     let (gpu, cases) = (Gpu::open(ordinal)?, cases::all()?);
+    let random = cases::random(if filter.starts_with("random") { MANY_RANDOM_GRAPHS } else { RANDOM_GRAPHS });
     let mut targets = vec![(gpu.arch, FP16, 6), (gpu.arch, TF32, 2), (gpu.arch, FP32, 3), (gpu.arch, BF16, 1)];
     let older = [80, 75].into_iter().filter(|&version| version < gpu.arch.version);
     targets.extend(older.map(|version| (Arch { version, portable: true, ..gpu.arch }, FP16, 1)));
-    let trials = trials(&cases, &targets, filter)?;
+    let mut all = trials(&cases, &targets, filter)?;
+    all.extend(trials(&random, &[(gpu.arch, RANDOM_FP16, 2), (gpu.arch, RANDOM_FP32, 1)], filter)?);
+    let trials = all;
     tk_ir::ensure!(!trials.is_empty(), "no test's name contains {filter:?}");
     let trials = trials.get(first..).unwrap_or_default();
     let built: Vec<_> = trials

@@ -57,3 +57,12 @@ fn gpu_agrees_with_the_interpreter() {
     let outcome = selftest(0, "", 0, &mut |line| println!("{line}")).unwrap();
     assert_eq!(outcome.failures, 0);
 }
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_chains() {
+    let (cases, targets) = (cases::all().unwrap(), [(Arch::parse("sm_90").unwrap(), FP16, 2)]);
+    let trials = trials(&cases, &targets, "bottlenecks").unwrap();
+    assert_eq!(trials[0].choices.chains.len(), 2);
+    trials.iter().for_each(|trial| drop(trial.build().unwrap()));
+}

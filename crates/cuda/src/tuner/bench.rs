@@ -47,7 +47,7 @@ impl Bench {
         let weights = Weights::derive(program, launches.iter().flat_map(Launch::memory), &self.service, &self.stream)?;
         let steps = launches.iter().map(|launch| Step::new(launch.clone(), &weights, &mut self.modules, &self.images));
         let steps = steps.collect::<Result<Vec<_>>>()?;
-        let fill = |buffer: BufferId, memory: &Memory| match Format::of(program.buffers[buffer.0].dtype) {
+        let fill = |buffer: BufferId, memory: &Memory| match Format::of_operand(program.buffers[buffer.0].dtype) {
             Some(format) => self.service.fill_random(memory, format, buffer.0, &self.stream),
             None => memory.clear(&self.stream),
         };
@@ -86,8 +86,17 @@ impl Bench {
         let (mut times, mut repeats) = (Vec::new(), None);
         for step in &steps {
             fill(output, got)?;
-            let Some((bound, rough)) = run(step, got)? else { return Ok(vec![Some(0.0); steps.len()]) };
-            let format = Format::of(program.buffers[output.0].dtype);
+            let (bound, rough) = match run(step, got) {
+                Ok(Some(ran)) => ran,
+                Ok(None) => return Ok(vec![Some(0.0); steps.len()]),
+                // The library has no kernel for some shapes.
+                Err(_) if step.is_library() => {
+                    times.push(Some(f32::MAX));
+                    continue;
+                }
+                Err(error) => return Err(error),
+            };
+            let format = Format::of_operand(program.buffers[output.0].dtype);
             let right = format
                 .map_or(Ok(true), |format| self.service.agree(got, &want, format, &self.counter, &self.stream))?;
             let repeats = *repeats.get_or_insert(((GRAPH_MICROSECONDS / rough) as usize).clamp(2, 12));

@@ -1,5 +1,6 @@
 //! Convolutions and products with constant weights on sm_90a (`wgmma.cuh`).
 
+mod chain;
 mod search;
 
 use serde::{Deserialize, Serialize};
@@ -8,6 +9,7 @@ use tk_ir::Dim;
 use super::product::{Product, slot_of_column};
 use crate::codegen::{Grid, Source, emit};
 use crate::launch::{Format, Launch, TensorMap, Traversal};
+pub use chain::applies as can_chain;
 pub use search::candidates;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -31,6 +33,8 @@ pub struct Config {
     stages: usize,
     resident: bool,
     blocks_per_sm: usize,
+    /// In a chain, how the second product is cut.
+    next: Option<chain::Next>,
 }
 
 /// One spatial axis. A 1-D convolution has a trivial y axis.
@@ -48,6 +52,8 @@ struct Axis {
 /// A product that the tensor copy engine can feed.
 struct Problem<'a> {
     product: &'a Product<'a>,
+    /// In a chain, the product after it.
+    second: Option<&'a Product<'a>>,
     channels: usize,
     columns: usize,
     /// The stride between rows, if they are plain.
@@ -57,7 +63,7 @@ struct Problem<'a> {
 }
 
 impl<'a> Problem<'a> {
-    fn of(product: &'a Product<'a>) -> Option<Self> {
+    fn of(product: &'a Product<'a>, second: Option<&'a Product<'a>>) -> Option<Self> {
         let (input, format) = (product.input(), product.format);
         let usable = product.setting.arch.has_wgmma()
             && product.tensor_cores
@@ -99,6 +105,7 @@ impl<'a> Problem<'a> {
         let channels = product.channels.as_usize().filter(|&channels| channels > 0)?;
         Some(Self {
             product,
+            second,
             channels,
             columns: product.columns.as_usize().filter(|&columns| columns > 0)?,
             row_stride,
@@ -131,9 +138,17 @@ impl<'a> Problem<'a> {
         Some([0, 1].map(|at| axes[at].output.ceil_div(tile[at])))
     }
 
+    fn column_tiles(&self, config: &Config) -> usize {
+        let chained = self
+            .second
+            .zip(config.next)
+            .map(|(second, next)| second.setting.size(&second.columns).div_ceil(next.columns()));
+        chained.unwrap_or(self.columns.div_ceil(config.columns))
+    }
+
     fn tiles(&self, config: &Config) -> Dim {
         let patches = self.patch_counts(config).map(|counts| Dim::product(&counts) * &self.product.input().shape[0]);
-        patches.unwrap_or_else(|| self.product.rows.ceil_div(config.rows())) * self.columns.div_ceil(config.columns)
+        patches.unwrap_or_else(|| self.product.rows.ceil_div(config.rows())) * self.column_tiles(config)
     }
 
     /// The bytes of A and of B in one step.
@@ -151,13 +166,14 @@ impl<'a> Problem<'a> {
         1024 + config.stages * a
             + self.weight_slots(config) * b
             + (config.split - 1) * config.rows() * config.columns * 4
+            + config.next.map_or(0, |next| next.columns() * config.columns * 2)
     }
 
     /// The most blocks in the grid. With resident weights a block must keep to its columns.
     fn block_limit(&self, config: &Config) -> usize {
         let (slots, column_tiles) =
-            (self.product.setting.arch.multiprocessors * config.blocks_per_sm, self.columns.div_ceil(config.columns));
-        if config.resident { (slots / column_tiles).max(1) * column_tiles } else { slots }
+            (self.product.setting.arch.multiprocessors * config.blocks_per_sm, self.column_tiles(config));
+        if config.resident || config.next.is_some() { (slots / column_tiles).max(1) * column_tiles } else { slots }
     }
 
     fn input_map(&self, config: &Config) -> Option<TensorMap> {
@@ -195,10 +211,9 @@ impl<'a> Problem<'a> {
     }
 
     /// The weights as `[tap][slot][channel]`, with the columns in the order of `fragments.cuh`.
-    fn weight_map(&self, config: &Config, lanes: usize) -> TensorMap {
+    fn weight_map(&self, [row_bytes, columns, taps_per_box]: [usize; 3], lanes: usize, depth: usize) -> TensorMap {
         let (format, taps) = (self.product.format, self.product.taps());
-        let (pitch, slots) =
-            (self.channels.next_multiple_of(32 / format.size()), self.columns.next_multiple_of(4 * lanes));
+        let (pitch, slots) = (depth.next_multiple_of(32 / format.size()), self.columns.next_multiple_of(4 * lanes));
         TensorMap {
             base: self
                 .product
@@ -206,8 +221,8 @@ impl<'a> Problem<'a> {
             format,
             sizes: [pitch, slots, taps].map(Dim::from).into(),
             strides: [pitch, slots * pitch].map(|stride| Dim::from(stride * format.size())).into(),
-            row_bytes: config.row_bytes,
-            traversal: Traversal::Tiled(vec![config.columns, self.taps_per_step(config)]),
+            row_bytes,
+            traversal: Traversal::Tiled(vec![columns, taps_per_box]),
         }
     }
 }
@@ -231,9 +246,13 @@ impl Config {
     }
 
     /// The block's threads, how many such blocks fit in the register file, and a consumer's registers.
-    fn register_budget(&self, product: &Product) -> (usize, usize, usize) {
-        let sums = self.slabs * self.columns / 2;
-        let wanted = sums + (sums * product.tail.operand_bytes() / 4).min(64) + 44;
+    fn register_budget(&self, problem: &Problem) -> (usize, usize, usize) {
+        let with_operands = |sums: usize, product: &Product| sums + (sums * product.tail.operand_bytes() / 4).min(64);
+        let chained = problem
+            .second
+            .zip(self.next)
+            .map_or(0, |(second, next)| self.columns / 4 + with_operands(next.width / 2, second).max(self.columns / 2) + 24);
+        let wanted = with_operands(self.slabs * self.columns / 2, problem.product).max(chained) + 44;
         let options: &[_] = match self.groups {
             1 => &[(160, 4, 96), (160, 3, 128), (160, 2, 168), (160, 1, 248)],
             _ => &[(288, 2, 96), (288, 1, 168), (384, 1, 232)],
@@ -242,29 +261,45 @@ impl Config {
     }
 }
 
-fn declare_instruction(source: &mut Source, format: Format, columns: usize) {
+/// A comes from shared memory, or with `from_registers` from four registers.
+fn declare_instruction(source: &mut Source, format: Format, columns: usize, from_registers: bool) {
     let sums = columns / 2;
-    let (shape_and_types, layouts) = match format {
-        Format::F16 => ("k16.f32.f16.f16", ", 0, 0"),
-        Format::Bf16 => ("k16.f32.bf16.bf16", ", 0, 0"),
-        Format::F32 | Format::Tf32 => ("k8.f32.tf32.tf32", ""),
+    let (shape_and_types, scales_and_layouts) = match format {
+        Format::F16 => ("k16.f32.f16.f16", ", 1, 1, 0"),
+        Format::Bf16 => ("k16.f32.bf16.bf16", ", 1, 1, 0"),
+        Format::F32 | Format::Tf32 => ("k8.f32.tf32.tf32", ", 1, 1"),
+        Format::I8 => ("k32.s32.s8.s8", ""),
+        Format::U8 => ("k32.s32.u8.s8", ""),
     };
-    let list = |item: fn(usize) -> String| (0..sums).map(item).collect::<Vec<_>>().join(", ");
-    let (registers, operands) = (list(|i| format!("%{i}")), list(|i| format!("\"+f\"(d[{i}])")));
-    emit!(source, "DEVICE void wgmma(float (&d)[{sums}], u64 a, u64 b) {{");
+    let list =
+        |items: std::ops::Range<usize>, item: &dyn Fn(usize) -> String| items.map(item).collect::<Vec<_>>().join(", ");
+    let (number, constraint) = (|i: usize| format!("%{i}"), if format.size() == 1 { "r" } else { "f" });
+    let (parameter, a, a_operands, a_layout) = match from_registers {
+        true => (
+            "const u32 (&a)[4]",
+            format!("{{{}}}", list(sums + 1..sums + 5, &number)),
+            list(0..4, &|i| format!("\"r\"(a[{i}])")),
+            "",
+        ),
+        false => ("u64 a", number(sums + 1), "\"l\"(a)".into(), if format.size() == 2 { ", 0" } else { "" }),
+    };
+    let (d, d_operands) = (list(0..sums, &number), list(0..sums, &|i| format!("\"+{constraint}\"(d[{i}])")));
+    emit!(source, "DEVICE void wgmma(Sum (&d)[{sums}], {parameter}, u64 b) {{");
     emit!(
         source,
-        "  asm volatile(\"wgmma.mma_async.sync.aligned.m64n{columns}{shape_and_types} {{{registers}}}, %{sums}, %{}, 1, 1, 1{layouts};\"",
-        sums + 1
+        "  asm volatile(\"wgmma.mma_async.sync.aligned.m64n{columns}{shape_and_types} {{{d}}}, {a}, %{sums}, 1{scales_and_layouts}{a_layout};\""
     );
-    emit!(source, "    : {operands} : \"l\"(a), \"l\"(b));\n}}");
+    emit!(source, "    : {d_operands} : \"l\"(b), {a_operands});\n}}");
 }
 
-pub fn emit(product: &Product, config: &Config, mut source: Source) -> Option<Launch> {
-    let (problem, lanes) = (Problem::of(product)?, product.lanes(config.columns));
-    let (threads, resident_blocks, registers) = config.register_budget(product);
+pub fn emit(product: &Product, second: Option<&Product>, config: &Config, mut source: Source) -> Option<Launch> {
+    let (problem, lanes) = (Problem::of(product, second)?, product.lanes(config.columns));
+    let (threads, resident_blocks, registers) = config.register_budget(&problem);
     source.map("input", problem.input_map(config)?);
-    source.map("weights", problem.weight_map(config, lanes));
+    source.map(
+        "weights",
+        problem.weight_map([config.row_bytes, config.columns, problem.taps_per_step(config)], lanes, problem.channels),
+    );
     source.constants([
         ("MODE", config.mode as usize),
         ("GROUPS", config.groups),
@@ -304,9 +339,13 @@ pub fn emit(product: &Product, config: &Config, mut source: Source) -> Option<La
         ("weight_slots", problem.weight_slots(config)),
     ]);
     source.sizes([("steps", problem.steps(config)), ("channel_blocks", problem.channel_blocks(config))]);
-    source.sizes([("column_tiles", problem.columns.div_ceil(config.columns))]);
+    source.sizes([("column_tiles", problem.column_tiles(config))]);
     product.declare_results(&mut source, lanes);
-    declare_instruction(&mut source, product.format, config.columns);
+    declare_instruction(&mut source, product.format, config.columns, false);
+    if let Some(second) = second {
+        source.begin_next();
+        chain::declare(second, config.next?, (config.columns, lanes), product.setting.chain?.keeps_input, &mut source)?;
+    }
     let blocks = if config.split > 1 { tiles } else { tiles.minimum(problem.block_limit(config)) };
     Some(source.finish(
         "wgmma",

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
+use super::chain::{Next, first_width};
 use super::{Config, Mode, Problem};
+use crate::codegen::Tail;
 use crate::families::product::Product;
 use crate::families::ranked;
 
@@ -35,9 +37,16 @@ impl Problem<'_> {
         let widths = COLUMNS.into_iter().filter(|&columns| {
             self.columns.next_multiple_of(columns) * 8 <= snug * 9 && (columns != 24 || self.columns <= 24)
         });
+        let (widths, nexts): (Vec<usize>, Vec<Option<Next>>) = match self.second {
+            Some(second) => (
+                first_width(self).into_iter().collect(),
+                Next::all(second.setting.size(&second.columns)).into_iter().map(Some).collect(),
+            ),
+            None => (widths.collect(), vec![None]),
+        };
         let mut shapes = Vec::new();
         for (mode, columns) in
-            self.modes().into_iter().flat_map(|mode| widths.clone().map(move |columns| (mode, columns)))
+            self.modes().into_iter().flat_map(|mode| widths.iter().map(move |&columns| (mode, columns)))
         {
             let row_sizes = fitting.clone().take(if mode == Mode::Halo {
                 3
@@ -59,6 +68,7 @@ impl Problem<'_> {
                     stages: 0,
                     resident: false,
                     blocks_per_sm: 1,
+                    next: None,
                 };
                 let across = [1, 2, 4]
                     .into_iter()
@@ -72,7 +82,10 @@ impl Problem<'_> {
                 }));
             }
         }
-        shapes
+        let joined = |shape: &Config, next: Option<Next>| {
+            (next.is_none() || shape.slabs == 1).then(|| Config { next, ..shape.clone() })
+        };
+        shapes.iter().flat_map(|shape| nexts.iter().filter_map(|&next| joined(shape, next))).collect()
     }
 
     fn tile_count(&self, config: &Config) -> usize {
@@ -84,11 +97,16 @@ impl Problem<'_> {
         let (tiles, steps, sms) =
             (self.tile_count(shape), self.steps(shape), self.product.setting.arch.multiprocessors);
         let splits = [1, 2, 3, 4, 6, 8].into_iter().filter(|&split| {
-            split == 1 || (split <= steps && tiles * split <= sms * 3 / 2 && !shape.alternate && shape.slabs == 1)
+            split == 1
+                || (split <= steps
+                    && tiles * split <= sms * 3 / 2
+                    && !shape.alternate
+                    && shape.slabs == 1
+                    && shape.next.is_none())
         });
         let mut found: Vec<(f64, Config)> = Vec::new();
         for (split, blocks_per_sm) in
-            splits.flat_map(|split| (1..=shape.register_budget(self.product).1).map(move |blocks| (split, blocks)))
+            splits.flat_map(|split| (1..=shape.register_budget(self).1).map(move |blocks| (split, blocks)))
         {
             let rounds = if split > 1 { 1 } else { tiles.div_ceil(sms * blocks_per_sm) };
             for resident in [false, true].into_iter().take(if rounds > 1 { 2 } else { 1 }) {
@@ -132,10 +150,19 @@ impl Problem<'_> {
         let b = b * if config.resident { 0.3 / rounds } else { 1.0 - 0.7 * (stages / (steps * rounds)).min(1.0) };
         let rate = BYTES_PER_CLOCK.min(L2_BYTES_PER_CLOCK / blocks.min(sms) as f64);
         let results = config.rows() as f64 * columns;
-        let moved = results * (tail.output.dtype.size() + tail.operand_bytes()) as f64 / rate;
+        let traffic = |tail: &Tail| (tail.output.dtype.size() + tail.operand_bytes()) as f64 / rate;
+        let next = self
+            .second
+            .zip(config.next)
+            .map(|(second, next)| (&second.tail, (config.rows() * next.columns()) as f64, next.chunks as f64));
+        let moved = next.map_or(results * traffic(tail), |(tail, results, _)| results * traffic(tail));
         let loads = steps * (a + b) / rate;
         let main = products.max(loads) + 0.15 * products.min(loads);
-        let epilogue = moved.max(results * (2 + tail.instructions()) as f64 / 80.0);
+        let arithmetic = |tail: &Tail, results: f64| results * (2 + tail.instructions()) as f64 / 80.0;
+        let chained = next.map_or(0.0, |(tail, results, chunks)| {
+            arithmetic(tail, results) + results * columns / 2048.0 + chunks * 300.0
+        });
+        let epilogue = moved.max(arithmetic(tail, results) + chained);
         let overlapped = config.alternate || (together > 1.0 && rounds > 1.0);
         let busy = if overlapped {
             per_sm * main.max(epilogue).max(loads + moved) + epilogue.min(main)
@@ -155,14 +182,22 @@ impl Problem<'_> {
     }
 }
 
-pub fn candidates(product: &Product) -> Vec<Config> {
-    let Some(problem) = Problem::of(product) else { return Vec::new() };
+pub fn candidates(product: &Product, second: Option<&Product>) -> Vec<Config> {
+    let Some(problem) = Problem::of(product, second) else { return Vec::new() };
     let mut estimates: Vec<(f64, Config)> = problem.shapes().iter().flat_map(|shape| problem.variants(shape)).collect();
     estimates.sort_by(|a, b| a.0.total_cmp(&b.0));
     // The model is rough, so near twins of a better candidate make room for other shapes.
     let mut seen = HashMap::new();
     for (estimate, config) in &mut estimates {
-        let twins: &mut i32 = seen.entry((config.mode, config.rows(), config.columns, config.split > 1)).or_default();
+        let twins: &mut i32 = seen
+            .entry((
+                config.mode,
+                config.rows(),
+                config.columns,
+                config.split > 1,
+                config.next.map(|next| next.columns()),
+            ))
+            .or_default();
         *estimate *= 1.06f64.powi(*twins);
         *twins += 1;
     }

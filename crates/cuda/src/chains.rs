@@ -1,0 +1,56 @@
+//! Pairs of kernels that one launch can run: a convolution or product, and a pointwise one after it.
+
+use tk_passes::{Home, Kernel, Program};
+
+use crate::families::{self, Setting};
+
+#[derive(Clone)]
+pub struct Chain {
+    pub parts: [Kernel; 2],
+    /// Whether others read the first's result too, so that it must be stored.
+    pub keeps_input: bool,
+    /// What the pair reads and writes, for scheduling and memory.
+    pub whole: Kernel,
+}
+
+/// Finds the chains of one program.
+pub struct Finder<'a> {
+    program: &'a Program,
+    readers: Vec<Vec<usize>>,
+    writers: Vec<Vec<usize>>,
+}
+
+impl<'a> Finder<'a> {
+    pub fn new(program: &'a Program) -> Self {
+        let none = vec![Vec::new(); program.buffers.len()];
+        let mut this = Self { program, readers: none.clone(), writers: none };
+        for (position, kernel) in program.kernels.iter().enumerate() {
+            kernel.reads().for_each(|view| this.readers[view.buffer.0].push(position));
+            kernel.outputs.iter().for_each(|view| this.writers[view.buffer.0].push(position));
+        }
+        this
+    }
+
+    /// The chain that ends with kernel `last`, and the position of its first kernel. It runs in the place of `last`.
+    pub fn ending_at(&self, last: usize, setting: &Setting) -> Option<(usize, Chain)> {
+        let (kernels, second) = (&self.program.kernels, self.program.kernels.get(last)?);
+        let link = second.inputs.first()?;
+        let &position = self.writers[link.buffer.0]
+            .iter()
+            .find(|&&writer| writer < last && kernels[writer].outputs == [link.clone()])?;
+        let (first, readers) = (&kernels[position], &self.readers[link.buffer.0]);
+        let read_meanwhile = readers.iter().filter(|&&reader| (position + 1..=last).contains(&reader)).count() > 1;
+        let waits = kernels[position..last].iter().any(|kernel| !kernel.op.is_pure());
+        (!read_meanwhile && !waits && families::can_chain(first, second, setting)).then_some(())?;
+        let keeps_input =
+            readers.iter().any(|&reader| reader > last) || self.program.buffers[link.buffer.0].home != Home::Arena;
+        let whole = Kernel {
+            name: format!("{} + {}", first.name, second.name),
+            inputs: first.reads().chain(second.reads().skip(1)).cloned().collect(),
+            epilogue: None,
+            outputs: second.outputs.iter().chain(keeps_input.then_some(link)).cloned().collect(),
+            ..first.clone()
+        };
+        Some((position, Chain { parts: [first.clone(), second.clone()], keeps_input, whole }))
+    }
+}

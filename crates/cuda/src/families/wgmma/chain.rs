@@ -1,0 +1,83 @@
+//! The second product of a chain (`chain.cuh`).
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tk_ir::Dim;
+
+use super::{Problem, declare_instruction};
+use crate::codegen::Source;
+use crate::families::product::{Product, slot_of_column};
+use crate::launch::{Packing, Pointer};
+
+/// The tile widths that can hold a first product's whole output.
+const WIDTHS: [usize; 10] = [16, 32, 48, 64, 80, 96, 128, 160, 192, 256];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Next {
+    pub width: usize,
+    pub chunks: usize,
+}
+
+pub fn first_width(first: &Problem) -> Option<usize> {
+    WIDTHS.into_iter().find(|&width| width >= first.columns)
+}
+
+pub fn applies(first: &Product, second: &Product) -> bool {
+    let (Some(problem), Some(_)) = (Problem::of(first, None), Problem::of(second, None)) else { return false };
+    let plain = [first, second].iter().all(|product| !product.has_phases() && product.format.size() == 2);
+    let alike = (first.format, first.channel_axis) == (second.format, second.channel_axis);
+    plain && alike && second.window.is_none() && problem.columns % 8 == 0 && first_width(&problem).is_some()
+}
+
+impl Next {
+    /// The ways to share out `columns` among blocks and chunks.
+    pub fn all(columns: usize) -> Vec<Self> {
+        let widths = [16, 32, 48, 64, 80, 96, 128]
+            .into_iter()
+            .filter(|&width| columns.next_multiple_of(width) * 8 <= columns.next_multiple_of(16) * 9);
+        let ways = |width: usize| {
+            let total = columns.div_ceil(width);
+            (1..=total)
+                .filter(move |&chunks| total.is_multiple_of(chunks) && (chunks == 1 || width >= 48))
+                .map(move |chunks| Self { width, chunks })
+        };
+        widths.flat_map(ways).collect()
+    }
+
+    pub fn columns(&self) -> usize {
+        self.width * self.chunks
+    }
+}
+
+/// Writes the second product's arguments and epilogue. The first makes tiles `depth` wide, in runs of `first_lanes`.
+pub fn declare(
+    second: &Product,
+    next: Next,
+    (depth, first_lanes): (usize, usize),
+    keeps_input: bool,
+    source: &mut Source,
+) -> Option<()> {
+    let (problem, lanes) = (Problem::of(second, None)?, second.lanes(next.width));
+    let row_bytes = [128, 64, 32].into_iter().find(|&bytes| (2 * depth).is_multiple_of(bytes))?;
+    let mut map = problem.weight_map([row_bytes, next.width, 1], lanes, depth);
+    let Pointer::Packed(rows) = &map.base else { return None };
+    // K follows the order of the first product's accumulators, which keeps pairs of channels together.
+    let pairs = rows.runs.iter().flat_map(|&[from, to]| {
+        (0..rows.run_length)
+            .step_by(2)
+            .map(move |k| [from + k as i64 * rows.run_stride, to + slot_of_column(k, first_lanes) as i64])
+    });
+    map.base = Pointer::Packed(Arc::new(Packing { runs: pairs.collect(), run_length: 2, ..**rows }));
+    debug_assert_eq!(map.sizes[0], Dim::from(depth));
+    source.map("weights", map);
+    source.constants([
+        ("BN", next.width),
+        ("CHUNKS", next.chunks),
+        ("ROW_BYTES", row_bytes),
+        ("KEEPS_INPUT", keeps_input.into()),
+    ]);
+    second.declare_results(source, lanes);
+    declare_instruction(source, second.format, next.width, true);
+    Some(())
+}

@@ -1,0 +1,83 @@
+use tk_engine::TimingCache;
+use tk_passes::{Home, Kernel, View};
+
+use crate::families::{self, Setting, Tactic};
+use crate::launch::Launch;
+
+/// A kernel that moves less takes as long as a launch, whatever its tactic.
+const FEWEST_TIMED_BYTES: usize = 16 << 10;
+
+/// One or more kernels that differ only in where their tensors lie.
+pub struct Problem<'a> {
+    /// In the timing cache.
+    pub key: String,
+    pub kernel: &'a Kernel,
+    pub setting: Setting<'a>,
+    /// The choice is the first.
+    pub candidates: Vec<Tactic>,
+    /// The choice's time, if it was ever measured.
+    pub microseconds: Option<f32>,
+}
+
+/// Everything that a kernel's speed and its candidates depend on.
+fn signature(kernel: &Kernel, setting: &Setting) -> String {
+    let describe = |view: &View| {
+        let constant = matches!(setting.buffers[view.buffer.0].home, Home::Constant(_));
+        let alignment = (0..4).rev().find(|power| view.offset.proves_multiple(1 << power));
+        let shape: Vec<usize> = view.shape.iter().map(|size| setting.size(size)).collect();
+        format!(
+            "{} {} {constant} {alignment:?} {shape:?} {:?} {:?}",
+            view.dtype, view.logical, view.shape, view.strides
+        )
+    };
+    let views: Vec<String> = kernel.reads().chain(&kernel.outputs).map(describe).collect();
+    let epilogue = kernel.epilogue.as_ref().map(|epilogue| &epilogue.expr);
+    format!("{:?} {:?} {epilogue:?} {views:?} {}", kernel.op, setting.arithmetic(kernel), setting.long_positions)
+}
+
+impl<'a> Problem<'a> {
+    pub fn new(kernel: &'a Kernel, setting: Setting<'a>) -> Self {
+        let parts = setting.chain.iter().flat_map(|chain| &chain.parts);
+        let text: String = [kernel].into_iter().chain(parts).map(|kernel| signature(kernel, &setting)).collect();
+        let library = if setting.cublas { "+cublas" } else { "" };
+        let key = format!(
+            "{}x{}{library}/{}",
+            setting.arch.name(),
+            setting.arch.multiprocessors,
+            &blake3::hash(text.as_bytes()).to_hex()[..24]
+        );
+        Self { key, kernel, setting, candidates: Vec::new(), microseconds: None }
+    }
+
+    /// Keeps the cached choice, or else the `most` best guesses.
+    pub fn enumerate(&mut self, timings: &TimingCache, most: usize) {
+        self.candidates = families::candidates(self.kernel, &self.setting);
+        let cached = timings.get(&self.key).and_then(|entry| {
+            let (time, tactic) = entry.split_once(" us ")?;
+            Some((self.candidates.iter().position(|candidate| candidate.to_string() == tactic)?, time.parse().ok()?))
+        });
+        let worth_timing = self.setting.size(&self.kernel.flops()) > 0
+            && self.setting.size(&self.kernel.bytes()) >= FEWEST_TIMED_BYTES;
+        match cached {
+            Some((candidate, time)) => self.settle(candidate, time),
+            // Most chains lose to their parts, so they get a smaller share of the build.
+            None if worth_timing => {
+                self.candidates.truncate(if self.setting.chain.is_some() { most.div_ceil(2) } else { most })
+            }
+            None => self.candidates.truncate(1),
+        }
+    }
+
+    pub fn launches(&self) -> Vec<Launch> {
+        let launch = |tactic| families::emit(self.kernel, tactic, &self.setting, self.setting.general_source());
+        self.candidates.iter().map(|tactic| launch(tactic).expect("a candidate can be emitted")).collect()
+    }
+
+    pub fn settle(&mut self, candidate: usize, microseconds: f32) {
+        (self.candidates, self.microseconds) = (vec![self.candidates.swap_remove(candidate)], Some(microseconds));
+    }
+
+    pub fn cache_entry(&self) -> Option<(String, String)> {
+        Some((self.key.clone(), format!("{} us {}", self.microseconds?, self.candidates[0])))
+    }
+}
