@@ -68,7 +68,7 @@ fn compile_one(arch: Arch, key: &str, source: &str, observer: &dyn Observer) -> 
         observer.log(Severity::Verbose, &format!("NVRTC: {log}"));
     }
     // A kernel that the compiler remarked on is not cached, so that the remark comes again.
-if let Some(path) = path.filter(|_| log.is_empty()) {
+    if let Some(path) = path.filter(|_| log.is_empty()) {
         let entry = [&blake3::hash(&image).as_bytes()[..], &image].concat();
         let stored = path
             .parent()

@@ -1,7 +1,7 @@
 //! What the passes need to know about this backend.
 
 use tk_engine::Options;
-use tk_ir::{DType, Op};
+use tk_ir::{DType, Op, Type};
 use tk_passes::{Target, View};
 
 use crate::arch::Arch;
@@ -49,6 +49,16 @@ impl Target for GpuTarget<'_> {
     fn fuses_attention(&self, key_width: usize, value_width: usize) -> bool {
         let tensor_cores = self.arch.has_fp16_mma() && (self.narrow_type().is_some() || self.uses_tf32());
         tensor_cores && [key_width, value_width].iter().all(|width| width % 8 == 0 && (8..=128).contains(width))
+    }
+
+    fn multiplies_integers(&self, op: &Op, weights: &Type) -> bool {
+        let channels = match op {
+            Op::Conv { groups: 1, .. } => &weights.shape[1],
+            Op::ConvTranspose { groups: 1, .. } => &weights.shape[0],
+            Op::MatMul if weights.rank() == 2 => &weights.shape[0],
+            _ => return false,
+        };
+        self.arch.has_fp16_mma() && channels.as_const().is_some_and(|channels| channels >= 16)
     }
 
     fn takes_epilogue(&self, op: &Op, dtype: DType) -> bool {

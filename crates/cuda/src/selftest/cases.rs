@@ -130,6 +130,24 @@ impl Case {
         self.convolve(x, filters, geometry, 1, false)
     }
 
+    /// A convolution of 8-bit codes, requantized by powers of two so that every backend agrees exactly.
+    fn integer_conv(&mut self, codes: ValueId, filters: usize, geometry: Geometry, low: f64) -> Result<ValueId> {
+        let (dtype, window) = (self.graph.ty(codes).dtype, self.window(codes, geometry, false));
+        let shape = [&[filters, self.shape(codes)[1].constant_term() as usize][..], &window.kernel].concat();
+        let weights = tk_reference::cast(&self.random(&shape, 20.0), DType::I8);
+        let scales =
+            Tensor::new([filters, 1, 1], (0..filters).map(|filter| 0.5f32.powi(8 + filter as i32 % 3)).collect());
+        let [weights, scales] = [weights, scales].map(|tensor| self.graph.add_constant("", tensor));
+        let widen = || vec![Scalar::Input(0), Scalar::Cast(DType::F32, step(0))];
+        let operands = [self.map(&[codes], widen())?, self.map(&[weights], widen())?];
+        let sums = self.add(Op::Conv { window, groups: 1 }, &operands)?;
+        let (scaled, limit) =
+            (self.binary(Binary::Mul, sums, scales)?, |limit| Scalar::Const(Literal::float(DType::F32, limit)));
+        let rounded = [Scalar::Input(0), Scalar::Unary(Unary::Round, step(0)), limit(low), limit(low + 255.0)];
+        let clamped = [Scalar::Binary(Binary::Max, step(1), step(2)), Scalar::Binary(Binary::Min, step(4), step(3))];
+        self.map(&[scaled], [&rounded[..], &clamped, &[Scalar::Cast(dtype, step(5))]].concat())
+    }
+
     fn pool(&mut self, x: ValueId, kind: PoolKind, geometry: Geometry) -> Result<ValueId> {
         self.add(Op::Pool { kind, window: self.window(x, geometry, false) }, &[x])
     }
@@ -222,6 +240,15 @@ impl Cases {
             let y = c.binary(Binary::Add, y, x)?;
             Ok(vec![c.conv(y, 8, SQUARE)?])
         })?;
+        for (name, dtype, low) in [("conv uint8", DType::U8, 0.0), ("conv int8", DType::I8, -128.0)] {
+            self.add(name, |c| {
+                let mut codes = c.typed_input(dtype, &[2, 144, 13, 18], &[], 127.0);
+                for (filters, geometry) in [(64, SQUARE), (272, POINT), (40, HALVING)] {
+                    codes = c.integer_conv(codes, filters, geometry, low)?;
+                }
+                Ok(vec![codes])
+            })?;
+        }
         self.add("conv with run-time weights", |c| {
             let inputs = [c.input(&[2, 6, 7, 5]), c.input(&[6, 3, 3, 3]), c.input(&[6])];
             let [forward, backward] = [false, true].map(|transposed| c.window(inputs[0], HALVING, transposed));

@@ -59,7 +59,8 @@ struct Trial<'a> {
 struct Warnings(std::sync::Mutex<Vec<String>>);
 
 impl Observer for Warnings {
-    fn log(&self, _: Severity, message: &str) { if message.starts_with("NVRTC") {
+    fn log(&self, _: Severity, message: &str) {
+        if message.starts_with("NVRTC") {
             self.0.lock().expect("no holder panics").push(message.into());
         }
     }

@@ -248,10 +248,9 @@ impl Config {
     /// The block's threads, how many such blocks fit in the register file, and a consumer's registers.
     fn register_budget(&self, problem: &Problem) -> (usize, usize, usize) {
         let with_operands = |sums: usize, product: &Product| sums + (sums * product.tail.operand_bytes() / 4).min(64);
-        let chained = problem
-            .second
-            .zip(self.next)
-            .map_or(0, |(second, next)| self.columns / 4 + with_operands(next.width / 2, second).max(self.columns / 2) + 24);
+        let chained = problem.second.zip(self.next).map_or(0, |(second, next)| {
+            self.columns / 4 + with_operands(next.width / 2, second).max(self.columns / 2) + 24
+        });
         let wanted = with_operands(self.slabs * self.columns / 2, problem.product).max(chained) + 44;
         let options: &[_] = match self.groups {
             1 => &[(160, 4, 96), (160, 3, 128), (160, 2, 168), (160, 1, 248)],
