@@ -56,7 +56,7 @@ macro_rules! lt {
 }
 
 /// An object of the library, with the name of its destructor.
-struct Owned(Object, &'static str);
+pub struct Owned(Object, &'static str);
 
 impl Drop for Owned {
     fn drop(&mut self) {
@@ -78,9 +78,8 @@ pub unsafe fn multiply(product: LibraryProduct, words: &[u64], stream: &Stream) 
     else {
         unreachable!("the family writes ten words")
     };
-    let [mut handle, mut operation, mut preference] =
-        ["cublasLtDestroy", "cublasLtMatmulDescDestroy", "cublasLtMatmulPreferenceDestroy"]
-            .map(|destructor| Owned(null_mut(), destructor));
+    let [mut operation, mut preference] = ["cublasLtMatmulDescDestroy", "cublasLtMatmulPreferenceDestroy"]
+        .map(|destructor| Owned(null_mut(), destructor));
     // SAFETY: the signatures are the header's, each attribute has the size that goes with it, and the
     // heuristic's result is 96 bytes that start with the algorithm. The caller vouches for the memory.
     unsafe {
@@ -90,7 +89,12 @@ pub unsafe fn multiply(product: LibraryProduct, words: &[u64], stream: &Stream) 
         };
         let set = |function: &str, object: &Owned, attribute: c_int, value: &[u8]| lt!(function, object.0 => Object, attribute => c_int, value.as_ptr() => *const u8, value.len() => usize);
         let compute = if product.operands == Format::Tf32 { COMPUTE_32F_FAST_TF32 } else { COMPUTE_32F };
-        lt!("cublasLtCreate", &mut handle.0 => *mut Object)?;
+        // One handle serves the GPU, since making or destroying one would end a stream capture.
+        let handle = stream.gpu.cublas.get_or_init(|| {
+            let mut handle = Owned(null_mut(), "cublasLtDestroy");
+            lt!("cublasLtCreate", &mut handle.0 => *mut Object).map(|()| handle).ok()
+        });
+        let handle = handle.as_ref().ok_or_else(|| Error::Device("cuBLASLt could not start".into()))?;
         lt!("cublasLtMatmulDescCreate", &mut operation.0 => *mut Object, compute => c_int, data_type(Format::F32) => c_int)?;
         lt!("cublasLtMatmulPreferenceCreate", &mut preference.0 => *mut Object)?;
         for (attribute, value) in [

@@ -49,6 +49,7 @@ pub struct Gpu {
     joined: Option<sys::CUcontext>,
     /// Retained at the first use, since a build with nothing to time needs no context.
     primary: OnceLock<Result<usize, String>>,
+    cublas: OnceLock<Option<cublas::Owned>>,
     pub arch: Arch,
     pub info: DeviceInfo,
     pub clock_hz: f64,
@@ -111,7 +112,7 @@ impl Gpu {
             let (mut context, mut flags, mut active) = (std::ptr::null_mut(), 0, 0);
             call!(cuCtxGetCurrent(&mut context))?;
             let joined = (current_device() == Some(ordinal)).then_some(context);
-            let gpu = Self { device, joined, primary: OnceLock::new(), arch, info, clock_hz };
+            let gpu = Self { device, joined, primary: OnceLock::new(), cublas: OnceLock::new(), arch, info, clock_hz };
             // The thread's context may be the primary one, whose other holders can let go first.
             call!(cuDevicePrimaryCtxGetState(device, &mut flags, &mut active))?;
             if active != 0 {
@@ -141,6 +142,7 @@ impl Gpu {
 
 impl Drop for Gpu {
     fn drop(&mut self) {
+        self.cublas.take();
         if let Some(Ok(_)) = self.primary.get() {
             // SAFETY: this pairs with the retain in `primary`, and whatever used the context held this `Gpu`.
             unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device) };

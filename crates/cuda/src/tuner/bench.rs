@@ -72,9 +72,11 @@ impl Bench {
         let output = kernel.outputs[0].buffer;
         let (got, want) = (&memories[&output], filled(output)?);
         let run = |step: &Step, into: &Memory| -> Result<Option<(Bound, f32)>> {
-            let Some(bound) =
-                step.bind(sizes, |buffer| if buffer == output { into.address } else { memories[&buffer].address })?
-            else {
+            // A chain names the buffer between its parts even if it never stores there.
+            let address = |buffer| {
+                if buffer == output { Some(into) } else { memories.get(&buffer) }.map_or(0, |memory| memory.address)
+            };
+            let Some(bound) = step.bind(sizes, address)? else {
                 return Ok(None);
             };
             let start = self.stream.mark()?;
