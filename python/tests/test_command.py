@@ -1,6 +1,8 @@
 import json
 import re
 import shutil
+import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -120,6 +122,21 @@ def test_a_failed_build_names_the_cause_and_keeps_the_old_engine(flags, cause):
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_a_full_disk_is_an_error():
     assert "No space left" in command(f"--onnx={MODEL}", "--saveEngine=/dev/full", status=1).stderr
+
+
+def test_builds_that_are_killed_or_run_at_once_leave_whole_files():
+    line = [BUILD / "tensorkiln", f"--onnx={model(PRODUCT.replace('8', '2048'), w=random(2048, 2048))}"]
+    line += ["--saveEngine=m.engine", "--timingCacheFile=timings", "--skipInference"]
+    assert [build.wait() for build in [subprocess.Popen(line, stdout=subprocess.DEVNULL) for _ in range(3)]] == [0] * 3
+    whole = Path("m.engine").read_bytes()
+    for delay in (0, 0.001, 0.003, 0.01, 0.03):
+        with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as build:
+            # The engine is written right after this line.
+            next(row for row in build.stdout if "Created engine" in row)
+            time.sleep(delay)
+            build.kill()
+        assert Path("m.engine").read_bytes() == whole
+    assert not execute(*line).stderr
 
 
 def test_an_engine_for_an_absent_gpu_is_planned_again_once():

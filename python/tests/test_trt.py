@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pytest
 from conftest import CAFFE, IMAGES, MODEL, ROOT, execute, model, random
 
 import tensorkiln.trt as trt
@@ -46,6 +45,7 @@ def test_running_by_name():
     ]
     assert engine.get_tensor_profile_shape("image", 0)[2] == (8, 1, 28, 28)
     context = engine.create_execution_context()
+    assert not log.lines
     assert context.infer_shapes() == ["image"] and not context.execute_async_v3(0)
     assert not context.set_input_shape("image", (9, 1, 28, 28)) and "profile 0 ends at" in log.lines[-1]
     assert context.set_input_shape("image", IMAGES.shape)
@@ -109,8 +109,8 @@ def test_settings_that_do_nothing_say_so():
     config.set_timing_cache(config.create_timing_cache(b""), ignore_mismatch=False)
     assert builder.build_serialized_network(network, config).nbytes > 0
     assert [line.split(" has no effect")[0] for line in log.lines] == ["BuilderFlag.INT8", "int8_calibrator"]
-    with pytest.raises(AttributeError, match="algorithm_selector"):
-        config.algorithm_selector = object()
+    config.algorithm_selector = object()
+    assert log.lines[-1].startswith("IBuilderConfig.algorithm_selector has no effect")
 
 
 def test_failures_are_logged_and_returned():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 import operator
 import os
@@ -120,6 +121,14 @@ class Logging(Scoped):
     """An object that reports its failures to a logger."""
 
     logger: ILogger
+
+    def __setattr__(self, name: str, value: object) -> None:
+        """Settings are declared on the class, so any other name is one of TensorRT's that means nothing here."""
+        if not name.startswith("_") and not any(
+            name in {**vars(c), **inspect.get_annotations(c)} for c in type(self).__mro__
+        ):
+            self._no_effect(f"{type(self).__name__}.{name}", "tensorkiln has no such setting")
+        super().__setattr__(name, value)
 
     def _no_effect(self, what: str, why: str) -> None:
         self.logger.log(Severity.WARNING, f"{what} has no effect: {why}")

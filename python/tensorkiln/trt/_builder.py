@@ -99,25 +99,20 @@ class ITimingCache(Scoped):
 
 
 class IBuilderConfig(Logging):
+    flags = 1 << _F.TF32
+    builder_optimization_level, max_aux_streams = 3, -1
+    hardware_compatibility_level = e.HardwareCompatibilityLevel.NONE
+    progress_monitor: IProgressMonitor | None = None
+    profiling_verbosity = e.ProfilingVerbosity.LAYER_NAMES_ONLY
+    int8_calibrator: object = None
+    avg_timing_iterations, DLA_core = 1, -1
+    default_device_type, engine_capability = e.DeviceType.GPU, e.EngineCapability.STANDARD
+
     def __init__(self, builder: Builder) -> None:
         self.logger, self._builder = builder.logger, builder
-        self.flags = 1 << _F.TF32
-        self.builder_optimization_level, self.max_aux_streams = 3, -1
-        self.hardware_compatibility_level = e.HardwareCompatibilityLevel.NONE
-        self.progress_monitor: IProgressMonitor | None = None
-        self.profiling_verbosity = e.ProfilingVerbosity.LAYER_NAMES_ONLY
-        self.int8_calibrator: object = None
-        self.avg_timing_iterations, self.DLA_core = 1, -1
-        self.default_device_type, self.engine_capability = e.DeviceType.GPU, e.EngineCapability.STANDARD
         self._profiles: list[IOptimizationProfile] = []
         self._workspace: int | None = None
         self._timing_cache: ITimingCache | None = None
-        self._known = {*vars(self), "_known", "max_workspace_size"}
-
-    def __setattr__(self, name: str, value: object) -> None:
-        if name not in getattr(self, "_known", [name]):
-            raise AttributeError(f"tensorkiln's IBuilderConfig has no setting {name!r}")
-        super().__setattr__(name, value)
 
     def set_flag(self, flag: e.BuilderFlag) -> None:
         self.flags |= 1 << flag

@@ -20,8 +20,6 @@ _NO_INT8 = "there are no INT8 kernels, so layers run in floating point"
 
 
 class ITensor(Logging):
-    __slots__ = ("_id", "_network")
-
     def __init__(self, network: INetworkDefinition, tensor: int) -> None:
         self._network, self._id, self.logger = network, tensor, network.logger
 

@@ -29,6 +29,9 @@ def _window(size: Any) -> dict[str, Any]:
 
 
 class INetworkDefinition(Logging):
+    builder: Any
+    flags: int
+
     def __init__(self, builder: Any, flags: int) -> None:
         self.builder, self.logger, self.flags = builder, builder.logger, flags
         self._native = _native.Network()
@@ -334,11 +337,12 @@ class ParserError:
 
 
 class OnnxParser(Logging):
+    #: The one flag asks for what always holds: instance normalization needs no plugin.
+    flags = 1 << e.OnnxParserFlag.NATIVE_INSTANCENORM
+
     def __init__(self, network: INetworkDefinition, logger: ILogger) -> None:
         self._network, self.logger = network, logger
         self._errors: list[ParserError] = []
-        # The one flag asks for what always holds: instance normalization needs no plugin.
-        self.flags = 1 << e.OnnxParserFlag.NATIVE_INSTANCENORM
 
     def _parse(self, model: Any, path: str | os.PathLike[str] | None) -> bool:
         self._errors = [ParserError(*error) for error in self._network._native.parse(model, path)]

@@ -94,6 +94,10 @@ class _Bindings:
 
 class ICudaEngine(Logging, object if HIDES_OLD_NAMES else _Bindings):  # type: ignore[misc]
     refittable = True
+    name: str
+    has_implicit_batch_dimension: bool
+    num_io_tensors: int
+    num_optimization_profiles: int
 
     def __init__(self, serialized: _native.Serialized, device: _native.Device, logger: ILogger) -> None:
         self.logger, self._device, self._serialized = logger, device, serialized
@@ -187,10 +191,11 @@ class ICudaEngine(Logging, object if HIDES_OLD_NAMES else _Bindings):  # type: i
 
 class IExecutionContext(Logging):
     name = ""
+    engine: ICudaEngine
+    profiler: IProfiler | None = None
 
     def __init__(self, engine: ICudaEngine) -> None:
         self.engine, self.logger = engine, engine.logger
-        self.profiler: IProfiler | None = None
         self._profile, self._loaded = 0, engine._native
         self._native = self._loaded.create_context(0)
         self._shapes: dict[str, list[int]] = {}
