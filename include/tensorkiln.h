@@ -98,14 +98,24 @@ bool tk_tensor_set_element_type(TkNetwork* network, int64_t tensor, int32_t elem
 /* For inputs. */
 bool tk_tensor_set_shape(TkNetwork* network, int64_t tensor, const TkShape* shape);
 
-/* Building. The settings are tf32, fp16, bf16, host_fallback and ampere_plus (0 or 1), optimization_level, and
- * workspace_limit, max_aux_streams and implicit_batch (-1 for none). */
+/* Building. The settings are tf32, fp16, bf16, int8, host_fallback and ampere_plus (0 or 1), optimization_level,
+ * calibration_method (0 min-max, 1 percentile, 2 entropy), and workspace_limit, max_aux_streams and implicit_batch
+ * (-1 for none). */
 TkConfig* tk_config_create(void);
 void tk_config_free(TkConfig* config);
 bool tk_config_set(TkConfig* config, const char* name, int64_t value);
 bool tk_config_add_target(TkConfig* config, const char* target);
 /* The smallest, tuned and largest shape. */
 bool tk_config_set_shape(TkConfig* config, uint16_t profile, const char* input, const TkShape shapes[3]);
+
+/* Each of these three turns INT8 on. A batch is one tensor in device memory for each input, and is copied. */
+bool tk_config_set_range(TkConfig* config, const char* tensor, float magnitude);
+bool tk_config_read_calibration_cache(TkConfig* config, const char* text);
+bool tk_config_add_calibration_batch(TkConfig* config, const TkDevice* device, const TkType* types,
+                                     const void* const* addresses, size_t count);
+/* The text of the calibration cache that the batches give. */
+const char* tk_calibrate(const TkDevice* device, const TkNetwork* network, const TkConfig* config,
+                         const TkLogger* logger);
 
 TkTimingCache* tk_timing_cache_create(const void* data, size_t size);
 void tk_timing_cache_free(TkTimingCache* cache);

@@ -175,7 +175,6 @@ private:
     ILogger* logger_;
 };
 
-constexpr char const* kNoInt8 = "there are no INT8 kernels, so layers run in floating point";
 constexpr int32_t kElementOfDataType[] = {TK_F32, TK_F16, TK_I8, TK_I32, TK_BOOL, TK_U8, 17, TK_BF16, TK_I64, 22};
 
 inline int32_t element(DataType type) { return uint32_t(type) < 10 ? kElementOfDataType[uint32_t(type)] : 0; }

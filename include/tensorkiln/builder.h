@@ -4,35 +4,10 @@
 #include <array>
 #include <list>
 
-#include "network.h"
+#include "calibration.h"
 #include "runtime.h"
 
 namespace nvinfer1 {
-
-// Calibrators are accepted so that programs run; the builder warns that they are never called.
-class IInt8Calibrator {
-public:
-    virtual ~IInt8Calibrator() = default;
-    virtual int32_t getBatchSize() const = 0;
-    virtual bool getBatch(void* bindings[], char const* names[], int32_t nbBindings) = 0;
-    virtual void const* readCalibrationCache(size_t& length) = 0;
-    virtual void writeCalibrationCache(void const* cache, size_t length) = 0;
-    virtual CalibrationAlgoType getAlgorithm() = 0;
-};
-
-namespace detail {
-
-template <CalibrationAlgoType kAlgorithm>
-class Calibrator : public IInt8Calibrator {
-public:
-    CalibrationAlgoType getAlgorithm() override { return kAlgorithm; }
-};
-
-}  // namespace detail
-
-class IInt8EntropyCalibrator : public detail::Calibrator<CalibrationAlgoType::kENTROPY_CALIBRATION> {};
-class IInt8EntropyCalibrator2 : public detail::Calibrator<CalibrationAlgoType::kENTROPY_CALIBRATION_2> {};
-class IInt8MinMaxCalibrator : public detail::Calibrator<CalibrationAlgoType::kMINMAX_CALIBRATION> {};
 
 class IProgressMonitor {
 public:
@@ -116,12 +91,9 @@ public:
     int32_t getNbOptimizationProfiles() const { return int32_t(profiles_.size()); }
     void setDefaultDeviceType(DeviceType type) { wantsDla_ = type == DeviceType::kDLA; }
     void setDLACore(int32_t) { reporter_.noEffect("setDLACore", "there is no DLA backend"); }
-    void setInt8Calibrator(IInt8Calibrator* calibrator) {
-        if (calibrator) reporter_.noEffect("A calibrator", detail::kNoInt8);
-    }
-    bool setCalibrationProfile(IOptimizationProfile const*) {
-        return reporter_.noEffect("A calibration profile", detail::kNoInt8), true;
-    }
+    void setInt8Calibrator(IInt8Calibrator* calibrator) { calibrator_ = calibrator; }
+    IInt8Calibrator* getInt8Calibrator() const { return calibrator_; }
+    bool setCalibrationProfile(IOptimizationProfile const* profile) { return calibrationProfile_ = profile, true; }
     bool setTacticSources(TacticSources) {
         return reporter_.noEffect("setTacticSources", "tensorkiln uses its own kernels only"), true;
     }
@@ -155,12 +127,11 @@ public:
     }
 
     // Null if it asks for what cannot be done.
-    std::shared_ptr<TkConfig> resolve(INetworkDefinition const& network, int32_t maxBatch) const {
+    std::shared_ptr<TkConfig> resolve(INetworkDefinition const& network, int32_t maxBatch, TkDevice* device) const {
         using Flag = BuilderFlag;
         if (wantsDla_) return reporter_.fail("unsupported: there is no DLA backend"), nullptr;
         if (getFlag(Flag::kSTRIP_PLAN))
             return reporter_.fail("unsupported: kSTRIP_PLAN; an engine holds its weights"), nullptr;
-        if (getFlag(Flag::kINT8)) reporter_.noEffect("kINT8", detail::kNoInt8);
         // These are acted on, or ask for what always holds.
         BuilderFlags rest = flags_;
         for (Flag flag : {Flag::kINT8, Flag::kFP16, Flag::kBF16, Flag::kTF32, Flag::kDISABLE_TIMING_CACHE,
@@ -189,10 +160,31 @@ public:
         for (auto const& setting : settings) tk_config_set(config.get(), setting.first, setting.second);
         for (size_t i = 0; i < profiles_.size() && !network.hasImplicitBatchDimension(); ++i)
             if (!reporter_.checked(profiles_[i]->applyTo(config.get(), i))) return nullptr;
+        if (narrows && getFlag(Flag::kINT8)) return addRanges(network, config.get(), device) ? config : nullptr;
+        if (calibrator_ || !network.graph()->ranges.empty())
+            reporter_.noEffect("A calibrator or dynamic range", "kINT8 is not set");
         return config;
     }
 
 private:
+    bool addRanges(INetworkDefinition const& network, TkConfig* config, TkDevice* device) const {
+        tk_config_set(config, "int8", 1);
+        IOptimizationProfile const* profile =
+            calibrationProfile_ || profiles_.empty() ? calibrationProfile_ : profiles_[0];
+        auto shapeOf = [&](ITensor const& input) {
+            Dims tuned =
+                profile ? profile->getDimensions(input.getName(), OptProfileSelector::kOPT) : detail::invalidDims();
+            return tuned.nbDims < 0 ? input.getDimensions() : tuned;
+        };
+        auto calibrate = [&] { return detail::calibrate(*calibrator_, device, network, config, shapeOf); };
+        if (calibrator_ && !detail::contained(false, calibrate)) return reporter_.fail("the calibration failed");
+        for (auto const& range : network.graph()->ranges)
+            tk_config_set_range(config, range.first->getName(), range.second);
+        return true;
+    }
+
+    IInt8Calibrator* calibrator_ = nullptr;
+    IOptimizationProfile const* calibrationProfile_ = nullptr;
     detail::Reporter reporter_;
     BuilderFlags flags_ = 1u << uint32_t(BuilderFlag::kTF32);
     size_t workspace_ = SIZE_MAX;
@@ -255,7 +247,7 @@ public:
     IPluginRegistry& getPluginRegistry() { return *::getPluginRegistry(); }
     bool platformHasFastFp16() const { return std::strcmp(tk_device_target(device_.get()), "cpu") != 0; }
     bool platformHasTf32() const { return platformHasFastFp16(); }
-    bool platformHasFastInt8() const { return false; }
+    bool platformHasFastInt8() const { return true; }
     int32_t getNbDLACores() const { return 0; }
     bool setMaxThreads(int32_t) { return reporter_.noEffect("setMaxThreads", "a build uses every core"), true; }
     void setMaxBatchSize(int32_t size) { *maxBatch_ = size; }
@@ -290,7 +282,7 @@ private:
     void setMode(BuilderFlag flag, bool on) { on ? config_.setFlag(flag) : config_.clearFlag(flag); }
 
     std::shared_ptr<TkSerialized> build(INetworkDefinition const& network, IBuilderConfig const& config) {
-        auto resolved = config.resolve(network, getMaxBatchSize());
+        auto resolved = config.resolve(network, getMaxBatchSize(), device_.get());
         if (!resolved) return nullptr;
         detail::Watcher watcher(reporter_.logger(), config.getProgressMonitor());
         TkLogger callbacks = watcher.callbacks();

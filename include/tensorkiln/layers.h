@@ -26,13 +26,11 @@ struct Graph : Reporter {
         return checked(tk_network_add_weight(native(), element(weights.type), weights.values, size_t(weights.count)));
     }
 
-    void warnOfInt8(char const* what) {
-        if (!std::exchange(warnedOfInt8, true)) noEffect(what, kNoInt8);
-    }
-
     std::shared_ptr<TkNetwork> owner;
     std::map<int64_t, std::shared_ptr<ITensor>> tensors;
-    bool isParsed = false, isCaffe = false, warnedOfInt8 = false;
+    bool isParsed = false, isCaffe = false;
+    // The greatest magnitude of tensors, for INT8.
+    std::map<ITensor const*, float> ranges;
 };
 
 // A setting of a layer: its JSON, and the value for its getter.
@@ -106,7 +104,8 @@ public:
     bool isExecutionTensor() const { return true; }
     TensorLocation getLocation() const { return TensorLocation::kDEVICE; }
     TensorFormats getAllowedFormats() const { return 1; }
-    bool setDynamicRange(float, float) { return graph_.warnOfInt8("A dynamic range"), true; }
+    bool setDynamicRange(float min, float max) { return graph_.ranges[this] = std::max(-min, max), true; }
+    bool dynamicRangeIsSet() const { return graph_.ranges.count(this) != 0; }
 
     void setLocation(TensorLocation location) {
         if (location != getLocation()) graph_.fail("unsupported: setLocation(kHOST); tensors are in device memory");
@@ -221,10 +220,7 @@ private:
         graph_.checked(tk_layer_set_input(graph_.native(), position_, uint16_t(index), tensor));
     }
 
-    void setType(int32_t index, DataType type) {
-        if (type == DataType::kINT8 && index == kCompute) graph_.warnOfInt8("A layer precision of INT8");
-        types_[index] = type, typesChanged();
-    }
+    void setType(int32_t index, DataType type) { types_[index] = type, typesChanged(); }
 
     void typesChanged() {
         auto wide = [](std::pair<int32_t const, DataType> const& entry) { return entry.second == DataType::kFLOAT; };

@@ -3,13 +3,15 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use tensorkiln::{Builder, BuilderConfig, DeviceOptions, OptimizationProfile, Runtime, SerializedEngine, StreamHandle};
+use tensorkiln::{
+    Builder, BuilderConfig, Calibration, DeviceOptions, OptimizationProfile, Runtime, SerializedEngine, StreamHandle,
+};
 
 use crate::dlpack::Buffer;
 use crate::network::Network;
 use crate::run::{Engine, Marker};
 use crate::watch::watched;
-use crate::{Description, HostArray, Result, describe};
+use crate::{Description, HostArray, Result, describe, refusal};
 
 /// The smallest, tuned and largest shape.
 type Range = (Vec<usize>, Vec<usize>, Vec<usize>);
@@ -30,6 +32,38 @@ pub struct Config {
     ampere_plus: bool,
     metadata: BTreeMap<String, String>,
     implicit_batch: Option<u32>,
+    int8: Option<Int8>,
+}
+
+#[derive(FromPyObject)]
+struct Int8 {
+    batches: Vec<Vec<HostArray>>,
+    cache: String,
+    ranges: BTreeMap<String, f32>,
+    method: String,
+    max_error: Option<f64>,
+}
+
+fn tensors(batches: Vec<Vec<HostArray>>) -> Result<Vec<Vec<tensorkiln::Tensor>>> {
+    batches.into_iter().map(|batch| batch.into_iter().map(HostArray::shared).collect()).collect()
+}
+
+impl Int8 {
+    fn into_native(self) -> Result<tensorkiln::Int8> {
+        let mut int8 = tensorkiln::Int8::default();
+        if !self.cache.is_empty() {
+            int8.read_cache(&self.cache)?;
+        }
+        int8.ranges.extend(self.ranges);
+        (int8.batches, int8.max_error) = (tensors(self.batches)?, self.max_error);
+        int8.method = match self.method.as_str() {
+            "minmax" => Calibration::MinMax,
+            "percentile" => Calibration::Percentile,
+            "entropy" => Calibration::Entropy,
+            other => return Err(refusal(format!("{other:?} is none of minmax, percentile and entropy"))),
+        };
+        Ok(int8)
+    }
 }
 
 impl Config {
@@ -46,11 +80,8 @@ impl Config {
         config.host_fallback = self.host_fallback;
         config.max_aux_streams = self.max_aux_streams;
         config.fp32_layers = self.fp32_layers;
-        config.samples = self
-            .samples
-            .into_iter()
-            .map(|sample| sample.into_iter().map(HostArray::shared).collect())
-            .collect::<Result<_>>()?;
+        config.samples = tensors(self.samples)?;
+        config.int8 = self.int8.map(Int8::into_native).transpose()?;
         config.targets = self.targets;
         config.ampere_plus = self.ampere_plus;
         config.metadata = self.metadata;
@@ -200,6 +231,16 @@ impl Device {
         let config = config.into_native()?;
         watched(watcher, |logger| Builder::new(&self.0, logger).build_with_cache(&network.0, &config, &mut cache.0))
             .map(Serialized)
+    }
+
+    fn calibrate(&self, network: &Network, config: Config, watcher: &Bound<PyAny>) -> Result<String> {
+        let config = config.into_native()?;
+        watched(watcher, |logger| Builder::new(&self.0, logger).calibrate(&network.0, &config))
+    }
+
+    fn read<'py>(&self, py: Python<'py>, address: u64, bytes: usize) -> Result<Bound<'py, PyBytes>> {
+        // SAFETY: the package passes on its user's promise that the address holds a batch.
+        Ok(PyBytes::new(py, &unsafe { self.0.read(address, bytes) }?))
     }
 
     fn refit(

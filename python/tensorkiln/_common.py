@@ -61,6 +61,17 @@ def host_bytes(buffer: Any) -> _HostArray:
 
 
 @dataclass
+class Int8:
+    """The fields of Rust's Int8, and the text of a calibration cache."""
+
+    batches: list[Sequence[_HostArray]] = field(default_factory=list)
+    cache: str = ""
+    ranges: dict[str, float] = field(default_factory=dict)
+    method: str = "minmax"
+    max_error: float | None = None
+
+
+@dataclass
 class Config:
     """The fields of Rust's BuilderConfig."""
 
@@ -78,6 +89,7 @@ class Config:
     ampere_plus: bool = False
     metadata: dict[str, str] = field(default_factory=dict)
     implicit_batch: int | None = None
+    int8: Int8 | None = None
 
 
 _devices: dict[tuple[object, ...], _native.Device] = {}

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from . import _native
-from ._common import TYPES, Config, element_type, host_array, host_bytes, open_device
+from ._common import TYPES, Config, Int8, element_type, host_array, host_bytes, open_device
 
 Path: TypeAlias = "str | os.PathLike[str]"
 #: By input name: one shape, or the smallest, the usual and the largest.
@@ -275,7 +275,9 @@ def build(
     *,
     fp16: bool = False,
     bf16: bool = False,
+    int8: bool = False,
     tf32: bool = True,
+    max_error: float | None = None,
     shapes: Shapes | Sequence[Shapes] = (),
     fp32_layers: Sequence[str] = (),
     samples: Sequence[Mapping[str, Any]] = (),
@@ -291,7 +293,9 @@ def build(
 
     `shapes` maps each dynamic input to one shape, or to (min, opt, max); a list of such maps makes several profiles.
     With none, the engine takes any shape. `targets`, such as ["sm_80", "cpu"], adds plans for other machines.
-    With `fp16`, `samples` are real inputs by name; the layers that would overflow on them stay in FP32.
+
+    `samples` are real inputs by name. With `fp16`, the layers that would overflow on them stay in FP32. With `int8`
+    they calibrate, and `max_error` keeps sensitive layers in floating point until the relative error is under it.
     """
     watcher = _Logging()
     here = open_device(watcher, backend, device, cpu_threads)
@@ -301,6 +305,7 @@ def build(
     network = _network(model)
     names = [network.tensor_name(tensor) for tensor in network.inputs()]
     config.samples = [[host_array(np.asarray(sample[name])) for name in names] for sample in samples]
+    config.int8 = Int8(list(config.samples), max_error=max_error) if int8 else None
     config.metadata = dict(metadata or {})
     cache = _native.TimingCache.load(timing_cache, watcher) if timing_cache else _native.TimingCache(b"")
     try:

@@ -44,7 +44,8 @@ def test_it_answers_to_trtexec_and_to_an_old_line():
     old = "--explicitBatch --workspace=4096 --maxBatch=4 --batch=2 --best --tacticSources=-cublasLt,+cublas --int8"
     done = execute("./trtexec", f"--onnx={MODEL}", *old.split(), *QUICK)
     assert "with dimensions 2x1x28x28" in done.stdout
-    assert re.findall(r"\[W\] (--\w+) has no effect", done.stderr) == ["--tacticSources", "--int8"]
+    assert re.findall(r"\[W\] (--\w+) has no effect", done.stderr) == ["--tacticSources"]
+    assert "stay in floating point" in done.stderr
 
 
 def test_profiles_are_filled_in_and_chosen_by_shape():
@@ -190,6 +191,16 @@ def test_loaded_inputs_keep_overflowing_layers_in_fp32():
     np.save("x.npy", np.full((1, 8), 500, np.float32))
     assert re.search("Keeping (grow|shrink) in FP32", build(path, "--fp16", "--loadInputs=x:x.npy").stderr)
     assert "Keeping" not in build(path, "--fp16").stderr
+
+
+def test_calibration_writes_a_cache_that_gives_the_same_engine():
+    Path("data").mkdir()
+    np.save("data/0.npy", IMAGES[:2]), np.save("data/1.npy", IMAGES[2:])
+    assert "layers quantized" in build(MODEL, "--int8", "--calibData=data", "--calib=ranges").stdout
+    calibrated = Path("m.engine").read_bytes()
+    build(MODEL, "--int8", "--calib=ranges")
+    assert Path("m.engine").read_bytes() == calibrated
+    assert "for timing only" in build(MODEL, "--best", "--calibData=random").stderr
 
 
 def test_a_caffe_network_with_chosen_outputs():

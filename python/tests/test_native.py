@@ -40,6 +40,12 @@ def test_scalars_and_outputs_whose_size_depends_on_data():
     assert engine.run({"x": [1, 5], "t": np.float32(9)})["at"].shape == (1, 0)
 
 
+def test_int8_from_samples():
+    engine = tensorkiln.build(MODEL, int8=True, samples=[{"image": IMAGES}])
+    assert engine(IMAGES).argmax(1).tolist() == [0, 1, 2, 3]
+    assert len(bytes(engine)) < len(bytes(tensorkiln.build(MODEL)))
+
+
 def test_threads_share_an_engine_and_its_profiles():
     engine = tensorkiln.build(MODEL, shapes=[{"image": (batch, 1, 28, 28)} for batch in (1, 2, 3, 4)])
     with ThreadPoolExecutor(4) as pool:

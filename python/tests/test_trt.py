@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from conftest import CAFFE, IMAGES, MODEL, ROOT, execute, model, random
 
+import tensorkiln
 import tensorkiln.trt as trt
 
 
@@ -97,18 +98,45 @@ def test_allocators_profilers_and_the_inspector():
     assert [layer["Name"] for layer in described["Layers"]] == list(context.profiler)
 
 
-def test_settings_that_do_nothing_say_so():
+def test_a_calibrator_gives_batches_once_and_then_its_cache():
     class Calibrator(trt.IInt8Calibrator):
         def __init__(self):
             trt.IInt8Calibrator.__init__(self)
+            self.batches, self.cache = [IMAGES[:2], IMAGES[2:]], None
+
+        def get_algorithm(self):
+            return trt.CalibrationAlgoType.MINMAX_CALIBRATION
+
+        def get_batch(self, names):
+            return [self.batches.pop().ctypes.data] if self.batches else None
+
+        def read_calibration_cache(self):
+            return self.cache
+
+        def write_calibration_cache(self, cache):
+            self.cache = bytes(cache)
 
     builder, network, config = parsed(log := Log())
+    profile = builder.create_optimization_profile()
+    profile.set_shape("image", (1, 1, 28, 28), (2, 1, 28, 28), (4, 1, 28, 28))
+    config.add_optimization_profile(profile), config.set_calibration_profile(profile)
+    floats = builder.build_serialized_network(network, config)
+    config.set_flag(trt.BuilderFlag.INT8)
+    config.int8_calibrator = Calibrator()
+    first, second = (builder.build_serialized_network(network, config) for _ in range(2))
+    assert config.int8_calibrator.cache.startswith(b"TRT-") and not log.lines
+    assert first == second and len(first) < len(floats)
+    assert tensorkiln.load(first)(IMAGES).argmax(1).tolist() == [0, 1, 2, 3]
+
+
+def test_settings_that_do_nothing_say_so():
+    builder, network, config = parsed(log := Log())
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, 1 << 20)
-    config.set_flag(trt.BuilderFlag.FP16), config.set_flag(trt.BuilderFlag.INT8)
-    config.profiling_verbosity, config.int8_calibrator = trt.ProfilingVerbosity.DETAILED, Calibrator()
+    config.set_flag(trt.BuilderFlag.FP16), config.set_flag(trt.BuilderFlag.SPARSE_WEIGHTS)
+    config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
     config.set_timing_cache(config.create_timing_cache(b""), ignore_mismatch=False)
     assert builder.build_serialized_network(network, config).nbytes > 0
-    assert [line.split(" has no effect")[0] for line in log.lines] == ["BuilderFlag.INT8", "int8_calibrator"]
+    assert [line.split(" has no effect")[0] for line in log.lines] == ["BuilderFlag.SPARSE_WEIGHTS"]
     config.algorithm_selector = object()
     assert log.lines[-1].startswith("IBuilderConfig.algorithm_selector has no effect")
 

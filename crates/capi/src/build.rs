@@ -1,7 +1,9 @@
 use std::ffi::c_char;
 
-use api::plugin::foreign::{Shape, Type};
-use api::{Builder, BuilderConfig, Device, DeviceOptions, SerializedEngine, StreamHandle, TimingCache};
+use api::plugin::foreign::{Shape, Type, dtype};
+use api::{
+    Builder, BuilderConfig, Calibration, Device, DeviceOptions, SerializedEngine, StreamHandle, Tensor, TimingCache,
+};
 
 use crate::network::Network;
 use crate::{
@@ -42,6 +44,11 @@ export! {
             "tf32" => config.precision.tf32 = value != 0,
             "fp16" => config.precision.fp16 = value != 0,
             "bf16" => config.precision.bf16 = value != 0,
+            "int8" => config.int8 = (value != 0).then(|| config.int8.take().unwrap_or_default()),
+            "calibration_method" => {
+                let method = [Calibration::MinMax, Calibration::Percentile, Calibration::Entropy].get(value as usize);
+                config.int8.get_or_insert_default().method = *method.ok_or_else(|| invalid("there is no such method"))?;
+            }
             "host_fallback" => config.host_fallback = value != 0,
             "ampere_plus" => config.ampere_plus = value != 0,
             "optimization_level" => config.optimization_level = value.try_into().unwrap_or(u8::MAX),
@@ -62,6 +69,33 @@ export! {
         let ([min, opt, max], profile) = (shapes.each_ref().map(real_sizes), usize::from(profile));
         config.profiles.resize(config.profiles.len().max(profile + 1), Default::default());
         config.profiles[profile].set_shape(input.get()?, &min?, &opt?, &max?).map(|()| true)
+    }
+
+    fn tk_config_set_range(config: &mut BuilderConfig, tensor: Text, magnitude: f32) -> bool {
+        config.int8.get_or_insert_default().ranges.insert(tensor.get()?.into(), magnitude);
+        Ok(true)
+    }
+
+    fn tk_config_read_calibration_cache(config: &mut BuilderConfig, text: Text) -> bool {
+        config.int8.get_or_insert_default().read_cache(text.get()?).map(|()| true)
+    }
+
+    fn tk_config_add_calibration_batch(
+        config: &mut BuilderConfig, device: &Device, types: Array<Type>, addresses: Array<usize>, count: usize
+    ) -> bool {
+        let read = |(ty, &address): (&Type, &usize)| {
+            let (dtype, shape) = (dtype(ty.dtype)?, real_sizes(&ty.shape)?);
+            let bytes = shape.iter().fold(dtype.size(), |bytes, &size| bytes.saturating_mul(size));
+            // SAFETY: the header requires a tensor of this type at the address.
+            Ok(Tensor::from_bytes(dtype, shape, unsafe { device.read(address as u64, bytes) }?)?)
+        };
+        let batch = types.get(count)?.iter().zip(addresses.get(count)?).map(read).collect::<api::Result<_>>()?;
+        config.int8.get_or_insert_default().batches.push(batch);
+        Ok(true)
+    }
+
+    fn tk_calibrate(device: &Device, network: &Network, config: &BuilderConfig, logger: Option<&Logger>) -> *const c_char {
+        Ok(lend(&Builder::new(device, logging(logger)).calibrate(&network.inner, config)?))
     }
 
     fn tk_timing_cache_create(data: Array<u8>, size: usize) -> Option<Box<TimingCache>> {

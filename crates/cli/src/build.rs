@@ -9,7 +9,7 @@ use tk_ir::ensure;
 
 use crate::args::{Args, about};
 use crate::tensor_files::has_extension;
-use crate::{Call, inputs, values};
+use crate::{Call, inputs, int8, values};
 
 pub type Shapes = Vec<(String, Vec<usize>)>;
 const BOUNDS: [&str; 3] = ["minShapes", "optShapes", "maxShapes"];
@@ -165,7 +165,8 @@ fn fp32_layers(call: &Call, network: &Network, config: &BuilderConfig) -> Result
             let permitted = |dtype: &DType| match dtype {
                 DType::F16 => config.precision.fp16,
                 DType::BF16 => config.precision.bf16,
-                other => *other != DType::I8,
+                DType::I8 => config.int8.is_some(),
+                _ => true,
             };
             let problem = if !layers.iter().any(|layer| values::matches(pattern, layer)) {
                 format!("no layer is named {pattern:?}")
@@ -207,13 +208,14 @@ pub fn config(call: &Call, network: &Network) -> Result<BuilderConfig> {
     if !args.has("stronglyTyped") {
         config.precision.fp16 = args.has("fp16") || args.has("best");
         config.precision.bf16 = args.has("bf16");
-    } else if let Some(flag) = ["fp16", "bf16", "best"].into_iter().find(|flag| args.has(flag)) {
+    } else if let Some(flag) = ["fp16", "bf16", "int8", "best"].into_iter().find(|flag| args.has(flag)) {
         call.console.warn(format!("--{flag} has no effect: --stronglyTyped keeps the model's types"));
     }
     config.profiles = profiles(call, &network.inputs())?;
     if config.precision.fp16 && args.has("loadInputs") {
         config.samples.extend(inputs::sample(call, &network.inputs(), &config.profiles[0])?);
     }
+    config.int8 = int8::settings(call, network, &config.profiles[0])?;
     config.workspace_limit = workspace(call)?;
     let level = args.number("builderOptimizationLevel")?.or(args.has("heuristic").then_some(0));
     config.optimization_level = level.unwrap_or(config.optimization_level);

@@ -10,12 +10,13 @@ use tk_ir::ensure;
 use crate::console::{g, mebibytes};
 use crate::report::{self, Profile, Summary};
 use crate::timing::{self, Lane, Schedule};
-use crate::{Call, build, inputs, inspect, values};
+use crate::{Call, build, inputs, inspect, int8, values};
 
 /// Flags that only a build reads, and flags that only a run reads.
 const BUILD_FLAGS: &str = "minShapes optShapes maxShapes profile maxBatch fp16 bf16 best noTF32 stronglyTyped layerPrecisions \
     layerOutputTypes precisionConstraints inputIOFormats outputIOFormats target hardwareCompatibilityLevel workspace memPoolSize \
-    timingCacheFile errorOnTimingCacheMiss builderOptimizationLevel heuristic maxAuxStreams noHostFallback metadata";
+    timingCacheFile errorOnTimingCacheMiss builderOptimizationLevel heuristic maxAuxStreams noHostFallback metadata \
+    int8 calib calibData calibMethod maxError";
 const RUN_FLAGS: &str = "dumpProfile dumpOutput dumpRawBindingsToFile exportTimes exportProfile exportOutput";
 
 struct Settings {
@@ -77,9 +78,9 @@ fn print_options(call: &Call, settings: &Settings, device: &Device) {
     let (args, schedule, info) = (&call.args, &settings.schedule, device.info());
     let text = |flag| args.value(flag).unwrap_or_default().to_owned();
     let switch = |on: bool| if on { "Enabled" } else { "Disabled" }.to_owned();
-    let permits = |flag, name| if args.has(flag) && !args.has("stronglyTyped") { name } else { "" };
-    let precision =
-        format!("FP32{}{}", permits("fp16", "+FP16").max(permits("best", "+FP16")), permits("bf16", "+BF16"));
+    let permitted = |flag: &&str| args.has(flag) || (args.has("best") && *flag != "bf16");
+    let narrow = ["fp16", "bf16", "int8"].into_iter().filter(permitted).filter(|_| !args.has("stronglyTyped"));
+    let precision = narrow.fold("FP32".to_owned(), |all, name| all + "+" + &name.to_uppercase());
     let format = if args.has("onnx") {
         "ONNX"
     } else if args.has("deploy") {
@@ -147,7 +148,8 @@ fn build_engine(call: &Call, model: &Path, device: &Device) -> Result<Serialized
         || build::network(call, model),
     )?;
     call.console.info(format!("Finished parsing network model. Parse time: {seconds}"));
-    let config = build::config(call, &network)?;
+    let mut config = build::config(call, &network)?;
+    int8::write_cache(call, &call.builder(device), &network, &mut config)?;
     let (engine, seconds) = step(call, "Engine could not be created from network", || {
         build::with_timing_cache(call, |cache| call.builder(device).build_with_cache(&network, &config, cache))
     })?;

@@ -94,7 +94,6 @@ const fn refused(spec: &'static str, why: &'static str) -> Flag {
     Flag { spec, commands: MODEL, effect: Effect::Refused(why) }
 }
 
-const NO_INT8: &str = "there are no INT8 kernels, so layers run in floating point";
 const OWN_KERNELS: &str = "it selects among TensorRT's kernels";
 
 #[rustfmt::skip]
@@ -130,7 +129,12 @@ pub const SECTIONS: &[(&str, &[Flag])] = &[
     ("Precision", &[
         flag("fp16", MODEL, "Permit FP16 storage between convolutions and products"),
         flag("bf16", MODEL, "Permit BF16 likewise"),
-        flag("best", MODEL, "The fastest precision there is: FP16"),
+        flag("int8", MODEL, "Permit INT8, for the layers that have ranges"),
+        flag("best", MODEL, "--fp16 and --int8"),
+        flag("calibData=DIR", BUILD, "Calibrate on .npy or .npz files, one batch each; `random` is for timing"),
+        flag("calib=FILE", BUILD, "A calibration cache to read, or with --calibData to write if it is missing"),
+        flag("calibMethod=NAME", BUILD, "minmax (the default), percentile or entropy"),
+        flag("maxError=X", BUILD, "Keep sensitive layers out of INT8 until the relative error is under X"),
         flag("noTF32", MODEL, "Exact FP32 arithmetic"),
         flag("stronglyTyped", MODEL, "Keep the model's types, whatever --fp16 or --bf16 say"),
         flag("layerPrecisions=NAME:TYPE...", MODEL, "Keep layers in fp32; a name may hold one *"),
@@ -202,8 +206,7 @@ flag("maxAuxStreams=N", MODEL, "The most branches that run beside the main one")
         implied("versionCompatible vc", "every engine loads in later releases"),
         implied("refit", "every engine can be refitted"),
         implied("allowGPUFallback", "no layer is placed on a DLA"),
-        inert("int8", NO_INT8),
-        inert("calib calibProfile minShapesCalib optShapesCalib maxShapesCalib=VALUE...", NO_INT8),
+        inert("calibProfile minShapesCalib optShapesCalib maxShapesCalib=VALUE...", "calibration takes its shapes from --calibData"),
         inert("fp8 int4", "there are no such kernels, so layers run in wider types"),
         inert("sparsity=MODE", "there are no sparse kernels, and weights are left as they are"),
         

@@ -89,13 +89,18 @@ pub fn for_timing(call: &Call, engine: &SerializedEngine) -> Result<Vec<Tensor>>
     engine.inputs().iter().zip(shapes(call, engine)?).enumerate().map(one).collect()
 }
 
+/// The profile's usual shape for an input, or else its own with 1 on dynamic axes.
+pub fn tuned_shape(input: &IoTensor, profile: &OptimizationProfile) -> Vec<usize> {
+    let declared = || input.shape.iter().map(|size| size.unwrap_or(1)).collect();
+    profile.shape(&input.name).map_or_else(declared, |range| range.opt.clone())
+}
+
 /// The files of `--loadInputs` as a sample for the builder, if every input has one.
 pub fn sample(call: &Call, inputs: &[IoTensor], profile: &OptimizationProfile) -> Result<Option<Vec<Tensor>>> {
     let (files, given) = (files(call, inputs)?, build::run_shapes(&call.args, inputs)?);
     let one = |input: &IoTensor| {
-        let declared: Vec<usize> = input.shape.iter().map(|size| size.unwrap_or(1)).collect();
-        let shape = values::lookup(&given, &input.name).or(profile.shape(&input.name).map(|range| &range.opt));
-        Some(load(values::lookup(&files, &input.name)?, input, shape.unwrap_or(&declared)))
+        let shape = values::lookup(&given, &input.name).cloned().unwrap_or_else(|| tuned_shape(input, profile));
+        Some(load(values::lookup(&files, &input.name)?, input, &shape))
     };
     inputs.iter().map(one).collect::<Option<Result<_>>>().transpose()
 }

@@ -9,6 +9,7 @@ mod exec;
 mod flags;
 mod inputs;
 mod inspect;
+mod int8;
 mod report;
 mod rework;
 mod run;

@@ -16,7 +16,7 @@ pub struct Found {
     tensor: Tensor,
 }
 
-fn in_file(file: &Path) -> Result<Vec<Found>> {
+pub fn in_file(file: &Path) -> Result<Vec<Found>> {
     let found = |(name, tensor): tensor_files::Named| {
         let name = if name.is_empty() { stem(file) } else { name };
         Found { file: file.to_owned(), names: vec![name, stem(file)], tensor }

@@ -6,7 +6,7 @@ use tensorkiln::{Engine, Error, Result, Tensor, TimingCache, relative_error};
 use tk_ir::ensure;
 
 use crate::console::say;
-use crate::{Call, build, inputs, inspect, run, values};
+use crate::{Call, build, inputs, inspect, int8, run, values};
 
 struct Trial {
     title: String,
@@ -50,12 +50,13 @@ fn own_trial(call: &Call, engine: &Engine) -> Result<Trial> {
 fn verify_with(call: &Call, cache: &mut TimingCache) -> Result<()> {
     let operand = call.args.operand();
     let network = build::network(call, &if operand.is_dir() { operand.join("model.onnx") } else { operand.clone() })?;
-    let (config, device) = (build::config(call, &network)?, call.device()?);
+    let (mut config, device) = (build::config(call, &network)?, call.device()?);
     let precision = config.precision;
-    let exact = !(precision.fp16 || precision.bf16 || (precision.tf32 && !device.is_cpu()));
+    let exact = !(precision.fp16 || precision.bf16 || config.int8.is_some() || (precision.tf32 && !device.is_cpu()));
     let tolerance = call.args.number("tolerance")?.unwrap_or(if exact { 1e-4 } else { 2e-2 });
     ensure!(tolerance >= 0.0, "--tolerance must be zero or more");
     let builder = call.builder(&device);
+    int8::write_cache(call, &builder, &network, &mut config)?;
     let engine = call.runtime(&device).deserialize(&builder.build_with_cache(&network, &config, cache)?)?;
     call.console.clear_progress();
 

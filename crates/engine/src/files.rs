@@ -3,8 +3,21 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use bytes::Bytes;
+use memmap2::Mmap;
+
+/// The mappings that [`release_mapped`] may act on.
+static MAPS: Mutex<Vec<Weak<Mmap>>> = Mutex::new(Vec::new());
+
+struct Mapped(Arc<Mmap>);
+
+impl AsRef<[u8]> for Mapped {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
 
 /// The folder for compiled kernels and plans: `TENSORKILN_CACHE`, or one inside the user's cache
 /// folder. It need not exist yet.
@@ -29,7 +42,24 @@ pub fn map_file(path: &Path) -> io::Result<Bytes> {
     }
     // SAFETY: the mapping is read-only, and the rule above, which the public API passes on to its
     // users, keeps the file from changing under it.
-    Ok(Bytes::from_owner(unsafe { memmap2::MmapOptions::new().populate().map(&File::open(path)?)? }))
+    let map = Arc::new(unsafe { memmap2::MmapOptions::new().populate().map(&File::open(path)?)? });
+    let mut maps = MAPS.lock().unwrap_or_else(PoisonError::into_inner);
+    maps.retain(|map| map.strong_count() > 0);
+    maps.push(Arc::downgrade(&map));
+    Ok(Bytes::from_owner(Mapped(map)))
+}
+
+/// Lets the system take back the pages under `bytes`, if they lie in a mapped file. They are read again on demand.
+#[cfg_attr(not(unix), allow(unused_variables))]
+pub fn release_mapped(bytes: &[u8]) {
+    #[cfg(unix)]
+    for map in MAPS.lock().unwrap_or_else(PoisonError::into_inner).iter().filter_map(Weak::upgrade) {
+        let offset = bytes.as_ptr().addr().wrapping_sub(map.as_ptr().addr());
+        if offset < map.len() {
+            // SAFETY: the range lies in a read-only shared mapping of a file, which faults back to the same bytes.
+            let _ = unsafe { map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, offset, bytes.len()) };
+        }
+    }
 }
 
 /// Replaces the file in one step, creating its folder if needed. Whenever the process dies or the
@@ -65,6 +95,16 @@ mod tests {
         write_atomically(&path, b"second").unwrap();
         assert_eq!(fs::read(&path).unwrap(), b"second");
         assert_eq!(fs::read_dir(path.parent().unwrap()).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn released_bytes_read_the_same() {
+        let (file, bytes) = (tempfile::NamedTempFile::new().unwrap(), vec![7u8; 2 << 20]);
+        fs::write(&file, &bytes).unwrap();
+        let mapped = map_file(file.path()).unwrap();
+        release_mapped(&mapped[100..]);
+        release_mapped(&bytes);
+        assert!(mapped == bytes && bytes[1 << 20] == 7);
     }
 
     #[cfg(unix)]

@@ -15,7 +15,7 @@ pub use caches::{CachedPlan, decode_timings, encode_timings};
 pub use device::{Address, Device, DeviceInfo, EventHandle, StreamHandle};
 pub use engine_file::{EngineFile, FORMAT_VERSION, Plan, Provenance, zeroed_bytes};
 pub use envelope::FormatError;
-pub use files::{cache_dir, map_file, write_atomically};
+pub use files::{cache_dir, map_file, release_mapped, write_atomically};
 pub use options::{Options, Precision, Profile, ShapeRange};
 
 /// This release's version.

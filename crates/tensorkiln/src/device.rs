@@ -131,6 +131,21 @@ impl Device {
         Ok(PinnedBuffer { pointer, bytes, device: self.raw.clone() })
     }
 
+    /// Copies device memory to the host, after the default stream's work.
+    ///
+    /// # Safety
+    /// `address` holds this many bytes on this device.
+    pub unsafe fn read(&self, address: Address, bytes: usize) -> Result<Vec<u8>> {
+        ensure!(address != 0, "the address to read is null");
+        let mut copy = tk_engine::zeroed_bytes(bytes)?;
+        // SAFETY: the default stream always exists, and the copy outlives the wait.
+        unsafe {
+            let stream = self.borrow_stream(StreamHandle::default());
+            stream.download(&mut copy, address).and(stream.synchronize())?;
+        }
+        Ok(copy)
+    }
+
     pub fn create_stream(&self) -> Result<Stream> {
         Ok(Stream { handle: self.raw.create_stream()?, owned: true, device: self.raw.clone() })
     }

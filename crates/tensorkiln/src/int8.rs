@@ -10,6 +10,7 @@ use tk_passes::quantize::{Quantizer, Ranges, read_cache, write_cache};
 
 use crate::builder::lower;
 use crate::logger::Observing;
+use crate::network::LayerDef;
 use crate::{BackendKind, Builder, BuilderConfig, Device, DeviceOptions, Logger, Network, Options, Precision};
 use crate::{Result, Runtime, SerializedEngine, Severity, Tensor};
 
@@ -64,10 +65,10 @@ fn run(graph: &Graph, batches: &[Vec<Tensor>], options: &Options, take: &mut dyn
     Ok(())
 }
 
-fn quantizer(network: &Network, config: &BuilderConfig, graph: &Graph, options: &Options) -> Result<Quantizer> {
-    let layers = network.assemble(config.implicit_batch.is_some())?.layers;
-    let outputs: HashMap<String, String> =
-        layers.iter().filter_map(|layer| Some((layer.label(), layer.outputs.first()?.clone()))).collect();
+fn quantizer(network: &Network, graph: &Graph, options: &Options) -> Result<Quantizer> {
+    let named =
+        |layer: &LayerDef| Some((layer.name.clone(), network.tensor_name(*layer.outputs().first()?).ok()?.into()));
+    let outputs: HashMap<String, String> = network.layers().iter().filter_map(named).collect();
     Ok(Quantizer::new(graph, &|layer| outputs.get(layer).cloned(), &options.fp32_layers)?)
 }
 
@@ -80,7 +81,7 @@ impl Builder {
     pub fn calibrate(&self, network: &Network, config: &BuilderConfig) -> Result<String> {
         let (int8, (graph, options)) = (config.int8.clone().unwrap_or_default(), lower(network, config)?);
         ensure!(!int8.batches.is_empty(), "calibration needs at least one batch");
-        Ok(write_cache(&measure(&quantizer(network, config, &graph, &options)?, &int8, &options)?, int8.method))
+        Ok(write_cache(&measure(&quantizer(network, &graph, &options)?, &int8, &options)?, int8.method))
     }
 
     /// The graph as [`BuilderConfig::int8`] asks for it.
@@ -97,7 +98,7 @@ impl Builder {
             "a limit on the error needs calibration data to measure it on"
         );
         ensure!(int8.max_error.is_none_or(|most| most >= 0.0), "the limit on the error must be zero or more");
-        let quantizer = quantizer(network, config, &graph, options)?;
+        let quantizer = quantizer(network, &graph, options)?;
         let needs_ranges = int8.ranges.is_empty() && !int8.batches.is_empty();
         let ranges = if needs_ranges { measure(&quantizer, int8, options)? } else { int8.ranges.clone() };
         let (covered, possible) = quantizer.coverage(&ranges);

@@ -21,18 +21,15 @@ from ._basics import (
     nptype,
     volume,
 )
-from ._builder import (
-    Builder,
-    IBuilderConfig,
+from ._builder import Builder, IBuilderConfig, IOptimizationProfile, ITimingCache
+from ._caffe import CaffeParser, IBlobNameToTensor
+from ._calibration import (
     IInt8Calibrator,
     IInt8EntropyCalibrator,
     IInt8EntropyCalibrator2,
     IInt8LegacyCalibrator,
     IInt8MinMaxCalibrator,
-    IOptimizationProfile,
-    ITimingCache,
 )
-from ._caffe import CaffeParser, IBlobNameToTensor
 from ._enums import *
 from ._enums import DataType
 from ._layers import *

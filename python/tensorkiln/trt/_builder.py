@@ -6,45 +6,28 @@ import os
 from typing import Any
 
 from .. import _native
-from .._common import Config, open_device
+from .._common import Config, Int8, open_device
 from . import _enums as e
 from ._basics import Dims, IHostMemory, ILogger, IProgressMonitor, Logging, Scoped, Watcher, reports, require
+from ._calibration import IInt8Calibrator, calibrate
 from ._network import INetworkDefinition
 from ._runtime import ICudaEngine
 
 _F = e.BuilderFlag
 #: Flags that `IBuilderConfig._resolve` acts on, and those that ask for what always holds.
 _HONOURED = {
-    *(_F.FP16, _F.BF16, _F.TF32, _F.DISABLE_TIMING_CACHE, _F.ERROR_ON_TIMING_CACHE_MISS, _F.ENABLE_TACTIC_HEURISTIC),
+    *(
+        _F.FP16,
+        _F.BF16,
+        _F.INT8,
+        _F.TF32,
+        _F.DISABLE_TIMING_CACHE,
+        _F.ERROR_ON_TIMING_CACHE_MISS,
+        _F.ENABLE_TACTIC_HEURISTIC,
+    ),
     *(_F.REFIT, _F.REFIT_IDENTICAL, _F.VERSION_COMPATIBLE, _F.GPU_FALLBACK),
     *(_F.STRICT_TYPES, _F.OBEY_PRECISION_CONSTRAINTS, _F.PREFER_PRECISION_CONSTRAINTS),
 }
-_NO_INT8 = "there are no INT8 kernels, so layers run in floating point"
-
-
-class IInt8Calibrator:
-    """Accepted so that programs run; the builder warns that it is never called."""
-
-    _ALGORITHM = e.CalibrationAlgoType.ENTROPY_CALIBRATION_2
-
-    def get_algorithm(self) -> e.CalibrationAlgoType:
-        return self._ALGORITHM
-
-
-class IInt8EntropyCalibrator2(IInt8Calibrator):
-    pass
-
-
-class IInt8EntropyCalibrator(IInt8Calibrator):
-    _ALGORITHM = e.CalibrationAlgoType.ENTROPY_CALIBRATION
-
-
-class IInt8MinMaxCalibrator(IInt8Calibrator):
-    _ALGORITHM = e.CalibrationAlgoType.MINMAX_CALIBRATION
-
-
-class IInt8LegacyCalibrator(IInt8Calibrator):
-    _ALGORITHM = e.CalibrationAlgoType.LEGACY_CALIBRATION
 
 
 class IOptimizationProfile:
@@ -104,13 +87,14 @@ class IBuilderConfig(Logging):
     hardware_compatibility_level = e.HardwareCompatibilityLevel.NONE
     progress_monitor: IProgressMonitor | None = None
     profiling_verbosity = e.ProfilingVerbosity.LAYER_NAMES_ONLY
-    int8_calibrator: object = None
+    int8_calibrator: IInt8Calibrator | None = None
     avg_timing_iterations, DLA_core = 1, -1
     default_device_type, engine_capability = e.DeviceType.GPU, e.EngineCapability.STANDARD
 
     def __init__(self, builder: Builder) -> None:
         self.logger, self._builder = builder.logger, builder
         self._profiles: list[IOptimizationProfile] = []
+        self._calibration_profile: IOptimizationProfile | None = None
         self._workspace: int | None = None
         self._timing_cache: ITimingCache | None = None
 
@@ -162,11 +146,11 @@ class IBuilderConfig(Logging):
         return self._timing_cache
 
     def set_calibration_profile(self, profile: IOptimizationProfile) -> bool:
-        self._no_effect("set_calibration_profile", _NO_INT8)
+        self._calibration_profile = profile
         return True
 
     def set_quantization_flag(self, flag: e.QuantizationFlag) -> None:
-        self._no_effect("set_quantization_flag", _NO_INT8)
+        self._no_effect("set_quantization_flag", "tensorkiln has no such mode")
 
     def get_quantization_flag(self, flag: e.QuantizationFlag) -> bool:
         return False
@@ -191,15 +175,15 @@ class IBuilderConfig(Logging):
         require(not self.get_flag(_F.STRIP_PLAN), "unsupported: STRIP_PLAN; an engine always holds its weights")
         require(0 <= self.builder_optimization_level <= 5, "builder_optimization_level must be from 0 to 5")
         for flag in set(filter(self.get_flag, _F)) - _HONOURED:
-            self._no_effect(str(flag), _NO_INT8 if flag == _F.INT8 else "tensorkiln has no such mode")
-        if self.int8_calibrator is not None:
-            self._no_effect("int8_calibrator", _NO_INT8)
+            self._no_effect(str(flag), "tensorkiln has no such mode")
+        if (self.int8_calibrator is not None or network._ranges) and not self.get_flag(_F.INT8):
+            self._no_effect("A calibrator or dynamic range", "BuilderFlag.INT8 is not set")
         if self.avg_timing_iterations != 1:
             self._no_effect("avg_timing_iterations", "builder_optimization_level sets the effort of tuning")
         narrows = not network.get_flag(e.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
         if not narrows and (self.get_flag(_F.FP16) or self.get_flag(_F.BF16)):
             self._no_effect("A precision flag", "the network is strongly typed")
-        return Config(
+        config = Config(
             tf32=self.get_flag(_F.TF32),
             fp16=narrows and self.get_flag(_F.FP16),
             bf16=narrows and self.get_flag(_F.BF16),
@@ -210,6 +194,15 @@ class IBuilderConfig(Logging):
             ampere_plus=self.hardware_compatibility_level == e.HardwareCompatibilityLevel.AMPERE_PLUS,
             implicit_batch=self._builder.max_batch_size if network.has_implicit_batch_dimension else None,
         )
+        if narrows and self.get_flag(_F.INT8):
+            if self.int8_calibrator is not None:
+                shapes = (
+                    self._calibration_profile._shapes if self._calibration_profile else next(iter(config.profiles), {})
+                )
+                calibrate(self.int8_calibrator, self._builder._device, network, config, shapes)
+            config.int8 = config.int8 or Int8()
+            config.int8.ranges = {tensor.name: max(map(abs, bounds)) for tensor, bounds in network._ranges.items()}
+        return config
 
 
 def _mode(flag: e.BuilderFlag) -> Any:
@@ -228,7 +221,7 @@ def _shared(name: str) -> Any:
 
 
 class Builder(Logging):
-    platform_has_fast_int8, num_DLA_cores = False, 0
+    platform_has_fast_int8, num_DLA_cores = True, 0
     platform_has_fast_fp16 = platform_has_tf32 = property(lambda self: self._device.target != "cpu")
     fp16_mode, int8_mode, strict_type_constraints = _mode(_F.FP16), _mode(_F.INT8), _mode(_F.STRICT_TYPES)
     max_workspace_size, int8_calibrator = _shared("max_workspace_size"), _shared("int8_calibrator")

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from ._network import INetworkDefinition
 
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
-_NO_INT8 = "there are no INT8 kernels, so layers run in floating point"
 
 
 class ITensor(Logging):
@@ -83,10 +82,12 @@ class ITensor(Logging):
             raise _native.UnsupportedError("unsupported: ITensor.allowed_formats without LINEAR")
 
     def set_dynamic_range(self, min: float, max: float) -> bool:
-        self._network._warn_once("A dynamic range", _NO_INT8)
+        self._network._ranges[self] = (min, max)
         return True
 
-    dynamic_range = property(lambda self: None, lambda self, bounds: self.set_dynamic_range(*bounds))
+    dynamic_range = property(
+        lambda self: self._network._ranges.get(self), lambda self, bounds: self.set_dynamic_range(*bounds)
+    )
 
 
 def _plain(value: Any) -> Any:
@@ -204,8 +205,6 @@ class ILayer(Logging):
 
     @precision.setter
     def precision(self, precision: e.DataType | None) -> None:
-        if precision == e.DataType.INT8:
-            self._network._warn_once("A layer precision of INT8", _NO_INT8)
         self._precision = precision
         self._types_changed()
 

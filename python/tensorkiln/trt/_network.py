@@ -37,13 +37,8 @@ class INetworkDefinition(Logging):
         self._native = _native.Network()
         self._tensors: dict[int, ITensor] = {}
         self._layers: dict[int, ILayer] = {}
-        self._warned: set[str] = set()
+        self._ranges: dict[ITensor, tuple[float, float]] = {}
         self._is_parsed = self._is_caffe = False
-
-    def _warn_once(self, what: str, why: str) -> None:
-        if what not in self._warned:
-            self._warned.add(what)
-            self._no_effect(what, why)
 
     def _tensor_at(self, tensors: Sequence[int | None], index: int) -> ITensor | None:
         tensor = tensors[index] if 0 <= index < len(tensors) else None

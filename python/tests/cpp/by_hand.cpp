@@ -1,5 +1,5 @@
 // A program for version 8 that builds its network by hand, with an implicit batch and a plugin from the registry.
-// It prints the outputs for two images. Its argument is a Caffe network, which it builds first.
+// It prints the outputs for two images. First it builds the Caffe network in its argument, and one in INT8.
 #include <NvCaffeParser.h>
 #include <NvInfer.h>
 
@@ -16,6 +16,34 @@ struct Logger : ILogger {
     }
 } logger;
 
+struct Calibrator : IInt8EntropyCalibrator2 {
+    float* data;
+    int batches = 2;
+    std::string cache;
+
+    int getBatchSize() const override { return 2; }
+    bool getBatch(void* bindings[], const char*[], int) override { return bindings[0] = data, batches-- > 0; }
+    const void* readCalibrationCache(size_t& length) override { return length = cache.size(), cache.data(); }
+    void writeCalibrationCache(const void* text, size_t length) override {
+        cache.assign(static_cast<const char*>(text), length);
+    }
+};
+
+void calibrate() {
+    std::vector<float> values(32 * 32 * 9, 0.5f);
+    Calibrator calibrator;
+    calibrator.data = values.data();
+    std::unique_ptr<IBuilder> builder(createInferBuilder(logger));
+    std::unique_ptr<INetworkDefinition> network(builder->createNetwork());
+    ITensor* x = network->addInput("x", DataType::kFLOAT, Dims3{32, 8, 8});
+    Weights kernel{DataType::kFLOAT, values.data(), int64_t(values.size())};
+    network->markOutput(*network->addConvolution(*x, 32, DimsHW{3, 3}, kernel, {})->getOutput(0));
+    builder->setMaxBatchSize(2), builder->setInt8Mode(true), builder->setInt8Calibrator(&calibrator);
+    std::unique_ptr<ICudaEngine> engine(builder->buildCudaEngine(*network));
+    assert(calibrator.cache.find("\nx: ") != std::string::npos);
+    assert(std::unique_ptr<IHostMemory>(engine->serialize())->size() < 2 * values.size());
+}
+
 void parseCaffe(char const* deploy) {
     std::unique_ptr<IBuilder> builder(createInferBuilder(logger));
     std::unique_ptr<INetworkDefinition> network(builder->createNetwork());
@@ -27,6 +55,7 @@ void parseCaffe(char const* deploy) {
 
 int main(int, char** argv) {
     parseCaffe(argv[1]);
+    calibrate();
     static_assert(NV_TENSORRT_VERSION == 8600, "");
     std::vector<float> ramp(64);
     std::iota(ramp.begin(), ramp.end(), -8.f);

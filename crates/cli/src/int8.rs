@@ -1,0 +1,57 @@
+//! The INT8 flags: calibration data, and TensorRT's calibration cache.
+
+use tensorkiln::{
+    Builder, BuilderConfig, Calibration, Error, Int8, IoTensor, Network, OptimizationProfile, Result, Tensor,
+};
+use tk_ir::ensure;
+
+use crate::args::{self, about};
+use crate::{Call, inputs, report, run, tensor_files};
+
+fn batches(source: &str, inputs: &[IoTensor], profile: &OptimizationProfile) -> Result<Vec<Vec<Tensor>>> {
+    if source == "random" {
+        let one =
+            |(seed, input): (usize, &IoTensor)| inputs::random(input.dtype, &inputs::tuned_shape(input, profile), seed);
+        return Ok(vec![inputs.iter().enumerate().map(one).collect::<Result<_>>()?]);
+    }
+    let path = args::path(source);
+    let files = if path.is_dir() { tensor_files::list(&path)? } else { vec![path] };
+    ensure!(!files.is_empty(), "{source} holds no .npy, .npz or .pb files");
+    files.iter().map(|file| run::arrange(run::in_file(file)?, inputs)).collect()
+}
+
+pub fn settings(call: &Call, network: &Network, profile: &OptimizationProfile) -> Result<Option<Int8>> {
+    let args = &call.args;
+    if !(args.has("int8") || args.has("best")) || args.has("stronglyTyped") {
+        for flag in ["calib", "calibData", "calibMethod", "maxError"].into_iter().filter(|flag| args.has(flag)) {
+            call.console.warn(format!("--{flag} has no effect without --int8"));
+        }
+        return Ok(None);
+    }
+    let mut int8 = Int8::default();
+    int8.batches = args.parsed("calibData", |source| batches(source, &network.inputs(), profile))?.unwrap_or_default();
+    int8.random = args.value("calibData") == Some("random");
+    int8.max_error = args.number("maxError")?;
+    int8.method = match args.choice("calibMethod", &["minmax", "percentile", "entropy"])? {
+        Some("percentile") => Calibration::Percentile,
+        Some("entropy") => Calibration::Entropy,
+        _ => Calibration::MinMax,
+    };
+    if let Some(path) = args.path("calib").filter(|path| path.exists() || int8.batches.is_empty()) {
+        int8.read_cache(&std::fs::read_to_string(&path).map_err(Error::file("read", &path))?)
+            .map_err(about("calib"))?;
+    }
+    Ok(Some(int8))
+}
+
+/// Calibrates into the file of `--calib`, if that is still to be made.
+pub fn write_cache(call: &Call, builder: &Builder, network: &Network, config: &mut BuilderConfig) -> Result<()> {
+    let (Some(path), Some(int8)) = (call.args.path("calib").filter(|path| !path.exists()), &config.int8) else {
+        return Ok(());
+    };
+    ensure!(!int8.random, "--calib: ranges from random data are not worth keeping; leave one of the two out");
+    let text = builder.calibrate(network, config)?;
+    report::write_file(&path, &text)?;
+    call.console.info(format!("Wrote the calibration cache {}", path.display()));
+    config.int8.get_or_insert_default().read_cache(&text)
+}
