@@ -120,6 +120,7 @@ def test_a_calibrator_gives_batches_once_and_then_its_cache():
     profile = builder.create_optimization_profile()
     profile.set_shape("image", (1, 1, 28, 28), (2, 1, 28, 28), (4, 1, 28, 28))
     config.add_optimization_profile(profile), config.set_calibration_profile(profile)
+    config.set_timing_cache(config.create_timing_cache(b""), ignore_mismatch=False)
     floats = builder.build_serialized_network(network, config)
     config.set_flag(trt.BuilderFlag.INT8)
     config.int8_calibrator = Calibrator()

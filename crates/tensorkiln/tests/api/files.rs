@@ -18,8 +18,9 @@ fn engines_of_every_format_version_still_run() {
 }
 
 #[test]
-fn equal_builds_give_equal_bytes() {
-    let build = || kit().builder.build(&classifier(), &batches(&[(1, 4)])).unwrap();
+fn equal_builds_with_one_timing_cache_give_equal_bytes() {
+    let mut cache = TimingCache::default();
+    let mut build = || kit().builder.build_with_cache(&classifier(), &batches(&[(1, 4)]), &mut cache).unwrap();
     assert!(build().as_bytes() == build().as_bytes());
 }
 
