@@ -1,5 +1,6 @@
 //! A loaded model: its layers, constants and packed weights.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -77,6 +78,18 @@ fn constant(legal: &Legal, view: &View) -> Result<Option<Tensor>> {
     Ok(Some(tk_reference::cast(&Constants::new(&legal.graph).get(value)?, buffer.dtype)))
 }
 
+/// Gives back the engine file's pages under the weights that a constant is made from, so that a loaded
+/// model does not hold them twice.
+fn release_sources(legal: &Legal, view: &View) {
+    let Home::Constant(value) = legal.buffers[view.buffer.0].home else { return };
+    let (mut pending, mut seen) = (vec![value], HashSet::new());
+    while let Some(value) = pending.pop() {
+        legal.graph.constant(value).inspect(|tensor| tk_engine::release_mapped(tensor.bytes()));
+        let inputs = legal.graph.producer(value).into_iter().flat_map(|node| &node.inputs);
+        pending.extend(inputs.filter(|&&input| seen.insert(input)));
+    }
+}
+
 impl Loaded {
     pub fn new(legal: Legal, choices: Vec<Choice>, machine: Machine, pool: Arc<Pool>) -> Result<Self> {
         let mut constants = vec![None; legal.buffers.len()];
@@ -111,6 +124,7 @@ impl Loaded {
                 // SAFETY: `sources` keeps the weights alive, and both blocks were sized for these stages.
                 unsafe { stage.run(&mut team, &buffers, address, &scratch, scratch_bytes) };
             }
+            release_sources(&legal, &legal.layers[position].kernel.inputs[1]);
             packed[position] = Some(address);
             address += packing.shared * size_of::<f32>();
         }
