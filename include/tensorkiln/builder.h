@@ -95,7 +95,7 @@ public:
     IInt8Calibrator* getInt8Calibrator() const { return calibrator_; }
     bool setCalibrationProfile(IOptimizationProfile const* profile) { return calibrationProfile_ = profile, true; }
     bool setTacticSources(TacticSources) {
-        return reporter_.noEffect("setTacticSources", "tensorkiln uses its own kernels only"), true;
+        return reporter_.noEffect("setTacticSources", "only the command and the Rust API can add cuBLASLt"), true;
     }
     TacticSources getTacticSources() const { return 0; }
     void setPreviewFeature(PreviewFeature, bool) {

@@ -156,7 +156,7 @@ class IBuilderConfig(Logging):
         return False
 
     def set_tactic_sources(self, tactic_sources: int) -> bool:
-        self._no_effect("set_tactic_sources", "tensorkiln uses its own kernels only")
+        self._no_effect("set_tactic_sources", "only the command and the Rust API can add cuBLASLt")
         return True
 
     def get_tactic_sources(self) -> int:
