@@ -41,7 +41,7 @@ def test_timing_reports_and_exports_agree(flags):
 
 def test_it_answers_to_trtexec_and_to_an_old_line():
     shutil.copy(BUILD / "tensorkiln", "trtexec")
-    old = "--explicitBatch --workspace=4096 --maxBatch=4 --batch=2 --best --tacticSources=-cudnn,+cublas --sparsity=enable"
+    old = "--explicitBatch --workspace=64 --maxBatch=4 --batch=2 --best --tacticSources=-cudnn,+cublas --sparsity=force"
     done = execute("./trtexec", f"--onnx={MODEL}", *old.split(), *QUICK)
     assert "with dimensions 2x1x28x28" in done.stdout
     assert re.findall(r"\[W\] (--\w+) has no effect", done.stderr) == ["--sparsity"]
