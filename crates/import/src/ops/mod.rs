@@ -166,6 +166,7 @@ mod tests {
     fn host_work(name: &str) -> &'static str {
         match name {
             "AveragePool" | "LpPool" | "MaxPool" => "with more than 3 spatial axes",
+            "GRU" | "LSTM" => "when [very wide](cuda.md)",
             "If" | "Loop" | "Scan" | "SequenceMap" => "the condition",
             "Compress" | "NonMaxSuppression" | "NonZero" | "Unique" => "the count",
             "Bernoulli" | "Multinomial" => "a new seed",

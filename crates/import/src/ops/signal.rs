@@ -23,6 +23,14 @@ pub const OPERATORS: &[Operator] = &[
 /// The factors of a transform's length that are passes of their own.
 const RADICES: [i64; 5] = [4, 2, 3, 5, 7];
 
+/// Transforms up to this length are taken in F64. Vocoders divide by the bins of such short frames to
+/// find their phase, and in F32 the bins of a steady signal cancel to 0 / 0.
+const LONGEST_IN_F64: i64 = 32;
+
+fn widened(sample: Ex, length: &Dim) -> Ex {
+    if length.bounds().1 <= LONGEST_IN_F64 { sample.cast(DType::F64) } else { sample.wide() }
+}
+
 fn window(b: &mut Builder, n: &Call, cosines: &[f64]) -> Result<Val> {
     let size = b.read_size(n.input(0)?)?;
     let angle = Ex::index(0).cast(DType::F64) * TAU / (&size - i64::from(!n.flag("periodic", true)?));
@@ -110,7 +118,8 @@ fn dft(b: &mut Builder, n: &Call) -> Result<Val> {
     // A one-sided spectrum stands for its mirror image too, conjugated.
     let is_mirrored = if is_real_result { (&at * 2).gt(&length) } else { Ex::truth(false) };
     let at = is_mirrored.select(Ex::size(&length) - &at, &at);
-    let element = series.at([Ex::index(0) / &inner, at.clone(), Ex::index(0) % &inner * parts + &part]).wide();
+    let element =
+        widened(series.at([Ex::index(0) / &inner, at.clone(), Ex::index(0) % &inner * parts + &part]), &length);
     let element = (is_mirrored & part.equals(1)).select(-&element, &element);
     let signal =
         b.map(&[&outer * &inner, length.clone(), 2.into()], (at.lt(&given) & part.lt(parts)).select(element, 0))?;
@@ -140,8 +149,9 @@ fn stft(b: &mut Builder, n: &Call) -> Result<Val> {
     n.optional(2)
         .map_or(Ok(()), |window| b.require(&window.elements(), &length, "the window is not as long as a frame"))?;
     let frames = ((samples - &length).floor_div(&step) + 1).maximum(0);
-    let sample = x.at([Ex::index(0), Ex::index(1) * &step + Ex::index(2), Ex::index(3)]).wide();
-    let sample = n.optional(2).iter().fold(sample, |sample, window| sample * window.at([Ex::index(2)]).wide());
+    let sample = widened(x.at([Ex::index(0), Ex::index(1) * &step + Ex::index(2), Ex::index(3)]), &length);
+    let sample =
+        n.optional(2).iter().fold(sample, |sample, window| &sample * window.at([Ex::index(2)]).cast(sample.dtype()));
     let framed =
         b.map(&[batch.clone(), frames.clone(), length.clone(), 2.into()], Ex::index(3).lt(parts).select(sample, 0))?;
     let rows = b.reshape(&framed, &[batch * frames, length.clone(), 2.into()])?;

@@ -160,3 +160,16 @@ fn an_average_leaves_out_what_hangs_over_the_padding() {
     let graph = lowered(&network(&[1, 1, 4], [pool.with("ceil_mode", 1i64).with("count_include_pad", 1i64)]));
     assert_eq!(tk_reference::run(&graph, &[Tensor::new([1, 1, 4], vec![1f32; 4])]).unwrap()[0].to_f32(), [1.0, 1.0]);
 }
+
+#[test]
+fn the_bins_of_a_short_steady_frame_do_not_cancel_to_zero() {
+    let hann: Vec<f32> = (0..20).map(|at| 0.5 - 0.5 * (at as f32 * std::f32::consts::TAU / 20.0).cos()).collect();
+    let mut network = network(&[1, 20, 1], [Layer::new("STFT", &["x", "step", "window"], &["y"])]);
+    network.weights.extend([("step".into(), Tensor::scalar(5i64)), ("window".into(), Tensor::new([20], hann.clone()))]);
+    let bins = tk_reference::run(&lowered(&network), &[Tensor::new([1, 20, 1], vec![1f32; 20])]).unwrap()[0].to_f64();
+    for (bin, found) in bins.chunks(2).enumerate() {
+        let angle = |at: usize| (bin * at) as f64 * std::f64::consts::TAU / 20.0;
+        let exact: f64 = hann.iter().enumerate().map(|(at, &weight)| f64::from(weight) * angle(at).cos()).sum();
+        assert!((found[0] - exact).abs() <= 1e-13 + 1e-6 * exact.abs(), "bin {bin}: {} against {exact}", found[0]);
+    }
+}
