@@ -38,14 +38,20 @@ use call;
 
 /// The number of the GPU that the calling thread's context is on, if it has one.
 pub fn current_device() -> Option<usize> {
-    let mut device = 0;
-    // SAFETY: the library is present, and the output is a live local.
-    unsafe { sys::is_culib_present() && call!(cuCtxGetDevice(&mut device)).is_ok() }.then_some(device as usize)
+    let (mut context, mut device) = (std::ptr::null_mut(), 0);
+    // SAFETY: the library is present, and the outputs are live locals.
+    let found = unsafe {
+        sys::is_culib_present()
+            && call!(cuCtxGetCurrent(&mut context)).is_ok()
+            && !context.is_null()
+            && call!(cuCtxGetDevice(&mut device)).is_ok()
+    };
+    found.then_some(device as usize)
 }
 
 pub struct Gpu {
     device: sys::CUdevice,
-    /// The context of the thread that opened the device, if it had one there.
+    /// The context of the thread that opened the device, if it had one there that is not the primary one.
     joined: Option<sys::CUcontext>,
     /// Retained at the first use, since a build with nothing to time needs no context.
     primary: OnceLock<Result<usize, String>>,
@@ -109,14 +115,13 @@ impl Gpu {
                 memory_bandwidth: Some(2e3 * memory_khz * bus_bits / 8.0),
             };
             let clock_hz = 1e3 * attribute(Attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE)? as f64;
-            let (mut context, mut flags, mut active) = (std::ptr::null_mut(), 0, 0);
-            call!(cuCtxGetCurrent(&mut context))?;
-            let joined = (current_device() == Some(ordinal)).then_some(context);
-            let gpu = Self { device, joined, primary: OnceLock::new(), cublas: OnceLock::new(), arch, info, clock_hz };
-            // The thread's context may be the primary one, whose other holders can let go first.
-            call!(cuDevicePrimaryCtxGetState(device, &mut flags, &mut active))?;
-            if active != 0 {
-                gpu.primary()?;
+            let mut gpu =
+                Self { device, joined: None, primary: OnceLock::new(), cublas: OnceLock::new(), arch, info, clock_hz };
+            // A primary context stays current after its last holder has let go, so it is retained, never joined.
+            if current_device() == Some(ordinal) {
+                let mut context = std::ptr::null_mut();
+                call!(cuCtxGetCurrent(&mut context))?;
+                gpu.joined = (context != gpu.primary()?).then_some(context);
             }
             Ok(Arc::new(gpu))
         }
