@@ -65,10 +65,10 @@ fn a_mean_image_reads() {
 }
 
 #[test]
-fn a_local_norm_within_a_channel_averages_over_the_padded_square() {
+fn a_local_norm_within_a_channel_averages_over_the_padded_square_with_an_alpha_of_one() {
     let deploy = "input: 'x' input_dim: [1, 1, 1, 2] layer { type: 'LRN' bottom: 'x' top: 'y' \
-                  lrn_param { local_size: 3 alpha: 9 beta: 1 norm_region: WITHIN_CHANNEL } }";
+                  lrn_param { local_size: 3 beta: 1 norm_region: WITHIN_CHANNEL } }";
     let graph = lowered(&Network::from_caffe(deploy.as_bytes(), None).unwrap());
     let found = tk_reference::run(&graph, &[Tensor::new([1, 1, 1, 2], vec![1f32, 2.0])]).unwrap();
-    assert_close(&found[0], &Tensor::new([1, 1, 1, 2], vec![1f32 / 6.0, 2.0 / 6.0]), "y");
+    assert_close(&found[0], &Tensor::new([1, 1, 1, 2], vec![9f32 / 14.0, 18.0 / 14.0]), "y");
 }
