@@ -1,4 +1,4 @@
 // Loading and running engines.
 #pragma once
 
-#include "tensorkiln/runtime.h"
+#include "tensorkiln/refit.h"

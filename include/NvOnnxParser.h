@@ -16,19 +16,32 @@ enum class ErrorCode : int32_t {
     kINVALID_GRAPH,
     kINVALID_NODE,
     kUNSUPPORTED_GRAPH,
-    kUNSUPPORTED_NODE
+    kUNSUPPORTED_NODE,
+    kUNSUPPORTED_NODE_ATTR,
+    kUNSUPPORTED_NODE_INPUT,
+    kUNSUPPORTED_NODE_DATATYPE,
+    kUNSUPPORTED_NODE_DYNAMIC,
+    kUNSUPPORTED_NODE_SHAPE,
+    kREFIT_FAILED
 };
 
 // It asks for what always holds: instance normalization needs no plugin.
 enum class OnnxParserFlag : int32_t { kNATIVE_INSTANCENORM };
+using OnnxParserFlags = uint32_t;
 
 class IParserError {
 public:
-    IParserError(char const* description, int64_t node, bool unsupported)
-        : description_(description), node_(int32_t(node)), unsupported_(unsupported) {}
+    IParserError(TkNetwork const* network, size_t index, char const* description, int64_t node, bool unsupported)
+        : description_(description),
+          name_(tk_network_parser_error_node(network, index, false)),
+          operator_(tk_network_parser_error_node(network, index, true)),
+          node_(int32_t(node)),
+          unsupported_(unsupported) {}
 
     char const* desc() const { return description_.c_str(); }
     int32_t node() const { return node_; }
+    char const* nodeName() const { return name_.c_str(); }
+    char const* nodeOperator() const { return operator_.c_str(); }
     char const* file() const { return "tensorkiln"; }
     int32_t line() const { return 0; }
     char const* func() const { return "parse"; }
@@ -39,7 +52,7 @@ public:
     }
 
 private:
-    std::string description_;
+    std::string description_, name_, operator_;
     int32_t node_;
     bool unsupported_;
 };
@@ -60,8 +73,11 @@ public:
         return uint32_t(index) < errors_.size() ? &errors_[index] : nullptr;
     }
     void clearErrors() { errors_.clear(); }
-    void setFlag(OnnxParserFlag) {}
-    bool getFlag(OnnxParserFlag) const { return true; }
+    void setFlags(OnnxParserFlags flags) { flags_ = flags; }
+    OnnxParserFlags getFlags() const { return flags_; }
+    void setFlag(OnnxParserFlag flag) { flags_ |= 1u << uint32_t(flag); }
+    void clearFlag(OnnxParserFlag flag) { flags_ &= ~(1u << uint32_t(flag)); }
+    bool getFlag(OnnxParserFlag flag) const { return flags_ >> uint32_t(flag) & 1; }
 
 private:
     bool finish(bool parsed) {
@@ -70,7 +86,7 @@ private:
         int64_t node = 0;
         bool unsupported = false;
         while (char const* text = tk_network_parser_error(graph_->native(), errors_.size(), &node, &unsupported))
-            errors_.emplace_back(text, node, unsupported);
+            errors_.emplace_back(graph_->native(), errors_.size(), text, node, unsupported);
         if (parsed && NV_TENSORRT_MAJOR < 10) narrowIndices(tk_network_input), narrowIndices(tk_network_output);
         return parsed;
     }
@@ -86,6 +102,7 @@ private:
     std::shared_ptr<nvinfer1::detail::Graph> graph_;
     nvinfer1::detail::Reporter reporter_;
     std::deque<IParserError> errors_;
+    OnnxParserFlags flags_ = 1;
 };
 
 inline IParser* createParser(nvinfer1::INetworkDefinition& network, nvinfer1::ILogger& logger) {

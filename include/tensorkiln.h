@@ -33,6 +33,10 @@ enum {
 /* -1 is a size that is dynamic, or not known yet. */
 typedef struct { int32_t rank; int64_t sizes[8]; } TkShape;
 typedef struct { int32_t element; TkShape shape; } TkType;
+/* How a tensor lies in device memory: an nvinfer1::TensorFormat, of which 0 is row-major and has the axis -1. */
+typedef struct { int32_t number, channel_axis, vector_size; } TkFormat;
+/* A named list: a weight, or a node's attribute. TK_TEXT has no NUL at its end. */
+typedef struct { const char* name; int32_t element; const void* data; size_t count; } TkField;
 
 /* Either callback may be NULL. They are called from any thread, one at a time. Severity runs from 0 (internal error)
  * to 4 (verbose), and `progress` cancels a build by returning false. A NULL logger prints warnings. */
@@ -60,6 +64,8 @@ bool tk_network_parse_onnx(TkNetwork* network, const void* data, size_t size, co
 bool tk_network_parse_onnx_file(TkNetwork* network, const char* path);
 /* One of the last parse's errors, or NULL past the end. */
 const char* tk_network_parser_error(const TkNetwork* network, size_t index, int64_t* node, bool* unsupported);
+/* The name, or the operator, of that error's node. */
+const char* tk_network_parser_error_node(const TkNetwork* network, size_t index, bool op_type);
 /* With NULL weights they are made up, for timing. The outputs are the blobs that nothing reads. */
 bool tk_network_parse_caffe(TkNetwork* network, const void* deploy, size_t deploy_size, const void* weights,
                             size_t size);
@@ -88,19 +94,24 @@ int64_t tk_layer_output(const TkNetwork* network, size_t layer, size_t index);
 bool tk_layer_set_name(TkNetwork* network, size_t layer, const char* name);
 bool tk_layer_set_op(TkNetwork* network, size_t layer, const char* op);
 bool tk_layer_set_input(TkNetwork* network, size_t layer, uint16_t index, int64_t tensor);
-bool tk_layer_keep_fp32(TkNetwork* network, size_t layer, bool keep);
+/* TK_F32 keeps the layer in FP32, a 16-bit float keeps it out of INT8, and 0 leaves it to the builder. */
+bool tk_layer_set_precision(TkNetwork* network, size_t layer, int32_t element);
+/* A parsed layer's setting, by its name in the JSON of a layer. A number is a list of one. */
+bool tk_layer_parsed_setting(const TkNetwork* network, size_t layer, const char* name, TkShape* values);
 
 const char* tk_tensor_name(const TkNetwork* network, int64_t tensor);
 bool tk_tensor_type(const TkNetwork* network, int64_t tensor, TkType* type);
 bool tk_tensor_set_name(TkNetwork* network, int64_t tensor, const char* name);
 /* The type that it has as an input or output. */
 bool tk_tensor_set_element_type(TkNetwork* network, int64_t tensor, int32_t element);
+/* The formats that it may have as an input or output: bit n is the nvinfer1::TensorFormat of number n. */
+bool tk_tensor_set_formats(TkNetwork* network, int64_t tensor, uint32_t mask);
 /* For inputs. */
 bool tk_tensor_set_shape(TkNetwork* network, int64_t tensor, const TkShape* shape);
 
-/* Building. The settings are tf32, fp16, bf16, int8, host_fallback and ampere_plus (0 or 1), optimization_level,
- * calibration_method (0 min-max, 1 percentile, 2 entropy), and workspace_limit, max_aux_streams and implicit_batch
- * (-1 for none). */
+/* Building. The settings are tf32, fp16, bf16, int8, cublas, host_fallback and ampere_plus (0 or 1),
+ * optimization_level, calibration_method (0 min-max, 1 percentile, 2 entropy), and workspace_limit, max_aux_streams and
+ * implicit_batch (-1 for none). */
 TkConfig* tk_config_create(void);
 void tk_config_free(TkConfig* config);
 bool tk_config_set(TkConfig* config, const char* name, int64_t value);
@@ -140,8 +151,13 @@ const char* tk_serialized_name(const TkSerialized* serialized);
 int64_t tk_serialized_count(const TkSerialized* serialized, const char* what);
 /* The name and type of an input, or after them an output. */
 const char* tk_serialized_tensor(const TkSerialized* serialized, size_t index, TkType* type);
+bool tk_serialized_format(const TkSerialized* serialized, size_t index, TkFormat* format);
 /* The largest shape has -1 on an axis that takes any size. */
 bool tk_serialized_profile(const TkSerialized* serialized, size_t profile, size_t input, TkShape shapes[3]);
+/* The name of a weight that can be replaced, or NULL past the end. */
+const char* tk_serialized_weight(const TkSerialized* serialized, size_t index);
+/* A copy of the engine with these weights replaced. Nothing is tuned again. */
+TkSerialized* tk_refit(const TkDevice* device, const TkSerialized* serialized, const TkField* weights, size_t count);
 
 /* Running. With `replan`, an engine that has no plan for the device is planned again. */
 TkEngine* tk_engine_load(const TkDevice* device, const TkSerialized* serialized, bool replan, const TkLogger* logger);
@@ -152,9 +168,11 @@ TkContext* tk_context_create(const TkEngine* engine, size_t profile);
 void tk_context_free(TkContext* context);
 bool tk_context_set_input_shape(TkContext* context, const char* name, const TkShape* shape);
 bool tk_context_tensor_shape(TkContext* context, const char* name, TkShape* shape);
+/* In the vectors of the tensor's format. */
+bool tk_context_tensor_strides(TkContext* context, const char* name, TkShape* strides);
 int64_t tk_context_max_output_bytes(TkContext* context, const char* name);
 int64_t tk_context_activation_bytes(TkContext* context);
-/* Row-major device memory; on a GPU, aligned to 16 bytes. */
+/* Device memory in the tensor's format; on a GPU, aligned to 16 bytes. */
 bool tk_context_set_address(TkContext* context, const char* name, const void* address);
 int64_t tk_context_layer_count(TkContext* context);
 /* One fused layer as JSON, or for -1 a list of all. */
@@ -186,6 +204,8 @@ typedef struct TkSizes {
 typedef struct {
     void* self;
     size_t output_count;
+    /* Whether it takes the first axis of its tensors for the batch. */
+    bool per_item;
     /* At the build. The shapes hold the numbers of sizes. */
     const char* (*outputs)(void* self, TkSizes* sizes, const TkType* inputs, size_t count, TkType* outputs);
     /* What `restore` needs. The bytes last until the plugin's next call. */
@@ -196,9 +216,6 @@ typedef struct {
     void (*destroy)(void* self);
 } TkPlugin;
 
-/* A node's attribute. TK_TEXT has no NUL at its end. */
-typedef struct { const char* name; int32_t element; const void* data; size_t count; } TkField;
-
 /* It lives for good, and any thread may call it. */
 typedef struct {
     void* self;
@@ -208,8 +225,8 @@ typedef struct {
 
 bool tk_plugin_creator_register(const char* name, const char* version, TkPluginCreator creator);
 const TkPluginCreator* tk_plugin_creator_find(const char* name, const char* version);
-/* NULL past the end. */
-const TkPluginCreator* tk_plugin_creator_at(size_t index);
+/* NULL past the end. The two strings last for good. */
+const TkPluginCreator* tk_plugin_creator_at(size_t index, const char** name, const char** version);
 bool tk_plugin_load_library(const char* path);
 /* Takes the plugin over. With `batch_axis`, it sees a first axis that the network's tensors do not show. */
 int64_t tk_network_add_plugin(TkNetwork* network, const char* name, const char* version, TkPlugin plugin,

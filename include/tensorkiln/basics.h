@@ -175,13 +175,14 @@ private:
     ILogger* logger_;
 };
 
-constexpr int32_t kElementOfDataType[] = {TK_F32, TK_F16, TK_I8, TK_I32, TK_BOOL, TK_U8, 17, TK_BF16, TK_I64, 22};
+constexpr int32_t kElementOfDataType[] = {TK_F32, TK_F16,  TK_I8,  TK_I32, TK_BOOL, TK_U8,
+                                          17,     TK_BF16, TK_I64, 22,     23,      24};
 
-inline int32_t element(DataType type) { return uint32_t(type) < 10 ? kElementOfDataType[uint32_t(type)] : 0; }
+inline int32_t element(DataType type) { return uint32_t(type) < 12 ? kElementOfDataType[uint32_t(type)] : 0; }
 
 // A type that TensorRT has no name for gives a value past its last.
 inline DataType dataType(int32_t element) {
-    return DataType(std::find(kElementOfDataType, kElementOfDataType + 10, element) - kElementOfDataType);
+    return DataType(std::find(kElementOfDataType, kElementOfDataType + 12, element) - kElementOfDataType);
 }
 
 inline Dims invalidDims() { return Dims{-1, {}}; }
@@ -202,6 +203,17 @@ inline Dims toDims(TkShape const& shape, int32_t skipped = 0) {
 inline char const* kept(std::string& store, char const* text) {
     if (text && store != text) store = text;
     return store.c_str();
+}
+
+// As a JSON string.
+inline std::string quoted(std::string const& text) {
+    std::string json = "\"";
+    for (char c : text) {
+        char const* digits = "0123456789abcdef";
+        bool plain = c != '"' && c != '\\' && uint8_t(c) >= ' ';
+        json += plain ? std::string{c} : std::string{'\\', 'u', '0', '0', digits[c >> 4], digits[c & 15]};
+    }
+    return json + '"';
 }
 
 template <class T>

@@ -3,9 +3,10 @@
 
 #include <array>
 #include <list>
+#include <thread>
 
 #include "calibration.h"
-#include "runtime.h"
+#include "refit.h"
 
 namespace nvinfer1 {
 
@@ -90,17 +91,26 @@ public:
     ITimingCache const* getTimingCache() const { return cache_; }
     int32_t getNbOptimizationProfiles() const { return int32_t(profiles_.size()); }
     void setDefaultDeviceType(DeviceType type) { wantsDla_ = type == DeviceType::kDLA; }
+    DeviceType getDefaultDeviceType() const { return wantsDla_ ? DeviceType::kDLA : DeviceType::kGPU; }
+    int32_t getDLACore() const { return -1; }
     void setDLACore(int32_t) { reporter_.noEffect("setDLACore", "there is no DLA backend"); }
     void setInt8Calibrator(IInt8Calibrator* calibrator) { calibrator_ = calibrator; }
     IInt8Calibrator* getInt8Calibrator() const { return calibrator_; }
     bool setCalibrationProfile(IOptimizationProfile const* profile) { return calibrationProfile_ = profile, true; }
-    bool setTacticSources(TacticSources) {
-        return reporter_.noEffect("setTacticSources", "only the command and the Rust API can add cuBLASLt"), true;
+    IOptimizationProfile const* getCalibrationProfile() const { return calibrationProfile_; }
+    bool setTacticSources(TacticSources sources) {
+        sources_ = sources & (1u << uint32_t(TacticSource::kCUBLAS) | 1u << uint32_t(TacticSource::kCUBLAS_LT));
+        if (sources != sources_)
+            reporter_.noEffect("A tactic source other than cuBLAS", "convolutions always run on our own kernels");
+        return true;
     }
-    TacticSources getTacticSources() const { return 0; }
-    void setPreviewFeature(PreviewFeature, bool) {
-        reporter_.noEffect("setPreviewFeature", "it switches features of TensorRT");
+    TacticSources getTacticSources() const { return sources_; }
+    void setPreviewFeature(PreviewFeature feature, bool on) {
+        if (on != getPreviewFeature(feature))
+            reporter_.noEffect("setPreviewFeature", "it switches features of TensorRT");
     }
+    bool getPreviewFeature(PreviewFeature feature) const { return feature == PreviewFeature::kPROFILE_SHARING_0806; }
+    int32_t getAvgTimingIterations() const { return 1; }
     void setAvgTimingIterations(int32_t) {
         reporter_.noEffect("Setting timing iterations", "the optimization level sets the effort");
     }
@@ -153,6 +163,7 @@ public:
             {"bf16", narrows && getFlag(Flag::kBF16)},
             {"workspace_limit", int64_t(workspace_)},
             {"optimization_level", getFlag(Flag::kENABLE_TACTIC_HEURISTIC) ? 0 : level_},
+            {"cublas", sources_ != 0},
             {"max_aux_streams", auxStreams_},
             {"ampere_plus", compatibility_ == HardwareCompatibilityLevel::kAMPERE_PLUS},
             {"implicit_batch", network.hasImplicitBatchDimension() ? maxBatch : -1},
@@ -187,6 +198,7 @@ private:
     IOptimizationProfile const* calibrationProfile_ = nullptr;
     detail::Reporter reporter_;
     BuilderFlags flags_ = 1u << uint32_t(BuilderFlag::kTF32);
+    TacticSources sources_ = 0;
     size_t workspace_ = SIZE_MAX;
     int32_t level_ = 3, auxStreams_ = -1;
     HardwareCompatibilityLevel compatibility_ = HardwareCompatibilityLevel::kNONE;
@@ -250,6 +262,7 @@ public:
     bool platformHasFastInt8() const { return true; }
     int32_t getNbDLACores() const { return 0; }
     bool setMaxThreads(int32_t) { return reporter_.noEffect("setMaxThreads", "a build uses every core"), true; }
+    int32_t getMaxThreads() const { return int32_t(std::max(std::thread::hardware_concurrency(), 1u)); }
     void setMaxBatchSize(int32_t size) { *maxBatch_ = size; }
     int32_t getMaxBatchSize() const { return std::max(*maxBatch_, 1); }
 
@@ -273,6 +286,9 @@ public:
     INetworkDefinition* createNetwork() { return createNetworkV2(0); }
     ICudaEngine* buildCudaEngine(INetworkDefinition& network) { return buildEngineWithConfig(network, config_); }
     void setMaxWorkspaceSize(size_t bytes) { config_.setMaxWorkspaceSize(bytes); }
+    size_t getMaxWorkspaceSize() const { return config_.getMaxWorkspaceSize(); }
+    bool getFp16Mode() const { return config_.getFlag(BuilderFlag::kFP16); }
+    bool getInt8Mode() const { return config_.getFlag(BuilderFlag::kINT8); }
     void setFp16Mode(bool on) { setMode(BuilderFlag::kFP16, on); }
     void setInt8Mode(bool on) { setMode(BuilderFlag::kINT8, on); }
     void setStrictTypeConstraints(bool on) { setMode(BuilderFlag::kSTRICT_TYPES, on); }

@@ -33,6 +33,8 @@ bool calibrate(IInt8Calibrator& calibrator, TkDevice* device, INetworkDefinition
                   algorithm == CalibrationAlgoType::kMINMAX_CALIBRATION   ? 0
                   : algorithm == CalibrationAlgoType::kLEGACY_CALIBRATION ? 1
                                                                           : 2);
+    if (algorithm == CalibrationAlgoType::kLEGACY_CALIBRATION)
+        graph.noEffect("A legacy calibrator's quantile and cutoff", "the percentile is fixed");
     size_t length = 0;
     auto const* stored = static_cast<char const*>(calibrator.readCalibrationCache(length));
     if (stored && length)
@@ -69,5 +71,14 @@ bool calibrate(IInt8Calibrator& calibrator, TkDevice* device, INetworkDefinition
 class IInt8EntropyCalibrator : public detail::Calibrator<CalibrationAlgoType::kENTROPY_CALIBRATION> {};
 class IInt8EntropyCalibrator2 : public detail::Calibrator<CalibrationAlgoType::kENTROPY_CALIBRATION_2> {};
 class IInt8MinMaxCalibrator : public detail::Calibrator<CalibrationAlgoType::kMINMAX_CALIBRATION> {};
+
+// It calibrates by a percentile of tensorkiln's choice, so these four are never called.
+class IInt8LegacyCalibrator : public detail::Calibrator<CalibrationAlgoType::kLEGACY_CALIBRATION> {
+public:
+    virtual double getQuantile() const = 0;
+    virtual double getRegressionCutoff() const = 0;
+    virtual void const* readHistogramCache(size_t& length) = 0;
+    virtual void writeHistogramCache(void const* cache, size_t length) = 0;
+};
 
 }  // namespace nvinfer1

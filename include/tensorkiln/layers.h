@@ -42,14 +42,11 @@ struct Setting {
     Setting(Permutation const& value) : json(list(value.order, Dims::MAX_DIMS)) {
         std::copy(value.order, value.order + Dims::MAX_DIMS, dims.d);
     }
-    Setting(float const* values, int32_t count) : json(list(values, count)) {}
+    Setting(float const* values, int32_t count)
+        : json(list(values, count)), floats(values, values + std::max(count, 0)) {}
     template <class T, class = std::enable_if_t<std::is_integral<T>::value || std::is_enum<T>::value>>
     Setting(T value) : json(std::to_string(int64_t(value))), number(double(int64_t(value))) {}
-    Setting(char const* value) : json("\"") {
-        for (; *value; ++value)
-            json += *value == '"' || *value == '\\' ? std::string{'\\', *value} : std::string{*value};
-        json += '"';
-    }
+    Setting(char const* value) : json(detail::quoted(value)), words(value) {}
 
     static std::string text(float value) {
         std::ostringstream out;
@@ -67,6 +64,8 @@ struct Setting {
     std::string json = "null";
     double number = 0;
     Dims dims{0, {}};
+    std::vector<float> floats;
+    std::string words;
 };
 
 using Settings = std::map<std::string, Setting>;
@@ -103,16 +102,20 @@ public:
     bool isShapeTensor() const { return false; }
     bool isExecutionTensor() const { return true; }
     TensorLocation getLocation() const { return TensorLocation::kDEVICE; }
-    TensorFormats getAllowedFormats() const { return 1; }
+    TensorFormats getAllowedFormats() const { return formats_; }
     bool setDynamicRange(float min, float max) { return graph_.ranges[this] = std::max(-min, max), true; }
     bool dynamicRangeIsSet() const { return graph_.ranges.count(this) != 0; }
+    // Ranges are symmetric.
+    float getDynamicRangeMin() const { return -getDynamicRangeMax(); }
+    float getDynamicRangeMax() const { return dynamicRangeIsSet() ? graph_.ranges.at(this) : 0; }
+    void resetDynamicRange() { graph_.ranges.erase(this); }
 
     void setLocation(TensorLocation location) {
         if (location != getLocation()) graph_.fail("unsupported: setLocation(kHOST); tensors are in device memory");
     }
 
     void setAllowedFormats(TensorFormats formats) {
-        if (!(formats & getAllowedFormats())) graph_.fail("unsupported: setAllowedFormats without kLINEAR");
+        if (graph_.checked(tk_tensor_set_formats(graph_.native(), number_, formats))) formats_ = formats;
     }
 
     // A number that the library refuses, for a tensor of another network.
@@ -134,6 +137,7 @@ private:
     int64_t number_;
     mutable std::string name_;
     mutable Dims dims_;
+    TensorFormats formats_ = 1;
 };
 
 inline ITensor* detail::Graph::tensor(int64_t number) {
@@ -194,24 +198,35 @@ public:
     }
 
 protected:
+    bool isOwn() const {
+        return !settings_.empty() ||
+               graph_.fail(std::string("unsupported: the weights and changed settings of the parsed layer ") +
+                           getName());
+    }
+
     void change(char const* key, detail::Setting const& value) {
-        if (settings_.empty())
-            return (void)graph_.fail(std::string("unsupported: the settings of the parsed layer ") + getName());
+        if (!isOwn()) return;
         settings_[key] = value;
         graph_.checked(tk_layer_set_op(graph_.native(), position_, detail::toJson(settings_).c_str()));
     }
 
     detail::Setting setting(char const* key) const {
-        if (settings_.empty()) graph_.fail(std::string("unsupported: the settings of the parsed layer ") + getName());
-        return isSet(key) ? settings_.at(key) : detail::Setting();
+        if (!settings_.empty()) return isSet(key) ? settings_.at(key) : detail::Setting();
+        TkShape values{};
+        graph_.checked(tk_layer_parsed_setting(graph_.native(), position_, key, &values));
+        detail::Setting parsed(detail::toDims(values));
+        return parsed.number = double(values.sizes[0]), parsed;
     }
 
-    bool isSet(char const* key) const { return settings_.count(key) != 0; }
+    // A parsed layer has all of its settings.
+    bool isSet(char const* key) const { return settings_.empty() || settings_.count(key) != 0; }
     int32_t defaultAxis() const { return std::max(getInput(0)->getDimensions().nbDims - 3, 0); }
-    Weights weights(int32_t index) const { return weights_.count(index) ? weights_.at(index) : Weights{}; }
+    Weights weights(int32_t index) const { return isOwn() && weights_.count(index) ? weights_.at(index) : Weights{}; }
     void setWeightsAt(int32_t index, Weights const& weights) {
-        weights_[index] = weights, connect(index, graph_.weight(weights));
+        if (isOwn()) weights_[index] = weights, connect(index, graph_.weight(weights));
     }
+
+    mutable std::string text_;
 
 private:
     enum : int32_t { kCompute = -1 };
@@ -223,8 +238,11 @@ private:
     void setType(int32_t index, DataType type) { types_[index] = type, typesChanged(); }
 
     void typesChanged() {
-        auto wide = [](std::pair<int32_t const, DataType> const& entry) { return entry.second == DataType::kFLOAT; };
-        tk_layer_keep_fp32(graph_.native(), position_, std::any_of(types_.begin(), types_.end(), wide));
+        int32_t widest = 0;
+        for (DataType type : {DataType::kBF16, DataType::kHALF, DataType::kFLOAT})
+            for (auto const& entry : types_)
+                if (entry.second == type) widest = detail::element(type);
+        tk_layer_set_precision(graph_.native(), position_, widest);
     }
 
     detail::Graph& graph_;
@@ -308,19 +326,34 @@ TK_LAYER(ITopKLayer, ILayer,
          TK_NUMBER(TopKOperation, Operation, "kind") TK_NUMBER(int32_t, K, "k") TK_NUMBER(uint32_t, ReduceAxes, "axes"))
 TK_LAYER(IGatherLayer, ILayer, TK_NUMBER(int32_t, GatherAxis, "axis") TK_NUMBER(GatherMode, Mode, "mode"))
 TK_LAYER(IPaddingLayer, ILayer, TK_WINDOW(PrePadding, "pre_padding") TK_WINDOW(PostPadding, "post_padding"))
-TK_LAYER(INormalizationLayer, ILayer,
-         TK_FLOAT(Epsilon, "epsilon") TK_NUMBER(uint32_t, Axes, "axes") TK_NUMBER(int64_t, NbGroups, "groups"))
 TK_LAYER(IQuantizeLayer, ILayer, TK_NUMBER(int32_t, Axis, "axis"))
 TK_LAYER(IDequantizeLayer, ILayer, TK_NUMBER(int32_t, Axis, "axis"))
 TK_LAYER(ILRNLayer, ILayer,
          TK_NUMBER(int64_t, WindowSize, "size") TK_FLOAT(Alpha, "alpha") TK_FLOAT(Beta, "beta") TK_FLOAT(K, "k"))
-TK_LAYER(IEinsumLayer, ILayer, )
 TK_LAYER(IShapeLayer, ILayer, )
 TK_LAYER(IIdentityLayer, ILayer, )
 TK_LAYER(ISelectLayer, ILayer, )
 TK_LAYER(IParametricReLULayer, ILayer, )
 TK_LAYER(IPluginV2Layer, ILayer, )
 TK_LAYER(IPluginV3Layer, ILayer, )
+
+class INormalizationLayer : public ILayer {
+public:
+    using ILayer::ILayer;
+    TK_FLOAT(Epsilon, "epsilon")
+    TK_NUMBER(uint32_t, Axes, "axes")
+    TK_NUMBER(int64_t, NbGroups, "groups")
+    // Norms always compute in FP32, which satisfies any precision asked for.
+    void setComputePrecision(DataType) {}
+    DataType getComputePrecision() const { return DataType::kFLOAT; }
+};
+
+class IEinsumLayer : public ILayer {
+public:
+    using ILayer::ILayer;
+    bool setEquation(char const* equation) { return change("equation", equation), true; }
+    char const* getEquation() const { return detail::kept(text_, setting("equation").words.c_str()); }
+};
 
 class ICastLayer : public ILayer {
 public:
@@ -379,6 +412,11 @@ public:
     TK_NUMBER(ResizeRoundMode, NearestRounding, "rounding")
     TK_FLOAT(CubicCoeff, "cubic_coefficient")
     void setScales(float const* scales, int32_t count) { change("scales", {scales, count}); }
+    int32_t getScales(int32_t room, float* scales) const {
+        std::vector<float> const own = setting("scales").floats;
+        if (scales && room >= int32_t(own.size())) std::copy(own.begin(), own.end(), scales);
+        return int32_t(own.size());
+    }
     void setAlignCorners(bool align) { setCoordinateTransformation(ResizeCoordinateTransformation(!align)); }
     bool getAlignCorners() const {
         return getCoordinateTransformation() == ResizeCoordinateTransformation::kALIGN_CORNERS;

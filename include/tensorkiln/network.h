@@ -140,7 +140,12 @@ public:
         return add<IGatherLayer>("Gather", {&data, &indices}, {{"axis", 0}, {"mode", mode}});
     }
 
-    IShapeLayer* addShape(ITensor& input) { return add<IShapeLayer>("Shape", {&input}); }
+    IShapeLayer* addShape(ITensor& input) {
+        IShapeLayer* layer = add<IShapeLayer>("Shape", {&input});
+        if (layer && NV_TENSORRT_MAJOR < 10) layer->getOutput(0)->setType(DataType::kINT32);
+        return layer;
+    }
+
     IIdentityLayer* addIdentity(ITensor& input) { return add<IIdentityLayer>("Identity", {&input}); }
     ICastLayer* addCast(ITensor& input, DataType to) {
         return add<ICastLayer>("Cast", {&input}, {{"to", detail::element(to)}});
@@ -148,11 +153,16 @@ public:
     ISelectLayer* addSelect(ITensor& condition, ITensor& a, ITensor& b) {
         return add<ISelectLayer>("Select", {&condition, &a, &b});
     }
-    IQuantizeLayer* addQuantize(ITensor& input, ITensor& scale) {
+    IQuantizeLayer* addQuantize(ITensor& input, ITensor& scale, DataType to = DataType::kINT8) {
+        if (to != DataType::kINT8) return graph_->fail("unsupported: quantizing to another type than kINT8"), nullptr;
         return add<IQuantizeLayer>("Quantize", {&input, &scale});
     }
     IDequantizeLayer* addDequantize(ITensor& input, ITensor& scale) {
         return add<IDequantizeLayer>("Dequantize", {&input, &scale});
+    }
+    IDequantizeLayer* addDequantize(ITensor& input, ITensor& scale, DataType to) {
+        if (to == scale.getType()) return addDequantize(input, scale);
+        return graph_->fail("unsupported: dequantizing to another type than the scale's"), nullptr;
     }
 
     IParametricReLULayer* addParametricReLU(ITensor& input, ITensor& slopes) {

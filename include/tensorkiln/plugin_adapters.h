@@ -20,6 +20,7 @@ public:
         return {
             this,
             size_t(outputs_),
+            perItem_,
             [](void* self, TkSizes* sizes, TkType const* inputs, size_t count, TkType* outputs) {
                 return contained(kThrew, [&] { return of(self).findOutputs(sizes, inputs, count, outputs); });
             },
@@ -50,6 +51,7 @@ protected:
     virtual int32_t enqueue(void const* const* inputs, void* const* outputs, void* workspace, cudaStream_t stream) = 0;
 
     int32_t inputs_ = 0, outputs_ = 0;
+    bool perItem_ = false;
     std::vector<PluginTensorDesc> plain_;
     std::vector<DynamicPluginTensorDesc> ranged_;
 
@@ -107,7 +109,7 @@ private:
 class V2Adapter : public PluginAdapter {
 public:
     explicit V2Adapter(IPluginV2* plugin) : plugin_(plugin), kind_(plugin->tensorkilnKind()) {
-        outputs_ = std::max(plugin->getNbOutputs(), 0);
+        outputs_ = std::max(plugin->getNbOutputs(), 0), perItem_ = !isDynamic();
     }
 
     ~V2Adapter() override {

@@ -2,12 +2,14 @@
 // Creators are found by name and version; namespaces are not told apart.
 #pragma once
 
+#include <cstdio>
+
 #include "plugin_adapters.h"
 
 namespace nvinfer1 {
 namespace detail {
 
-// A node's attributes, in the types that a creator declares. Integers are otherwise 32-bit.
+// A node's attributes, in the order and types that a creator declares. Integers are otherwise 32-bit.
 class Fields {
 public:
     Fields(TkField const* given, size_t count, PluginFieldCollection const* declared) : storage_(count) {
@@ -27,6 +29,13 @@ public:
             }
             fields_.emplace_back(field.name, data, type, int32_t(field.count));
         }
+        auto place = [&](PluginField const& field) {
+            int32_t k = 0;
+            while (declared && k < declared->nbFields && std::strcmp(declared->fields[k].name, field.name)) ++k;
+            return k;
+        };
+        std::stable_sort(fields_.begin(), fields_.end(),
+                         [&](auto const& a, auto const& b) { return place(a) < place(b); });
         collection = {int32_t(count), fields_.data()};
     }
 
@@ -92,7 +101,12 @@ public:
     }
 
     IPluginCreatorInterface* getCreator(char const* name, char const* version, char const* = "") {
-        return creatorOf(tk_plugin_creator_find(name, version));
+        TkPluginCreator const* entry = tk_plugin_creator_find(name, version);
+        // The registry has no logger.
+        if (!entry && name && version)
+            std::fprintf(stderr, "no creator of the plugin \"%s\", version \"%s\", is registered; %s\n", name, version,
+                         "TensorRT's own plugins have none here, and work only as ONNX nodes");
+        return creatorOf(entry);
     }
 
     IPluginCreator* getPluginCreator(char const* name, char const* version, char const* = "") {
@@ -102,14 +116,14 @@ public:
     IPluginCreatorInterface* const* getAllCreators(int32_t* count) {
         thread_local std::vector<IPluginCreatorInterface*> all;
         all.clear();
-        while (auto* creator = creatorOf(tk_plugin_creator_at(all.size()))) all.push_back(creator);
+        while (auto* creator = creatorAt(all.size())) all.push_back(creator);
         return *count = int32_t(all.size()), all.data();
     }
 
     IPluginCreator* const* getPluginCreatorList(int32_t* count) {
         thread_local std::vector<IPluginCreator*> all;
         all.clear();
-        for (size_t i = 0; auto* creator = creatorOf(tk_plugin_creator_at(i)); ++i)
+        for (size_t i = 0; auto* creator = creatorAt(i); ++i)
             if (asV2(creator)) all.push_back(asV2(creator));
         return *count = int32_t(all.size()), all.data();
     }
@@ -120,6 +134,11 @@ public:
 private:
     static IPluginCreatorInterface* creatorOf(TkPluginCreator const* entry) {
         return entry ? static_cast<IPluginCreatorInterface*>(entry->self) : nullptr;
+    }
+
+    static IPluginCreatorInterface* creatorAt(size_t index) {
+        char const *name, *version;
+        return creatorOf(tk_plugin_creator_at(index, &name, &version));
     }
 
     static IPluginCreator* asV2(IPluginCreatorInterface* creator) {

@@ -45,6 +45,7 @@ struct Loaded : Reporter {
         return fail("there is no binding " + std::to_string(binding)), nullptr;
     }
 
+    TkFormat format(int32_t binding) const { return bound(binding) ? formats[binding] : TkFormat{0, -1, 1}; }
     Dims shown(TkShape const& shape) const { return toDims(shape, implicitBatch > 0); }
 
     std::shared_ptr<TkDevice> device;
@@ -55,6 +56,7 @@ struct Loaded : Reporter {
     std::vector<std::string> names;
     std::vector<TkType> types;
     std::vector<Dims> dims;
+    std::vector<TkFormat> formats;
     int32_t inputs = 0, tensors = 0, profiles = 0, implicitBatch = 0;
 };
 
@@ -85,13 +87,7 @@ public:
     bool setOptimizationProfile(int32_t profile) { return setOptimizationProfileAsync(profile, nullptr); }
 
     bool setOptimizationProfileAsync(int32_t profile, cudaStream_t stream) {
-        if (context_ && profile == profile_) return true;
-        if (context_ && !wait(stream)) return false;
-        TkContext* context = loaded_->checked(tk_context_create(loaded_->engine.get(), size_t(profile)));
-        if (!context) return false;
-        context_ = detail::shared(context, tk_context_free), profile_ = profile;
-        for (int32_t i = 0; i < loaded_->tensors; ++i) setTensorAddress(loaded_->bound(i), addresses_[i]);
-        return true;
+        return (context_ && profile == profile_) || renew(profile, stream);
     }
 
     bool setInputShape(char const* name, Dims const& dims) {
@@ -106,14 +102,12 @@ public:
     }
 
     Dims getTensorStrides(char const* name) const {
-        Dims strides = getTensorShape(name);
-        Dims::Size stride = 1;
-        for (int32_t axis = strides.nbDims - 1; axis >= 0; --axis) {
-            Dims::Size size = std::exchange(strides.d[axis], stride);
-            stride = size < 0 || stride < 0 ? -1 : stride * size;
-        }
-        return strides;
+        TkShape strides;
+        bool known = loaded_->checked(tk_context_tensor_strides(native(), name, &strides));
+        return known ? loaded_->shown(strides) : detail::invalidDims();
     }
+
+    Dims getStrides(int32_t binding) const { return getTensorStrides(loaded_->bound(binding)); }
 
     bool setBindingDimensions(int32_t binding, Dims const& dims) {
         return setInputShape(loaded_->bound(binding), dims);
@@ -166,6 +160,7 @@ public:
     void setDeviceMemoryV2(void* memory, int64_t) { setDeviceMemory(memory); }
 
     bool enqueueV3(cudaStream_t stream) {
+        if (running_ != loaded_->engine && !followRefit(stream)) return false;
         stream_ = stream;
         TkCallbacks callbacks{this, allocate, nullptr};
         if (profiler_) callbacks.layer_time = reportTime;
@@ -173,8 +168,9 @@ public:
     }
 
     bool enqueue(int32_t batchSize, void* const* bindings, cudaStream_t stream, cudaEvent_t* inputConsumed = nullptr) {
-        if (inputConsumed) return loaded_->fail("unsupported: the inputConsumed event");
-        return bind(bindings, profile_ * loaded_->tensors, batchSize) && enqueueV3(stream);
+        // The event is not recorded, so waiting for it ends at once. By then the inputs must be free.
+        return bind(bindings, profile_ * loaded_->tensors, batchSize) && enqueueV3(stream) &&
+               (!inputConsumed || wait(stream));
     }
 
     bool enqueueV2(void* const* bindings, cudaStream_t stream, cudaEvent_t* inputConsumed = nullptr) {
@@ -192,9 +188,30 @@ public:
     }
 
     TkContext* native() const { return context_.get(); }
+    detail::Loaded const& loaded() const { return *loaded_; }
 
 private:
     bool wait(cudaStream_t stream) { return loaded_->checked(tk_device_synchronize(loaded_->device.get(), stream)); }
+
+    bool renew(int32_t profile, cudaStream_t stream) {
+        if (context_ && !wait(stream)) return false;
+        TkContext* context = loaded_->checked(tk_context_create(loaded_->engine.get(), size_t(profile)));
+        if (!context) return false;
+        context_ = detail::shared(context, tk_context_free), profile_ = profile, running_ = loaded_->engine;
+        for (int32_t i = 0; i < loaded_->tensors; ++i) setTensorAddress(loaded_->bound(i), addresses_[i]);
+        return true;
+    }
+
+    bool followRefit(cudaStream_t stream) {
+        std::shared_ptr<TkContext> old = context_;
+        if (!renew(profile_, stream)) return false;
+        TkShape shape;
+        // An input that has no shape yet is refused here, and reported by the run.
+        for (int32_t i = 0; i < loaded_->inputs; ++i)
+            if (tk_context_tensor_shape(old.get(), loaded_->bound(i), &shape))
+                tk_context_set_input_shape(native(), loaded_->bound(i), &shape);
+        return true;
+    }
 
     bool bind(void* const* bindings, int32_t first, int32_t batchSize) {
         if (!bindings) return loaded_->fail("the bindings are null");
@@ -227,6 +244,7 @@ private:
 
     ICudaEngine const* engine_;
     std::shared_ptr<detail::Loaded> loaded_;
+    std::shared_ptr<TkEngine> running_;
     std::shared_ptr<TkContext> context_;
     std::vector<void*> addresses_;
     std::vector<IOutputAllocator*> allocators_;
@@ -253,7 +271,11 @@ public:
     }
 
     char const* getEngineInformation(LayerInformationFormat format) const {
-        return getLayerInformation(-1, format) ? (text_ = "{\"Layers\":" + text_ + "}").c_str() : nullptr;
+        if (!getLayerInformation(-1, format)) return nullptr;
+        std::string bindings;
+        for (std::string const& name : context_->loaded().names)
+            bindings += (bindings.empty() ? "" : ",") + detail::quoted(name);
+        return (text_ = "{\"Layers\":" + text_ + ",\"Bindings\":[" + bindings + "]}").c_str();
     }
 
 private:
@@ -281,18 +303,21 @@ public:
             TkType type;
             char const* name = loaded->checked(tk_serialized_tensor(file, size_t(binding % loaded->tensors), &type));
             if (!name) return nullptr;
-            if (detail::dataType(type.element) > DataType::kINT4)
+            if (detail::dataType(type.element) > DataType::kE8M0)
                 return loaded->fail(std::string("unsupported: TensorRT's API has no name for the type of ") + name),
                        nullptr;
             int32_t profile = binding / loaded->tensors;
             loaded->names.push_back(name + (profile ? " [profile " + std::to_string(profile) + "]" : ""));
             loaded->types.push_back(type), loaded->dims.push_back(loaded->shown(type.shape));
+            loaded->formats.emplace_back();
+            tk_serialized_format(file, size_t(binding % loaded->tensors), &loaded->formats.back());
         }
         return new ICudaEngine(loaded);
     }
 
     char const* getName() const { return loaded_->name.c_str(); }
     IHostMemory* serialize() const { return IHostMemory::of(loaded_->serialized); }
+    bool isRefittable() const { return true; }
     int32_t getNbOptimizationProfiles() const { return loaded_->profiles; }
     bool hasImplicitBatchDimension() const { return loaded_->implicitBatch > 0; }
     int32_t getMaxBatchSize() const { return std::max(loaded_->implicitBatch, 1); }
@@ -327,9 +352,15 @@ public:
     Dims const& getTensorShape(char const* name) const { return getBindingDimensions(loaded_->checkedPosition(name)); }
     DataType getTensorDataType(char const* name) const { return getBindingDataType(loaded_->checkedPosition(name)); }
     TensorLocation getTensorLocation(char const*) const { return TensorLocation::kDEVICE; }
-    TensorFormat getTensorFormat(char const*, int32_t = 0) const { return TensorFormat::kLINEAR; }
-    int32_t getTensorVectorizedDim(char const*, int32_t = 0) const { return -1; }
-    int32_t getTensorComponentsPerElement(char const*, int32_t = 0) const { return 1; }
+    TensorFormat getTensorFormat(char const* name, int32_t = 0) const {
+        return getBindingFormat(loaded_->checkedPosition(name));
+    }
+    int32_t getTensorVectorizedDim(char const* name, int32_t = 0) const {
+        return getBindingVectorizedDim(loaded_->checkedPosition(name));
+    }
+    int32_t getTensorComponentsPerElement(char const* name, int32_t = 0) const {
+        return getBindingComponentsPerElement(loaded_->checkedPosition(name));
+    }
     bool isShapeInferenceIO(char const*) const { return false; }
 
     TensorIOMode getTensorIOMode(char const* name) const {
@@ -361,9 +392,12 @@ public:
         return loaded_->bound(binding) ? loaded_->dims[binding] : detail::noDims();
     }
     TensorLocation getLocation(int32_t) const { return TensorLocation::kDEVICE; }
-    TensorFormat getBindingFormat(int32_t) const { return TensorFormat::kLINEAR; }
-    int32_t getBindingVectorizedDim(int32_t) const { return -1; }
-    int32_t getBindingComponentsPerElement(int32_t) const { return 1; }
+    TensorFormat getBindingFormat(int32_t binding) const { return TensorFormat(loaded_->format(binding).number); }
+    int32_t getBindingVectorizedDim(int32_t binding) const {
+        TkFormat format = loaded_->format(binding);
+        return format.vector_size > 1 ? format.channel_axis - hasImplicitBatchDimension() : -1;
+    }
+    int32_t getBindingComponentsPerElement(int32_t binding) const { return loaded_->format(binding).vector_size; }
     bool isShapeBinding(int32_t) const { return false; }
 
     int32_t getBindingIndex(char const* name) const {
@@ -380,6 +414,8 @@ public:
     }
 
 private:
+    friend class IRefitter;
+
     explicit ICudaEngine(std::shared_ptr<detail::Loaded> loaded) : loaded_(std::move(loaded)) {}
 
     std::shared_ptr<detail::Loaded> loaded_;
@@ -403,6 +439,7 @@ public:
     ILogger* getLogger() const { return &reporter_.logger(); }
     IPluginRegistry& getPluginRegistry() { return *::getPluginRegistry(); }
     int32_t getNbDLACores() const { return 0; }
+    int32_t getDLACore() const { return -1; }
     void setDLACore(int32_t) { reporter_.noEffect("setDLACore", "there is no DLA backend"); }
 
     ICudaEngine* deserializeCudaEngine(void const* blob, size_t size, std::nullptr_t = nullptr) {

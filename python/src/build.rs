@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use tensorkiln::{
-    Builder, BuilderConfig, Calibration, DeviceOptions, OptimizationProfile, Runtime, SerializedEngine, StreamHandle,
+    Builder, BuilderConfig, Calibration, DeviceOptions, IoTensor, OptimizationProfile, Runtime, SerializedEngine,
+    StreamHandle,
 };
 
 use crate::dlpack::Buffer;
@@ -24,6 +25,7 @@ pub struct Config {
     profiles: Vec<BTreeMap<String, Range>>,
     workspace: Option<u64>,
     optimization_level: u8,
+    cublas: bool,
     host_fallback: bool,
     max_aux_streams: Option<u32>,
     fp32_layers: Vec<String>,
@@ -77,6 +79,7 @@ impl Config {
         }
         config.workspace_limit = self.workspace;
         config.optimization_level = self.optimization_level;
+        config.cublas = self.cublas;
         config.host_fallback = self.host_fallback;
         config.max_aux_streams = self.max_aux_streams;
         config.fp32_layers = self.fp32_layers;
@@ -152,6 +155,14 @@ impl Serialized {
 
     fn outputs(&self) -> Vec<Description> {
         self.0.outputs().iter().map(describe).collect()
+    }
+
+    /// For each input and output: its format's number, the axis of its channels, and the size of its vectors.
+    fn formats(&self) -> Vec<(u8, Option<usize>, usize)> {
+        let facts = |IoTensor { format, shape, .. }: &IoTensor| {
+            (*format as u8, format.channel_axis(shape.len()), format.vector_size())
+        };
+        self.0.inputs().iter().chain(self.0.outputs()).map(facts).collect()
     }
 
     fn profiles(&self) -> Vec<Vec<Range>> {

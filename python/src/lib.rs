@@ -104,6 +104,9 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("UnsupportedError", module.py().get_type::<UnsupportedError>())?;
     module.add_function(wrap_pyfunction!(main, module)?)?;
     module.add_function(wrap_pyfunction!(plugin::register_plugin, module)?)?;
+    module.add_function(wrap_pyfunction!(plugin::library_creators, module)?)?;
+    module.add_function(wrap_pyfunction!(plugin::load_plugin_library, module)?)?;
+    module.add_class::<plugin::Instance>()?;
     module.add_class::<plugin::Size>()?;
     module.add_class::<network::Network>()?;
     module.add_class::<build::Device>()?;

@@ -2,8 +2,9 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use tensorkiln::network::{LayerOp, TensorId};
-use tensorkiln::{OnnxParser, ParserError};
+use tensorkiln::{OnnxParser, ParserError, TensorFormat};
 
+use crate::plugin::Instance;
 use crate::{Description, HostArray, Result, describe, dtype, refusal};
 
 /// The node's position, name and operator, whether it is only unsupported, and the description.
@@ -106,6 +107,15 @@ impl Network {
         Ok(self.0.add_layer(layer_op(op)?, &ids(inputs))?)
     }
 
+    fn add_plugin(&mut self, plugin: &Instance, batch_axis: bool, inputs: Vec<Option<usize>>) -> Result<usize> {
+        let op = if batch_axis { plugin.op.clone().with_batch_axis() } else { plugin.op.clone() };
+        Ok(self.0.add_layer(LayerOp::Plugin(op), &ids(inputs))?)
+    }
+
+    fn parsed_setting(&self, position: usize, name: &str) -> Result<Vec<i64>> {
+        Ok(self.0.parsed_setting(position, name)?)
+    }
+
     fn layer_count(&self) -> usize {
         self.0.layers().len()
     }
@@ -116,14 +126,14 @@ impl Network {
         Ok((layer.name.clone(), layer.op.layer_type(), inputs, numbers(layer.outputs())))
     }
 
-    #[pyo3(signature = (position, *, op=None, inputs=None, name=None, fp32=None))]
+    #[pyo3(signature = (position, *, op=None, inputs=None, name=None, precision=None))]
     fn change_layer(
         &mut self,
         position: usize,
         op: Option<&str>,
         inputs: Option<Vec<Option<usize>>>,
         name: Option<String>,
-        fp32: Option<bool>,
+        precision: Option<i32>,
     ) -> Result<()> {
         let layer = self.0.layer_mut(position)?;
         if let Some(op) = op {
@@ -135,8 +145,8 @@ impl Network {
         if let Some(name) = name {
             layer.name = name;
         }
-        if let Some(fp32) = fp32 {
-            layer.precision = fp32.then_some(tensorkiln::DType::F32);
+        if let Some(number) = precision {
+            layer.precision = (number != 0).then(|| dtype(number)).transpose()?;
         }
         Ok(())
     }
@@ -163,6 +173,10 @@ impl Network {
 
     fn set_tensor_type(&mut self, tensor: usize, type_number: i32) -> Result<()> {
         Ok(self.0.set_tensor_type(TensorId(tensor), dtype(type_number)?)?)
+    }
+
+    fn set_tensor_formats(&mut self, tensor: usize, mask: u32) -> Result<()> {
+        Ok(self.0.set_tensor_format(TensorId(tensor), TensorFormat::best_of(mask)?)?)
     }
 
     fn set_input_shape(&mut self, tensor: usize, shape: Vec<i64>) -> Result<()> {

@@ -1,12 +1,15 @@
 //! Plugins written in Python. The package's adapter turns these plain values into friendly ones.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
-use tensorkiln::plugin::{self, Field, Plugin, PluginCreator, PluginTensor, TensorType};
+use tensorkiln::plugin::{self, Field, Plugin, PluginCreator, PluginOp, PluginTensor, TensorType, foreign};
 use tensorkiln::{Address, Error, StreamHandle};
+
+use crate::{HostArray, Result, refusal};
 
 /// A size that is known only when the engine runs. Arithmetic on it gives another.
 #[pyclass(module = "tensorkiln", frozen, eq, from_py_object)]
@@ -62,9 +65,28 @@ impl Size {
         AnySize::new(self.0.floor_div(other.get()))
     }
 
+    fn __rfloordiv__(&self, other: AnySize) -> AnySize {
+        AnySize::new(other.get().floor_div(&self.0))
+    }
+
+    #[staticmethod]
+    #[pyo3(name = "_larger")]
+    fn larger(a: AnySize, b: AnySize) -> AnySize {
+        AnySize::new(a.get().maximum(b.get()))
+    }
+
+    #[pyo3(name = "_bounds")]
+    fn bounds(&self) -> (i64, i64) {
+        self.0.bounds()
+    }
+
     fn __repr__(&self) -> String {
         self.0.to_string()
     }
+}
+
+fn plain(tensors: &[PluginTensor]) -> Vec<(i32, Vec<usize>, Address, bool)> {
+    tensors.iter().map(|t| (t.dtype.number(), t.shape.clone(), t.address, t.on_host)).collect()
 }
 
 struct Adapter(Py<PyAny>);
@@ -95,25 +117,26 @@ impl Plugin for Adapter {
     }
 
     fn state(&mut self) -> tensorkiln::Result<Vec<u8>> {
-        self.call(|plugin| plugin.getattr("state")?.extract())
+        self.call(|plugin| plugin.call_method0("state")?.extract())
+    }
+
+    fn prepare(&mut self, inputs: &[PluginTensor], outputs: &[PluginTensor]) -> tensorkiln::Result<usize> {
+        self.call(|plugin| plugin.call_method1("prepare", (plain(inputs), plain(outputs)))?.extract())
     }
 
     unsafe fn enqueue(
         &mut self,
         inputs: &[PluginTensor],
         outputs: &[PluginTensor],
-        _: Address,
+        workspace: Address,
         stream: StreamHandle,
     ) -> tensorkiln::Result<()> {
-        let plain = |tensors: &[PluginTensor]| {
-            tensors.iter().map(|t| (t.dtype.number(), t.shape.clone(), t.address, t.on_host)).collect::<Vec<_>>()
-        };
-        self.call(|plugin| plugin.call_method1("run", (plain(inputs), plain(outputs), stream.0)).map(drop))
+        self.call(|plugin| plugin.call_method1("run", (plain(inputs), plain(outputs), workspace, stream.0)).map(drop))
     }
 }
 
 impl PluginCreator for Adapter {
-    fn create(&self, _: &str, fields: &BTreeMap<String, Field>) -> tensorkiln::Result<Box<dyn Plugin>> {
+    fn create(&self, layer: &str, fields: &BTreeMap<String, Field>) -> tensorkiln::Result<Box<dyn Plugin>> {
         self.call(|creator| {
             let (py, plain) = (creator.py(), PyDict::new(creator.py()));
             for (name, field) in fields {
@@ -123,13 +146,14 @@ impl PluginCreator for Adapter {
                     Field::Text(text) => plain.set_item(name, PyBytes::new(py, text)),
                 }?;
             }
-            Ok(Box::new(Self(creator.call_method1("create", (plain,))?.unbind())) as _)
+            Ok(Box::new(Self(creator.call_method1("create", (layer, plain))?.unbind())) as _)
         })
     }
 
-    fn restore(&self, _: &str, state: &[u8]) -> tensorkiln::Result<Box<dyn Plugin>> {
+    fn restore(&self, layer: &str, state: &[u8]) -> tensorkiln::Result<Box<dyn Plugin>> {
         self.call(|creator| {
-            Ok(Box::new(Self(creator.call_method1("restore", (PyBytes::new(creator.py(), state),))?.unbind())) as _)
+            Ok(Box::new(Self(creator.call_method1("restore", (layer, PyBytes::new(creator.py(), state)))?.unbind()))
+                as _)
         })
     }
 }
@@ -137,4 +161,53 @@ impl PluginCreator for Adapter {
 #[pyfunction]
 pub fn register_plugin(name: &str, version: &str, creator: Py<PyAny>) {
     plugin::register(name, version, Arc::new(Adapter(creator)));
+}
+
+#[pyfunction]
+pub fn library_creators() -> Vec<[String; 2]> {
+    foreign::library_creators()
+}
+
+#[pyfunction]
+pub fn load_plugin_library(path: PathBuf) -> Result<()> {
+    // SAFETY: the user asked for this library's code to run.
+    Ok(unsafe { plugin::load_library(path) }?)
+}
+
+#[derive(FromPyObject)]
+enum GivenField {
+    Numbers(HostArray),
+    Text(Vec<u8>),
+}
+
+/// A plugin for one layer that is added by hand.
+#[pyclass(module = "tensorkiln._native", name = "PluginInstance", frozen)]
+pub struct Instance {
+    pub op: PluginOp,
+    #[pyo3(get)]
+    outputs: usize,
+    #[pyo3(get)]
+    per_item: bool,
+}
+
+#[pymethods]
+impl Instance {
+    #[new]
+    fn new(name: &str, version: &str, outputs: usize, adapter: Py<PyAny>) -> Self {
+        Self { op: PluginOp::new(name, version, outputs, Box::new(Adapter(adapter))), outputs, per_item: false }
+    }
+
+    /// From a creator that a C or C++ library registered.
+    #[staticmethod]
+    fn from_library(name: &str, version: &str, layer: &str, fields: Vec<(String, GivenField)>) -> Result<Self> {
+        let field = |(name, given)| match given {
+            GivenField::Numbers(array) => Ok((name, Field::Numbers(array.copied()?))),
+            GivenField::Text(text) => Ok((name, Field::Text(text))),
+        };
+        let creator = foreign::find_in_library(name, version);
+        let creator = creator.ok_or_else(|| refusal(format!("no library has the plugin {name:?}")))?;
+        let plugin = creator.create_from(layer, &fields.into_iter().map(field).collect::<Result<Vec<_>>>()?)?;
+        let (outputs, per_item) = (plugin.output_count, plugin.per_item);
+        Ok(Self { op: PluginOp::new(name, version, outputs, plugin), outputs, per_item })
+    }
 }

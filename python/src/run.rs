@@ -52,6 +52,10 @@ impl Context {
         Ok(signed(&self.native()?.tensor_shape(name)?))
     }
 
+    fn tensor_strides(&self, name: &str) -> Result<Vec<i64>> {
+        Ok(signed(&self.native()?.tensor_strides(name)?))
+    }
+
     fn unset_inputs(&self) -> Result<Vec<String>> {
         Ok(self.native()?.unset_inputs().into_iter().map(String::from).collect())
     }

@@ -81,6 +81,7 @@ class Config:
     profiles: list[dict[str, tuple[Sequence[int], ...]]] = field(default_factory=list)
     workspace: int | None = None
     optimization_level: int = 3
+    cublas: bool = False
     host_fallback: bool = True
     max_aux_streams: int | None = None
     fp32_layers: Sequence[str] = ()

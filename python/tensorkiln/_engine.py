@@ -78,6 +78,7 @@ class Engine:
         self._device = open_device(_Logging(), place["backend"], place["device"], place["cpu_threads"])
         self._native = self._device.load(serialized, replan, _Logging())
         self._inputs, self._outputs, self._profiles = serialized.inputs(), serialized.outputs(), serialized.profiles()
+        self._is_row_major = not any(number for number, _, _ in serialized.formats())
         #: Contexts that no call is using, by profile and stream.
         self._idle: dict[tuple[int, int | None], list[_native.Context]] = defaultdict(list)
         #: Other libraries' inputs, each with the point from which the GPU no longer needs it.
@@ -137,6 +138,9 @@ class Engine:
             return self._run_on_host(values)
         if not all(on_gpu):
             raise TypeError(f"input {names[on_gpu.index(False)]!r} is on the host, but others are on the GPU")
+        if not self._is_row_major:
+            advice = "pass host arrays, or give addresses through tensorkiln.trt"
+            raise _native.UnsupportedError(f"unsupported: GPU tensors for an engine that is not row-major; {advice}")
         return self._run_on_gpu(values, stream)
 
     @contextmanager

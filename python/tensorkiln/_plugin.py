@@ -62,10 +62,10 @@ class _Adapter:
     kind: ClassVar[type[Plugin]]
 
     def __init__(self, state: bytes) -> None:
-        self.state, self._plugin = state, self.kind(**json.loads(state))
+        self._state, self._plugin = state, self.kind(**json.loads(state))
 
     @classmethod
-    def create(cls, fields: dict[str, Any]) -> _Adapter:
+    def create(cls, layer: str, fields: dict[str, Any]) -> _Adapter:
         def plain(field: Any) -> Any:
             if isinstance(field, bytes):
                 return field.decode()
@@ -75,12 +75,18 @@ class _Adapter:
         return cls(json.dumps({name: plain(field) for name, field in fields.items()}).encode())
 
     @classmethod
-    def restore(cls, state: bytes) -> _Adapter:
+    def restore(cls, layer: str, state: bytes) -> _Adapter:
         return cls(state)
 
     def outputs(self, inputs: list[tuple[int, list[Any]]]) -> list[tuple[int, list[Any]]]:
         types = [TensorType(element_type(number).name, tuple(shape)) for number, shape in inputs]
         return [(TYPE_NUMBERS[dtype], list(shape)) for dtype, shape in self._plugin.outputs(*types)]
 
-    def run(self, inputs: list[Any], outputs: list[Any], stream: int) -> None:
+    def state(self) -> bytes:
+        return self._state
+
+    def prepare(self, inputs: list[Any], outputs: list[Any]) -> int:
+        return 0
+
+    def run(self, inputs: list[Any], outputs: list[Any], workspace: int, stream: int) -> None:
         self._plugin.run([_view(*tensor) for tensor in inputs], [_view(*tensor) for tensor in outputs], stream)

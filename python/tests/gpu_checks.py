@@ -84,6 +84,29 @@ def check_tensorrt_calls_and_graph_capture():
     close(y)
 
 
+def check_formats_other_than_row_major():
+    images, weights = torch.randn(2, 3, 9, 7), torch.randn(20, 3, 3, 3) / 4
+    expected = torch.nn.functional.conv2d(images, weights)
+    for name, lanes in [("HWC8", 8), ("CHW16", 16)]:
+        builder = trt.Builder(trt.Logger())
+        network, config = builder.create_network(1), builder.create_builder_config()
+        x = network.add_input("x", trt.float32, images.shape)
+        network.mark_output(y := network.add_convolution_nd(x, 20, (3, 3), weights.numpy()).get_output(0))
+        x.dtype = y.dtype = trt.float16
+        x.allowed_formats = y.allowed_formats = 1 << trt.TensorFormat[name]
+        config.set_flag(trt.BuilderFlag.FP16)
+        source = torch.nn.functional.pad(images.permute(0, 2, 3, 1), (0, lanes - 3)).half().contiguous().cuda()
+        stored = torch.ones((2, 1, 7, 5, 24) if name == "HWC8" else (2, 2, 7, 5, 16), dtype=torch.half, device="cuda")
+        assert (
+            builder.build_engine(network, config)
+            .create_execution_context()
+            .execute_v2([source.data_ptr(), stored.data_ptr()])
+        )
+        got = stored.permute(0, 1, 4, 2, 3).flatten(1, 2).float().cpu()
+        torch.testing.assert_close(got[:, :20], expected, atol=2e-2, rtol=1e-2)
+        assert not got[:, 20:].any()
+
+
 def check_memory_stays_flat():
     free = []
     for _ in range(100):

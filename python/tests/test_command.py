@@ -96,6 +96,41 @@ def test_raw_inputs_and_other_io_types():
     assert "Unexpected file size" in command(*flags, status=1).stderr
 
 
+def test_raw_files_have_the_layout_and_reports_do_not():
+    x = random(2, 3, 4, 5)
+    path = model("g (float[N,3,4,5] x) => (float[N,3,4,5] y) { y = Neg(x) }")
+    build(path, "--inputIOFormats=fp32:dla_hwc4+hwc", "--outputIOFormats=fp16:chw4", "--shapes=x:2x3x4x5")
+    x.transpose(0, 2, 3, 1).tofile("x.bin")
+    command("--loadEngine=m.engine", "--loadInputs=x:x.bin", "--dumpRawBindingsToFile", "--exportOutput=y.json", *QUICK)
+    stored = np.fromfile("y.output.2.3.4.5.fp16.raw", np.float16).reshape(2, 4, 5, 4).transpose(0, 3, 1, 2)
+    assert (stored[:, :3] == -x.astype(np.float16)).all() and not stored[:, 3].any()
+    assert json.loads(Path("y.json").read_text())[0]["values"] == stored[:, :3].ravel().tolist()
+    assert "with no scale" in build(path, "--inputIOFormats=int8:chw32").stderr
+
+
+def test_shape_flags_give_the_values_of_a_shape_input():
+    path = model("g (float[6] x, int64[2] shape) => (float[A,B] y) { y = Reshape(x, shape) }")
+    assert "y: (3x2)" in command(f"--onnx={path}", "--shapes=shape:3x2", "--dumpOutput", *QUICK).stdout
+
+
+@pytest.mark.parametrize(
+    ("line", "inert"),
+    [
+        ("--explicitBatch --workspace=1024MB --fp16 --int8 --buildOnly --verbose --device=0 --avgRuns=5", "avgRuns"),
+        ("--memPoolSize=workspace:2GiB --bf16 --noTF32 --fp8 --int4 --sparsity=enable", "fp8 int4 sparsity"),
+        ("--stronglyTyped --fp16 --versionCompatible --vc --refit --preview=+profileSharing0806", "preview fp16"),
+        ("--fp16 --precisionConstraints=prefer --layerPrecisions=*:fp16 --layerOutputTypes=*:fp32", ""),
+        ("--builderOptimizationLevel=5 --hardwareCompatibilityLevel=ampere+ --tacticSources=+CUBLAS_LT", ""),
+        ("--useCudaGraph --useSpinWait --separateProfileRun --dumpProfile --percentile=50 --infStreams=2", ""),
+        ("--noCudaGraph --includeDataTransfers --noSpinWait --useProfile=0 --dumpLayerInfo", "noCudaGraph"),
+        ("--profilingVerbosity=detailed --exportLayerInfo=l.json --timingCacheFile=t --dumpOutput", ""),
+    ],
+)
+def test_common_flags_work_or_say_that_they_do_not(line, inert):
+    done = command(f"--onnx={MODEL}", *line.split(), *(() if "--buildOnly" in line else QUICK))
+    assert re.findall(r"\[W\] --(\w+) has no effect", done.stderr) == inert.split()
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
@@ -107,6 +142,11 @@ def test_raw_inputs_and_other_io_types():
         ([f"--onnx={MODEL}", "--shapes=image:1x3x28x28"], "the model declares it as -1x1x28x28"),
         ([f"--onnx={MODEL}", "--minShapes=image:4x1x28x28", "--maxShapes=image:2x1x28x28"], "min <= opt <= max"),
         ([f"--onnx={MODEL}", "--target=sm_9"], 'unknown target "sm_9"'),
+        (
+            [f"--onnx={MODEL}", "--outputIOFormats=fp16:hwc8"],
+            '"probabilities" is -1x4, and cannot have the format Hwc8',
+        ),
+        ([f"--onnx={MODEL}", "--inputIOFormats=fp16:nhwc"], '"nhwc" is not a layout'),
         ([f"--onnx={MODEL}", "--useDLACore=0"], "unsupported: --useDLACore"),
         ([f"--onnx={MODEL}", "--layerPrecisions=nowhere:fp32", "--precisionConstraints=obey"], "no layer is named"),
     ],
@@ -211,6 +251,20 @@ def test_a_caffe_network_with_chosen_outputs():
         ("pool", "3x2x1x1"),
         ("prob", "3x2x1x1"),
     ]
+
+
+def test_a_caffe_network_matches_opencv():
+    sampler = ROOT / "crates/import/tests/caffe"
+    command(
+        f"--deploy={sampler}/deploy.prototxt",
+        f"--model={sampler}/weights.caffemodel",
+        "--saveEngine=m.engine",
+        "--buildOnly",
+    )
+    command("run", "m.engine", f"--inputs={sampler}/data.pb", "--outputs=out.npz")
+    for name in ("rest", "prob"):
+        expected = onnx.numpy_helper.to_array(onnx.load_tensor(sampler / f"{name}.pb"))
+        np.testing.assert_allclose(np.load("out.npz")[name], expected, 1e-4, 1e-6)
 
 
 def test_names_from_a_model_stay_text():

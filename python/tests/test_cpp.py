@@ -44,6 +44,36 @@ def test_python_finds_plugins_that_ctypes_loaded(plugins):
     assert execute(sys.executable, "-c", program).stdout == "[[30.  0. 60.]]\n"
 
 
+def test_python_adds_a_librarys_plugin_by_hand(plugins):
+    program = f"""
+import numpy as np, tensorkiln, tensorkiln.trt as trt
+registry = trt.get_plugin_registry()
+registry.load_library("{plugins}")
+creators = {{creator.name: creator for creator in registry.plugin_creator_list}}
+fields = trt.PluginFieldCollection([trt.PluginField("factor", np.int32([3]), trt.PluginFieldType.INT32)])
+builder = trt.Builder(trt.Logger())
+network = builder.create_network()
+x = network.add_input("x", trt.float32, (2,))
+network.mark_output(network.add_plugin_v2([x], creators["Fixed"].create_plugin("triple", fields)).get_output(0))
+builder.max_batch_size = 4
+print(sorted(creators), tensorkiln.load(builder.build_cuda_engine(network).serialize())([[1, 2], [3, 4]]).tolist())
+"""
+    assert execute(sys.executable, "-c", program).stdout == "['Dynamic', 'Fixed', 'Third'] [[3.0, 6.0], [9.0, 12.0]]\n"
+
+
+def test_a_program_for_version_10():
+    execute("c++", "-std=c++14", *FLAGS, SOURCES / "by_name.cpp", *LINK)
+    graph = "g (float[N,3,1,2] x) => (float[N,3,1,2] y) { y = Mul(x, w) }"
+    broken = model("g (float[2] x) => (float[2] y) { [odd] y = custom.Unknown(x) }", "broken.onnx")
+    done = execute("./a.out", model(graph, w=np.float32([2, 3])), broken)
+    x = np.arange(8.0).reshape(2, 2, 2) / 8
+    grown = x.repeat(2, 1).repeat(2, 2)[:, ::2, 1:] * x.ravel()[:3]
+    scores = np.exp((grown @ grown.transpose(0, 2, 1)).mean(2))
+    np.testing.assert_allclose(
+        np.array(done.stdout.split(), float), (scores / scores.sum(1, keepdims=True)).ravel(), 1e-5
+    )
+
+
 def test_a_network_built_by_hand_for_version_8():
     sources = SOURCES / "by_hand.cpp", SOURCES / "plugins.cpp"
     execute("c++", "-std=c++14", *FLAGS, "-DTENSORKILN_TENSORRT_MAJOR=8", *sources, *LINK)

@@ -76,6 +76,7 @@ CASES = {
         lambda x: (X.reshape(2, -1) @ x.ravel() + BIAS[:2]).reshape(2, 1, 1),
     ),
     "leaky relu": activation(A.LEAKY_RELU, lambda x: np.where(x > 0, x, 0.1 * x), alpha=0.1),
+    "changed activation": (lambda n, x: tuned(n.add_activation(x, A.RELU), type=A.TANH), np.tanh),
     "clip": activation(A.CLIP, lambda x: x.clip(0), alpha=0, beta=math.inf),
     "softplus": activation(A.SOFTPLUS, lambda x: 2 * np.log1p(np.exp(3 * x)), alpha=2, beta=3),
     "scaled tanh": activation(A.SCALED_TANH, lambda x: 2 * np.tanh(3 * x), alpha=2, beta=3),

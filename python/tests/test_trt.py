@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from conftest import CAFFE, IMAGES, MODEL, ROOT, execute, model, random
 
 import tensorkiln
@@ -165,6 +166,39 @@ def test_a_parsed_network_can_be_changed_and_extended():
     assert list(engine) == ["x", "probabilities"]
     assert engine.create_execution_context().execute_v2([x.ctypes.data, out.ctypes.data])
     assert out.tolist() == [0, 1, 2, 3]
+
+
+def test_parsed_layers_show_their_settings():
+    graph = "g (float[1,2,8,8] x) => (float[1,6,4,4] y) { a = Conv<strides=[2,2], pads=[1,1,0,0]>(x, w) y = Pow(a, a) }"
+    _, (convolution, power), _ = parsed(Log(), model(graph, w=random(6, 2, 3, 3)))
+    convolution.__class__, power.__class__ = trt.IConvolutionLayer, trt.IElementWiseLayer
+    assert (convolution.num_output_maps, convolution.kernel_size_nd, convolution.stride_nd) == (6, (3, 3), (2, 2))
+    assert (convolution.pre_padding, convolution.post_padding, convolution.num_groups) == ((1, 1), (0, 0), 1)
+    assert power.op == trt.ElementWiseOperation.POW
+    with pytest.raises(tensorkiln.UnsupportedError, match="parsed layer"):
+        convolution.stride_nd = (1, 1)
+
+
+def test_rare_layers_fail_by_name():
+    network = trt.Builder(Log()).create_network()
+    for name in ("add_loop", "add_if_conditional", "add_nms", "add_scatter"):
+        with pytest.raises(AttributeError, match=f"unsupported: INetworkDefinition.{name}; .* ONNX"):
+            getattr(network, name)
+
+
+@pytest.mark.parametrize(("format", "axis", "vector"), [("HWC", -1, 1), ("HWC8", 1, 8), ("CHW2", 1, 2)])
+def test_formats_are_described_by_strides_in_vectors(format, axis, vector):
+    builder, network, config = parsed(Log(), model("g (float[N,3,4,5] x) => (float[N,3,4,5] y) { y = Neg(x) }"))
+    network.get_output(0).allowed_formats = 1 << trt.TensorFormat[format]
+    engine, x = builder.build_engine(network, config), random(2, 3, 4, 5)
+    assert (engine.get_tensor_format("y").name, engine.get_tensor_shape("y")) == (format, (-1, 3, 4, 5))
+    assert (engine.get_tensor_vectorized_dim("y"), engine.get_tensor_components_per_element("y")) == (axis, vector)
+    context = engine.create_execution_context()
+    assert context.set_input_shape("x", x.shape)
+    y = np.empty(context.get_max_output_size("y") // 4, np.float32)
+    assert context.execute_v2([x.ctypes.data, y.ctypes.data])
+    (n, c, h, w), strides = np.indices(x.shape), context.get_tensor_strides("y")
+    assert (y[np.tensordot(list(strides), [n, c // vector, h, w], 1) * vector + c % vector] == -x).all()
 
 
 def test_caffe_with_an_implicit_batch():

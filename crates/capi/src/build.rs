@@ -2,13 +2,34 @@ use std::ffi::c_char;
 
 use api::plugin::foreign::{Shape, Type, dtype};
 use api::{
-    Builder, BuilderConfig, Calibration, Device, DeviceOptions, SerializedEngine, StreamHandle, Tensor, TimingCache,
+    Builder, BuilderConfig, Calibration, Device, DeviceOptions, IoTensor, SerializedEngine, StreamHandle, Tensor,
+    TimingCache,
 };
 
-use crate::network::Network;
+use crate::network::{Network, vector};
 use crate::{
     Array, LAST_BYTES, Logger, Text, boxed, export, free, invalid, lend, logging, real_sizes, to_shape, to_type,
 };
+
+#[repr(C)]
+struct Format {
+    number: i32,
+    channel_axis: i32,
+    vector_size: i32,
+}
+
+#[repr(C)]
+struct Field {
+    name: Text,
+    element: i32,
+    data: *const u8,
+    count: usize,
+}
+
+fn tensor_at(serialized: &SerializedEngine, index: usize) -> api::Result<&IoTensor> {
+    let tensor = serialized.inputs().iter().chain(serialized.outputs()).nth(index);
+    tensor.ok_or_else(|| invalid(format!("there is no tensor {index}")))
+}
 
 export! {
     fn tk_device_open(backend: Text, ordinal: i32, logger: Option<&Logger>) -> Option<Box<Device>> {
@@ -49,6 +70,7 @@ export! {
                 let method = [Calibration::MinMax, Calibration::Percentile, Calibration::Entropy].get(value as usize);
                 config.int8.get_or_insert_default().method = *method.ok_or_else(|| invalid("there is no such method"))?;
             }
+            "cublas" => config.cublas = value != 0,
             "host_fallback" => config.host_fallback = value != 0,
             "ampere_plus" => config.ampere_plus = value != 0,
             "optimization_level" => config.optimization_level = value.try_into().unwrap_or(u8::MAX),
@@ -160,10 +182,27 @@ export! {
     }
 
     fn tk_serialized_tensor(serialized: &SerializedEngine, index: usize, ty: &mut Type) -> *const c_char {
-        let tensor = serialized.inputs().iter().chain(serialized.outputs()).nth(index);
-        let tensor = tensor.ok_or_else(|| invalid(format!("there is no tensor {index}")))?;
+        let tensor = tensor_at(serialized, index)?;
         *ty = to_type(tensor)?;
         Ok(lend(&tensor.name))
+    }
+
+    fn tk_serialized_format(serialized: &SerializedEngine, index: usize, layout: &mut Format) -> bool {
+        let IoTensor { format, shape, .. } = tensor_at(serialized, index)?;
+        let axis = format.channel_axis(shape.len()).map_or(-1, |axis| axis as i32);
+        *layout = Format { number: *format as i32, channel_axis: axis, vector_size: format.vector_size() as i32 };
+        Ok(true)
+    }
+
+    fn tk_serialized_weight(serialized: &SerializedEngine, index: usize) -> *const c_char {
+        let mut names = serialized.weights().map(|weight| weight.0).filter(|name| !name.is_empty());
+        Ok(names.nth(index).map_or(std::ptr::null(), lend))
+    }
+
+    fn tk_refit(device: &Device, serialized: &SerializedEngine, weights: Array<Field>, count: usize) -> Option<Box<SerializedEngine>> {
+        let named = |field: &Field| Ok((field.name.get()?.into(), vector(field.element, Array(field.data), field.count)?));
+        let weights = weights.get(count)?.iter().map(named).collect::<api::Result<_>>()?;
+        boxed(Builder::new(device, logging(None)).refit_weights(serialized, &weights)?)
     }
 
     fn tk_serialized_profile(serialized: &SerializedEngine, profile: usize, input: usize, shapes: &mut [Shape; 3]) -> bool {

@@ -1,12 +1,12 @@
 use std::collections::BTreeMap;
-use std::ffi::c_char;
+use std::ffi::{CStr, c_char};
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use api::network::{LayerDef, LayerOp, TensorId};
 use api::plugin::PluginOp;
-use api::plugin::foreign::{ForeignCreator, ForeignPlugin, Shape, Type, dtype};
-use api::{DType, OnnxParser, Result, Tensor};
+use api::plugin::foreign::{ForeignCreator, ForeignPlugin, Shape, Type, c_text, dtype};
+use api::{OnnxParser, Result, Tensor, TensorFormat};
 
 use crate::{Array, LAST_BLOB, Text, boxed, dynamic_sizes, export, free, invalid, lend, to_shape, to_type};
 
@@ -42,14 +42,14 @@ fn layer_op(json: Text) -> Result<LayerOp> {
     serde_json::from_str(json.get()?).map_err(invalid)
 }
 
-fn vector(type_number: i32, data: Array<u8>, count: usize) -> Result<Tensor> {
+pub fn vector(type_number: i32, data: Array<u8>, count: usize) -> Result<Tensor> {
     let dtype = dtype(type_number)?;
     let bytes = count.checked_mul(dtype.size()).ok_or_else(|| invalid(format!("{count} is not a count of weights")))?;
     Ok(Tensor::from_bytes(dtype, [count], data.get(bytes)?.to_vec())?)
 }
 
-/// Leaked, since callers keep the pointers.
-static CREATORS: Mutex<BTreeMap<(String, String), &ForeignCreator>> = Mutex::new(BTreeMap::new());
+/// By name and version. All three are leaked, since callers keep the pointers.
+static CREATORS: Mutex<BTreeMap<[&CStr; 2], &ForeignCreator>> = Mutex::new(BTreeMap::new());
 
 export! {
     fn tk_network_create() -> Option<Box<Network>> {
@@ -72,6 +72,11 @@ export! {
         let Some(error) = network.parser.errors().get(index) else { return Ok(std::ptr::null()) };
         (*node, *unsupported) = (error.node.map_or(-1, |node| node as i64), error.unsupported);
         Ok(lend(&error.to_string()))
+    }
+
+    fn tk_network_parser_error_node(network: &Network, index: usize, op_type: bool) -> *const c_char {
+        let error = network.parser.errors().get(index).ok_or_else(|| invalid(format!("there is no error {index}")))?;
+        Ok(lend(if op_type { &error.node_operator } else { &error.node_name }))
     }
 
     fn tk_network_parse_caffe(network: &mut Network, deploy: Array<u8>, deploy_size: usize, weights: Array<u8>, size: usize) -> bool {
@@ -176,8 +181,13 @@ export! {
         Ok(true)
     }
 
-    fn tk_layer_keep_fp32(network: &mut Network, layer: usize, keep: bool) -> bool {
-        network.inner.layer_mut(layer)?.precision = keep.then_some(DType::F32);
+    fn tk_layer_set_precision(network: &mut Network, layer: usize, type_number: i32) -> bool {
+        network.inner.layer_mut(layer)?.precision = (type_number != 0).then(|| dtype(type_number)).transpose()?;
+        Ok(true)
+    }
+
+    fn tk_layer_parsed_setting(network: &Network, layer: usize, name: Text, values: &mut Shape) -> bool {
+        *values = Shape::new(network.inner.parsed_setting(layer, name.get()?)?.into_iter())?;
         Ok(true)
     }
 
@@ -198,6 +208,10 @@ export! {
         network.inner.set_tensor_type(id(tensor), dtype(type_number)?).map(|()| true)
     }
 
+    fn tk_tensor_set_formats(network: &mut Network, tensor: i64, mask: u32) -> bool {
+        network.inner.set_tensor_format(id(tensor), TensorFormat::best_of(mask)?).map(|()| true)
+    }
+
     fn tk_tensor_set_shape(network: &mut Network, tensor: i64, shape: &Shape) -> bool {
         network.inner.set_input_shape(id(tensor), &dynamic_sizes(shape)?).map(|()| true)
     }
@@ -205,16 +219,22 @@ export! {
     fn tk_plugin_creator_register(name: Text, version: Text, creator: ForeignCreator) -> bool {
         let (name, version) = (name.get()?, version.get()?);
         api::plugin::register(name, version, Arc::new(creator));
-        CREATORS.lock().unwrap_or_else(PoisonError::into_inner).insert((name.into(), version.into()), Box::leak(creator.into()));
+        let key = [name, version].map(|text| &*Box::leak(c_text(text).into_boxed_c_str()));
+        CREATORS.lock().unwrap_or_else(PoisonError::into_inner).insert(key, Box::leak(creator.into()));
         Ok(true)
     }
 
     fn tk_plugin_creator_find(name: Text, version: Text) -> Option<&'static ForeignCreator> {
-        Ok(CREATORS.lock().unwrap_or_else(PoisonError::into_inner).get(&(name.get()?.into(), version.get()?.into())).copied())
+        let (name, version) = (c_text(name.get()?), c_text(version.get()?));
+        let creators = CREATORS.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok(creators.iter().find(|entry| *entry.0 == [&*name, &*version]).map(|entry| *entry.1))
     }
 
-    fn tk_plugin_creator_at(index: usize) -> Option<&'static ForeignCreator> {
-        Ok(CREATORS.lock().unwrap_or_else(PoisonError::into_inner).values().nth(index).copied())
+    fn tk_plugin_creator_at(index: usize, name: &mut *const c_char, version: &mut *const c_char) -> Option<&'static ForeignCreator> {
+        let creators = CREATORS.lock().unwrap_or_else(PoisonError::into_inner);
+        let Some((key, creator)) = creators.iter().nth(index) else { return Ok(None) };
+        [*name, *version] = key.map(CStr::as_ptr);
+        Ok(Some(*creator))
     }
 
     fn tk_plugin_load_library(path: Text) -> bool {

@@ -43,6 +43,11 @@ export! {
         Ok(true)
     }
 
+    fn tk_context_tensor_strides(context: &mut Context, name: Text, strides: &mut Shape) -> bool {
+        *strides = to_shape(&context.tensor_strides(name.get()?)?)?;
+        Ok(true)
+    }
+
     fn tk_context_max_output_bytes(context: &mut Context, name: Text) -> i64 {
         let bytes = context.max_output_bytes(name.get()?)?;
         Ok(bytes.ok_or_else(|| invalid("the output's size has no bound; give it an allocator"))? as i64)

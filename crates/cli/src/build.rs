@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use tensorkiln::network::TensorId;
 use tensorkiln::{
-    BuilderConfig, DType, Error, IoTensor, Network, OptimizationProfile, Result, TimingCache, shape_text,
+    BuilderConfig, DType, Error, IoTensor, Network, OptimizationProfile, Result, Tensor, TimingCache, shape_text,
 };
 use tk_ir::ensure;
 
@@ -26,6 +27,12 @@ pub fn run_shapes(args: &Args, inputs: &[IoTensor]) -> Result<Shapes> {
     let shapes = if lists.is_empty() { batched(inputs, args.number("batch")?) } else { lists.concat() };
     values::require_known(&shapes, inputs).map_err(about("shapes"))?;
     Ok(shapes)
+}
+
+/// The values that `--shapes`, or else a profile's flag, gives to an input that holds a shape.
+pub fn shape_contents(args: &Args, input: &IoTensor) -> Option<Tensor> {
+    let lists = ["shapes", "optShapes", "maxShapes", "minShapes"].into_iter().flat_map(|flag| args.values(flag));
+    lists.flat_map(values::shapes).find_map(|shapes| values::contents(input, values::lookup(&shapes, &input.name)?))
 }
 
 fn batched(inputs: &[IoTensor], batch: Option<usize>) -> Shapes {
@@ -77,8 +84,10 @@ fn profiles(call: &Call, inputs: &[IoTensor]) -> Result<Vec<OptimizationProfile>
     }
     let one = |bounds: [Shapes; 3]| {
         let mut profile = OptimizationProfile::default();
-        for IoTensor { name, .. } in inputs {
-            let given = |bound: usize| values::lookup(&bounds[bound], name).map(|shape| (bound, shape));
+        for input @ IoTensor { name, .. } in inputs {
+            let is_shape = |numbers: &&Vec<usize>| values::contents(input, numbers).is_none();
+            let given =
+                |bound: usize| values::lookup(&bounds[bound], name).filter(is_shape).map(|shape| (bound, shape));
             let fill = |order: [usize; 3]| {
                 let (from, shape) = order.into_iter().find_map(given)?;
                 if from != order[0] {
@@ -99,27 +108,23 @@ fn profiles(call: &Call, inputs: &[IoTensor]) -> Result<Vec<OptimizationProfile>
 }
 
 /// Applies `--inputIOFormats` or `--outputIOFormats`.
-fn set_io_types(args: &Args, flag: &str, network: &mut Network, names: Vec<String>) -> Result<()> {
+fn set_io_formats(args: &Args, flag: &str, network: &mut Network, tensors: &[TensorId]) -> Result<()> {
     let one = |item: &str| {
         let (dtype, layouts) = item.split_once(':').map_or((None, item), |(dtype, layouts)| (Some(dtype), layouts));
-        if !layouts.split('+').any(|layout| layout == "chw") {
-            return Err(Error::Unsupported(format!(
-                "the layout in {item:?}: inputs and outputs are row-major, as in fp16:chw"
-            )));
-        }
-        dtype.map(values::dtype).transpose()
+        Ok((dtype.map(values::dtype).transpose()?, values::format(layouts)?))
     };
     let Some(types) = args.parsed(flag, |text| values::items(text).map(one).collect::<Result<Vec<_>>>())? else {
         return Ok(());
     };
     ensure!(
-        types.len() == 1 || types.len() == names.len(),
+        types.len() == 1 || types.len() == tensors.len(),
         "--{flag} has {} entries, for {} tensors",
         types.len(),
-        names.len()
+        tensors.len()
     );
-    for (name, dtype) in names.iter().zip(types.into_iter().cycle()) {
-        dtype.map_or(Ok(()), |dtype| network.set_io_type(name, dtype)).map_err(about(flag))?;
+    for (&tensor, (dtype, format)) in tensors.iter().zip(types.into_iter().cycle()) {
+        dtype.map_or(Ok(()), |dtype| network.set_tensor_type(tensor, dtype))?;
+        network.set_tensor_format(tensor, format)?;
     }
     Ok(())
 }
@@ -148,19 +153,37 @@ pub fn network(call: &Call, model: &Path) -> Result<Network> {
         let unknown = || Error::Invalid(format!("--output: the model has no tensor named {name:?}"));
         network.mark_output(network.find_tensor(name).ok_or_else(unknown)?)?;
     }
-    let (inputs, outputs) = (network.inputs().into_iter().map(|input| input.name).collect(), network.output_names());
-    set_io_types(&call.args, "inputIOFormats", &mut network, inputs)?;
-    set_io_types(&call.args, "outputIOFormats", &mut network, outputs)?;
+    let (inputs, outputs) = (network.input_ids().to_vec(), network.output_ids().to_vec());
+    set_io_formats(&call.args, "inputIOFormats", &mut network, &inputs)?;
+    set_io_formats(&call.args, "outputIOFormats", &mut network, &outputs)?;
+    // A layer that is asked to be a 16-bit float stays out of INT8.
+    for flag in LAYER_FLAGS {
+        let wanted = layer_types(&call.args, flag)?;
+        for position in 0..network.layers().len() {
+            let types = values::lookup(&wanted, &network.layers()[position].name);
+            if let Some(&dtype) =
+                types.and_then(|types| types.iter().find(|dtype| matches!(dtype, DType::F16 | DType::BF16)))
+            {
+                network.layer_mut(position)?.precision = Some(dtype);
+            }
+        }
+    }
     Ok(network)
+}
+
+const LAYER_FLAGS: [&str; 2] = ["layerPrecisions", "layerOutputTypes"];
+
+fn layer_types(args: &Args, flag: &str) -> Result<Vec<(String, Vec<DType>)>> {
+    pairs(args, flag, |types| types.split('+').map(values::dtype).collect())
 }
 
 /// The layers that `--layerPrecisions` and `--layerOutputTypes` keep in FP32.
 fn fp32_layers(call: &Call, network: &Network, config: &BuilderConfig) -> Result<Vec<String>> {
     let obey = call.args.choice("precisionConstraints", &["none", "prefer", "obey"])? == Some("obey");
     let mut kept = Vec::new();
-    for flag in ["layerPrecisions", "layerOutputTypes"].into_iter().filter(|flag| call.args.has(flag)) {
+    for flag in LAYER_FLAGS.into_iter().filter(|flag| call.args.has(flag)) {
         let layers: Vec<String> = network.layers().iter().map(|layer| layer.name.clone()).collect();
-        let wanted = pairs(&call.args, flag, |types| types.split('+').map(values::dtype).collect::<Result<Vec<_>>>())?;
+        let wanted = layer_types(&call.args, flag)?;
         for (pattern, types) in &wanted {
             let permitted = |dtype: &DType| match dtype {
                 DType::F16 => config.precision.fp16,

@@ -16,8 +16,10 @@ use crate::{Call, build, inputs, inspect, int8, values};
 const BUILD_FLAGS: &str = "minShapes optShapes maxShapes profile maxBatch fp16 bf16 best noTF32 stronglyTyped layerPrecisions \
     layerOutputTypes precisionConstraints inputIOFormats outputIOFormats target hardwareCompatibilityLevel workspace memPoolSize \
     timingCacheFile errorOnTimingCacheMiss builderOptimizationLevel heuristic maxAuxStreams noHostFallback metadata \
-    int8 calib calibData calibMethod maxError";
-const RUN_FLAGS: &str = "dumpProfile dumpOutput dumpRawBindingsToFile exportTimes exportProfile exportOutput";
+    int8 calib calibData calibMethod maxError tacticSources noBuilderCache";
+const RUN_FLAGS: &str = "dumpProfile dumpOutput dumpRawBindingsToFile exportTimes exportProfile exportOutput \
+    iterations duration warmUp avgRuns percentile infStreams threads noDataTransfers includeDataTransfers exposeDMA \
+    noSpinWait sleepTime idleTime timeDeserialize";
 
 struct Settings {
     schedule: Schedule,
@@ -211,14 +213,14 @@ fn report_tensors(call: &Call, engine: &Engine, inputs: &[Tensor], outputs: &[Te
     if call.args.has("dumpRawBindingsToFile") {
         let mut taken = std::collections::HashSet::new();
         for (role, described, tensors) in [("input", engine.inputs(), inputs), ("output", engine.outputs(), outputs)] {
-            for (IoTensor { name, .. }, tensor) in described.iter().zip(tensors) {
+            for (described @ IoTensor { name, .. }, tensor) in described.iter().zip(tensors) {
                 let mut name = name.replace(|c: char| !c.is_alphanumeric() && c != '-', "_");
                 while !taken.insert(name.clone()) {
                     name.push('_');
                 }
                 let sizes: String = tensor.shape().iter().map(|size| format!("{size}.")).collect();
                 let file = format!("{name}.{role}.{sizes}{}.raw", values::type_name(tensor.dtype()));
-                report::write_file(Path::new(&file), tensor.bytes())?;
+                report::write_file(Path::new(&file), described.pack(tensor)?.bytes())?;
             }
         }
     }

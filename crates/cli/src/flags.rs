@@ -137,11 +137,11 @@ pub const SECTIONS: &[(&str, &[Flag])] = &[
         flag("maxError=X", BUILD, "Keep sensitive layers out of INT8 until the relative error is under X"),
         flag("noTF32", MODEL, "Exact FP32 arithmetic"),
         flag("stronglyTyped", MODEL, "Keep the model's types, whatever --fp16 or --bf16 say"),
-        flag("layerPrecisions=NAME:TYPE...", MODEL, "Keep layers in fp32; a name may hold one *"),
+        flag("layerPrecisions=NAME:TYPE...", MODEL, "Keep layers in fp32, or with fp16 out of INT8; a name may hold one *"),
         flag("layerOutputTypes=NAME:TYPE...", MODEL, "The same"),
         flag("precisionConstraints=MODE", MODEL, "none, prefer, or obey, which fails on a type that cannot be had"),
-        flag("inputIOFormats=TYPE:chw", MODEL, "The inputs' types: one for all, or one each"),
-        flag("outputIOFormats=TYPE:chw", MODEL, "The outputs' types"),
+        flag("inputIOFormats=TYPE:LAYOUT", MODEL, "The inputs' types and layouts, such as fp16:chw or fp16:hwc8: one for all, or one each"),
+        flag("outputIOFormats=TYPE:LAYOUT", MODEL, "The outputs' types and layouts"),
     ]),
     ("Builder", &[
         flag("target=TARGETS...", EXEC | CHECK | RETARGET | INSPECT, "Plans by target, such as sm_80,sm_90,cpu; the GPUs need not be present"),
@@ -154,7 +154,7 @@ pub const SECTIONS: &[(&str, &[Flag])] = &[
         flag("builderOptimizationLevel=N", MODEL, "From 0 (no timing) to 5; the default is 3"),
         flag("heuristic", MODEL, "The same as level 0"),
         flag("tacticSources=LIST...", MODEL, "+cublas or +cublasLt lets the tuner also try cuBLASLt for plain products"),
-flag("maxAuxStreams=N", MODEL, "The most branches that run beside the main one"),
+        flag("maxAuxStreams=N", MODEL, "The most branches that run beside the main one"),
         flag("noHostFallback", MODEL, "Fail if a GPU plan would send tensor data to the host"),
     ]),
     ("Timing", &[
@@ -209,7 +209,6 @@ flag("maxAuxStreams=N", MODEL, "The most branches that run beside the main one")
         inert("calibProfile minShapesCalib optShapesCalib maxShapesCalib=VALUE...", "calibration takes its shapes from --calibData"),
         inert("fp8 int4", "there are no such kernels, so layers run in wider types"),
         inert("sparsity=MODE", "there are no sparse kernels, and weights are left as they are"),
-        
         inert("preview=LIST...", "it switches features of TensorRT"),
         inert("avgTiming minTiming maxTactics=N...", "--builderOptimizationLevel sets the effort of tuning"),
         inert("tilingOptimizationLevel l2LimitForTiling decomposableAttentions=VALUE...", OWN_KERNELS),

@@ -53,8 +53,8 @@ fn files(call: &Call, inputs: &[IoTensor]) -> Result<Vec<(String, PathBuf)>> {
     Ok(files)
 }
 
-/// A tensor file, or else raw bytes of this shape.
-fn load(file: &Path, IoTensor { name, dtype, .. }: &IoTensor, shape: &[usize]) -> Result<Tensor> {
+/// A tensor file, or else raw bytes of this shape, in the input's layout.
+fn load(file: &Path, input @ IoTensor { name, dtype, .. }: &IoTensor, shape: &[usize]) -> Result<Tensor> {
     if tensor_files::is_tensor_file(file) {
         let tensor = tensor_files::read_one(file)?.1;
         ensure!(
@@ -65,7 +65,8 @@ fn load(file: &Path, IoTensor { name, dtype, .. }: &IoTensor, shape: &[usize]) -
         );
         return Ok(tensor);
     }
-    Tensor::from_bytes(*dtype, shape, std::fs::read(file).map_err(Error::file("read", file))?)
+    input
+        .unpack(shape, std::fs::read(file).map_err(Error::file("read", file))?)
         .map_err(|why| Error::Invalid(format!("Unexpected file size for input file: {}: {why}", file.display())))
 }
 
@@ -73,6 +74,10 @@ pub fn for_timing(call: &Call, engine: &SerializedEngine) -> Result<Vec<Tensor>>
     let files = files(call, engine.inputs())?;
     let one = |(position, (input, (shape, guessed))): (usize, (&IoTensor, (Vec<usize>, bool)))| {
         let (name, file) = (&input.name, values::lookup(&files, &input.name));
+        if let Some(contents) = build::shape_contents(&call.args, input).filter(|_| file.is_none()) {
+            call.console.info(format!("Using the values of the shape flags for input {name}"));
+            return Ok(contents);
+        }
         call.console.info(match file {
             Some(file) => format!("Using values loaded from {} for input {name}", file.display()),
             None => format!("Using random values for input {name}"),

@@ -102,9 +102,10 @@ impl Lane {
             next: 0,
         };
         for (input, tensor) in engine.inputs().iter().zip(inputs) {
-            let mut mirror = Mirror::new(device, tensor.bytes().len())?;
-            mirror.host.copy_from_slice(tensor.bytes());
             lane.context.set_input_shape(&input.name, tensor.shape())?;
+            let stored = input.pack(tensor)?;
+            let mut mirror = Mirror::new(device, stored.bytes().len())?;
+            mirror.host.copy_from_slice(stored.bytes());
             lane.context.set_tensor_address(&input.name, mirror.device.address())?;
             lane.inputs.push(mirror);
         }
@@ -194,7 +195,7 @@ impl Lane {
         let engine = self.context.engine().clone();
         let outputs = engine.outputs().iter().zip(&self.outputs).map(|(output, mirror)| {
             let shape: Vec<_> = self.context.tensor_shape(&output.name)?.into_iter().flatten().collect();
-            Ok(Tensor::from_bytes(output.dtype, shape, mirror.host[..mirror.bytes].to_vec())?)
+            output.unpack(&shape, mirror.host[..mirror.bytes].to_vec())
         });
         outputs.collect()
     }

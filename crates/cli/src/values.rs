@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use tensorkiln::{DType, Error, Result};
+use tensorkiln::{DType, Error, IoTensor, Result, Tensor, TensorFormat};
 use tk_ir::ensure;
 
 const QUOTES: [char; 6] = ['\'', '"', '‘', '’', '“', '”'];
@@ -89,13 +89,38 @@ pub fn lookup<'a, T>(entries: &'a [(String, T)], name: &str) -> Option<&'a T> {
 }
 
 /// Fails on a pattern that fits none of the inputs.
-pub fn require_known<T>(entries: &[(String, T)], inputs: &[tensorkiln::IoTensor]) -> Result<()> {
+pub fn require_known<T>(entries: &[(String, T)], inputs: &[IoTensor]) -> Result<()> {
     let names: Vec<_> = inputs.iter().map(|input| &input.name).collect();
     for (pattern, _) in entries {
         let known = names.iter().any(|name| matches(pattern, name));
         ensure!(known, "Cannot find input tensor with name {pattern:?}; the inputs are {names:?}");
     }
     Ok(())
+}
+
+/// The numbers of a shape flag as an input's contents, if it is a short list of integers and they are not its shape.
+pub fn contents(input: &IoTensor, numbers: &[usize]) -> Option<Tensor> {
+    let shape: Vec<usize> = input.shape.iter().copied().collect::<Option<_>>()?;
+    let fits = shape.len() < 2 && shape != numbers && shape.iter().product::<usize>() == numbers.len();
+    match input.dtype {
+        DType::I32 if fits => Some(Tensor::new(shape, numbers.iter().map(|&number| number as i32).collect())),
+        DType::I64 if fits => Some(Tensor::new(shape, numbers.iter().map(|&number| number as i64).collect())),
+        _ => None,
+    }
+}
+
+/// In the order of their numbers.
+const FORMATS: &str = "chw chw2 hwc8 chw4 chw16 chw32 dhwc8 cdhw32 hwc dla_linear dla_hwc4 hwc16 dhwc";
+
+/// The best of `FORMAT[+FORMAT]`.
+pub fn format(text: &str) -> Result<TensorFormat> {
+    let bit = |name: &str| {
+        let number = FORMATS.split(' ').position(|known| known.eq_ignore_ascii_case(name.trim()));
+        number.ok_or_else(|| {
+            Error::Invalid(format!("{name:?} is not a layout; an entry looks like fp16:chw or fp16:hwc8"))
+        })
+    };
+    TensorFormat::best_of(text.split('+').try_fold(0, |mask, name| bit(name).map(|bit| mask | 1 << bit))?)
 }
 
 const TYPES: [(&str, DType); 13] = [

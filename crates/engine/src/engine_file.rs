@@ -35,6 +35,20 @@ pub struct Provenance {
     /// The limit on the leading axis that an implicit-batch program does not see, or zero.
     #[prost(uint32, tag = "6")]
     pub implicit_batch: u32,
+    /// The inputs and outputs that are not row-major. The graph has them as they lie in memory.
+    #[doc(hidden)]
+    #[prost(btree_map = "string, message", tag = "7")]
+    pub formats: BTreeMap<String, IoFormat>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Message)]
+pub struct IoFormat {
+    /// The number of TensorRT's `TensorFormat`.
+    #[prost(uint32, tag = "1")]
+    pub format: u32,
+    /// Without the padding.
+    #[prost(uint32, tag = "2")]
+    pub channels: u32,
 }
 
 /// A backend's tuning choices and machine code for one target.

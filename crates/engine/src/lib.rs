@@ -13,7 +13,7 @@ pub mod stored_graph;
 pub use backend::{Backend, Executable, LayerInfo, Observer, Outputs, Session, Severity, TensorInfo, TimingCache};
 pub use caches::{CachedPlan, decode_timings, encode_timings};
 pub use device::{Address, Device, DeviceInfo, EventHandle, StreamHandle};
-pub use engine_file::{EngineFile, FORMAT_VERSION, Plan, Provenance, zeroed_bytes};
+pub use engine_file::{EngineFile, FORMAT_VERSION, IoFormat, Plan, Provenance, zeroed_bytes};
 pub use envelope::FormatError;
 pub use files::{cache_dir, map_file, release_mapped, write_atomically};
 pub use options::{Options, Precision, Profile, ShapeRange};

@@ -9,7 +9,7 @@ use tk_ir::{Graph, ensure};
 use crate::device::backend_for;
 use crate::logger::Observing;
 use crate::{DType, Device, Logger, Network, OptimizationProfile, Options, Precision, Provenance, Result};
-use crate::{SerializedEngine, Severity, Tensor, TimingCache, profile};
+use crate::{SerializedEngine, Severity, Tensor, TimingCache, format, profile};
 
 /// The choices of one build.
 #[derive(Debug, Clone)]
@@ -110,7 +110,7 @@ pub(crate) fn lower(network: &Network, config: &BuilderConfig) -> Result<(Graph,
         host_fallback: config.host_fallback,
         max_aux_streams: config.max_aux_streams,
         cublas: config.cublas,
-        fp32_layers: config.fp32_layers.iter().cloned().chain(network.fp32_layers()).collect(),
+        fp32_layers: config.fp32_layers.iter().cloned().chain(network.layers_in(&[DType::F32])).collect(),
     };
     Ok((graph, options))
 }
@@ -173,7 +173,14 @@ impl Builder {
                 Err(error) => return Err(error.into()),
             }
         }
-        let graph = self.quantize(network, config, graph, &options)?;
+        for name in network.floats_as_bytes() {
+            let why = "its values are converted as they are, with no scale";
+            self.logger.log(Severity::Warning, &format!("{name:?} is a float in the model and INT8 outside it: {why}"));
+        }
+        let mut floats = options.clone();
+        floats.fp32_layers.extend(network.layers_in(&[DType::F16, DType::BF16]));
+        let mut graph = self.quantize(network, config, graph, &floats)?;
+        let formats = format::apply(&network.formats(), &mut graph, &mut options)?;
         let graph = tk_passes::prepare_for_storage(&graph, narrow_type(options.precision), &options.fp32_layers)?;
         let provenance = Provenance {
             release: RELEASE.into(),
@@ -184,6 +191,7 @@ impl Builder {
                 .chain(config.int8.as_ref().and_then(crate::Int8::mark))
                 .collect(),
             implicit_batch: config.implicit_batch.unwrap_or(0),
+            formats,
             ..network.provenance()
         };
         Ok(EngineFile { provenance, options, graph, plans: Vec::new() })

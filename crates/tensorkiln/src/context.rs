@@ -74,8 +74,9 @@ impl Outputs for Placing<'_, '_> {
     fn place(&mut self, output: usize, shape: &[usize]) -> tk_engine::Result<Address> {
         shape.clone_into(&mut self.shapes[output]);
         let tensor = &self.engine.outputs()[output];
+        tensor.restore_shape(&mut self.shapes[output]);
         let allocated = match &mut self.allocator {
-            Some(allocate) => allocate(output, shape, byte_size(tensor.dtype, shape)),
+            Some(allocate) => allocate(output, &self.shapes[output], byte_size(tensor.dtype, shape)),
             None => Ok(None),
         };
         let address = allocated.map(|address| address.unwrap_or(self.addresses[output]));
@@ -180,12 +181,14 @@ impl Context {
                 let name = self.unset_inputs()[0];
                 return Err(Error::Invalid(format!("input {name:?} is dynamic; set its shape before running")));
             };
-            self.sizes = Some(self.engine.file().graph.bind(&shapes)?);
+            let stored: Vec<_> =
+                self.engine.inputs().iter().zip(shapes).map(|(input, shape)| input.stored_shape(shape)).collect();
+            self.sizes = Some(self.engine.file().graph.bind(&stored.iter().map(Vec::as_slice).collect::<Vec<_>>())?);
         }
         Ok(self.sizes.get_or_insert_default())
     }
 
-    /// The sizes of an output with all that is known put in.
+    /// The stored sizes of an output with all that is known put in.
     fn output_dims(&mut self, output: usize) -> Result<Vec<Dim>> {
         let sizes = if self.unset_inputs().is_empty() { self.bind()?.clone() } else { Sizes::default() };
         let graph = &self.engine.file().graph;
@@ -202,8 +205,19 @@ impl Context {
         Ok(match position.checked_sub(self.input_shapes.len()) {
             None => self.input_shapes[position].as_deref().map_or(self.engine.inputs()[position].shape.clone(), known),
             Some(output) if self.has_run => known(&self.output_shapes[output]),
-            Some(output) => self.output_dims(output)?.iter().map(size).collect(),
+            Some(output) => {
+                let mut shape = self.output_dims(output)?.iter().map(size).collect();
+                self.engine.outputs()[output].restore_shape(&mut shape);
+                shape
+            }
         })
+    }
+
+    /// The step in device memory along each axis of [`Context::tensor_shape`], in the vectors of the tensor's format.
+    pub fn tensor_strides(&mut self, name: &str) -> Result<Vec<Option<usize>>> {
+        let (position, shape, engine) = (self.position(name)?, self.tensor_shape(name)?, &self.engine);
+        let inputs = engine.inputs();
+        Ok(inputs.get(position).unwrap_or_else(|| &engine.outputs()[position - inputs.len()]).strides(&shape))
     }
 
     /// The room that an output needs for the present input shapes, whatever the data. It is `None`
@@ -244,7 +258,7 @@ impl Context {
     /// Starts a run on the stream. With unchanged shapes it allocates nothing.
     ///
     /// # Safety
-    /// Each address holds, or has room for, a row-major tensor of its type and shape on the engine's
+    /// Each address holds, or has room for, a tensor of its type, shape and format on the engine's
     /// device, and no output overlaps another tensor. Until the stream has passed the run, that memory
     /// and the context stay alive, and the context runs on no other stream.
     pub unsafe fn enqueue(&mut self, stream: StreamHandle) -> Result<()> {
@@ -286,7 +300,7 @@ impl Context {
         result.map_err(|error| placing.failure.unwrap_or(error.into()))
     }
 
-    /// Runs on host tensors, given in the order of [`crate::SerializedEngine::inputs`], and waits for the outputs.
+    /// Runs on row-major host tensors, given in the order of [`crate::SerializedEngine::inputs`], and waits for the outputs.
     pub fn run(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let engine = self.engine.clone();
         let names = || name_list(engine.inputs().iter().map(|input| &input.name));
@@ -301,11 +315,13 @@ impl Context {
             self.set_shape(position, given.shape())?;
         }
         self.bind()?;
-        let results = if engine.device().is_cpu() { self.run_in_place(inputs)? } else { self.run_staged(inputs)? };
+        let inputs = engine.inputs().iter().zip(inputs).map(|(input, given)| input.pack(given));
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        let results = if engine.device().is_cpu() { self.run_in_place(&inputs)? } else { self.run_staged(&inputs)? };
         let outputs = results.into_iter().zip(engine.outputs()).zip(&self.output_shapes);
         outputs
             .map(|((HostBuffer { memory, range }, output), shape)| {
-                Ok(Tensor::from_bytes(output.dtype, shape.clone(), Bytes::from(memory).slice(range))?)
+                output.unpack(shape, Bytes::from(memory).slice(range))
             })
             .collect()
     }
@@ -346,7 +362,7 @@ impl Context {
             // SAFETY: each buffer has room for its tensor, and outlives the wait below.
             unsafe { self.launch(stream.handle(), RunOptions { allocator: Some(&mut allocate), layer_ms: None }) }?;
             for (position, (output, shape)) in engine.outputs().iter().zip(&self.output_shapes).enumerate() {
-                let bytes = byte_size(output.dtype, shape);
+                let bytes = byte_size(output.dtype, &output.stored_shape(shape));
                 results.push(HostBuffer::new(bytes)?);
                 // SAFETY: the run filled this many bytes there, and `results` is not touched before the wait below.
                 unsafe { stream.download(results[position].bytes_mut(), room(inputs.len() + position, bytes)?) }?;

@@ -93,7 +93,10 @@ impl Layer {
             "LayerType": self.kind,
             "Inputs": self.inputs.iter().map(tensor).collect::<Vec<_>>(),
             "Outputs": self.outputs.iter().map(tensor).collect::<Vec<_>>(),
+            "ParameterType": self.kind,
             "TacticName": self.tactic,
+            "TacticValue": format!("0x{}", &blake3::hash(self.tactic.as_bytes()).to_hex()[..16]),
+            "Metadata": self.model_layers().map(|name| format!("[ONNX Layer: {name}]")).collect::<String>(),
             "Flops": self.flops,
             "Bytes": self.bytes,
         })

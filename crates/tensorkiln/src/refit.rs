@@ -24,11 +24,12 @@ impl Builder {
         let (old, mut network) = (engine.file(), network.clone());
         for tensor in engine.inputs().iter().chain(engine.outputs()) {
             network.set_io_type(&tensor.name, tensor.dtype)?;
+            network.find_tensor(&tensor.name).map_or(Ok(()), |id| network.set_tensor_format(id, tensor.format))?;
         }
         let mut config = BuilderConfig { precision: old.options.precision, ..Default::default() };
         config.fp32_layers = old.options.fp32_layers.clone();
         config.implicit_batch = Some(old.provenance.implicit_batch).filter(|&batch| batch > 0);
-        for stored in old.options.profiles.iter().filter(|_| config.implicit_batch.is_none()) {
+        for stored in engine.options().profiles.iter().filter(|_| config.implicit_batch.is_none()) {
             let mut profile = OptimizationProfile::default();
             for (input, ShapeRange { min, opt, max }) in engine.inputs().iter().zip(&stored.inputs) {
                 profile.set_shape(&input.name, min, opt, max)?;

@@ -115,7 +115,7 @@ impl Engine {
     /// an axis that has no limit.
     pub fn activation_bytes(&self, profile: usize) -> Result<usize> {
         let mut sizes = self.tuned_sizes(profile)?;
-        let (symbols, _) = self.options().profiles[profile].symbols(&self.file().graph);
+        let (symbols, _) = self.file().options.profiles[profile].symbols(&self.file().graph);
         for symbol in symbols.iter().filter(|symbol| symbol.max < tk_ir::Symbol::UNBOUNDED) {
             sizes.set(symbol.id, symbol.max);
         }

@@ -9,7 +9,7 @@ use tk_ir::{Dim, Graph, Port, Sizes, Source, Symbol};
 
 use crate::device::backend_for;
 use crate::error::name_list;
-use crate::{DType, Error, Layer, Options, Provenance, Result, ShapeRange, Tensor};
+use crate::{DType, Error, Layer, Options, Profile, Provenance, Result, ShapeRange, Tensor, TensorFormat};
 
 /// An input or output of an engine.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -19,13 +19,16 @@ pub struct IoTensor {
     pub dtype: DType,
     /// `None` on an axis whose size varies between runs.
     pub shape: Vec<Option<usize>>,
+    /// How it lies in device memory. Shapes and host tensors are the same in every format.
+    pub format: TensorFormat,
 }
 
 impl IoTensor {
     pub(crate) fn all(graph: &Graph, ports: &[Port]) -> Vec<Self> {
         let describe = |Port { name, value }: &Port| {
             let ty = graph.ty(*value);
-            Self { name: name.clone(), dtype: ty.dtype, shape: ty.shape.iter().map(Dim::as_usize).collect() }
+            let shape = ty.shape.iter().map(Dim::as_usize).collect();
+            Self { name: name.clone(), dtype: ty.dtype, shape, format: TensorFormat::Linear }
         };
         ports.iter().map(describe).collect()
     }
@@ -44,6 +47,8 @@ struct Contents {
     checksum: [u8; 32],
     inputs: Vec<IoTensor>,
     outputs: Vec<IoTensor>,
+    /// The file's, but with the shapes that users see in the profiles.
+    options: Options,
 }
 
 /// Says what a file that is no engine of ours looks like.
@@ -70,9 +75,19 @@ impl SerializedEngine {
     fn decode(bytes: Bytes, what: &dyn std::fmt::Display) -> Result<Self> {
         let (file, checksum) = EngineFile::decode(&bytes)
             .map_err(|error| Error::Invalid(format!("cannot load {what}: {}", explain(error, &bytes))))?;
-        let [inputs, outputs] =
-            [file.graph.inputs(), file.graph.outputs()].map(|ports| IoTensor::all(&file.graph, ports));
-        Ok(Self(Arc::new(Contents { bytes, file, checksum, inputs, outputs })))
+        let shown = |tensor: IoTensor| match file.provenance.formats.get(&tensor.name) {
+            Some(&format) => tensor.in_format(format),
+            None => Ok(tensor),
+        };
+        let all = |ports| IoTensor::all(&file.graph, ports).into_iter().map(shown).collect::<Result<Vec<_>>>();
+        let (inputs, outputs, mut options) =
+            (all(file.graph.inputs())?, all(file.graph.outputs())?, file.options.clone());
+        for Profile { inputs: ranges } in &mut options.profiles {
+            for (input, ShapeRange { min, opt, max }) in inputs.iter().zip(ranges) {
+                [min, opt, max].into_iter().for_each(|shape| input.restore_shape(shape));
+            }
+        }
+        Ok(Self(Arc::new(Contents { bytes, file, checksum, inputs, outputs, options })))
     }
 
     pub(crate) fn encode(file: &EngineFile) -> Result<Self> {
@@ -121,7 +136,7 @@ impl SerializedEngine {
 
     /// The choices that it was built with, and its profiles.
     pub fn options(&self) -> &Options {
-        &self.file().options
+        &self.0.options
     }
 
     /// The range of each input in one profile.
@@ -139,7 +154,7 @@ impl SerializedEngine {
     /// The sizes that a profile was tuned for.
     pub(crate) fn tuned_sizes(&self, profile: usize) -> Result<Sizes> {
         self.profile(profile)?;
-        Ok(self.options().profiles[profile].symbols(&self.file().graph).1)
+        Ok(self.file().options.profiles[profile].symbols(&self.file().graph).1)
     }
 
     /// The targets that it holds a plan for: `cpu`, or such as `sm_90`.

@@ -34,6 +34,27 @@ from ._enums import *
 from ._enums import DataType
 from ._layers import *
 from ._network import INetworkDefinition, OnnxParser, ParserError
+from ._plugins import (
+    DimsExprs,
+    DynamicPluginTensorDesc,
+    IDimensionExpr,
+    IExprBuilder,
+    IPluginCapability,
+    IPluginCreator,
+    IPluginCreatorInterface,
+    IPluginCreatorV3One,
+    IPluginResourceContext,
+    IPluginV2,
+    IPluginV2DynamicExt,
+    IPluginV3,
+    IPluginV3OneBuild,
+    IPluginV3OneCore,
+    IPluginV3OneRuntime,
+    PluginField,
+    PluginFieldCollection,
+    PluginTensorDesc,
+)
+from ._registry import IPluginRegistry, get_plugin_registry
 from ._runtime import (
     EngineInspector,
     ICudaEngine,
@@ -46,7 +67,7 @@ from ._runtime import (
 )
 
 __version__ = VERSION
-float32, float16, int8, int32, bool, uint8, fp8, bfloat16, int64, int4 = DataType
+float32, float16, int8, int32, bool, uint8, fp8, bfloat16, int64, int4, fp4, e8m0 = DataType
 
 
 def init_libnvinfer_plugins(logger: ILogger | None, namespace: str) -> builtins.bool:

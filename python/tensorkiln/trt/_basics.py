@@ -29,7 +29,7 @@ MAJOR_VERSION = int(VERSION.split(".")[0])
 #: Programs tell versions apart by which names exist, so one that is told 10 or later must not find the old ones.
 HIDES_OLD_NAMES = bool(_CHOSEN_VERSION) and MAJOR_VERSION >= 10
 
-_ONNX_NUMBERS = dict(zip(DataType, (1, 10, 3, 6, 9, 2, 17, 16, 7, 22), strict=True))
+_ONNX_NUMBERS = dict(zip(DataType, (1, 10, 3, 6, 9, 2, 17, 16, 7, 22, 23, 24), strict=True))
 _DATA_TYPES = {number: dtype for dtype, number in _ONNX_NUMBERS.items()}
 
 
@@ -44,7 +44,7 @@ def data_type(number: int) -> DataType:
 
 
 def nptype(trt_type: DataType) -> type[np.generic]:
-    if trt_type in (DataType.BF16, DataType.FP8, DataType.INT4):
+    if trt_type == DataType.BF16 or type_number(trt_type) not in TYPES:
         raise TypeError(f"NumPy has no type for {trt_type}")
     scalar: type[np.generic] = np.dtype(TYPES[type_number(trt_type)].name).type
     return scalar

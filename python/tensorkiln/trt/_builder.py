@@ -14,6 +14,7 @@ from ._network import INetworkDefinition
 from ._runtime import ICudaEngine
 
 _F = e.BuilderFlag
+_CUBLAS = 1 << e.TacticSource.CUBLAS | 1 << e.TacticSource.CUBLAS_LT
 #: Flags that `IBuilderConfig._resolve` acts on, and those that ask for what always holds.
 _HONOURED = {
     *(
@@ -97,6 +98,7 @@ class IBuilderConfig(Logging):
         self._calibration_profile: IOptimizationProfile | None = None
         self._workspace: int | None = None
         self._timing_cache: ITimingCache | None = None
+        self._tactic_sources = 0
 
     def set_flag(self, flag: e.BuilderFlag) -> None:
         self.flags |= 1 << flag
@@ -149,6 +151,9 @@ class IBuilderConfig(Logging):
         self._calibration_profile = profile
         return True
 
+    def get_calibration_profile(self) -> IOptimizationProfile | None:
+        return self._calibration_profile
+
     def set_quantization_flag(self, flag: e.QuantizationFlag) -> None:
         self._no_effect("set_quantization_flag", "tensorkiln has no such mode")
 
@@ -156,11 +161,13 @@ class IBuilderConfig(Logging):
         return False
 
     def set_tactic_sources(self, tactic_sources: int) -> bool:
-        self._no_effect("set_tactic_sources", "only the command and the Rust API can add cuBLASLt")
+        if tactic_sources & ~_CUBLAS:
+            self._no_effect("A tactic source other than cuBLAS", "convolutions always run on our own kernels")
+        self._tactic_sources = tactic_sources & _CUBLAS
         return True
 
     def get_tactic_sources(self) -> int:
-        return 0
+        return self._tactic_sources
 
     def set_preview_feature(self, feature: e.PreviewFeature, enable: bool) -> None:
         if enable != self.get_preview_feature(feature):
@@ -178,6 +185,8 @@ class IBuilderConfig(Logging):
             self._no_effect(str(flag), "tensorkiln has no such mode")
         if (self.int8_calibrator is not None or network._ranges) and not self.get_flag(_F.INT8):
             self._no_effect("A calibrator or dynamic range", "BuilderFlag.INT8 is not set")
+        if self.DLA_core >= 0:
+            self._no_effect("DLA_core", "there is no DLA backend")
         if self.avg_timing_iterations != 1:
             self._no_effect("avg_timing_iterations", "builder_optimization_level sets the effort of tuning")
         narrows = not network.get_flag(e.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
@@ -189,6 +198,7 @@ class IBuilderConfig(Logging):
             bf16=narrows and self.get_flag(_F.BF16),
             profiles=[profile._shapes for profile in self._profiles if not network.has_implicit_batch_dimension],
             workspace=self._workspace,
+            cublas=bool(self._tactic_sources),
             optimization_level=0 if self.get_flag(_F.ENABLE_TACTIC_HEURISTIC) else self.builder_optimization_level,
             max_aux_streams=self.max_aux_streams if self.max_aux_streams >= 0 else None,
             ampere_plus=self.hardware_compatibility_level == e.HardwareCompatibilityLevel.AMPERE_PLUS,

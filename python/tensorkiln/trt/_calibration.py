@@ -59,6 +59,8 @@ def calibrate(
 ) -> None:
     """Fills `config.int8` from the calibrator's cache, or else from its batches, of the tuned shapes."""
     config.int8 = int8 = Int8(method=_METHODS.get(calibrator.get_algorithm(), "entropy"))
+    if int8.method == "percentile":
+        network._no_effect("A legacy calibrator's quantile and cutoff", "the percentile is fixed")
     if cache := calibrator.read_calibration_cache():
         int8.cache = bytes(cache).decode()
         return

@@ -22,10 +22,12 @@ class DataType(_Enum):
     BF16 = 7
     INT64 = 8
     INT4 = 9
+    FP4 = 10
+    E8M0 = 11
 
     @property
     def itemsize(self) -> float:
-        return (4, 2, 1, 4, 1, 1, 1, 2, 8, 0.5)[self]
+        return (4, 2, 1, 4, 1, 1, 1, 2, 8, 0.5, 0.5, 1)[self]
 
 
 class Severity(_Enum):
@@ -403,6 +405,44 @@ class ErrorCode(_Enum):
     INVALID_NODE = 6
     UNSUPPORTED_GRAPH = 7
     UNSUPPORTED_NODE = 8
+    UNSUPPORTED_NODE_ATTR = 9
+    UNSUPPORTED_NODE_INPUT = 10
+    UNSUPPORTED_NODE_DATATYPE = 11
+    UNSUPPORTED_NODE_DYNAMIC = 12
+    UNSUPPORTED_NODE_SHAPE = 13
+    REFIT_FAILED = 14
+
+
+class WeightsRole(_Enum):
+    KERNEL = 0
+    BIAS = 1
+    SHIFT = 2
+    SCALE = 3
+    CONSTANT = 4
+    ANY = 5
+
+
+class DimensionOperation(_Enum):
+    SUM = 0
+    PROD = 1
+    MAX = 2
+    MIN = 3
+    SUB = 4
+    EQUAL = 5
+    LESS = 6
+    FLOOR_DIV = 7
+    CEIL_DIV = 8
+
+
+class PluginCapabilityType(_Enum):
+    CORE = 0
+    BUILD = 1
+    RUNTIME = 2
+
+
+class TensorRTPhase(_Enum):
+    BUILD = 0
+    RUNTIME = 1
 
 
 ResizeMode = InterpolationMode

@@ -21,6 +21,7 @@ _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 class ITensor(Logging):
     def __init__(self, network: INetworkDefinition, tensor: int) -> None:
         self._network, self._id, self.logger = network, tensor, network.logger
+        self._formats = 1 << e.TensorFormat.LINEAR
 
     @property
     def name(self) -> str:
@@ -74,16 +75,19 @@ class ITensor(Logging):
 
     @property
     def allowed_formats(self) -> int:
-        return 1 << e.TensorFormat.LINEAR
+        return self._formats
 
     @allowed_formats.setter
     def allowed_formats(self, formats: int) -> None:
-        if not formats & self.allowed_formats:
-            raise _native.UnsupportedError("unsupported: ITensor.allowed_formats without LINEAR")
+        self._network._native.set_tensor_formats(self._id, formats)
+        self._formats = formats
 
     def set_dynamic_range(self, min: float, max: float) -> bool:
         self._network._ranges[self] = (min, max)
         return True
+
+    def reset_dynamic_range(self) -> None:
+        self._network._ranges.pop(self, None)
 
     dynamic_range = property(
         lambda self: self._network._ranges.get(self), lambda self, bounds: self.set_dynamic_range(*bounds)
@@ -105,7 +109,7 @@ def _setting(
     """A property that stands for one or more of the native layer's settings."""
 
     def get(layer: ILayer) -> Any:
-        value = layer._own_settings()[keys[0]]
+        value = layer._read(keys[0], is_list=read in (Dims, Permutation))
         return None if value is None else read(value)
 
     return property(get, lambda layer, value: layer._change(dict.fromkeys(keys, write(value))))
@@ -118,12 +122,21 @@ def _dims(*keys: str) -> Any:
 def _weights(position: int) -> Any:
     """A property that stands for a constant input."""
 
+    def get(layer: ILayer) -> Any:
+        layer._own_settings()
+        return layer._weights.get(position, Weights().numpy())
+
     def put(layer: ILayer, weights: Any) -> None:
         layer._own_settings()
         layer._weights[position] = Weights(weights).numpy()
         layer._connect(position, layer._network._weight(weights))
 
-    return property(lambda layer: layer._weights.get(position, Weights().numpy()), put)
+    return property(get, put)
+
+
+def _kind(layer_type: e.LayerType) -> Any:
+    """The `type` of a layer that is also what sets its kind of activation or pooling."""
+    return property(lambda layer: layer_type, lambda layer, kind: layer._change({"kind": kind}))
 
 
 def _default_axis(layer: ILayer) -> int:
@@ -147,8 +160,16 @@ class ILayer(Logging):
 
     def _own_settings(self) -> dict[str, Any]:
         if self._settings is None:
-            raise _native.UnsupportedError(f"unsupported: the settings of the parsed layer {self.name!r}")
+            raise _native.UnsupportedError(
+                f"unsupported: the weights and changed settings of the parsed layer {self.name!r}"
+            )
         return self._settings
+
+    def _read(self, key: str, is_list: bool = False) -> Any:
+        if self._settings is not None:
+            return self._settings[key]
+        values = self._network._native.parsed_setting(self._position, key)
+        return values if is_list else values[0]
 
     def _change(self, settings: dict[str, Any]) -> None:
         changed = {**self._own_settings(), **settings}
@@ -196,8 +217,11 @@ class ILayer(Logging):
         self._connect(index, self._network._id(tensor))
 
     def _types_changed(self) -> None:
-        wide = e.DataType.FLOAT in (self._precision, *self._output_types.values())
-        self._network._native.change_layer(self._position, fp32=wide)
+        asked = self._precision, *self._output_types.values()
+        floats = [
+            type_number(dtype) for dtype in (e.DataType.FLOAT, e.DataType.HALF, e.DataType.BF16) if dtype in asked
+        ]
+        self._network._native.change_layer(self._position, precision=floats[0] if floats else 0)
 
     @property
     def precision(self) -> e.DataType:
@@ -250,7 +274,7 @@ class IDeconvolutionLayer(_Weighted):
 
 
 class IPoolingLayer(_Windowed):
-    type = e.LayerType.POOLING
+    type = _kind(e.LayerType.POOLING)
     window_size = window_size_nd = _dims("size")
     average_count_excludes_padding = _setting("average_excludes_padding", write=bool)
 
@@ -262,7 +286,7 @@ class IFullyConnectedLayer(ILayer):
 
 
 class IActivationLayer(ILayer):
-    type = e.LayerType.ACTIVATION
+    type = _kind(e.LayerType.ACTIVATION)
     alpha, beta = _setting("alpha"), _setting("beta")
 
 
@@ -297,7 +321,7 @@ class IConcatenationLayer(ILayer):
 
     @property
     def axis(self) -> int:
-        axis: int | None = self._own_settings()["axis"]
+        axis: int | None = self._read("axis")
         return _default_axis(self) if axis is None else axis
 
     @axis.setter
@@ -310,7 +334,7 @@ class ISoftMaxLayer(ILayer):
 
     @property
     def axes(self) -> int:
-        return self._own_settings()["axes"] or 1 << _default_axis(self)
+        return int(self._read("axes") or 1 << _default_axis(self))
 
     @axes.setter
     def axes(self, axes: int) -> None:
@@ -408,6 +432,16 @@ class IDequantizeLayer(ILayer):
 class IEinsumLayer(ILayer):
     type = e.LayerType.EINSUM
     equation = _setting("equation")
+
+
+class IPluginV2Layer(ILayer):
+    type = e.LayerType.PLUGIN_V2
+    plugin: Any
+
+
+class IPluginV3Layer(ILayer):
+    type = e.LayerType.PLUGIN_V3
+    plugin: Any
 
 
 class ILRNLayer(ILayer):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .. import _native
 from .._common import host_array, host_bytes
@@ -12,8 +12,10 @@ from . import _enums as e
 from . import _layers as layers
 from ._basics import MAJOR_VERSION, Dims, ILogger, Logging, Weights, reports, require, type_number
 from ._layers import ILayer, ITensor
+from ._registry import instance_of
 
 _L = TypeVar("_L", bound=ILayer)
+_P = TypeVar("_P", layers.IPluginV2Layer, layers.IPluginV3Layer)
 
 
 def _window(size: Any) -> dict[str, Any]:
@@ -69,9 +71,19 @@ class INetworkDefinition(Logging):
     num_layers = property(lambda self: self._native.layer_count())
 
     @property
+    def _is_explicit(self) -> bool:
+        return self._is_parsed or self.get_flag(e.NetworkDefinitionCreationFlag.EXPLICIT_BATCH)
+
+    @property
     def has_implicit_batch_dimension(self) -> bool:
-        explicit = self._is_parsed or self.get_flag(e.NetworkDefinitionCreationFlag.EXPLICIT_BATCH)
-        return not explicit and (self._is_caffe or self.builder._max_batch_size is not None)
+        return not self._is_explicit and (self._is_caffe or self.builder._max_batch_size is not None)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """An AttributeError, since programs ask with `hasattr` which layers a version has."""
+            advice = "; such a layer can come only from an ONNX model" if name.startswith("add_") else ""
+            raise AttributeError(f"unsupported: INetworkDefinition.{name}{advice}")
 
     def get_flag(self, flag: e.NetworkDefinitionCreationFlag) -> bool:
         return bool(self.flags >> flag & 1)
@@ -245,7 +257,10 @@ class INetworkDefinition(Logging):
 
     @reports(None)
     def add_shape(self, input: ITensor) -> layers.IShapeLayer:
-        return self._add(layers.IShapeLayer, "Shape", [input])
+        layer = self._add(layers.IShapeLayer, "Shape", [input])
+        if MAJOR_VERSION < 10 and (sizes := layer.get_output(0)):
+            sizes.dtype = e.DataType.INT32
+        return layer
 
     @reports(None)
     def add_identity(self, input: ITensor) -> layers.IIdentityLayer:
@@ -292,6 +307,27 @@ class INetworkDefinition(Logging):
     @reports(None)
     def add_lrn(self, input: ITensor, window: int, alpha: float, beta: float, k: float) -> layers.ILRNLayer:
         return self._add(layers.ILRNLayer, "Lrn", [input], size=window, alpha=alpha, beta=beta, k=k)
+
+    def _add_plugin(self, kind: type[_P], inputs: Sequence[ITensor], plugin: Any) -> _P:
+        """Programs set the largest batch last, so the first input's rank tells whether the batch axis is hidden."""
+        instance, first = instance_of(plugin), self.get_input(0)
+        hides_batch = not self._is_explicit and instance.per_item and first is not None and len(first.shape) <= 3
+        tensors = list(map(self._id, inputs))
+        position = self._native.add_plugin(instance, hides_batch or self.has_implicit_batch_dimension, tensors)
+        layer = self._layers[position] = kind(self, position, None)
+        layer.plugin = plugin
+        return layer
+
+    @reports(None)
+    def add_plugin_v2(self, inputs: Sequence[ITensor], plugin: Any) -> layers.IPluginV2Layer:
+        return self._add_plugin(layers.IPluginV2Layer, inputs, plugin)
+
+    @reports(None)
+    def add_plugin_v3(
+        self, inputs: Sequence[ITensor], shape_inputs: Sequence[ITensor], plugin: Any
+    ) -> layers.IPluginV3Layer:
+        require(not shape_inputs, "unsupported: shape inputs of a plugin")
+        return self._add_plugin(layers.IPluginV3Layer, inputs, plugin)
 
 
 class ParserError:

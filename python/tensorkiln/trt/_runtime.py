@@ -85,6 +85,18 @@ class _Bindings:
         return self.get_tensor_location(self._bound(binding))
 
     @reports(None)
+    def get_binding_format(self: Any, binding: int | str) -> Any:
+        return self.get_tensor_format(self._bound(binding))
+
+    @reports(-1)
+    def get_binding_vectorized_dim(self: Any, binding: int | str) -> Any:
+        return self.get_tensor_vectorized_dim(self._bound(binding))
+
+    @reports(-1)
+    def get_binding_components_per_element(self: Any, binding: int | str) -> Any:
+        return self.get_tensor_components_per_element(self._bound(binding))
+
+    @reports(None)
     def get_profile_shape(self: Any, profile_index: int, binding: int | str) -> Any:
         return self.get_tensor_profile_shape(self._bound(binding), profile_index)
 
@@ -148,11 +160,21 @@ class ICudaEngine(Logging, object if HIDES_OLD_NAMES else _Bindings):  # type: i
     def get_tensor_location(self, name: str) -> e.TensorLocation:
         return e.TensorLocation.DEVICE
 
-    def get_tensor_format(self, name: str, profile_index: int = 0) -> e.TensorFormat:
-        return e.TensorFormat.LINEAR
+    def _format(self, name: str) -> tuple[int, int | None, int]:
+        return self._serialized.formats()[self._names.index(self._describe(name)[0])]
 
+    @reports(None)
+    def get_tensor_format(self, name: str, profile_index: int = 0) -> e.TensorFormat:
+        return e.TensorFormat(self._format(name)[0])
+
+    @reports(-1)
     def get_tensor_vectorized_dim(self, name: str, profile_index: int = 0) -> int:
-        return -1
+        _, axis, size = self._format(name)
+        return -1 if axis is None or size == 1 else axis - self.has_implicit_batch_dimension
+
+    @reports(-1)
+    def get_tensor_components_per_element(self, name: str, profile_index: int = 0) -> int:
+        return self._format(name)[2]
 
     def is_shape_inference_io(self, name: str) -> bool:
         return False
@@ -240,10 +262,7 @@ class IExecutionContext(Logging):
 
     @reports(None)
     def get_tensor_strides(self, name: str) -> Dims:
-        strides = [1]
-        for size in reversed(self._native.tensor_shape(name)):
-            strides.insert(0, -1 if min(size, strides[0]) < 0 else size * strides[0])
-        return self.engine._dims(strides[1:])
+        return self.engine._dims(self._native.tensor_strides(name))
 
     @reports(-1)
     def get_max_output_size(self, name: str) -> int:
@@ -328,9 +347,11 @@ class IExecutionContext(Logging):
     def execute_async(
         self, batch_size: int = 1, bindings: Sequence[Any] = (), stream_handle: Any = 0, input_consumed: object = None
     ) -> bool:
-        require(input_consumed is None, "unsupported: the input_consumed event")
         self._bind(bindings, batch_size)
         self._enqueue(int(stream_handle))
+        if input_consumed is not None:
+            # The event is not recorded, so waiting for it ends at once. By then the inputs must be free.
+            self.engine._device.synchronize(int(stream_handle))
         return True
 
     def execute_async_v2(self, bindings: Sequence[Any], stream_handle: Any, input_consumed: object = None) -> bool:
@@ -392,6 +413,10 @@ class Refitter(Logging):
         return True
 
     @reports(False)
+    def set_weights(self, layer_name: str, role: e.WeightsRole, weights: Any) -> bool:
+        raise _native.UnsupportedError("unsupported: refitting by layer and role; use set_named_weights")
+
+    @reports(False)
     def refit_cuda_engine(self) -> bool:
         engine, watcher = self._engine, Watcher(self.logger)
         serialized = engine._device.refit(engine._serialized, self._weights, watcher)
@@ -401,6 +426,7 @@ class Refitter(Logging):
 
 class Runtime(Logging):
     num_DLA_cores = 0
+    DLA_core = property(lambda self: -1, lambda self, _: self._no_effect("DLA_core", "there is no DLA backend"))
     #: An engine's machine code runs on the GPU only; it never holds code for the host.
     engine_host_code_allowed = False
 

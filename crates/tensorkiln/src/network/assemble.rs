@@ -176,7 +176,7 @@ impl Network {
             }
             shape = types.whole.as_ref().and_then(|whole| whole.1.get(&entry.key)).map_or(shape, |ty| known(ty).1);
         }
-        Ok(IoTensor { name: entry.name.clone(), dtype: entry.io_type.unwrap_or(dtype), shape })
+        Ok(IoTensor { name: entry.name.clone(), dtype: entry.io_type.unwrap_or(dtype), shape, format: entry.format })
     }
 
     /// The network for the importer, with inputs and outputs under their names and in their types.
@@ -222,6 +222,15 @@ impl Network {
             model.layers.push(layer);
         }
         Ok(model)
+    }
+
+    /// The inputs and outputs that are floats in the model, but I8 outside it.
+    pub(crate) fn floats_as_bytes(&self) -> impl Iterator<Item = &str> {
+        let is_float = |id: &TensorId| {
+            self.original_type(*id, self.input_ids.iter().position(|input| input == id)).is_some_and(DType::is_float)
+        };
+        let bytes = self.ends().filter(|id| self.tensors[id.0].io_type == Some(DType::I8));
+        bytes.filter(is_float).map(|id| self.tensors[id.0].name.as_str())
     }
 
     fn original_type(&self, tensor: TensorId, input: Option<usize>) -> Option<DType> {

@@ -4,6 +4,7 @@ mod assemble;
 mod caffe;
 mod expand;
 mod ops;
+mod parsed;
 mod parser;
 
 use std::collections::{HashMap, HashSet};
@@ -19,7 +20,7 @@ pub use parser::{OnnxParser, ParserError};
 
 use crate::error::name_list;
 use crate::plugin::Lowering;
-use crate::{DType, Error, IoTensor, Provenance, Result, Tensor};
+use crate::{DType, Error, IoTensor, Provenance, Result, Tensor, TensorFormat};
 
 /// A tensor of one network. It outlasts renaming.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -32,7 +33,7 @@ pub struct LayerDef {
     /// `None` leaves an optional input out. A layer added by hand reads only tensors that existed before
     /// it, or that do not depend on it.
     pub inputs: Vec<Option<TensorId>>,
-    /// F32 keeps the layer in FP32. Narrower types are left to the builder.
+    /// F32 keeps the layer in FP32, and a 16-bit float keeps it out of INT8. The builder may choose a wider type.
     pub precision: Option<DType>,
     outputs: Vec<TensorId>,
 }
@@ -50,6 +51,7 @@ struct Entry {
     name: String,
     /// The type that it has as an input or output, if that was changed.
     io_type: Option<DType>,
+    format: TensorFormat,
 }
 
 #[derive(Debug, Default)]
@@ -100,7 +102,7 @@ impl Network {
     }
 
     fn new_tensor(&mut self, key: String, name: String) -> TensorId {
-        self.tensors.push(Entry { key, name, io_type: None });
+        self.tensors.push(Entry { key, name, io_type: None, format: TensorFormat::Linear });
         TensorId(self.tensors.len() - 1)
     }
 
@@ -181,8 +183,7 @@ impl Network {
     }
 
     pub fn find_tensor(&self, name: &str) -> Option<TensorId> {
-        let ends = self.input_ids.iter().chain(&self.output_ids).copied();
-        ends.chain((0..self.tensors.len()).map(TensorId)).find(|id| self.tensors[id.0].name == name)
+        self.ends().chain((0..self.tensors.len()).map(TensorId)).find(|id| self.tensors[id.0].name == name)
     }
 
     pub fn tensor_name(&self, tensor: TensorId) -> Result<&str> {
@@ -203,11 +204,27 @@ impl Network {
         Ok(())
     }
 
+    /// How a tensor lies in device memory if it is, or becomes, an input or output.
+    pub fn set_tensor_format(&mut self, tensor: TensorId, format: TensorFormat) -> Result<()> {
+        self.entry(tensor)?;
+        self.tensors[tensor.0].format = format;
+        Ok(())
+    }
+
+    fn ends(&self) -> impl Iterator<Item = TensorId> {
+        self.input_ids.iter().chain(&self.output_ids).copied()
+    }
+
+    /// The inputs and outputs that are not row-major.
+    pub(crate) fn formats(&self) -> HashMap<&str, TensorFormat> {
+        let entries = self.ends().map(|id| &self.tensors[id.0]).filter(|entry| entry.format != TensorFormat::Linear);
+        entries.map(|entry| (entry.name.as_str(), entry.format)).collect()
+    }
+
     /// [`Network::set_tensor_type`] for an input or output, by name.
     pub fn set_io_type(&mut self, name: &str, dtype: DType) -> Result<()> {
-        let ends = || self.input_ids.iter().chain(&self.output_ids);
-        let found = ends().copied().find(|id| self.tensors[id.0].name == name).ok_or_else(|| {
-            let names = name_list(ends().map(|id| &self.tensors[id.0].name));
+        let found = self.ends().find(|id| self.tensors[id.0].name == name).ok_or_else(|| {
+            let names = name_list(self.ends().map(|id| &self.tensors[id.0].name));
             Error::Invalid(format!("the network has no input or output named {name:?}; it has {names}"))
         })?;
         self.set_tensor_type(found, dtype)
@@ -226,8 +243,8 @@ impl Network {
 
     pub fn inputs(&self) -> Vec<IoTensor> {
         let describe = |(id, input): (&TensorId, &Input)| {
-            let Entry { name, io_type, .. } = &self.tensors[id.0];
-            IoTensor { name: name.clone(), dtype: io_type.unwrap_or(input.dtype), shape: sizes(input) }
+            let Entry { name, io_type, format, .. } = &self.tensors[id.0];
+            IoTensor { name: name.clone(), dtype: io_type.unwrap_or(input.dtype), shape: sizes(input), format: *format }
         };
         self.input_ids.iter().zip(&self.model.inputs).map(describe).collect()
     }
@@ -245,8 +262,11 @@ impl Network {
         )
     }
 
-    pub(crate) fn fp32_layers(&self) -> impl Iterator<Item = String> {
-        self.layers.iter().filter(|layer| layer.precision == Some(DType::F32)).map(|layer| layer.name.clone())
+    pub(crate) fn layers_in(&self, types: &[DType]) -> impl Iterator<Item = String> {
+        self.layers
+            .iter()
+            .filter(|layer| layer.precision.is_some_and(|dtype| types.contains(&dtype)))
+            .map(|layer| layer.name.clone())
     }
 
     pub(crate) fn provenance(&self) -> Provenance {

@@ -6,7 +6,6 @@
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::path::Path;
-use std::sync::Arc;
 
 use libloading::Library;
 
@@ -106,6 +105,7 @@ type Status = *const c_char;
 pub struct ForeignPlugin {
     this: *mut c_void,
     pub output_count: usize,
+    pub per_item: bool,
     outputs: unsafe extern "C" fn(*mut c_void, *mut Sizes, *const Type, usize, *mut Type) -> Status,
     state: unsafe extern "C" fn(*mut c_void, *mut *const u8, *mut usize) -> Status,
     prepare: unsafe extern "C" fn(*mut c_void, *const Type, usize, *const Type, *mut usize) -> Status,
@@ -236,16 +236,17 @@ pub fn c_text(text: &str) -> CString {
 
 /// # Safety
 /// `make` returns a status, and fills in the plugin if that is null.
-unsafe fn made(make: impl FnOnce(*mut ForeignPlugin) -> Status) -> Result<Box<dyn Plugin>> {
+unsafe fn made(make: impl FnOnce(*mut ForeignPlugin) -> Status) -> Result<Box<ForeignPlugin>> {
     let mut plugin = Box::new_uninit();
     // SAFETY: the caller's promise.
-    unsafe { checked(make(plugin.as_mut_ptr())).map(|()| plugin.assume_init() as Box<dyn Plugin>) }
+    unsafe { checked(make(plugin.as_mut_ptr())).map(|()| plugin.assume_init()) }
 }
 
-impl PluginCreator for ForeignCreator {
-    fn create(&self, layer: &str, fields: &BTreeMap<String, Field>) -> Result<Box<dyn Plugin>> {
-        let names: Vec<CString> = fields.keys().map(|name| c_text(name)).collect();
-        let field = |(name, field): (&CString, &Field)| match field {
+impl ForeignCreator {
+    /// [`PluginCreator::create`], with the fields in a given order.
+    pub fn create_from(&self, layer: &str, fields: &[(String, Field)]) -> Result<Box<ForeignPlugin>> {
+        let names: Vec<CString> = fields.iter().map(|(name, _)| c_text(name)).collect();
+        let field = |(name, (_, field)): (&CString, &(String, Field))| match field {
             Field::Text(text) => {
                 ForeignField { name: name.as_ptr(), dtype: TEXT, data: text.as_ptr(), count: text.len() }
             }
@@ -256,20 +257,26 @@ impl PluginCreator for ForeignCreator {
                 count: t.len(),
             },
         };
-        let fields: Vec<ForeignField> = names.iter().zip(fields.values()).map(field).collect();
+        let fields: Vec<ForeignField> = names.iter().zip(fields).map(field).collect();
         // SAFETY: the header's contract; all that the fields point to outlives the call.
         unsafe {
             made(|plugin| (self.create)(self.this, c_text(layer).as_ptr(), fields.as_ptr(), fields.len(), plugin))
         }
+    }
+}
+
+impl PluginCreator for ForeignCreator {
+    fn create(&self, layer: &str, fields: &BTreeMap<String, Field>) -> Result<Box<dyn Plugin>> {
+        Ok(self.create_from(layer, &Vec::from_iter(fields.clone()))?)
     }
 
     fn restore(&self, layer: &str, state: &[u8]) -> Result<Box<dyn Plugin>> {
         // Plugins read their state through casts, so it must be aligned.
         let words: Vec<u64> = bytemuck::pod_collect_to_vec(state);
         // SAFETY: the header's contract.
-        unsafe {
+        Ok(unsafe {
             made(|plugin| (self.restore)(self.this, c_text(layer).as_ptr(), words.as_ptr().cast(), state.len(), plugin))
-        }
+        }?)
     }
 }
 
@@ -284,7 +291,7 @@ fn c_library() -> Option<Library> {
     library.ok().map(Library::from)
 }
 
-pub(super) fn find_in_library(name: &str, version: &str) -> Option<Arc<dyn PluginCreator>> {
+pub fn find_in_library(name: &str, version: &str) -> Option<ForeignCreator> {
     type Find = unsafe extern "C" fn(*const c_char, *const c_char) -> *const ForeignCreator;
     let library = c_library()?;
     // SAFETY: that is the function's signature, and it returns null or a creator that lives for good.
@@ -292,7 +299,22 @@ pub(super) fn find_in_library(name: &str, version: &str) -> Option<Arc<dyn Plugi
         *library.get::<Find>("tk_plugin_creator_find").ok()?(c_text(name).as_ptr(), c_text(version).as_ptr())
             .as_ref()?
     };
-    Some(Arc::new(creator))
+    Some(creator)
+}
+
+/// The names and versions of the C library's creators.
+pub fn library_creators() -> Vec<[String; 2]> {
+    type At = unsafe extern "C" fn(usize, *mut *const c_char, *mut *const c_char) -> *const ForeignCreator;
+    let Some(library) = c_library() else { return Vec::new() };
+    let at = |index| {
+        let [mut name, mut version] = [std::ptr::null(); 2];
+        // SAFETY: that is the function's signature, and with a creator it gives two strings that live for good.
+        unsafe {
+            library.get::<At>("tk_plugin_creator_at").ok()?(index, &mut name, &mut version).as_ref()?;
+            Some([name, version].map(|text| CStr::from_ptr(text).to_string_lossy().into_owned()))
+        }
+    };
+    (0..).map_while(at).collect()
 }
 
 pub(super) unsafe fn load_library(path: &Path) -> Result<()> {

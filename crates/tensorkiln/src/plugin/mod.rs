@@ -92,7 +92,7 @@ pub unsafe fn load_library(path: impl AsRef<Path>) -> Result<()> {
 
 fn find(name: &str, version: &str) -> Option<Arc<dyn PluginCreator>> {
     let known = REGISTRY.lock().unwrap_or_else(PoisonError::into_inner).get(&(name.into(), version.into())).cloned();
-    known.or_else(|| foreign::find_in_library(name, version))
+    known.or_else(|| Some(Arc::new(foreign::find_in_library(name, version)?)))
 }
 
 /// A plugin that was added to a network by hand.

@@ -1,6 +1,7 @@
 //! The public API, on the CPU backend.
 
 mod files;
+mod formats;
 mod plugins;
 mod running;
 

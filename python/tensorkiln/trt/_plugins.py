@@ -1,0 +1,207 @@
+"""What plugins written in Python implement: IPluginV2DynamicExt, IPluginV3, and their creators."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._native import Size
+from . import _enums as e
+from ._basics import Dims
+
+_T = e.PluginFieldType
+#: NumPy's names for the types of fields.
+FIELD_TYPES = {
+    kind: kind.name.lower() for kind in (_T.FLOAT16, _T.FLOAT32, _T.FLOAT64, _T.INT8, _T.INT16, _T.INT32, _T.INT64)
+}
+
+
+class PluginField:
+    """A named list of numbers. Text and bytes become a list of `uint8`."""
+
+    def __init__(self, name: str = "", data: Any = (), type: e.PluginFieldType = _T.UNKNOWN) -> None:
+        data = data.encode() if isinstance(data, str) else data
+        is_bytes = isinstance(data, (bytes, bytearray, memoryview))
+        self.name, self.type = name, type
+        self.data: NDArray[Any] = (
+            np.frombuffer(data, np.uint8) if is_bytes else np.ravel(np.asarray(data, FIELD_TYPES.get(type)))
+        )
+
+    @property
+    def size(self) -> int:
+        return self.data.size
+
+
+class PluginFieldCollection(list[PluginField]):
+    pass
+
+
+@dataclass
+class PluginTensorDesc:
+    dims: Dims
+    type: e.DataType
+    format: e.TensorFormat = e.TensorFormat.LINEAR
+    scale: float = 1.0
+
+
+@dataclass
+class DynamicPluginTensorDesc:
+    desc: PluginTensorDesc
+    min: Dims
+    opt: Dims
+    max: Dims
+
+
+class IDimensionExpr:
+    def __init__(self, size: int | Size) -> None:
+        self._size = size
+
+    def is_constant(self) -> bool:
+        return isinstance(self._size, int)
+
+    def get_constant_value(self) -> int:
+        return self._size if isinstance(self._size, int) else -(2**31)
+
+
+class DimsExprs(list[Any]):
+    """A shape of `IDimensionExpr`s: a copy of another, or so many that are not set yet."""
+
+    def __init__(self, sizes: int | Iterable[IDimensionExpr] = 0) -> None:
+        super().__init__([None] * sizes if isinstance(sizes, int) else sizes)
+
+
+def _smaller(a: Any, b: Any) -> Any:
+    return a + b - Size._larger(a, b)
+
+
+def _less(a: Any, b: Any) -> Any:
+    return _smaller(Size._larger(b - a, 0), 1)
+
+
+_OPERATIONS = {
+    e.DimensionOperation.SUM: operator.add,
+    e.DimensionOperation.PROD: operator.mul,
+    e.DimensionOperation.MAX: Size._larger,
+    e.DimensionOperation.MIN: _smaller,
+    e.DimensionOperation.SUB: operator.sub,
+    e.DimensionOperation.EQUAL: lambda a, b: 1 - _less(a, b) - _less(b, a),
+    e.DimensionOperation.LESS: _less,
+    e.DimensionOperation.FLOOR_DIV: operator.floordiv,
+    e.DimensionOperation.CEIL_DIV: lambda a, b: (a + b - 1) // b,
+}
+
+
+class IExprBuilder:
+    def constant(self, value: int) -> IDimensionExpr:
+        return IDimensionExpr(operator.index(value))
+
+    def operation(self, op: e.DimensionOperation, first: IDimensionExpr, second: IDimensionExpr) -> IDimensionExpr:
+        compute: Any = _OPERATIONS[op]
+        return IDimensionExpr(compute(first._size, second._size))
+
+
+class IPluginV2:
+    plugin_type: str
+    plugin_version: str
+    num_outputs: int
+    plugin_namespace = ""
+
+    def clone(self) -> IPluginV2:
+        return copy.copy(self)
+
+    def initialize(self) -> int | None:
+        return 0
+
+    def terminate(self) -> None:
+        pass
+
+    def destroy(self) -> None:
+        pass
+
+
+class IPluginV2DynamicExt(IPluginV2):
+    """A subclass defines get_output_datatype, get_output_dimensions, supports_format_combination and enqueue."""
+
+    def configure_plugin(self, inp: list[DynamicPluginTensorDesc], out: list[DynamicPluginTensorDesc]) -> None:
+        pass
+
+    def get_workspace_size(self, input_desc: list[PluginTensorDesc], output_desc: list[PluginTensorDesc]) -> int:
+        return 0
+
+    def serialize(self) -> bytes | str:
+        return b""
+
+
+class IPluginCapability:
+    pass
+
+
+class IPluginResourceContext:
+    pass
+
+
+class IPluginV3:
+    def get_capability_interface(self, type: e.PluginCapabilityType) -> Any:
+        return self
+
+    def clone(self) -> IPluginV3:
+        return copy.copy(self)
+
+    def destroy(self) -> None:
+        pass
+
+
+class IPluginV3OneCore(IPluginCapability):
+    plugin_name: str
+    plugin_version: str
+    plugin_namespace = ""
+
+
+class IPluginV3OneBuild(IPluginCapability):
+    """A subclass defines get_output_data_types, get_output_shapes and supports_format_combination."""
+
+    num_outputs: int
+
+    def configure_plugin(self, inp: list[DynamicPluginTensorDesc], out: list[DynamicPluginTensorDesc]) -> None:
+        pass
+
+    def get_workspace_size(self, inp: list[DynamicPluginTensorDesc], out: list[DynamicPluginTensorDesc]) -> int:
+        return 0
+
+    def get_valid_tactics(self) -> list[int]:
+        """They are not timed: the first is used."""
+        return []
+
+
+class IPluginV3OneRuntime(IPluginCapability):
+    """A subclass defines attach_to_context and enqueue."""
+
+    def set_tactic(self, tactic: int) -> None:
+        pass
+
+    def on_shape_change(self, inp: list[PluginTensorDesc], out: list[PluginTensorDesc]) -> None:
+        pass
+
+    def get_fields_to_serialize(self) -> PluginFieldCollection:
+        return PluginFieldCollection()
+
+
+class IPluginCreatorInterface:
+    name: str
+    plugin_version: str
+    field_names: PluginFieldCollection
+    plugin_namespace = ""
+
+
+class IPluginCreator(IPluginCreatorInterface):
+    """A subclass defines create_plugin(name, field_collection) and deserialize_plugin(name, serialized_plugin)."""
+
+
+class IPluginCreatorV3One(IPluginCreatorInterface):
+    """A subclass defines create_plugin(name, field_collection, phase)."""
