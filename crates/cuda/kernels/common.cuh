@@ -110,6 +110,13 @@ template <class T, int V> struct Lanes {
     else if constexpr (sizeof(T) == 8) return T(u64(words[2 * lane + 1]) << 32 | word);
     else return T(word >> lane * sizeof(T) % 4 * 8);
   }
+
+  // Puts the byte in the mantissa of 2^23. A conversion instruction has an eighth of the throughput.
+  DEVICE float byte_as_float(int lane) const {
+    constexpr bool SIGNED = same_type<T, i8>;
+    const u32 word = words[lane / 4] ^ (SIGNED ? 0x80808080 : 0);
+    return __uint_as_float(__byte_perm(word, 0x4b000000, 0x7650 + lane % 4)) - (8388608 + 128 * SIGNED);
+  }
 };
 
 template <class T, int V> DEVICE Lanes<T, V> pack(const Wide<T> (&values)[V]) {

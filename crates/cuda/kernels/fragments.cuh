@@ -36,14 +36,40 @@ template <int SLABS, int COLUMNS> struct Fragments {
     UNROLL for (int row = 0; row < 2 * SLABS; row++) load_row(a, batch, rows[row], first_column, operands.of[row]);
   }
 
-  template <bool LOADED> DEVICE void finish(const Args& a, idx batch, const idx (&rows)[2 * SLABS], idx first_column, Operands& operands) {
-    UNROLL for (int row = 0; row < 2 * SLABS; row++) {
-      if constexpr (!LOADED) load_row(a, batch, rows[row], first_column, operands.of[row]);
+  // Calls `visit(row, run, place, results)` after the epilogue. `columns_of(run)` gives a run's `Tail::Columns`.
+  template <bool LOADED, class Columns, class Visit>
+  DEVICE void each_result(const Args& a, idx batch, const idx (&rows)[2 * SLABS], idx first_column, Operands& operands, Columns columns_of, Visit visit) {
+    const auto place_of = [&](int row, int run) { return locate(a, batch, rows[row], column(first_column, run)); };
+    const auto compute = [&](int row, int run, const Tail::Columns& columns) {
+      float values[V];
+      UNROLL for (int l = 0; l < V; l++) values[l] = at(row, run, l);
+      visit(row, run, place_of(row, run), Tail::compute(a, place_of(row, run), operands.of[row][run], values, columns));
+    };
+    if constexpr (Tail::HAS_COLUMNS) {
       UNROLL for (int run = 0; run < RUNS; run++) {
-        float values[V];
-        UNROLL for (int l = 0; l < V; l++) values[l] = at(row, run, l);
-        Tail::finish(a, locate(a, batch, rows[row], column(first_column, run)), operands.of[row][run], values);
+        if constexpr (!LOADED) UNROLL for (int row = 0; row < 2 * SLABS; row++) operands.of[row][run] = Tail::load(a, place_of(row, run));
+        const Tail::Columns columns = columns_of(run);
+        UNROLL for (int row = 0; row < 2 * SLABS; row++) compute(row, run, columns);
+      }
+    } else {
+      UNROLL for (int row = 0; row < 2 * SLABS; row++) {
+        if constexpr (!LOADED) load_row(a, batch, rows[row], first_column, operands.of[row]);
+        UNROLL for (int run = 0; run < RUNS; run++) compute(row, run, {});
       }
     }
+  }
+
+  static DEVICE auto columns_in_memory(const Args& a, idx batch, idx first_column) {
+    return [&a, batch, first_column](int run) { return Tail::load_columns(a, locate(a, batch, 0, column(first_column, run))); };
+  }
+
+  template <bool LOADED, class Columns>
+  DEVICE void finish(const Args& a, idx batch, const idx (&rows)[2 * SLABS], idx first_column, Operands& operands, Columns columns_of) {
+    const auto store = [&](int, int, const Place& place, const auto& results) { Tail::store(a, place, results); };
+    each_result<LOADED>(a, batch, rows, first_column, operands, columns_of, store);
+  }
+
+  template <bool LOADED> DEVICE void finish(const Args& a, idx batch, const idx (&rows)[2 * SLABS], idx first_column, Operands& operands) {
+    finish<LOADED>(a, batch, rows, first_column, operands, columns_in_memory(a, batch, first_column));
   }
 };

@@ -18,6 +18,8 @@ DEVICE void barrier_wait(u32 barrier, int parity) {
 }
 DEVICE void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory"); }
 
+DEVICE void warpgroup_sync(int group) { asm volatile("bar.sync %0, 128;" ::"r"(1 + group) : "memory"); }
+
 DEVICE bool is_elected() {
   u32 elected;
   asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}" : "=r"(elected));
@@ -64,14 +66,17 @@ DEVICE void send(u32 to, u32 barrier, const Lanes<Sum, 4>& values) {
                ::"r"(to), "r"(barrier), "r"(values.words[0]), "r"(values.words[1]), "r"(values.words[2]), "r"(values.words[3]) : "memory");
 }
 
+// After ordinary stores to shared memory that wgmma will read.
+DEVICE void publish_to_tensor_cores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int PENDING> DEVICE void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory"); }
 
 // Keeps ordinary uses of the accumulators outside the wgmma pipeline, which ptxas would serialize.
 DEVICE void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
+DEVICE void pin(u32& word) { asm volatile("" : "+r"(word)::"memory"); }
 DEVICE void pin(int& sum) { asm volatile("" : "+r"(sum)::"memory"); }
-template <int SLABS, int N> DEVICE void pin(Sum (&sums)[SLABS][N]) {
+template <class T, int SLABS, int N> DEVICE void pin(T (&sums)[SLABS][N]) {
   UNROLL for (int i = 0; i < SLABS * N; i++) pin(sums[i / N][i % N]);
 }
 

@@ -33,6 +33,12 @@ template <class T, class Join> DEVICE void combine(T (&slots)[SLOTS], Join join)
   }
 }
 
+// In a chain, a map makes the input. It is then always CACHED, so that each element is made once.
+#ifdef CHAINED
+DEVICE const next::Args& maker(const Args& a) { return reinterpret_cast<const next::Args&>(a); }
+DEVICE Lanes<Input, V> read(const Args& a, const Place& p) { return next::Tail::compute(maker(a), p, next::Tail::load(maker(a), p), {}); }
+#endif
+
 // This thread's share of a row. With CACHED > 0 the share is that many runs, and stays in registers.
 struct Share {
   const Args& a;
@@ -48,6 +54,9 @@ struct Share {
 
   DEVICE void fill() {
     UNROLL for (int i = 0; i < CACHED; i++) cache[i] = read(a, place(member + i * TEAM));
+#ifdef CHAINED
+    if constexpr (next::KEEPS_INPUT) UNROLL for (int i = 0; i < CACHED; i++) next::Tail::store(maker(a), place(member + i * TEAM), cache[i]);
+#endif
   }
 
   template <class F> DEVICE void each_run(F visit) const {

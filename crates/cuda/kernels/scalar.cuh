@@ -13,6 +13,41 @@ template <> DEVICE float minimum(float a, float b) {
 }
 #endif
 
+// For floats and bytes.
+template <class T, int V> DEVICE Lanes<T, V> lowest_lanes() {
+  Wide<T> values[V];
+  UNROLL for (int l = 0; l < V; l++) values[l] = sizeof(T) > 1 ? Wide<T>(-infinity()) : Wide<T>(same_type<T, i8> ? -128 : 0);
+  return pack<T>(values);
+}
+
+// The greatest of several runs of floats or bytes, lane by lane, in 16-bit pairs where the hardware has them.
+template <class T, int V> struct Maxima {
+  // Of unsigned bytes, `high` has the odd lanes and `low` the even ones, each in the top of a pair.
+  static constexpr bool PAIRS = same_type<T, u8> && __CUDA_ARCH__ >= 900;
+  Lanes<T, V> high = lowest_lanes<T, V>(), low = high;
+
+  DEVICE void take(const Lanes<T, V>& run) {
+    if constexpr (PAIRS) {
+      UNROLL for (int w = 0; w < run.WORDS; w++) {
+        asm("max.u16x2 %0, %0, %1;" : "+r"(high.words[w]) : "r"(run.words[w]));
+        asm("max.u16x2 %0, %0, %1;" : "+r"(low.words[w]) : "r"(run.words[w] << 8));
+      }
+    } else if constexpr (same_type<T, half> && __CUDA_ARCH__ >= 800) {
+      UNROLL for (int w = 0; w < run.WORDS; w++) asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(high.words[w]) : "r"(run.words[w]));
+    } else {
+      Wide<T> values[V];
+      UNROLL for (int l = 0; l < V; l++) values[l] = maximum(high[l], run[l]);
+      high = pack<T>(values);
+    }
+  }
+
+  DEVICE Wide<T> operator[](int lane) const {
+    Lanes<T, V> all = high;
+    if constexpr (PAIRS) all.words[lane / 4] = __byte_perm(high.words[lane / 4], low.words[lane / 4], 0x3715);
+    return all[lane];
+  }
+};
+
 template <class T> constexpr bool is_signed = T(-1) < T(0);
 template <class T> DEVICE T sign_of(T x) { return x > T(0) ? T(1) : x == T(0) || x != x ? x : T(-1); }
 

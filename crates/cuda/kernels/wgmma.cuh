@@ -12,6 +12,7 @@
 
 #include "fragments.cuh"
 #include "hopper.cuh"
+#include "staged.cuh"
 
 enum Mode { MATRIX, IM2COL, HALO };
 constexpr int BK = ROW_BYTES / sizeof(Operand), CONSUMERS = GROUPS * 128;
@@ -26,18 +27,20 @@ using Sums = Fragments<SLABS, BN>;
 #ifdef CHAINED
 #include "chain.cuh"
 DEVICE const next::Args& next_args(const Args& a) { return reinterpret_cast<const next::Args&>(a); }
-constexpr int OWN_COLUMNS = 0;
+constexpr int OWN_COLUMNS = 0, STAGED_BYTES = Staged<BN>::BYTES + next::Vectors::BYTES;
 #else
 constexpr int OWN_COLUMNS = BN;  // how far apart the column tiles' weights lie
+constexpr int STAGED_BYTES = Staged<BN>::BYTES;
 #endif
 
 struct Shared {
   // A chain has the second product's weights where a split has its parts.
-  u32 full, empty, turn, parts_full, a, b, parts;
+  u32 full, empty, turn, parts_full, staged, a, b, parts;
 
   DEVICE Shared(const Args& args, u32 base) {
     full = base, empty = base + 256, turn = base + 512, parts_full = base + 528;
-    a = base + 1024, b = a + args.stages() * A_PITCH, parts = b + args.weight_slots() * B_PITCH;
+    staged = base + 1024, a = staged + (GROUPS * STAGED_BYTES + 1023) / 1024 * 1024;
+    b = a + args.stages() * A_PITCH, parts = b + args.weight_slots() * B_PITCH;
   }
 };
 
@@ -168,6 +171,8 @@ DEVICE void consume(const Args& a, const Shared& shared, int group, int steps) {
   constexpr bool EARLY = sizeof(Sums::Operands) / 4 + SLABS * BN / 2 <= REGISTERS - 40;
   const int stages = a.stages(), first_slab = ALTERNATE ? 0 : group * SLABS;
   const bool signals = threadIdx.x % 32 == 0, leads = SPLIT == 1 || blockIdx.z == 0;
+  const Staged<BN> vectors{shared.staged + group * STAGED_BYTES};
+  idx staged_tile = -1;
   Ring ring;
   int round = ALTERNATE ? group : 0;
   ring.skip(round * steps, stages);
@@ -179,7 +184,14 @@ DEVICE void consume(const Args& a, const Shared& shared, int group, int steps) {
       rows[r] = leads ? tile.row_at(a, first_slab + r / 2, threadIdx.x % 128 / 32 * 16 + r % 2 * 8 + threadIdx.x % 32 / 4) : a.rows();
     Sums sums;
     sums.start(a.bias, tile.column, leads);
-    if (round <= ALTERNATE) wait_for_inputs();
+    if (!STAGES_WEIGHTS && round <= ALTERNATE) wait_for_inputs();
+#ifdef CHAINED
+    const next::Vectors next_vectors{vectors.start + vectors.BYTES};
+    if (staged_tile < 0) next_vectors.fill(next_args(a), tile.column_tile * next::CHUNKS * next::BN, group);
+#endif
+    if (staged_tile != tile.column_tile) vectors.fill(a, tile.column, group);
+    staged_tile = tile.column_tile;
+    if (STAGES_WEIGHTS && round <= ALTERNATE) wait_for_inputs();
     Sums::Operands operands;
     if constexpr (EARLY) Sums::load_operands(a, 0, rows, tile.column, operands);
 #ifdef CHAINED
@@ -205,11 +217,11 @@ DEVICE void consume(const Args& a, const Shared& shared, int group, int steps) {
     if constexpr (ALTERNATE) ring.skip(steps, stages);
 
 #ifdef CHAINED
-    second.take<EARLY>(a, sums, operands);
+    second.take<EARLY>(a, sums, operands, vectors);
     barrier_wait(shared.parts_full, 0);
-    second.finish(shared.parts);
+    second.finish(shared.parts, next_vectors);
 #else
-    if (SPLIT == 1 || gather_parts(sums, shared)) sums.finish<EARLY>(a, 0, rows, tile.column, operands);
+    if (SPLIT == 1 || gather_parts(sums, shared)) sums.finish<EARLY>(a, 0, rows, tile.column, operands, vectors);
 #endif
     if constexpr (SPLIT > 1) break;
   }

@@ -132,7 +132,9 @@ impl Backend for CudaBackend {
         let tactics = plan.profiles.get(profile).and_then(|plan| plan.tactics.first());
         let tactics = tactics.filter(|tactics| tactics.len() == program.kernels.len()).ok_or_else(stale)?;
         let layers = program.kernels.iter().zip(tactics).enumerate().map(|(position, (kernel, tactic))| {
-            let operand_bytes = tactic.uses_tensor_cores(kernel, &setting).then(|| kernel.math.size());
+            let separable = lowered.chain(position).filter(|_| matches!(tactic, Tactic::Separable(_)));
+            let product = separable.map_or(kernel, |chain| &chain.parts[1]);
+            let operand_bytes = tactic.uses_tensor_cores(product, &setting).then(|| product.math.size());
             let peak = |gpu: &Arc<Gpu>| {
                 Some((gpu.arch.flops_per_clock(operand_bytes)? * gpu.arch.multiprocessors) as f64 * gpu.clock_hz)
             };

@@ -1,6 +1,6 @@
-//! Pairs of kernels that one launch can run: a convolution or product, and a pointwise one after it.
+//! Pairs of kernels that one launch can run, with the tensor between them kept on the chip.
 
-use tk_passes::{Home, Kernel, Program};
+use tk_passes::{Home, Kernel, Program, View};
 
 use crate::families::{self, Setting};
 
@@ -34,23 +34,25 @@ impl<'a> Finder<'a> {
     /// The chain that ends with kernel `last`, and the position of its first kernel. It runs in the place of `last`.
     pub fn ending_at(&self, last: usize, setting: &Setting) -> Option<(usize, Chain)> {
         let (kernels, second) = (&self.program.kernels, self.program.kernels.get(last)?);
-        let link = second.inputs.first()?;
-        let &position = self.writers[link.buffer.0]
-            .iter()
-            .find(|&&writer| writer < last && kernels[writer].outputs == [link.clone()])?;
+        // A product sees 8-bit codes as floats, and their writer does not.
+        let link = &second.inputs.first().map(|read| View { logical: read.dtype, ..read.clone() })?;
+        let is_link = |views: &[View]| matches!(views, [view] if View { logical: view.dtype, ..view.clone() } == *link);
+        let &position =
+            self.writers[link.buffer.0].iter().find(|&&writer| writer < last && is_link(&kernels[writer].outputs))?;
         let (first, readers) = (&kernels[position], &self.readers[link.buffer.0]);
         let read_meanwhile = readers.iter().filter(|&&reader| (position + 1..=last).contains(&reader)).count() > 1;
         let waits = kernels[position..last].iter().any(|kernel| !kernel.op.is_pure());
-        (!read_meanwhile && !waits && families::can_chain(first, second, setting)).then_some(())?;
+        (!read_meanwhile && !waits && second.outputs.len() == 1).then_some(())?;
         let keeps_input =
             readers.iter().any(|&reader| reader > last) || self.program.buffers[link.buffer.0].home != Home::Arena;
         let whole = Kernel {
             name: format!("{} + {}", first.name, second.name),
             inputs: first.reads().chain(second.reads().skip(1)).cloned().collect(),
             epilogue: None,
-            outputs: second.outputs.iter().chain(keeps_input.then_some(link)).cloned().collect(),
+            outputs: second.outputs.iter().chain(keeps_input.then_some(&first.outputs[0])).cloned().collect(),
             ..first.clone()
         };
-        Some((position, Chain { parts: [first.clone(), second.clone()], keeps_input, whole }))
+        let chain = Chain { parts: [first.clone(), second.clone()], keeps_input, whole };
+        families::can_run(&chain, setting).then_some((position, chain))
     }
 }

@@ -32,7 +32,10 @@ const TEMPLATES: &[(&str, &str)] = templates!(
     "rows",
     "scalar",
     "service",
+    "separable",
+    "staged",
     "stem",
+    "taps",
     "tiled",
     "wgmma",
     "window"

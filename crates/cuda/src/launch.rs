@@ -78,6 +78,17 @@ pub enum Pointer {
     Packed(Arc<Packing>),
 }
 
+impl Pointer {
+    /// Cuts each run of a packing into pieces of `length`. `place(the run's start, position in it)` moves each.
+    pub fn in_pieces(&self, length: usize, place: impl Fn(usize, usize) -> usize) -> Option<Self> {
+        let Self::Packed(whole) = self else { return None };
+        let starts = || (0..whole.run_length).step_by(length);
+        let pieces = whole.runs.iter().flat_map(|&run| starts().map(move |k| (run, k)));
+        let runs = pieces.map(|([from, to], k)| [from + k as i64 * whole.run_stride, place(to as usize, k) as i64]);
+        Some(Self::Packed(Arc::new(Packing { runs: runs.collect(), run_length: length, ..**whole })))
+    }
+}
+
 impl From<&View> for Pointer {
     fn from(view: &View) -> Self {
         Self::Buffer(view.buffer, &view.offset * view.dtype.size())

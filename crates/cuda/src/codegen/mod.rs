@@ -42,6 +42,11 @@ pub fn combination(op: tk_ir::Binary, dtype: DType, a: &str, b: &str) -> String 
     expression::binary(op, dtype, value_type(dtype), a, b)
 }
 
+/// Whether a number is like a scale: one whose value changes neither a kernel's code nor its speed.
+pub fn is_fraction(value: f64) -> bool {
+    value.is_finite() && (2.0 * value).fract() != 0.0
+}
+
 /// A float as source text, exactly.
 pub fn float_literal(value: f32) -> String {
     if value.is_finite() { format!("({value:e}f)") } else { format!("__uint_as_float({:#x}u)", value.to_bits()) }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use tk_ir::{DType, Dim};
 
-use super::stored_type;
+use super::{float_literal, is_fraction, stored_type};
 use crate::launch::{Launch, Packing, Pointer, TensorMap};
 
 /// Appends a formatted line to a [`Source`]. The arguments may use the source themselves.
@@ -112,6 +112,16 @@ impl Source {
     pub fn size(&mut self, dim: impl Into<Dim>) -> String {
         let dim = dim.into();
         if dim.is(0) || dim.is(1) { format!("idx({dim})") } else { format!("idx({})", self.long_size(dim)) }
+    }
+
+    /// A `float` expression. Fractions are arguments in the general form, so that layers with other scales share it.
+    pub fn float(&mut self, value: f32) -> String {
+        match self.form {
+            Form::General if is_fraction(value.into()) => {
+                format!("__uint_as_float({})", self.long_size(i64::from(value.to_bits())))
+            }
+            _ => float_literal(value),
+        }
     }
 
     /// Makes each size available to the kernel's template as `a.name()`.

@@ -3,7 +3,7 @@
 use tk_ir::{Binary, DType, Dim, Expr, ExprId, Op, Scalar};
 use tk_passes::{Kernel, View};
 
-use super::{Domain, Source, access_width, emit, expression, float_literal, stored_type, value_type};
+use super::{Domain, Source, access_width, emit, expression, stored_type, value_type};
 
 #[derive(Clone)]
 pub struct Tail {
@@ -11,8 +11,10 @@ pub struct Tail {
     /// `None` is the result of the kernel's op.
     inputs: Vec<Option<View>>,
     result: DType,
-    /// Whether operands that repeat along some axis are loaded where they are used, to spare registers.
-    defers: bool,
+    /// Whether vectors along the lanes are `Columns`, which all of a thread's rows share.
+    shares_columns: bool,
+    /// Whether the result is a sum of products, whose last bits mean nothing once it is quantized.
+    is_sum: bool,
     pub output: View,
 }
 
@@ -30,15 +32,38 @@ impl Tail {
             Op::Reduce { kind: tk_ir::ReduceKind::ArgMax { .. } | tk_ir::ReduceKind::ArgMin { .. }, .. } => DType::I64,
             _ => kernel.inputs[0].logical,
         };
-        Self { expr, inputs, result, defers: false, output }
+        let is_sum = matches!(kernel.op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul);
+        Self { expr, inputs, result, shares_columns: false, is_sum, output }
     }
 
-    pub fn defer_broadcasts(&mut self) {
-        self.defers = true;
+    pub fn share_columns(&mut self) {
+        self.shares_columns = true;
+    }
+
+    /// The operands that may be `Columns`.
+    pub fn vectors(&self) -> impl Iterator<Item = &View> {
+        self.inputs
+            .iter()
+            .flatten()
+            .filter(|view| self.shares_columns && self.is_broadcast(view) && !view.elements().is(1))
     }
 
     fn is_broadcast(&self, view: &View) -> bool {
         view.elements() != self.output.elements() && view.shape.iter().filter(|size| !size.is(1)).count() <= 1
+    }
+
+    /// The step as `x op literal`.
+    fn with_literal(&self, id: ExprId) -> Option<(Binary, ExprId, f64)> {
+        let Scalar::Binary(op, x, by) = self.expr[id] else { return None };
+        if let Scalar::Const(by) = self.expr[by] { Some((op, x, by.to_f64())) } else { None }
+    }
+
+    /// The ReLU that only a requantization to unsigned codes reads. Its saturation does the same.
+    fn needless_relu(&self) -> Option<ExprId> {
+        let (scaled, _) = self.requantization().filter(|&(_, zero)| zero == 0 && self.output.dtype == DType::U8)?;
+        let (_, relu, _) = self.with_literal(scaled).filter(|&(op, _, by)| op == Binary::Div && by > 0.0)?;
+        self.with_literal(relu).filter(|&(op, _, floor)| op == Binary::Max && floor == 0.0)?;
+        (self.expr.steps.iter().filter(|step| step.operands().contains(&relu)).count() == 1).then_some(relu)
     }
 
     /// If the expression ends by rounding a float, adding a whole number and saturating to the output's 8
@@ -50,16 +75,7 @@ impl Tail {
             DType::I8 => (-128.0, 127.0),
             _ => return None,
         };
-        let with_literal = |id: ExprId| match expr[id] {
-            Scalar::Binary(op, x, by) => {
-                if let Scalar::Const(by) = expr[by] {
-                    Some((op, x, by.to_f64()))
-                } else {
-                    None
-                }
-            }
-            _ => None,
-        };
+        let with_literal = |id: ExprId| self.with_literal(id);
         let Scalar::Cast(_, clamped) = expr[expr.root()] else { return None };
         let outer = with_literal(clamped)?;
         let inner = with_literal(outer.1)?;
@@ -117,10 +133,11 @@ impl Tail {
             Scalar::Binary(..) | Scalar::Select(..) | Scalar::Input(_) | Scalar::Load(..) => 1,
             _ => 0,
         };
-        self.expr.steps.iter().map(cost).sum()
+        let computed = self.requantization().map_or(self.expr.steps.len(), |(scaled, _)| scaled.index() + 1);
+        self.expr.steps[..computed].iter().map(cost).sum()
     }
 
-    /// Defines `struct Tail`. `load` starts the loads for one run, and `finish` computes and stores it.
+    /// Defines `struct Tail`. `load` and `load_columns` start the loads for one run, and `finish` computes and stores it.
     pub fn emit(&self, source: &mut Source, domain: &Domain) {
         for (k, view) in self.inputs.iter().enumerate() {
             view.iter().for_each(|view| source.pointer(&format!("in{k}"), view.dtype, view));
@@ -139,7 +156,9 @@ impl Tail {
             steps: Vec::new(),
             fields: String::new(),
             loads: String::new(),
-            late_loads: String::new(),
+            column_fields: String::new(),
+            column_loads: String::new(),
+            needless_relu: self.needless_relu(),
         };
         let mut lane_code = String::new();
         for position in 0..self.expr.steps.len() {
@@ -153,7 +172,7 @@ impl Tail {
             writer.steps.push(varies);
         }
         let requantization = self.requantization().filter(|(x, _)| writer.dtypes[x.index()] == DType::F32);
-        let Writer { fields, loads, late_loads, .. } = writer;
+        let Writer { fields, loads, column_fields, column_loads, .. } = writer;
         let (lanes, output, stored) =
             (domain.lanes, self.output.broadcast_to(&domain.shape), stored_type(self.output.dtype));
         let (offset, stride) = (domain.offset(source, &output), source.size(domain.lane_stride(&output)));
@@ -166,23 +185,26 @@ impl Tail {
             source,
             "  static DEVICE Operands load(const Args& a, const Place& p) {{\n    Operands o{{}};\n{loads}    return o;\n  }}"
         );
+        emit!(source, "  struct alignas(16) Columns {{\n{column_fields}  }};");
+        emit!(source, "  static constexpr bool HAS_COLUMNS = {};", !column_fields.is_empty());
+        emit!(source, "  static DEVICE Columns load_columns(const Args& a, const Place& p) {{");
+        emit!(source, "    Columns c{{}};\n{column_loads}    return c;\n  }}");
         let (value_type, value, packed) = match requantization {
             Some((x, zero)) => ("int".into(), format!("round_and_shift<{zero}>(t{})", x.0), "pack_saturated"),
             None => (format!("Wide<{stored}>"), format!("t{}", self.expr.root().0), "pack"),
         };
         let (results, parameters) = (
             format!("Lanes<{stored}, {lanes}>"),
-            format!("const Args& a, const Place& p, const Operands& o, const Result (&result)[{lanes}]"),
+            format!(
+                "const Args& a, const Place& p, const Operands& o, const Result (&result)[{lanes}], const Columns& c = {{}}"
+            ),
         );
-        emit!(
-            source,
-            "  static DEVICE {results} compute({parameters}) {{\n{late_loads}    {value_type} values[{lanes}];"
-        );
+        emit!(source, "  static DEVICE {results} compute({parameters}) {{\n    {value_type} values[{lanes}];");
         emit!(source, "    UNROLL for (int l = 0; l < {lanes}; l++) {{\n{lane_code}    values[l] = {value};\n    }}");
         emit!(source, "    return {packed}<{stored}>(values);\n  }}");
         emit!(source, "  static DEVICE void store(const Args& a, const Place& p, const {results}& values) {{");
         emit!(source, "    ::store<{}>(a.out + {offset}, {stride}, p.count, values);\n  }}", domain.width(&output));
-        emit!(source, "  static DEVICE void finish({parameters}) {{ store(a, p, compute(a, p, o, result)); }}\n}};");
+        emit!(source, "  static DEVICE void finish({parameters}) {{ store(a, p, compute(a, p, o, result, c)); }}\n}};");
     }
 }
 
@@ -202,7 +224,9 @@ struct Writer<'a> {
     steps: Vec<Varies>,
     fields: String,
     loads: String,
-    late_loads: String,
+    column_fields: String,
+    column_loads: String,
+    needless_relu: Option<ExprId>,
 }
 
 impl Writer<'_> {
@@ -215,7 +239,7 @@ impl Writer<'_> {
         let (name, dtype) = (|id: &ExprId| format!("t{}", id.0), |id: &ExprId| self.dtypes[id.index()]);
         let stored = self.tail.output.dtype;
         let quick =
-            matches!(stored, DType::F16 | DType::BF16) || (self.tail.defers && matches!(stored, DType::I8 | DType::U8));
+            matches!(stored, DType::F16 | DType::BF16) || (self.tail.is_sum && matches!(stored, DType::I8 | DType::U8));
         let value = match step {
             Scalar::Input(k) => return self.input(position, *k),
             Scalar::Load(k, coordinates) => return self.gather(position, *k, coordinates),
@@ -224,8 +248,10 @@ impl Writer<'_> {
             }
             Scalar::Index(axis) => self.domain.position(*axis, "0"),
             Scalar::Size(dim) => self.source.long_size(dim),
+            Scalar::Const(literal) if literal.dtype == DType::F32 => self.source.float(literal.to_f64() as f32),
             Scalar::Const(literal) => expression::literal(*literal),
             Scalar::Unary(op, x) => expression::unary(*op, dtype(x), &name(x), quick),
+            Scalar::Binary(_, x, _) if self.needless_relu == Some(ExprId(position as u32)) => name(x),
             Scalar::Binary(op, a, b) => match (op, &expr[*b]) {
                 (Binary::Pow, Scalar::Const(power)) if power.to_f64() == 2.0 && dtype(a).is_float() => {
                     format!("{0} * {0}", name(a))
@@ -233,7 +259,7 @@ impl Writer<'_> {
                 (Binary::Div, Scalar::Const(by))
                     if quick && by.dtype == DType::F32 && (by.to_f64().recip() as f32).is_normal() =>
                 {
-                    format!("{} * {}", name(a), float_literal(by.to_f64().recip() as f32))
+                    format!("{} * {}", name(a), self.source.float(by.to_f64().recip() as f32))
                 }
                 _ => {
                     let ty = if self.short[a.index()] { self.type_of(*b) } else { self.type_of(*a) };
@@ -243,10 +269,19 @@ impl Writer<'_> {
                 }
             },
             Scalar::Select(condition, a, b) => format!("{} ? {} : {}", name(condition), name(a), name(b)),
+            Scalar::Cast(DType::F32, x) if self.is_loaded_byte(*x) => {
+                format!("o.v{}.byte_as_float({})", x.0, if self.steps[x.index()] == Varies::Not { "0" } else { "l" })
+            }
             Scalar::Cast(to, x) => expression::cast(dtype(x), *to, &name(x)),
         };
         let varies = step.operands().iter().any(|id| self.steps[id.index()] == Varies::ByLane);
         (value, if varies { Varies::ByLane } else { Varies::Not })
+    }
+
+    fn is_loaded_byte(&self, id: ExprId) -> bool {
+        let Scalar::Input(k) = self.tail.expr[id] else { return false };
+        let is_byte = |view: &View| matches!(view.dtype, DType::I8 | DType::U8) && !self.tail.is_broadcast(view);
+        self.tail.inputs[k].as_ref().is_some_and(is_byte)
     }
 
     /// Adds a field to `Operands`, and its load.
@@ -272,16 +307,16 @@ impl Writer<'_> {
 
     fn input(&mut self, position: usize, k: usize) -> (String, Varies) {
         let Some(view) = &self.tail.inputs[k] else { return ("result[l]".into(), Varies::ByLane) };
-        let (deferred, view) =
-            (self.tail.defers && self.tail.is_broadcast(view), view.broadcast_to(&self.domain.shape));
+        let (shared, view) =
+            (self.tail.shares_columns && self.tail.is_broadcast(view), view.broadcast_to(&self.domain.shape));
         let offset = self.domain.offset(self.source, &view);
-        if deferred && !self.domain.lane_stride(&view).is(0) {
+        if shared && !self.domain.lane_stride(&view).is(0) {
             let (lanes, width, stride) =
                 (self.domain.lanes, self.domain.width(&view), self.source.size(self.domain.lane_stride(&view)));
-            self.late_loads += &format!(
-                "    const auto v{position} = ::load<{lanes}, {width}>(a.in{k} + {offset}, {stride}, p.count);\n"
-            );
-            return (format!("v{position}[l]"), Varies::ByLane);
+            self.column_fields += &format!("    Lanes<{}, {lanes}> v{position};\n", stored_type(view.dtype));
+            self.column_loads +=
+                &format!("    c.v{position} = ::load<{lanes}, {width}>(a.in{k} + {offset}, {stride}, p.count);\n");
+            return (format!("c.v{position}[l]"), Varies::ByLane);
         }
         self.operand(position, k, &offset, self.domain.lane_stride(&view), self.domain.width(&view), "true")
     }

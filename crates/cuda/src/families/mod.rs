@@ -7,6 +7,7 @@ mod library;
 mod map;
 mod product;
 mod rows;
+mod separable;
 mod stem;
 mod tiled;
 mod wgmma;
@@ -87,6 +88,7 @@ pub enum Tactic {
     Map(map::Config),
     Window(window::Config),
     Rows(rows::Config),
+    Separable(separable::Config),
     Stem(stem::Config),
     Tiled(tiled::Config),
     Wgmma(wgmma::Config),
@@ -95,33 +97,52 @@ pub enum Tactic {
 
 impl Tactic {
     pub fn uses_tensor_cores(&self, kernel: &Kernel, setting: &Setting) -> bool {
-        let product =
-            matches!(self, Self::CublasLt | Self::Stem(_) | Self::Tiled(_) | Self::Wgmma(_) | Self::Attention(_));
+        let product = matches!(
+            self,
+            Self::CublasLt | Self::Separable(_) | Self::Stem(_) | Self::Tiled(_) | Self::Wgmma(_) | Self::Attention(_)
+        );
         product && setting.arithmetic(kernel).is_some_and(|(_, tensor_cores)| tensor_cores)
     }
 }
 
-pub fn can_chain(first: &Kernel, second: &Kernel, setting: &Setting) -> bool {
-    let products = Product::of(first, setting).zip(Product::of(second, setting));
-    products.is_some_and(|(first, second)| wgmma::can_chain(&first, &second))
+/// Whether `first` is a map that a kernel over rows can compute as it reads.
+fn feeds_rows(first: &Kernel, second: &Kernel) -> bool {
+    matches!((&first.op, &second.op), (Op::Map { .. }, Op::Normalize { .. } | Op::Softmax { .. }))
 }
 
-/// The kernel's product, and for a chain the one after it.
-fn products<'a>(kernel: &'a Kernel, setting: &'a Setting) -> Option<(Product<'a>, Option<Product<'a>>)> {
-    match setting.chain {
-        Some(chain) => Some((Product::of(&chain.parts[0], setting)?, Some(Product::of(&chain.parts[1], setting)?))),
-        None => Some((Product::of(kernel, setting)?, None)),
+/// The ways to run the setting's chain as one launch. There may be none.
+fn chain_candidates(Chain { parts: [first, second], keeps_input, whole }: &Chain, setting: &Setting) -> Vec<Tactic> {
+    match (Product::of(first, setting), Product::of(second, setting)) {
+        _ if feeds_rows(first, second) => wrap(rows::candidates(whole, setting), Tactic::Rows),
+        (_, Some(second)) if window::applies(first, setting) && !keeps_input => {
+            wrap(separable::candidates(first, &second), Tactic::Separable)
+        }
+        (Some(first), Some(second)) if wgmma::can_chain(&first, &second) => {
+            wrap(wgmma::candidates(&first, Some(&second)), Tactic::Wgmma)
+        }
+        (Some(first), None) if !keeps_input => wrap(stem::candidates(&first, Some(second)), Tactic::Stem),
+        _ => Vec::new(),
     }
+}
+
+pub fn can_run(chain: &Chain, setting: &Setting) -> bool {
+    let ([first, second], setting) = (&chain.parts, setting.with_chain(Some(chain)));
+    // A wgmma chain always has candidates, and they take long to list.
+    let products = Product::of(first, &setting).zip(Product::of(second, &setting));
+    products.is_some_and(|(first, second)| wgmma::can_chain(&first, &second))
+        || !chain_candidates(chain, &setting).is_empty()
+}
+
+fn wrap<T>(configs: Vec<T>, tactic: fn(T) -> Tactic) -> Vec<Tactic> {
+    configs.into_iter().map(tactic).collect()
 }
 
 /// Never empty.
 pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Tactic> {
-    fn wrap<T>(configs: Vec<T>, tactic: fn(T) -> Tactic) -> Vec<Tactic> {
-        configs.into_iter().map(tactic).collect()
+    if let Some(chain) = setting.chain {
+        return chain_candidates(chain, setting);
     }
     let found = match &kernel.op {
-        _ if setting.chain.is_some() => products(kernel, setting)
-            .map_or(Vec::new(), |(first, second)| wrap(wgmma::candidates(&first, second.as_ref()), Tactic::Wgmma)),
         Op::Map { .. } => wrap(map::candidates(kernel, setting), Tactic::Map),
         Op::Reduce { .. } | Op::Softmax { .. } | Op::Normalize { .. } => {
             wrap(rows::candidates(kernel, setting), Tactic::Rows)
@@ -138,7 +159,7 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Tactic> {
                 wrap(wgmma::candidates(&product, None), Tactic::Wgmma),
                 wrap(tiled::candidates(&product), Tactic::Tiled),
             );
-            fast.splice(0..0, wrap(stem::candidates(&product), Tactic::Stem));
+            fast.splice(0..0, wrap(stem::candidates(&product, None), Tactic::Stem));
             // The general family gets a few early places: it wins on small layers, and checks the others.
             let early = if fast.is_empty() { tiled.len() } else { tiled.len().min(2) };
             let place = fast.len().min(6);
@@ -156,6 +177,7 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Tactic> {
 
 /// `None` for a tactic that launches nothing itself, or is not among the kernel's candidates.
 pub fn emit(kernel: &Kernel, tactic: &Tactic, setting: &Setting, source: Source) -> Option<Launch> {
+    let (first, second) = setting.chain.map_or((kernel, None), |chain| (&chain.parts[0], Some(&chain.parts[1])));
     match tactic {
         Tactic::Host | Tactic::Nested => None,
         Tactic::BitCast => map::emit_bit_cast(kernel, setting, source),
@@ -163,11 +185,13 @@ pub fn emit(kernel: &Kernel, tactic: &Tactic, setting: &Setting, source: Source)
         Tactic::Direct => direct::emit(kernel, source),
         Tactic::Map(config) => map::emit(kernel, config, source),
         Tactic::Window(config) => window::emit(kernel, config, setting, source),
-        Tactic::Rows(config) => rows::emit(kernel, config, source),
+        Tactic::Rows(config) => rows::emit(kernel, config, setting, source),
         Tactic::Tiled(config) => Some(tiled::emit(&Product::of(kernel, setting)?, config, source)),
-        Tactic::Stem(config) => stem::emit(&Product::of(kernel, setting)?, config, source),
+        Tactic::Separable(config) => separable::emit(first, &Product::of(second?, setting)?, config, source),
+        Tactic::Stem(config) => stem::emit(&Product::of(first, setting)?, second, config, source),
         Tactic::Wgmma(config) => {
-            products(kernel, setting).and_then(|(first, second)| wgmma::emit(&first, second.as_ref(), config, source))
+            let second = second.and_then(|second| Product::of(second, setting));
+            wgmma::emit(&Product::of(first, setting)?, second.as_ref(), config, source)
         }
         Tactic::CublasLt => library::emit(&Product::of(kernel, setting)?),
         Tactic::Attention(config) => attention::emit(kernel, config, setting, source),

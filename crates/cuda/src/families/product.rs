@@ -17,8 +17,19 @@ const WIDEST_TILE: usize = 256;
 struct Phases {
     /// The channels of one phase, padded so that no run straddles two.
     pitch: usize,
+    /// 2 where the output's pixels are neighbours in memory. The columns are then `[pair of phases][channel][phase]`,
+    /// and a run is two pixels of one channel.
+    together: usize,
     /// For each spatial axis, phase and tap of the ordinary convolution, the tap of the original.
     taps: Vec<Vec<Vec<Option<usize>>>>,
+}
+
+impl Phases {
+    /// The phase and channel of a column.
+    fn split(&self, column: usize) -> (usize, usize) {
+        let place = column / self.together;
+        (place / self.pitch * self.together + column % self.together, place % self.pitch)
+    }
 }
 
 pub struct Product<'a> {
@@ -48,7 +59,13 @@ pub struct Product<'a> {
 
 /// The row of a B tile that holds a column, for runs of `lanes`. See `fragments.cuh`.
 pub fn slot_of_column(column: usize, lanes: usize) -> usize {
-    column / (4 * lanes) * 4 * lanes + column % lanes / 2 * 8 + column / lanes % 4 * 2 + column % 2
+    slot_in_fragment(column, lanes, 2)
+}
+
+/// Where a column lies if a quad's threads take turns with `together` of their `lanes` columns.
+pub fn slot_in_fragment(column: usize, lanes: usize, together: usize) -> usize {
+    let (run, turn, thread) = (column / (4 * lanes), column % lanes / together, column / lanes % 4);
+    run * 4 * lanes + (turn * 4 + thread) * together + column % together
 }
 
 /// `len` numbers that hold the `channels` values from each first start at its second.
@@ -67,7 +84,7 @@ pub fn packed_bias(
     Pointer::Packed(Arc::new(Packing { source, format, len, runs: runs.collect(), run_length: channels, run_stride }))
 }
 
-fn as_phases(window: &Window, channels: usize, multiple: usize) -> Option<(Window, Phases)> {
+fn as_phases(window: &Window, channels: usize, output: &View) -> Option<(Window, Phases)> {
     let (mut plain, mut taps) = (window.clone(), Vec::new());
     for axis in 0..window.kernel.len() {
         let (stride, pad) = (window.strides[axis] as i64, window.pads[axis].as_const()?);
@@ -84,7 +101,9 @@ fn as_phases(window: &Window, channels: usize, multiple: usize) -> Option<(Windo
         (plain.kernel[axis], plain.strides[axis], plain.dilations[axis]) = ((high - low + 1) as usize, 1, 1);
         (plain.pads[axis], plain.output[axis]) = ((-low).into(), window.output[axis].ceil_div(stride));
     }
-    Some((plain, Phases { pitch: channels.next_multiple_of(multiple), taps }))
+    let in_pairs = !output.is_unit(1) && output.is_unit(output.rank() - 1) && window.strides.last()?.is_multiple_of(2);
+    let (together, multiple) = if in_pairs { (2, 4) } else { (1, (16 / output.dtype.size()).max(8)) };
+    Some((plain, Phases { pitch: channels.next_multiple_of(multiple), together, taps }))
 }
 
 impl<'a> Product<'a> {
@@ -113,16 +132,19 @@ impl<'a> Product<'a> {
         if let Some(bias) = kernel.inputs.get(2).filter(|bias| !packed || setting.constant(bias).is_none()) {
             tail.add_first(bias, channel_axis);
         }
-        tail.defer_broadcasts();
+
         let (mut scatters, mut phases) = (matches!(kernel.op, Op::ConvTranspose { .. }), None);
         if let Some((plain, found)) = window
             .as_ref()
             .filter(|_| scatters && packed)
-            .and_then(|window| as_phases(window, columns.as_usize()?, (16 / tail.output.dtype.size()).max(8)))
+            .and_then(|window| as_phases(window, columns.as_usize()?, &tail.output))
         {
             columns = (found.pitch * found.taps.iter().map(Vec::len).product::<usize>()).into();
             rows = &shape[0] * Dim::product(&plain.output);
             (window, phases, scatters) = (Some(plain), Some(found), false);
+        }
+        if phases.as_ref().is_none_or(|phases| phases.together == 1) {
+            tail.share_columns();
         }
         let pointwise = |window: &Window| {
             let unit = window.taps() == 1 && window.strides.iter().all(|&stride| stride == 1);
@@ -195,8 +217,7 @@ impl<'a> Product<'a> {
         let (own_columns, group_stride) = (number(&self.own_columns()), self.weight_group_stride().constant_term());
         let spatial = if self.kernel.op == Op::MatMul { 0 } else { weights.rank() - 2 };
         let start = |column: usize, mut tap: usize| {
-            let (mut phase, channel) =
-                self.phases.as_ref().map_or((0, column), |phases| (column / phases.pitch, column % phases.pitch));
+            let (mut phase, channel) = self.phases.as_ref().map_or((0, column), |phases| phases.split(column));
             let mut offset = weights.offset.constant_term() + channel as i64 * stride(column_axis);
             for axis in (0..spatial).rev() {
                 let size = self.window.as_ref().map_or(1, |window| window.kernel[axis]);
@@ -243,9 +264,12 @@ impl<'a> Product<'a> {
         };
         let columns = if self.packed { self.columns.constant_term() as usize } else { 0 };
         let pitch = (columns + WIDEST_TILE).next_multiple_of(8);
-        let step = self.phases.as_ref().map_or(columns, |phases| phases.pitch).max(1);
-        let starts = (0..groups)
-            .flat_map(|group| (0..columns).step_by(step).map(move |first| [group * own, group * pitch + first]));
+        let (step, together) = self
+            .phases
+            .as_ref()
+            .map_or((columns.max(1), 1), |phases| (phases.pitch * phases.together, phases.together));
+        let firsts = || (0..columns).filter(|column| column % step < together);
+        let starts = (0..groups).flat_map(|group| firsts().map(move |first| [group * own, group * pitch + first]));
         let bias = packed_bias(
             self.kernel.inputs.get(2),
             self.setting,
@@ -253,7 +277,8 @@ impl<'a> Product<'a> {
             (own, pitch * groups.max(1)),
             &starts.collect::<Vec<_>>(),
         );
-        source.pointer("bias", DType::F32, bias);
+        let spread = (together > 1).then(|| bias.in_pieces(1, |first, channel| first + channel * together)).flatten();
+        source.pointer("bias", DType::F32, spread.unwrap_or(bias));
         source.sizes([("bias_pitch", pitch)]);
     }
 
@@ -277,12 +302,20 @@ impl<'a> Product<'a> {
             None => groups.extend(coalesce(self.row_axes.iter().copied(), &views, &pinned)),
         }
         groups.push(vec![self.channel_axis]);
-        let domain = Domain { stretch: self.own_columns(), ..Domain::new(shape, groups, lanes) };
+        let (channel_group, together) = (groups.len() - 1, self.phases.as_ref().map_or(1, |phases| phases.together));
+        let mut domain = Domain { stretch: self.own_columns(), ..Domain::new(shape, groups, lanes) };
+        if together > 1 {
+            (domain.lane_group, domain.stretch) = (channel_group - 1, domain.size(channel_group - 1));
+        }
         domain.declare(source);
         emit!(source, "DEVICE Place locate(const Args& a, idx batch, idx row, idx column) {{");
         emit!(source, "  Place p;\n  bool inside = row < a.rows() && column < a.columns();");
         if let Some(phases) = &self.phases {
-            emit!(source, "  idx phase = column;\n  column = take_digit(phase, {});", source.size(phases.pitch));
+            emit!(
+                source,
+                "  idx phase = column / {together};\n  column = take_digit(phase, {});\n  phase *= {together};",
+                source.size(phases.pitch)
+            );
             for (axis, stride) in phases.taps.iter().map(Vec::len).enumerate().rev() {
                 let (at, size) = (format!("p.at[{}]", axis + 1), &shape[axis + 2]);
                 emit!(
@@ -292,7 +325,7 @@ impl<'a> Product<'a> {
                 );
                 emit!(source, "  inside &= {at} < {};", source.size(size));
             }
-            emit!(source, "  p.at[0] = row;\n  inside &= column < {};", source.size(&domain.stretch));
+            emit!(source, "  p.at[0] = row;\n  inside &= column < {};", source.size(self.own_columns()));
         } else {
             let spread = domain.spread(source, "batch", 0..batch_groups)
                 + &domain.spread(source, "row", batch_groups..domain.lane_group);
@@ -301,10 +334,11 @@ impl<'a> Product<'a> {
         let first = if self.kernel.op == Op::MatMul || self.batch.is(1) {
             "0".into()
         } else {
-            format!("batch * {}", source.size(&domain.stretch))
+            format!("batch * {}", source.size(self.own_columns()))
         };
-        emit!(source, "  p.at[{}] = {first} + column;", domain.lane_group);
-        emit!(source, "  p.count = inside ? {} : 0;\n  return p;\n}}", domain.count(source, "column"));
+        emit!(source, "  p.at[{channel_group}] = {first} + column;");
+        let run_start = if together > 1 { format!("p.at[{}]", domain.lane_group) } else { "column".into() };
+        emit!(source, "  p.count = inside ? {} : 0;\n  return p;\n}}", domain.count(source, &run_start));
         self.tail.emit(source, &domain);
     }
 }

@@ -5,6 +5,7 @@ use tk_ir::{Dim, Op, ReduceKind};
 use tk_passes::{Kernel, View};
 
 use super::{Setting, ranked};
+use crate::chains::Chain;
 use crate::codegen::{Domain, Grid, Source, Tail, coalesce, define_value, emit, float_literal, stored_type};
 use crate::launch::Launch;
 
@@ -20,6 +21,8 @@ pub struct Config {
 struct Problem {
     input: View,
     tail: Tail,
+    /// In a chain, the map that makes the input.
+    maker: Option<Tail>,
     /// The groups that count rows come first, then those within a row.
     domain: Domain,
     row_groups: usize,
@@ -27,7 +30,8 @@ struct Problem {
 }
 
 impl Problem {
-    fn of(kernel: &Kernel) -> Self {
+    fn of(kernel: &Kernel, maker: Option<&Kernel>) -> Self {
+        let maker = maker.map(Tail::of);
         let (shape, tail) = (&kernel.inputs[0].shape, Tail::of(kernel));
         let reduced: Vec<usize> = match &kernel.op {
             Op::Reduce { axes, .. } => axes.clone(),
@@ -36,10 +40,12 @@ impl Problem {
             _ => Vec::new(),
         };
         let input = kernel.inputs[0].broadcast_to(shape);
-        let (views, order) = ([tail.views(shape), vec![input.clone()]].concat(), input.axis_order());
+        let tails = || [&tail].into_iter().chain(&maker);
+        let views: Vec<View> = tails().flat_map(|tail| tail.views(shape)).chain([input.clone()]).collect();
+        let (order, pinned) = (input.axis_order(), tails().flat_map(Tail::pinned_axes).collect::<Vec<_>>());
         let along = order.last().is_none_or(|innermost| reduced.contains(innermost));
         let [mut groups, mut within] = [false, true].map(|inside| {
-            coalesce(order.iter().copied().filter(|axis| reduced.contains(axis) == inside), &views, &tail.pinned_axes())
+            coalesce(order.iter().copied().filter(|axis| reduced.contains(axis) == inside), &views, &pinned)
         });
         [&mut groups, &mut within].into_iter().filter(|part| part.is_empty()).for_each(|part| part.push(Vec::new()));
         let row_groups = groups.len();
@@ -49,7 +55,7 @@ impl Problem {
             (domain.lane_group, domain.stretch) = (row_groups - 1, domain.size(row_groups - 1));
         }
         domain.lanes = domain.width(&input);
-        Self { input, tail, domain, row_groups, along }
+        Self { input, tail, maker, domain, row_groups, along }
     }
 
     fn count(&self, groups: std::ops::Range<usize>) -> Dim {
@@ -63,17 +69,30 @@ impl Problem {
         self.count(0..self.row_groups)
     }
 
+    /// The runs that each member of a team keeps in registers, or zero if they are too many.
+    fn cached(&self, team: usize) -> usize {
+        let share = self.items().bounds().1.max(1).unsigned_abs().div_ceil(team as u64) as usize;
+        if share.saturating_mul(self.domain.lanes) <= CACHED_ELEMENTS { share } else { 0 }
+    }
+
     /// The runs in a row.
     fn items(&self) -> Dim {
         self.count(self.row_groups..self.domain.groups.len())
     }
 }
 
+/// The kernel over rows, and in a chain the map before it.
+fn parts<'a>(kernel: &'a Kernel, setting: &Setting<'a>) -> (&'a Kernel, Option<&'a Kernel>) {
+    setting.chain.map_or((kernel, None), |Chain { parts, .. }| (&parts[1], Some(&parts[0])))
+}
+
 pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
-    let problem = Problem::of(kernel);
+    let (kernel, maker) = parts(kernel, setting);
+    let problem = Problem::of(kernel, maker);
     let (rows, items) = (setting.size(&problem.rows()), setting.size(&problem.items()).max(1));
     let largest = if problem.along { 512 } else { 128 };
     let teams = (0..10).map(|power| 1usize << power).filter(|&team| team <= items.next_power_of_two().min(largest));
+    let teams = teams.filter(|&team| maker.is_none() || problem.cached(team) > 0);
     let estimate = |team: usize| {
         let (share, threads) = (items.div_ceil(team), if problem.along { team.max(128) } else { (team * 4).max(128) });
         let waves = ((rows * team) as f64 / (setting.arch.multiprocessors * 1024) as f64).max(1.0);
@@ -84,7 +103,8 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
     ranked(teams.map(estimate).collect()).into_iter().take(4).collect()
 }
 
-pub fn emit(kernel: &Kernel, config: &Config, mut source: Source) -> Option<Launch> {
+pub fn emit(kernel: &Kernel, config: &Config, setting: &Setting, mut source: Source) -> Option<Launch> {
+    let (kernel, maker) = parts(kernel, setting);
     let (kind, last, epsilon) = match kernel.op {
         Op::Reduce { kind: ReduceKind::Sum, .. } => (0, false, 0.0),
         Op::Reduce { kind: ReduceKind::Mean, .. } => (1, false, 0.0),
@@ -97,15 +117,13 @@ pub fn emit(kernel: &Kernel, config: &Config, mut source: Source) -> Option<Laun
         Op::Normalize { centre, epsilon, .. } => (10 - usize::from(centre), false, epsilon),
         _ => return None,
     };
-    let problem = Problem::of(kernel);
-    let Problem { input, tail, domain, row_groups, along } = &problem;
-    let share = problem.items().bounds().1.max(1).unsigned_abs().div_ceil(config.team as u64) as usize;
-    let cached = if share.saturating_mul(domain.lanes) <= CACHED_ELEMENTS { share } else { 0 };
+    let problem = Problem::of(kernel, maker);
+    let Problem { input, tail, maker, domain, row_groups, along } = &problem;
     source.constants([("KIND", kind), ("LAST", last.into()), ("ALONG", usize::from(*along))]);
-    source.constants([("V", domain.lanes), ("TEAM", config.team), ("CACHED", cached)]);
+    source.constants([("V", domain.lanes), ("TEAM", config.team), ("CACHED", problem.cached(config.team))]);
     let length = problem.items() * if *along { domain.lanes } else { 1 };
     source.sizes([("rows", problem.rows()), ("items", problem.items()), ("length", length)]);
-    source.pointer("input", input.dtype, input);
+
     define_value(&mut source, input.logical);
     domain.declare(&mut source);
     emit!(
@@ -120,12 +138,20 @@ pub fn emit(kernel: &Kernel, config: &Config, mut source: Source) -> Option<Laun
         source,
         "DEVICE Place locate(const Args& a, idx row, idx item) {{\n  Place p;\n{spread}  p.count = V;\n  return p;\n}}"
     );
-    let offset = domain.offset(&mut source, input);
-    emit!(
-        source,
-        "DEVICE Lanes<Input, V> read(const Args& a, const Place& p) {{ return load<V, V>(a.input + {offset}, 1, p.count); }}"
-    );
+    if maker.is_none() {
+        source.pointer("input", input.dtype, input);
+        let offset = domain.offset(&mut source, input);
+        emit!(
+            source,
+            "DEVICE Lanes<Input, V> read(const Args& a, const Place& p) {{ return load<V, V>(a.input + {offset}, 1, p.count); }}"
+        );
+    }
     let single = *along && matches!(kernel.op, Op::Reduce { .. });
     tail.emit(&mut source, &Domain { lanes: if single { 1 } else { domain.lanes }, ..domain.clone() });
+    if let Some(maker) = maker {
+        source.begin_next();
+        source.constants([("KEEPS_INPUT", usize::from(setting.chain?.keeps_input))]);
+        maker.emit(&mut source, domain);
+    }
     Some(source.finish("rows", Grid::new(problem.rows().ceil_div(config.threads / config.team), config.threads)))
 }

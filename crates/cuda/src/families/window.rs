@@ -8,19 +8,19 @@ use tk_passes::{Kernel, View};
 
 use super::product::packed_bias;
 use super::{Setting, ranked};
-use crate::codegen::{Domain, Grid, Source, Tail, define_value, emit};
+use crate::codegen::{Domain, Grid, Source, Tail, define_value, emit, stored_type};
 use crate::launch::{Format, Launch, Packing, Pointer};
 
 const THREADS: usize = 128;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Config {
-    lanes: usize,
-    tile_y: usize,
-    tile_x: usize,
+    pub lanes: usize,
+    pub tile_y: usize,
+    pub tile_x: usize,
 }
 
-fn window(kernel: &Kernel) -> Option<&Window> {
+pub fn window(kernel: &Kernel) -> Option<&Window> {
     match &kernel.op {
         Op::Pool { window, .. } | Op::Conv { window, .. } => Some(window),
         _ => None,
@@ -42,28 +42,37 @@ pub fn applies(kernel: &Kernel, setting: &Setting) -> bool {
     own && window(kernel).is_some_and(|window| (1..=3).contains(&window.kernel.len()))
 }
 
-pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
+/// What one thread can make.
+pub fn patch_shapes(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
     let Some(window) = window(kernel) else { return Vec::new() };
     let (input, output) = (&kernel.inputs[0], &kernel.outputs[0]);
-    let widest = (16 / input.dtype.size()).min(8).min(setting.size(&output.shape[1]).next_power_of_two());
+    let most = if matches!(kernel.op, Op::Pool { kind: PoolKind::Max, .. }) { 16 } else { 8 };
+    let widest = (16 / input.dtype.size()).min(most).min(setting.size(&output.shape[1]).next_power_of_two());
     let overlaps =
         |axis: usize| window.kernel[axis] > window.strides[axis] && window.dilations[axis] <= 2 && window.taps() <= 64;
     let rank = window.kernel.len();
-    let mut estimates = Vec::new();
+    let mut shapes = Vec::new();
     for lanes in [widest, widest / 2, widest / 4].into_iter().filter(|&lanes| lanes == widest || lanes >= 2) {
         for (tile_y, tile_x) in [(1, 1), (1, 2), (2, 2), (4, 1), (2, 4), (4, 2), (4, 4)] {
             let tiles = (tile_x == 1 || overlaps(rank - 1)) && (tile_y == 1 || (rank > 1 && overlaps(rank - 2)));
-            let results = lanes * tile_y * tile_x;
-            if tiles && results <= 32 {
-                // Larger tiles load less, until they leave the multiprocessors short of threads.
-                let threads = (setting.size(&output.elements()) / results).max(1) as f64;
-                let shortage = ((setting.arch.multiprocessors * 256) as f64 / threads).max(1.0);
-                let loads = (1.0 + 2.0 / tile_y as f64) * (1.0 + 2.0 / tile_x as f64) * (0.3 + 1.0 / lanes as f64);
-                estimates.push(((4.0 + loads) * shortage, Config { lanes, tile_y, tile_x }));
+            if tiles && lanes * tile_y * tile_x <= 32 {
+                shapes.push(Config { lanes, tile_y, tile_x });
             }
         }
     }
-    ranked(estimates).into_iter().take(10).collect()
+    shapes
+}
+
+pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
+    // Larger tiles load less, until they leave the multiprocessors short of threads.
+    let estimate = |config: Config| {
+        let Config { lanes, tile_y, tile_x } = config;
+        let threads = (setting.size(&kernel.outputs[0].elements()) / (lanes * tile_y * tile_x)).max(1) as f64;
+        let shortage = ((setting.arch.multiprocessors * 256) as f64 / threads).max(1.0);
+        let loads = (1.0 + 2.0 / tile_y as f64) * (1.0 + 2.0 / tile_x as f64) * (0.3 + 1.0 / lanes as f64);
+        ((4.0 + loads) * shortage, config)
+    };
+    ranked(patch_shapes(kernel, setting).into_iter().map(estimate).collect()).into_iter().take(10).collect()
 }
 
 /// The weights as `[tap][channel]`, and the bias.
@@ -98,14 +107,33 @@ fn declare_weights(kernel: &Kernel, setting: &Setting, source: &mut Source) -> O
     Some(())
 }
 
-pub fn emit(kernel: &Kernel, config: &Config, setting: &Setting, mut source: Source) -> Option<Launch> {
-    let (window, input, tail) = (window(kernel)?, &kernel.inputs[0], Tail::of(kernel));
-    let (shape, rank) = (&tail.output.shape, window.kernel.len());
-    let domain = Domain::new(
-        shape,
-        [0].into_iter().chain(2..rank + 2).chain([1]).map(|axis| vec![axis]).collect(),
-        config.lanes,
-    );
+/// Declares `locate` and the tail, for runs of `lanes` channels.
+pub fn declare_results(kernel: &Kernel, lanes: usize, source: &mut Source) -> Domain {
+    let tail = Tail::of(kernel);
+    let (shape, rank) = (&tail.output.shape, tail.output.rank() - 2);
+    let axes = [0].into_iter().chain(2..rank + 2).chain([1]);
+    let domain = Domain::new(shape, axes.map(|axis| vec![axis]).collect(), lanes);
+    source.constants([("V", lanes)]);
+    source.sizes([("channels", &shape[1])]);
+    domain.declare(source);
+    let spatial = ["z", "y", "x"][3 - rank..].join(", ");
+    emit!(source, "DEVICE Place locate(const Args& a, idx image, idx z, idx y, idx x, idx channel, int count) {{");
+    emit!(source, "  return {{{{image, {spatial}, channel}}, count}};\n}}");
+    tail.emit(source, &domain);
+    domain
+}
+
+/// The patches that cover the output.
+pub fn patches(kernel: &Kernel, config: &Config) -> Dim {
+    let shape = &kernel.outputs[0].shape;
+    let tiles = shape[2..].iter().rev().zip([config.tile_x, config.tile_y, 1]);
+    tiles.fold(shape[0].clone(), |count, (size, tile)| count * size.ceil_div(tile))
+}
+
+/// Declares what `taps.cuh` needs.
+pub fn declare(kernel: &Kernel, config: &Config, setting: &Setting, source: &mut Source) -> Option<()> {
+    let (window, input, shape) = (window(kernel)?, &kernel.inputs[0], &kernel.outputs[0].shape);
+    let (rank, domain) = (window.kernel.len(), declare_results(kernel, config.lanes, source));
     let (kind, pads_after) = match &kernel.op {
         Op::Pool { kind: PoolKind::Max, .. } => (0, None),
         Op::Pool { kind: PoolKind::Average, .. } => (1, None),
@@ -113,41 +141,42 @@ pub fn emit(kernel: &Kernel, config: &Config, setting: &Setting, mut source: Sou
         _ => (3, None),
     };
     if kind == 3 {
-        declare_weights(kernel, setting, &mut source)?;
+        declare_weights(kernel, setting, source)?;
     } else {
         ["weights", "bias"].iter().for_each(|unused| source.pointer(unused, DType::F32, input));
         source.sizes([("weight_pitch", 0)]);
     }
     source.pointer("input", input.dtype, input);
     let whole = shape[1].proves_multiple(config.lanes as i64);
-    source.constants([("KIND", kind), ("V", config.lanes), ("TILE_Y", config.tile_y), ("TILE_X", config.tile_x)]);
+    source.constants([("KIND", kind), ("TILE_Y", config.tile_y), ("TILE_X", config.tile_x)]);
     source.constants([("INPUT_WIDTH", domain.width(input)), ("WHOLE_RUNS", whole.into())]);
-    let mut runs = &shape[0] * shape[1].ceil_div(config.lanes);
+
     for (slot, (name, tile)) in [("z", 1), ("y", config.tile_y), ("x", config.tile_x)].into_iter().enumerate() {
         let axis = (slot + rank).checked_sub(3);
         let number = |values: &[usize]| axis.map_or(1, |axis| values[axis]);
         let size = |values: &[Dim], absent: i32| axis.map_or(absent.into(), |axis| values[axis].clone());
         let numbers = [("SIZE", &window.kernel), ("STRIDE", &window.strides), ("DILATION", &window.dilations)];
         source.constants(numbers.map(|(what, values)| (format!("{what}_{}", name.to_uppercase()), number(values))));
-        let tiles = size(&window.output, 1).ceil_div(tile);
-        runs = runs * &tiles;
+
         let sizes = [
             ("in", size(&input.shape[2..], 1)),
             ("out", size(&window.output, 1)),
-            ("tiles", tiles),
+            ("tiles", size(&window.output, 1).ceil_div(tile)),
             ("stride", size(&input.strides[2..], 0)),
             ("pad", size(&window.pads, 0)),
             ("pad_after", pads_after.map_or(Dim::ZERO, |pads| size(pads, 0))),
         ];
         source.sizes(sizes.map(|(what, dim)| (format!("{what}_{name}"), dim)));
     }
-    source.sizes([("runs", &runs), ("channels", &shape[1]), ("channel_runs", &shape[1].ceil_div(config.lanes))]);
+    source.sizes([("patches", patches(kernel, config)), ("channel_runs", shape[1].ceil_div(config.lanes))]);
     source.sizes([("image_stride", &input.strides[0]), ("channel_stride", &input.strides[1])]);
-    define_value(&mut source, input.logical);
-    domain.declare(&mut source);
-    let spatial = ["z", "y", "x"][3 - rank..].join(", ");
-    emit!(source, "DEVICE Place locate(const Args& a, idx image, idx z, idx y, idx x, idx channel, int count) {{");
-    emit!(source, "  return {{{{image, {spatial}, channel}}, count}};\n}}");
-    tail.emit(&mut source, &domain);
+    define_value(source, input.logical);
+    emit!(source, "using Input = {};", stored_type(input.dtype));
+    Some(())
+}
+
+pub fn emit(kernel: &Kernel, config: &Config, setting: &Setting, mut source: Source) -> Option<Launch> {
+    declare(kernel, config, setting, &mut source)?;
+    let runs = patches(kernel, config) * kernel.outputs[0].shape[1].ceil_div(config.lanes);
     Some(source.finish("window", Grid::new(runs.ceil_div(THREADS), THREADS)))
 }

@@ -131,7 +131,13 @@ impl Case {
     }
 
     /// A convolution of 8-bit codes, requantized by powers of two so that every backend agrees exactly.
-    fn integer_conv(&mut self, codes: ValueId, filters: usize, geometry: Geometry, low: f64) -> Result<ValueId> {
+    fn integer_conv(
+        &mut self,
+        codes: ValueId,
+        filters: usize,
+        geometry: Geometry,
+        residual: Option<ValueId>,
+    ) -> Result<ValueId> {
         let (dtype, window) = (self.graph.ty(codes).dtype, self.window(codes, geometry, false));
         let shape = [&[filters, self.shape(codes)[1].constant_term() as usize][..], &window.kernel].concat();
         let weights = tk_reference::cast(&self.random(&shape, 20.0), DType::I8);
@@ -141,8 +147,15 @@ impl Case {
         let widen = || vec![Scalar::Input(0), Scalar::Cast(DType::F32, step(0))];
         let operands = [self.map(&[codes], widen())?, self.map(&[weights], widen())?];
         let sums = self.add(Op::Conv { window, groups: 1 }, &operands)?;
-        let (scaled, limit) =
-            (self.binary(Binary::Mul, sums, scales)?, |limit| Scalar::Const(Literal::float(DType::F32, limit)));
+        let mut scaled = self.binary(Binary::Mul, sums, scales)?;
+        if let Some(residual) = residual {
+            let halve =
+                vec![Scalar::Const(Literal::float(DType::F32, 0.5)), Scalar::Binary(Binary::Mul, step(1), step(2))];
+            let added = self.map(&[residual], [widen(), halve].concat())?;
+            scaled = self.binary(Binary::Add, scaled, added)?;
+        }
+        let (low, limit) =
+            (if dtype == DType::U8 { 0.0 } else { -128.0 }, |limit| Scalar::Const(Literal::float(DType::F32, limit)));
         let rounded = [Scalar::Input(0), Scalar::Unary(Unary::Round, step(0)), limit(low), limit(low + 255.0)];
         let clamped = [Scalar::Binary(Binary::Max, step(1), step(2)), Scalar::Binary(Binary::Min, step(4), step(3))];
         self.map(&[scaled], [&rounded[..], &clamped, &[Scalar::Cast(dtype, step(5))]].concat())
@@ -208,12 +221,14 @@ impl Cases {
             ("conv 3x1 dilated", &[1, 128, 17, 20], 80, &[(3, 1, 2), (1, 1, 1)], 1, false),
             ("conv stem 7x7", &[2, 3, 45, 38], 64, &[(7, 2, 1), (7, 2, 1)], 1, false),
             ("conv stem 3x3", &[1, 3, 33, 70], 13, HALVING, 1, false),
+            ("conv stem grey", &[2, 1, 21, 30], 32, &[(5, 1, 1), (3, 1, 2)], 1, false),
             ("conv 1-D", &[3, 40, 77], 24, &[(5, 1, 1)], 1, false),
             ("conv 3-D", &[1, 16, 5, 6, 7], 20, &[(3, 1, 1), (2, 2, 1), (3, 1, 2)], 1, false),
             ("conv grouped", &[2, 36, 9, 8], 30, SQUARE, 3, false),
             ("conv depthwise", &[2, 40, 13, 11], 40, SQUARE, 40, false),
             ("conv depthwise 5x5 odd", &[1, 58, 12, 15], 58, &[(5, 2, 1), (5, 2, 1)], 58, false),
             ("conv transposed", &[2, 32, 9, 11], 20, HALVING, 1, true),
+            ("conv transposed odd", &[2, 16, 7, 5], 9, &[(2, 2, 1), (4, 3, 1)], 1, true),
             ("conv transposed grouped", &[1, 12, 5, 6], 6, &[(4, 3, 1), (2, 2, 2)], 2, true),
         ];
         for (name, shape, filters, geometry, groups, transposed) in plain {
@@ -222,6 +237,11 @@ impl Cases {
                 Ok(vec![c.convolve(x, filters, geometry, groups, transposed)?])
             })?;
         }
+        self.add("conv transposed inside", |c| {
+            let x = c.input(&[2, 32, 9, 11]);
+            let x = c.convolve(x, 20, HALVING, 1, true)?;
+            Ok(vec![c.conv(x, 8, SQUARE)?])
+        })?;
         self.add("conv 3x3 residual", |c| {
             let x = c.typed_input(DType::F32, &[2, 128, 15, 17], &[0, 2, 3], 1.0);
             let y = c.conv(x, 128, SQUARE)?;
@@ -240,15 +260,43 @@ impl Cases {
             let y = c.binary(Binary::Add, y, x)?;
             Ok(vec![c.conv(y, 8, SQUARE)?])
         })?;
-        for (name, dtype, low) in [("conv uint8", DType::U8, 0.0), ("conv int8", DType::I8, -128.0)] {
+        for (name, dtype) in [("conv uint8", DType::U8), ("conv int8", DType::I8)] {
             self.add(name, |c| {
                 let mut codes = c.typed_input(dtype, &[2, 144, 13, 18], &[], 127.0);
                 for (filters, geometry) in [(64, SQUARE), (272, POINT), (40, HALVING)] {
-                    codes = c.integer_conv(codes, filters, geometry, low)?;
+                    codes = c.integer_conv(codes, filters, geometry, None)?;
                 }
                 Ok(vec![codes])
             })?;
+            self.add(&format!("{name} bottleneck"), |c| {
+                let x = c.typed_input(dtype, &[3, 32, 70, 67], &[], 127.0);
+                let x = c.integer_conv(x, 224, POINT, None)?;
+                let y = c.integer_conv(x, 40, POINT, None)?;
+                let y = c.integer_conv(y, 48, SQUARE, None)?;
+                let y = c.integer_conv(y, 224, POINT, Some(x))?;
+                let y = c.pool(y, PoolKind::Max, HALVING)?;
+                Ok(vec![c.integer_conv(y, 24, POINT, None)?])
+            })?;
         }
+        self.add("conv stem pooled", |c| {
+            let x = c.typed_input(DType::F32, &[3, 3, 150, 171], &[0, 3], 1.0);
+            let x = c.conv(x, 72, &[(7, 2, 1), (5, 2, 1)])?;
+            let x = c.pool(x, PoolKind::Max, &[(3, 2, 1), (2, 2, 1)])?;
+            let x = c.unary(Unary::Tanh, x)?;
+            Ok(vec![c.conv(x, 8, HALVING)?])
+        })?;
+        self.add("conv separable", |c| {
+            let x = c.typed_input(DType::F32, &[3, 24, 61, 75], &[0, 2], 1.0);
+            let x = c.conv(x, 24, SQUARE)?;
+            let x = c.pool(x, PoolKind::Average, SQUARE)?;
+            let x = c.conv(x, 88, POINT)?;
+            let y = c.convolve(x, 88, SQUARE, 88, false)?;
+            let y = c.relu(y)?;
+            let y = c.conv(y, 88, POINT)?;
+            let y = c.binary(Binary::Add, y, x)?;
+            let y = c.convolve(y, 88, &[(5, 2, 1), (3, 2, 1)], 88, false)?;
+            Ok(vec![c.conv(y, 21, POINT)?])
+        })?;
         self.add("conv with run-time weights", |c| {
             let inputs = [c.input(&[2, 6, 7, 5]), c.input(&[6, 3, 3, 3]), c.input(&[6])];
             let [forward, backward] = [false, true].map(|transposed| c.window(inputs[0], HALVING, transposed));
@@ -346,6 +394,14 @@ impl Cases {
                 c.add(Op::Softmax { axis: 1, log: true }, &[x])?,
                 c.add(Op::Softmax { axis: 1, log: false }, &[long])?,
             ])
+        })?;
+        self.add("residuals and norms", |c| {
+            let (x, added) = (c.input(&[5, 17, 200]), c.input(&[17, 200]));
+            let sum = c.binary(Binary::Add, x, added)?;
+            let normal = c.add(Op::Normalize { first_axis: 2, epsilon: 1e-5, centre: true }, &[sum])?;
+            let again = c.binary(Binary::Sub, x, added)?;
+            let weights = c.add(Op::Softmax { axis: 1, log: false }, &[again])?;
+            Ok(vec![sum, normal, weights])
         })?;
         self.add("scans and scatter", |c| {
             let (x, counts) = (c.input(&[3, 700, 5]), c.typed_input(DType::I32, &[2, 1000], &[], 50.0));

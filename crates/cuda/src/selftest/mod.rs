@@ -130,10 +130,15 @@ fn varied(candidates: Vec<Tactic>, most: usize) -> Vec<Tactic> {
 /// For each kernel, the tactic whose turn it is in this round.
 fn choose(lowered: &mut Lowered, most: usize, round: usize) -> Result<ProfilePlan> {
     let nested = lowered.nested.iter_mut().map(|(_, inner)| choose(inner, most, round)).collect::<Result<_>>()?;
-    let (finder, mut free_from, mut chains) = (Finder::new(&lowered.program), 0, Vec::new());
-    for last in (0..lowered.program.kernels.len()).filter(|_| round % 3 != 2) {
-        if finder.ending_at(last, &lowered.setting(0)).is_some_and(|(first, _)| first >= free_from) {
-            free_from = last + 1;
+    let (finder, mut taken, mut chains) = (Finder::new(&lowered.program), HashSet::new(), Vec::new());
+    // Rounds take turns: chains from the front, chains from the back, and none.
+    let count = lowered.program.kernels.len();
+    for last in (0..count).filter(|_| round % 3 != 2).map(|at| if round % 3 == 0 { at } else { count - 1 - at }) {
+        if let Some((first, _)) = finder.ending_at(last, &lowered.setting(0))
+            && !taken.contains(&first)
+            && !taken.contains(&last)
+        {
+            taken.extend([first, last]);
             chains.push(last);
         }
     }

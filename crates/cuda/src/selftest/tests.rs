@@ -24,7 +24,8 @@ fn nvrtc_compiles_every_case_for_hopper() {
 #[ignore = "needs NVRTC"]
 fn nvrtc_compiles_every_family_for_every_target() {
     let targets = ["sm_75", "sm_80", "sm_86", "sm_89", "sm_100", "sm_120", "compute_80"].map(|name| (name, FP16, 1));
-    compiles(&targets, &["network", "attention masked", "conv uint8"]);
+    compiles(&targets, &["network", "attention masked", "conv uint8 fp16"]);
+    compiles(&targets[..2], &["conv separable", "conv uint8 bottleneck"]);
     compiles(&[("sm_90", TF32, 1), ("sm_90", BF16, 1), ("sm_80", TF32, 1)], &["conv 3x3 residual", "attention masked"]);
 }
 
@@ -59,10 +60,17 @@ fn gpu_agrees_with_the_interpreter() {
 }
 
 #[test]
-#[ignore = "needs NVRTC"]
-fn nvrtc_compiles_chains() {
+fn each_kind_of_chain_is_tried() {
     let (cases, targets) = (cases::all().unwrap(), [(Arch::parse("sm_90").unwrap(), FP16, 2)]);
-    let trials = trials(&cases, &targets, "bottlenecks").unwrap();
-    assert_eq!(trials[0].choices.chains.len(), 2);
-    trials.iter().for_each(|trial| drop(trial.build().unwrap()));
+    let kinds =
+        [("bottlenecks", "Wgmma"), ("uint8 bottleneck", "Wgmma"), ("pooled", "Stem"), ("separable", "Separable")];
+    for (name, family) in kinds {
+        let trial = &trials(&cases, &targets, name).unwrap()[0];
+        let mut lowered = lower(trial.case, trial.mode, trial.arch).unwrap();
+        lowered.adopt(&trial.choices).unwrap();
+        let mut chained = trial.choices.tactics[0].iter().enumerate().filter(|(at, _)| lowered.chain(*at).is_some());
+        assert!(chained.any(|(_, tactic)| tactic.to_string().starts_with(family)), "{name}");
+    }
+    let norms = trials(&cases, &[(targets[0].0, FP32, 1)], "residuals and norms").unwrap();
+    assert_eq!(norms[0].choices.chains.len(), 2);
 }

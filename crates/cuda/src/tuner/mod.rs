@@ -4,7 +4,7 @@
 mod bench;
 mod problem;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use rayon::prelude::*;
@@ -20,7 +20,7 @@ use bench::Bench;
 use problem::Problem;
 
 /// How many candidates each optimization level times.
-const TIMED: [usize; 6] = [1, 4, 8, 16, 32, 64];
+const TIMED: [usize; 6] = [1, 4, 8, 12, 32, 64];
 const DEFAULT_LANES: usize = 8;
 /// The share of its parts' time that a chain must save.
 const LEAST_GAIN: f32 = 0.02;
@@ -52,17 +52,20 @@ fn time(lowered: &Lowered, gpu: &Arc<Gpu>, problems: &mut [&mut Problem], observ
     Ok(())
 }
 
-/// The chains that save the most, of which no two share a kernel. `gain` is the share of time that one saves.
-fn best_chains(chains: &[(usize, usize, Chain)], gain: impl Fn(usize) -> Option<f32>) -> Vec<usize> {
-    let mut worthwhile: Vec<(usize, f32)> =
-        (0..chains.len()).filter_map(|at| Some((at, gain(at).filter(|&gain| gain >= LEAST_GAIN)?))).collect();
-    worthwhile.sort_by(|a, b| b.1.total_cmp(&a.1));
+/// The chains that together save the most, of which no two share a kernel. They come in the order of their last
+/// kernels, and a kernel ends at most one, so they form trees.
+fn best_chains(ends: &[(usize, usize)], saving: impl Fn(usize) -> Option<f32>) -> Vec<usize> {
+    // By first kernel: its best chain, and what that saves beyond the chains that it rules out.
+    let mut best: BTreeMap<usize, (usize, f32)> = BTreeMap::new();
+    for (at, &(first, last)) in ends.iter().enumerate().rev() {
+        let [own, later] = [first, last].map(|kernel| best.get(&kernel).map_or(0.0, |&(_, net)| net));
+        best.extend(saving(at).filter(|saving| saving - later > own).map(|saving| (first, (at, saving - later))));
+    }
     let mut taken = HashSet::new();
-    worthwhile.retain(|&(at, _)| {
-        let (first, last, _) = chains[at];
-        !taken.contains(&first) && !taken.contains(&last) && taken.insert(first) && taken.insert(last)
-    });
-    worthwhile.into_iter().map(|(at, _)| at).collect()
+    best.into_iter()
+        .filter(|&(first, (at, _))| !taken.contains(&first) && taken.insert(ends[at].1))
+        .map(|(_, (at, _))| at)
+        .collect()
 }
 
 pub fn tune(
@@ -92,25 +95,30 @@ pub fn tune(
         tables.push(numbered.collect());
     }
     let timed = TIMED[usize::from(options.optimization_level).min(TIMED.len() - 1)];
-    problems
-        .par_iter_mut()
-        .for_each(|problem| problem.enumerate(timings, if lowered.can_time(problem.kernel) { timed } else { 1 }));
-    let mut open: Vec<&mut Problem> = problems.iter_mut().filter(|problem| problem.candidates.len() > 1).collect();
+    let chain_slots = chains.iter().enumerate().flat_map(|(at, chain)| [chain.0, chain.1, kernels.len() + at]);
+    let in_chains: HashSet<usize> = chain_slots.flat_map(|slot| tables.iter().map(move |table| table[slot])).collect();
+    problems.par_iter_mut().enumerate().for_each(|(at, problem)| {
+        problem.enumerate(timings, if lowered.can_time(problem.kernel) { timed } else { 1 }, in_chains.contains(&at))
+    });
+    let mut open: Vec<&mut Problem> = problems.iter_mut().filter(|problem| problem.is_open).collect();
     if let Some(gpu) = gpu.filter(|_| !open.is_empty()) {
         time(lowered, gpu, &mut open, observer)?;
         timings.extend(open.iter().filter_map(|problem| problem.cache_entry()));
     }
 
-    let gain = |at: usize| {
-        let share = |table: &Vec<usize>| {
-            let [first, last, both] =
-                [chains[at].0, chains[at].1, kernels.len() + at].map(|slot| problems[table[slot]].microseconds);
-            Some((1.0 - both? / (first? + last?)) / tables.len() as f32)
+    let time_of = |table: &[usize], slot: usize| problems[table[slot]].microseconds;
+    let totals: Vec<f32> =
+        tables.iter().map(|table| (0..kernels.len()).filter_map(|slot| time_of(table, slot)).sum()).collect();
+    // As a share of the whole run, so that every point counts alike.
+    let saving = |at: usize| {
+        let share = |(table, total): (&Vec<usize>, &f32)| {
+            let [first, last, both] = [chains[at].0, chains[at].1, kernels.len() + at].map(|slot| time_of(table, slot));
+            Some(((first? + last?) * (1.0 - LEAST_GAIN) - both?) / total)
         };
-        tables.iter().map(share).sum()
+        tables.iter().zip(&totals).map(share).sum()
     };
     let (mut slots, mut ends): (Vec<Option<usize>>, _) = ((0..kernels.len()).map(Some).collect(), Vec::new());
-    for at in best_chains(&chains, gain) {
+    for at in best_chains(&chains.iter().map(|chain| (chain.0, chain.1)).collect::<Vec<_>>(), saving) {
         (slots[chains[at].0], slots[chains[at].1]) = (None, Some(kernels.len() + at));
         ends.push(chains[at].1);
     }
@@ -122,4 +130,21 @@ pub fn tune(
         lowered.nested.iter().map(|(_, inner)| tune(inner, gpu, options, timings, observer)).collect::<Result<_>>()?;
     let lanes = options.max_aux_streams.map_or(DEFAULT_LANES, |aux| aux.min(63) as usize + 1);
     Ok(ProfilePlan { lanes, chains: ends, tactics, nested })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::best_chains;
+
+    #[test]
+    fn two_lesser_chains_beat_the_one_between_them() {
+        let ends = [(0, 1), (1, 2), (2, 3), (3, 4)];
+        assert_eq!(best_chains(&ends, |at| [Some(2.0), Some(3.0), Some(2.0), None][at]), [0, 2]);
+        assert_eq!(best_chains(&ends, |at| Some([2.0, 5.0, 2.0, -1.0][at])), [1]);
+    }
+
+    #[test]
+    fn a_kernel_starts_only_its_best_chain() {
+        assert_eq!(best_chains(&[(0, 1), (0, 2)], |at| Some([2.0, 1.0][at])), [0]);
+    }
 }

@@ -1,6 +1,8 @@
 use tk_engine::TimingCache;
+use tk_ir::{Expr, Literal, Scalar};
 use tk_passes::{Home, Kernel, View};
 
+use crate::codegen::is_fraction;
 use crate::families::{self, Setting, Tactic};
 use crate::launch::Launch;
 
@@ -17,6 +19,8 @@ pub struct Problem<'a> {
     pub candidates: Vec<Tactic>,
     /// The choice's time, if it was ever measured.
     pub microseconds: Option<f32>,
+    /// Whether it is still to be timed.
+    pub is_open: bool,
 }
 
 /// Everything that a kernel's speed and its candidates depend on.
@@ -31,7 +35,12 @@ fn signature(kernel: &Kernel, setting: &Setting) -> String {
         )
     };
     let views: Vec<String> = kernel.reads().chain(&kernel.outputs).map(describe).collect();
-    let epilogue = kernel.epilogue.as_ref().map(|epilogue| &epilogue.expr);
+    let any_scale = |step: &Scalar| match step {
+        Scalar::Const(literal) if is_fraction(literal.to_f64()) => Scalar::Const(Literal::float(literal.dtype, 0.1)),
+        step => step.clone(),
+    };
+    let epilogue =
+        kernel.epilogue.as_ref().map(|epilogue| Expr { steps: epilogue.expr.steps.iter().map(any_scale).collect() });
     format!("{:?} {:?} {epilogue:?} {views:?} {}", kernel.op, setting.arithmetic(kernel), setting.long_positions)
 }
 
@@ -46,11 +55,11 @@ impl<'a> Problem<'a> {
             setting.arch.multiprocessors,
             &blake3::hash(text.as_bytes()).to_hex()[..24]
         );
-        Self { key, kernel, setting, candidates: Vec::new(), microseconds: None }
+        Self { key, kernel, setting, candidates: Vec::new(), microseconds: None, is_open: false }
     }
 
-    /// Keeps the cached choice, or else the `most` best guesses.
-    pub fn enumerate(&mut self, timings: &TimingCache, most: usize) {
+    /// Keeps the cached choice, or else the `most` best guesses. A chain and its parts are timed even with one candidate.
+    pub fn enumerate(&mut self, timings: &TimingCache, most: usize, is_in_chain: bool) {
         self.candidates = families::candidates(self.kernel, &self.setting);
         let cached = timings.get(&self.key).and_then(|entry| {
             let (time, tactic) = entry.split_once(" us ")?;
@@ -62,7 +71,8 @@ impl<'a> Problem<'a> {
             Some((candidate, time)) => self.settle(candidate, time),
             // Most chains lose to their parts, so they get a smaller share of the build.
             None if worth_timing => {
-                self.candidates.truncate(if self.setting.chain.is_some() { most.div_ceil(2) } else { most })
+                self.candidates.truncate(if self.setting.chain.is_some() { most.div_ceil(2) } else { most });
+                self.is_open = most > 1 && (self.candidates.len() > 1 || is_in_chain);
             }
             None => self.candidates.truncate(1),
         }

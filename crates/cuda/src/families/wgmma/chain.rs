@@ -1,14 +1,11 @@
 //! The second product of a chain (`chain.cuh`).
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 use tk_ir::Dim;
 
-use super::{Problem, declare_instruction};
+use super::{Problem, declare_instruction, staged_pitch};
 use crate::codegen::Source;
-use crate::families::product::{Product, slot_of_column};
-use crate::launch::{Packing, Pointer};
+use crate::families::product::{Product, slot_in_fragment};
 
 /// The tile widths that can hold a first product's whole output.
 const WIDTHS: [usize; 10] = [16, 32, 48, 64, 80, 96, 128, 160, 192, 256];
@@ -19,15 +16,15 @@ pub struct Next {
     pub chunks: usize,
 }
 
-pub fn first_width(first: &Problem) -> Option<usize> {
-    WIDTHS.into_iter().find(|&width| width >= first.columns)
+pub fn first_width(first: &Problem, second: &Product) -> Option<usize> {
+    WIDTHS.into_iter().find(|&width| width >= first.columns && (width * second.format.size()).is_multiple_of(32))
 }
 
 pub fn applies(first: &Product, second: &Product) -> bool {
     let (Some(problem), Some(_)) = (Problem::of(first, None), Problem::of(second, None)) else { return false };
-    let plain = [first, second].iter().all(|product| !product.has_phases() && product.format.size() == 2);
-    let alike = (first.format, first.channel_axis) == (second.format, second.channel_axis);
-    plain && alike && second.window.is_none() && problem.columns % 8 == 0 && first_width(&problem).is_some()
+    let plain = [first, second].iter().all(|product| !product.has_phases() && product.format.size() <= 2);
+    let alike = first.channel_axis == second.channel_axis;
+    plain && alike && second.window.is_none() && problem.columns % 8 == 0 && first_width(&problem, second).is_some()
 }
 
 impl Next {
@@ -59,16 +56,12 @@ pub fn declare(
     source: &mut Source,
 ) -> Option<()> {
     let (problem, lanes) = (Problem::of(second, None)?, second.lanes(next.width));
-    let row_bytes = [128, 64, 32].into_iter().find(|&bytes| (2 * depth).is_multiple_of(bytes))?;
+    let row_bytes = [128, 64, 32].into_iter().find(|&bytes| (second.format.size() * depth).is_multiple_of(bytes))?;
     let mut map = problem.weight_map([row_bytes, next.width, 1], lanes, depth);
-    let Pointer::Packed(rows) = &map.base else { return None };
-    // K follows the order of the first product's accumulators, which keeps pairs of channels together.
-    let pairs = rows.runs.iter().flat_map(|&[from, to]| {
-        (0..rows.run_length)
-            .step_by(2)
-            .map(move |k| [from + k as i64 * rows.run_stride, to + slot_of_column(k, first_lanes) as i64])
-    });
-    map.base = Pointer::Packed(Arc::new(Packing { runs: pairs.collect(), run_length: 2, ..**rows }));
+
+    // K follows the order of the first product's accumulators, which keeps the channels of a word together.
+    let word = 4 / second.format.size();
+    map.base = map.base.in_pieces(word, |row, k| row + slot_in_fragment(k, first_lanes, word))?;
     debug_assert_eq!(map.sizes[0], Dim::from(depth));
     source.map("weights", map);
     source.constants([
@@ -76,6 +69,7 @@ pub fn declare(
         ("CHUNKS", next.chunks),
         ("ROW_BYTES", row_bytes),
         ("KEEPS_INPUT", keeps_input.into()),
+        ("STAGED_PITCH", staged_pitch(second, next.width)),
     ]);
     second.declare_results(source, lanes);
     declare_instruction(source, second.format, next.width, true);

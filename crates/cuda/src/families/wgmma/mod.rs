@@ -5,6 +5,7 @@ mod search;
 
 use serde::{Deserialize, Serialize};
 use tk_ir::Dim;
+use tk_passes::View;
 
 use super::product::{Product, slot_of_column};
 use crate::codegen::{Grid, Source, emit};
@@ -163,10 +164,15 @@ impl<'a> Problem<'a> {
 
     fn shared_bytes(&self, config: &Config) -> usize {
         let [a, b] = self.step_bytes(config).map(|bytes| bytes.next_multiple_of(1024));
-        1024 + config.stages * a
+        let staged = |product: &Product, width: usize| width / product.lanes(width) * staged_pitch(product, width);
+        let next = self.second.zip(config.next).map_or([0; 2], |(second, next)| {
+            [next.chunks * staged(second, next.width), next.columns() * config.columns * second.format.size()]
+        });
+        1024 + (config.groups * (staged(self.product, config.columns) + next[0])).next_multiple_of(1024)
+            + config.stages * a
             + self.weight_slots(config) * b
             + (config.split - 1) * config.rows() * config.columns * 4
-            + config.next.map_or(0, |next| next.columns() * config.columns * 2)
+            + next[1]
     }
 
     /// The most blocks in the grid. With resident weights a block must keep to its columns.
@@ -249,7 +255,7 @@ impl Config {
     fn register_budget(&self, problem: &Problem) -> (usize, usize, usize) {
         let with_operands = |sums: usize, product: &Product| sums + (sums * product.tail.operand_bytes() / 4).min(64);
         let chained = problem.second.zip(self.next).map_or(0, |(second, next)| {
-            self.columns / 4 + with_operands(next.width / 2, second).max(self.columns / 2) + 24
+            self.columns * second.format.size() / 8 + with_operands(next.width / 2, second).max(self.columns / 2) + 24
         });
         let wanted = with_operands(self.slabs * self.columns / 2, problem.product).max(chained) + 44;
         let options: &[_] = match self.groups {
@@ -260,8 +266,17 @@ impl Config {
     }
 }
 
+/// The bytes from one run's vectors to the next in `staged.cuh`. An odd number of 16 keeps a quad in different banks.
+fn staged_pitch(product: &Product, columns: usize) -> usize {
+    let run = |view: &View| (view.dtype.size() * product.lanes(columns)).next_multiple_of(4);
+    match product.tail.vectors().map(run).sum::<usize>() {
+        0 => 0,
+        bytes => bytes.next_multiple_of(16) | 16,
+    }
+}
+
 /// A comes from shared memory, or with `from_registers` from four registers.
-fn declare_instruction(source: &mut Source, format: Format, columns: usize, from_registers: bool) {
+pub fn declare_instruction(source: &mut Source, format: Format, columns: usize, from_registers: bool) {
     let sums = columns / 2;
     let (shape_and_types, scales_and_layouts) = match format {
         Format::F16 => ("k16.f32.f16.f16", ", 1, 1, 0"),
@@ -311,6 +326,9 @@ pub fn emit(product: &Product, second: Option<&Product>, config: &Config, mut so
         ("SLABS_X", config.slabs_x),
     ]);
     source.constants([("SPLIT", config.split), ("REGISTERS", registers)]);
+    let mut vectors = [product].into_iter().chain(second).flat_map(|product| product.tail.vectors());
+    let are_weights = vectors.all(|view| product.setting.constant(view).is_some());
+    source.constants([("STAGED_PITCH", staged_pitch(product, config.columns)), ("STAGES_WEIGHTS", are_weights.into())]);
     for (at, name) in ["x", "y"].into_iter().enumerate() {
         let axis = problem.axes.as_ref().map(|axes| &axes[at]);
         let (taps, dilation) = axis.map_or((1, 1), |axis| (axis.taps, axis.dilation));

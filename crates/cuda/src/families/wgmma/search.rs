@@ -39,7 +39,7 @@ impl Problem<'_> {
         });
         let (widths, nexts): (Vec<usize>, Vec<Option<Next>>) = match self.second {
             Some(second) => (
-                first_width(self).into_iter().collect(),
+                first_width(self, second).into_iter().collect(),
                 Next::all(second.setting.size(&second.columns)).into_iter().map(Some).collect(),
             ),
             None => (widths.collect(), vec![None]),
@@ -150,12 +150,21 @@ impl Problem<'_> {
         let b = b * if config.resident { 0.3 / rounds } else { 1.0 - 0.7 * (stages / (steps * rounds)).min(1.0) };
         let rate = BYTES_PER_CLOCK.min(L2_BYTES_PER_CLOCK / blocks.min(sms) as f64);
         let results = config.rows() as f64 * columns;
-        let traffic = |tail: &Tail| (tail.output.dtype.size() + tail.operand_bytes()) as f64 / rate;
+        // A quad that stores less than a sector at a time wastes requests.
+        let traffic = |product: &Product, width: usize| {
+            let size = product.tail.output.dtype.size();
+            let waste = if size == 1 { (10.0 / product.lanes(width) as f64).max(1.0) } else { 1.0 };
+            (size + product.tail.operand_bytes()) as f64 * waste / rate
+        };
         let next = self
             .second
             .zip(config.next)
             .map(|(second, next)| (&second.tail, (config.rows() * next.columns()) as f64, next.chunks as f64));
-        let moved = next.map_or(results * traffic(tail), |(tail, results, _)| results * traffic(tail));
+        let (last, width, stored) =
+            self.second.zip(config.next).map_or((self.product, config.columns, config.columns), |(second, next)| {
+                (second, next.width, next.columns())
+            });
+        let moved = (config.rows() * stored) as f64 * traffic(last, width);
         let loads = steps * (a + b) / rate;
         let main = products.max(loads) + 0.15 * products.min(loads);
         let arithmetic = |tail: &Tail, results: f64| results * (2 + tail.instructions()) as f64 / 80.0;

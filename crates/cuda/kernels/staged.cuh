@@ -1,0 +1,22 @@
+// A warpgroup's copy, in shared memory, of the epilogue's vectors for COUNT columns: scales, biases and slopes.
+// In L1 they would not outlast the residuals that stream through it.
+
+template <int COUNT> struct Staged {
+  static constexpr int BYTES = COUNT / V * STAGED_PITCH;
+  static_assert(!Tail::HAS_COLUMNS || sizeof(Tail::Columns) <= STAGED_PITCH);
+  u32 start;
+
+  DEVICE Tail::Columns& at(int run) const { return *static_cast<Tail::Columns*>(__cvta_shared_to_generic(start + run * STAGED_PITCH)); }
+
+  DEVICE void fill(const Args& a, idx first_column, int group) const {
+    if constexpr (Tail::HAS_COLUMNS) {
+      warpgroup_sync(group);
+      for (int run = threadIdx.x % 128; run < COUNT / V; run += 128) at(run) = Tail::load_columns(a, locate(a, 0, 0, first_column + run * V));
+      warpgroup_sync(group);
+    }
+  }
+
+  // This thread's vectors, as `Fragments` asks for them.
+  DEVICE Tail::Columns operator()(int run) const { return at(4 * run + threadIdx.x % 4); }
+  DEVICE Staged from(int column) const { return {start + column / V * STAGED_PITCH}; }
+};
