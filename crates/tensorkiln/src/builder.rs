@@ -131,7 +131,7 @@ impl Builder {
         config: &BuilderConfig,
         cache: &mut TimingCache,
     ) -> Result<SerializedEngine> {
-        let mut file = self.unplanned(network, config)?;
+        let mut file = self.unplanned(network, config, cache)?;
         let mut targets = self.or_own(&config.targets);
         if config.ampere_plus && targets.iter().any(|target| target.starts_with("sm_")) {
             targets.push("compute_80".into());
@@ -153,11 +153,16 @@ impl Builder {
         SerializedEngine::encode(&file)
     }
 
-    fn or_own(&self, targets: &[String]) -> Vec<String> {
+    pub(crate) fn or_own(&self, targets: &[String]) -> Vec<String> {
         if targets.is_empty() { vec![self.device.info().target.clone()] } else { targets.to_vec() }
     }
 
-    pub(crate) fn unplanned(&self, network: &Network, config: &BuilderConfig) -> Result<EngineFile> {
+    pub(crate) fn unplanned(
+        &self,
+        network: &Network,
+        config: &BuilderConfig,
+        cache: &mut TimingCache,
+    ) -> Result<EngineFile> {
         let (graph, mut options) = lower(network, config)?;
         if options.precision.fp16 && !config.samples.is_empty() {
             match tk_passes::overflowing_layers(&graph, &options.fp32_layers, &config.samples) {
@@ -179,7 +184,7 @@ impl Builder {
         }
         let mut floats = options.clone();
         floats.fp32_layers.extend(network.layers_in(&[DType::F16, DType::BF16]));
-        let mut graph = self.quantize(network, config, graph, &floats)?;
+        let mut graph = self.quantize(network, config, graph, &floats, cache)?;
         let formats = format::apply(&network.formats(), &mut graph, &mut options)?;
         let graph = tk_passes::prepare_for_storage(&graph, narrow_type(options.precision), &options.fp32_layers)?;
         let provenance = Provenance {
@@ -197,7 +202,7 @@ impl Builder {
         Ok(EngineFile { provenance, options, graph, plans: Vec::new() })
     }
 
-    fn add_plans(&self, file: &mut EngineFile, targets: &[String], cache: &mut TimingCache) -> Result<()> {
+    pub(crate) fn add_plans(&self, file: &mut EngineFile, targets: &[String], cache: &mut TimingCache) -> Result<()> {
         // Every name is checked before any time goes into tuning.
         let mut backends = BTreeMap::new();
         for target in targets {

@@ -91,6 +91,7 @@ impl Builder {
         config: &BuilderConfig,
         graph: Graph,
         options: &Options,
+        cache: &mut crate::TimingCache,
     ) -> Result<Graph> {
         let Some(int8) = &config.int8 else { return Ok(graph) };
         ensure!(
@@ -98,7 +99,7 @@ impl Builder {
             "a limit on the error needs calibration data to measure it on"
         );
         ensure!(int8.max_error.is_none_or(|most| most >= 0.0), "the limit on the error must be zero or more");
-        let quantizer = quantizer(network, &graph, options)?;
+        let mut quantizer = quantizer(network, &graph, options)?;
         let needs_ranges = int8.ranges.is_empty() && !int8.batches.is_empty();
         let ranges = if needs_ranges { measure(&quantizer, int8, options)? } else { int8.ranges.clone() };
         let (covered, possible) = quantizer.coverage(&ranges);
@@ -122,6 +123,19 @@ impl Builder {
             self.logger
                 .log(Severity::Warning, "INT8: the ranges come from random data, so this engine is for timing only");
         }
+        let spared =
+            self.faster_in_floats((&graph, options), (&quantizer, &ranges), &self.or_own(&config.targets), cache)?;
+        if !spared.is_empty() {
+            let count = spared.len();
+            self.logger.log(
+                Severity::Info,
+                &format!("INT8: {count} of {covered} layers are faster in floating point, and stay so"),
+            );
+        }
+        if spared.len() == covered {
+            return Ok(graph);
+        }
+        quantizer.spare(&spared);
         if int8.random || int8.batches.is_empty() {
             return Ok(quantizer.apply(&ranges)?);
         }
@@ -130,7 +144,7 @@ impl Builder {
         fit.spared
             .iter()
             .for_each(|layer| self.logger.log(Severity::Info, &format!("INT8: {layer} stays in floating point")));
-        let (count, error) = (covered - fit.spared.len(), fit.error);
+        let (count, error) = (covered - spared.len() - fit.spared.len(), fit.error);
         self.logger.log(
             Severity::Info,
             &format!("INT8: {count} layers quantized; relative error {error:.4} on the calibration data"),

@@ -31,6 +31,7 @@ mod device;
 mod error;
 mod format;
 mod int8;
+mod int8_race;
 mod layer;
 mod logger;
 pub mod network;

@@ -36,7 +36,7 @@ impl Builder {
             }
             config.profiles.push(profile);
         }
-        let EngineFile { graph, provenance, .. } = self.unplanned(&network, &config)?;
+        let EngineFile { graph, provenance, .. } = self.unplanned(&network, &config, &mut Default::default())?;
         ensure!(
             stored_graph::encode(&graph).0 == stored_graph::encode(&old.graph).0,
             "the model differs from the engine's in more than its weights, {}; build it anew, \

@@ -192,6 +192,21 @@ impl Quantizer {
         (self.covered(ranges).len(), self.layers.len())
     }
 
+    /// The positions and names of the layers that these ranges quantize.
+    pub fn layers(&self, ranges: &Ranges) -> Vec<(usize, &str)> {
+        self.covered(ranges).into_iter().map(|at| (at, self.graph.nodes()[at].name.as_str())).collect()
+    }
+
+    /// Leaves the layers at these positions in floating point from now on.
+    pub fn spare(&mut self, positions: &BTreeSet<usize>) {
+        self.layers.retain(|position, _| !positions.contains(position));
+    }
+
+    /// [`Quantizer::apply`] as it would be after [`Quantizer::spare`].
+    pub fn apply_except(&self, ranges: &Ranges, positions: &BTreeSet<usize>) -> Result<Graph> {
+        self.quantized(ranges, &(&self.covered(ranges) - positions))
+    }
+
     /// The graph with every layer quantized that has a range.
     pub fn apply(&self, ranges: &Ranges) -> Result<Graph> {
         self.quantized(ranges, &self.covered(ranges))
@@ -209,13 +224,17 @@ impl Quantizer {
                     || readers.iter().all(|at| chosen.contains(at) || matches!(graph.nodes()[*at].op, Op::Map { .. }));
                 let has_codes = readers.iter().chain(self.waiting.get(&value)).any(|at| chosen.contains(at));
                 let reads_codes = (is_chosen && k == 0) || (has_codes && all_can() && !rewriter.uses.is_output(value));
+                // Equal nodes are shared, and products need none: so it is named for the map that keeps it.
+                let keeper =
+                    readers.iter().map(|&at| &graph.nodes()[at]).find(|reader| matches!(reader.op, Op::Map { .. }));
                 if let Some(range) = self.range(ranges, value).filter(|_| reads_codes) {
                     let (dtype, top) =
                         if self.sites[&value].is_unsigned { (DType::U8, 255.0) } else { (DType::I8, 127.0) };
                     let (maker, scale) = (&graph.producer(value).unwrap_or(node).name, f64::from(range / top));
                     let codes = Quantized { source: inputs[k], scale, zero: 0.0, dtype }.add(&mut rewriter, maker)?;
+
                     inputs[k] = Dequantized { codes, zero: Term::Number(0.0), scale: Term::Number(scale) }
-                        .add(&mut rewriter, &node.name)?;
+                        .add(&mut rewriter, &keeper.unwrap_or(node).name)?;
                 }
             }
             if is_chosen {

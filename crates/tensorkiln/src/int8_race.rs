@@ -1,0 +1,136 @@
+//! Finds, by timing on the builder's GPU, the layers that run faster in 16 bits than in 8.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use tk_engine::{EngineFile, Provenance};
+use tk_ir::Graph;
+use tk_passes::quantize::{Quantizer, Ranges};
+
+use crate::builder::narrow_type;
+use crate::{Builder, Options, Result, RunOptions, Runtime, SerializedEngine, Severity, TimingCache};
+
+/// A mix with fewer 8-bit layers must be this much faster, since it is larger.
+const LEAST_GAIN: f32 = 0.015;
+const BURSTS: usize = 5;
+const BURST_MS: f32 = 10.0;
+
+struct Timing {
+    milliseconds: f32,
+    /// For each quantizable layer, its share of the launches that it is in.
+    layers: Vec<f32>,
+}
+
+struct Race<'a> {
+    builder: &'a Builder,
+    quantizer: &'a Quantizer,
+    ranges: &'a Ranges,
+    options: &'a Options,
+    layers: Vec<(usize, &'a str)>,
+}
+
+impl Race<'_> {
+    fn engine(&self, spared: &BTreeSet<usize>, cache: &mut TimingCache) -> Result<SerializedEngine> {
+        let (options, graph) = (self.options.clone(), self.quantizer.apply_except(self.ranges, spared)?);
+        let graph = tk_passes::prepare_for_storage(&graph, narrow_type(options.precision), &options.fp32_layers)?;
+        let mut file = EngineFile { provenance: Provenance::default(), options, graph, plans: Vec::new() };
+        self.builder.add_plans(&mut file, &[self.builder.device.info().target.clone()], cache)?;
+        SerializedEngine::encode(&file)
+    }
+
+    /// Runs on zeros, at the first profile's opt shapes.
+    fn time(&self, spared: &BTreeSet<usize>, cache: &mut TimingCache) -> Result<Timing> {
+        let Builder { device, logger } = self.builder;
+        let engine = Runtime::new(device, Arc::clone(logger)).deserialize(&self.engine(spared, cache)?)?;
+        let (stream, mut buffers, mut context) = (device.create_stream()?, Vec::new(), engine.create_context(0)?);
+        for (input, range) in engine.inputs().iter().zip(engine.profile(0)?) {
+            context.set_input_shape(&input.name, &range.opt)?;
+            let zeros = vec![0; range.opt.iter().product::<usize>() * input.dtype.size()];
+            let buffer = device.allocate(zeros.len())?;
+            // SAFETY: the buffer has room, and both sides outlive the wait.
+            unsafe { stream.upload(buffer.address(), &zeros) }.and(stream.synchronize())?;
+            context.set_tensor_address(&input.name, buffer.address())?;
+            buffers.push(buffer);
+        }
+        for output in engine.outputs() {
+            let buffer = device.allocate(context.max_output_bytes(&output.name)?.unwrap_or(0))?;
+            context.set_tensor_address(&output.name, buffer.address())?;
+            buffers.push(buffer);
+        }
+        let (mut launch_ms, mut start, mut end) = (Vec::new(), device.create_event(true)?, device.create_event(true)?);
+        let profile = RunOptions { layer_ms: Some(&mut launch_ms), ..RunOptions::default() };
+        // SAFETY: every tensor has a buffer of its own, of its full size since no size depends on data. The call waits.
+        unsafe { context.enqueue_with(stream.handle(), profile) }?;
+        let runs = (BURST_MS / launch_ms.iter().sum::<f32>()).clamp(3.0, 100.0) as usize;
+        let mut milliseconds = f32::MAX;
+        for _ in 0..BURSTS {
+            stream.record(&mut start)?;
+            // SAFETY: as above, and the buffers outlive the wait.
+            let ran = (0..runs).try_for_each(|_| unsafe { context.enqueue(stream.handle()) });
+            ran.and(stream.record(&mut end)).and(stream.synchronize())?;
+            milliseconds = milliseconds.min(end.milliseconds_since(&start)? / runs as f32);
+        }
+        let launches = context.layers()?;
+        let layers = self.shares(launches.iter().map(|launch| launch.name.as_str()).zip(launch_ms));
+        Ok(Timing { milliseconds, layers })
+    }
+
+    fn shares<'n>(&self, launches: impl Iterator<Item = (&'n str, f32)>) -> Vec<f32> {
+        let own = self.layers.iter().enumerate().filter_map(|(at, (_, name))| Some((name.split(" + ").next()?, at)));
+        let (by_name, mut shares) = (own.collect::<HashMap<_, _>>(), vec![0.0; self.layers.len()]);
+        for (name, milliseconds) in launches {
+            let held: BTreeSet<usize> = name.split(" + ").filter_map(|layer| by_name.get(layer)).copied().collect();
+            held.iter().for_each(|&at| shares[at] += milliseconds / held.len() as f32);
+        }
+        shares
+    }
+
+    /// Conversions make a layer's time depend on its neighbours, so whole engines have the last word.
+    fn run(&self, cache: &mut TimingCache) -> Result<BTreeSet<usize>> {
+        let all: BTreeSet<usize> = self.layers.iter().map(|layer| layer.0).collect();
+        let (integer, float) = (self.time(&BTreeSet::new(), cache)?, self.time(&all, cache)?);
+        let is_slower = |&at: &usize| integer.layers[at] * (1.0 - LEAST_GAIN) > float.layers[at];
+        let slower: BTreeSet<usize> = (0..all.len()).filter(is_slower).map(|at| self.layers[at].0).collect();
+        let mut entries = vec![(BTreeSet::new(), integer.milliseconds)];
+        if (1..all.len()).contains(&slower.len()) {
+            let mixed = self.time(&slower, cache)?;
+            entries.push((slower, mixed.milliseconds));
+        }
+        entries.push((all, float.milliseconds));
+        for (spared, milliseconds) in &entries {
+            let count = self.layers.len() - spared.len();
+            self.builder.logger.log(Severity::Info, &format!("INT8: {milliseconds:.4} ms with {count} 8-bit layers"));
+        }
+        let fastest = entries.iter().map(|entry| entry.1).fold(f32::MAX, f32::min);
+        Ok(entries.into_iter().find(|entry| entry.1 * (1.0 - LEAST_GAIN) <= fastest).unwrap_or_default().0)
+    }
+}
+
+impl Builder {
+    /// The positions of the quantizer's layers that should stay in floating point for speed. Without 16-bit
+    /// arithmetic or a GPU to time there are none, and likewise if made-up inputs could change what runs.
+    pub(crate) fn faster_in_floats(
+        &self,
+        (graph, options): (&Graph, &Options),
+        (quantizer, ranges): (&Quantizer, &Ranges),
+        targets: &[String],
+        cache: &mut TimingCache,
+    ) -> Result<BTreeSet<usize>> {
+        let (layers, target) = (quantizer.layers(ranges), &targets[0]);
+        let shapes: Vec<_> = options.profiles[0].inputs.iter().map(|range| &range.opt[..]).collect();
+        let problem = format!("{graph} {layers:?} {shapes:?} {:?}", options.precision);
+        let key = format!("{target}/int8/{}", &blake3::hash(problem.as_bytes()).to_hex()[..24]);
+        if let Some(spared) = cache.0.get(&key).and_then(|entry| serde_json::from_str(entry).ok()) {
+            return Ok(spared);
+        }
+        let is_present = !self.device.is_cpu() && self.device.info().target == *target;
+        let is_fixed = graph.nodes().iter().all(|node| node.op.is_pure())
+            && graph.bind(&shapes).is_ok_and(|sizes| graph.check(&sizes).is_ok());
+        if !(is_present && is_fixed && narrow_type(options.precision).is_some() && options.optimization_level > 0) {
+            return Ok(BTreeSet::new());
+        }
+        let spared = Race { builder: self, quantizer, ranges, options, layers }.run(cache)?;
+        cache.0.insert(key, serde_json::json!(spared).to_string());
+        Ok(spared)
+    }
+}
