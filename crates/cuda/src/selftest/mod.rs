@@ -133,7 +133,9 @@ fn choose(lowered: &mut Lowered, most: usize, round: usize) -> Result<ProfilePla
     let (finder, mut taken, mut chains) = (Finder::new(&lowered.program), HashSet::new(), Vec::new());
     // Rounds take turns: chains from the front, chains from the back, and none.
     let count = lowered.program.kernels.len();
-    for last in (0..count).filter(|_| round % 3 != 2).map(|at| if round % 3 == 0 { at } else { count - 1 - at }) {
+    for last in
+        (0..count).filter(|_| round % 3 != 2).map(|at| if round.is_multiple_of(3) { at } else { count - 1 - at })
+    {
         if let Some((first, _)) = finder.ending_at(last, &lowered.setting(0))
             && !taken.contains(&first)
             && !taken.contains(&last)
