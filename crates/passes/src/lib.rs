@@ -39,6 +39,9 @@ pub fn optimize(graph: &Graph, symbols: &[Symbol], target: &dyn Target) -> Resul
     let mut graph = rewrite::specialize(graph, symbols)?;
     graph = rules::sink_weights(&graph)?;
     graph = rewrite(&graph, rules::simplify)?;
+    if graph.values().any(|value| matches!(graph.ty(value).dtype, DType::I8 | DType::U8)) {
+        graph = rewrite(&graph, |rewriter, node| rules::sign_weights(rewriter, node, target))?;
+    }
     if graph.values().any(|value| graph.ty(value).dtype == DType::I8) {
         graph = rewrite(&graph, rules::integers::drop_zero_point)?;
         graph = rewrite(&graph, rules::integers::quantize_early)?;

@@ -6,6 +6,7 @@ use std::mem::{Discriminant, discriminant};
 use tk_ir::{Dim, Graph, Node, Op, Result, Source, Symbol, Tensor, Type, ValueId, ensure};
 
 use crate::constants::constant_values;
+use crate::rules::integers::is_byte;
 
 /// Results up to this many elements are computed at once, so that later rules see their values.
 const FOLDED_ELEMENTS: i64 = 1024;
@@ -127,7 +128,10 @@ impl<'a> Rewriter<'a> {
         let node = self.new.nodes().last()?;
         let small = |&value| self.new.ty(value).elements().as_const().is_some_and(|count| count <= FOLDED_ELEMENTS);
         let inputs: Vec<&Tensor> = node.inputs.iter().map(|&input| self.new.constant(input)).collect::<Option<_>>()?;
-        (node.outputs.iter().all(small) && node.op.is_static()).then_some(())?;
+        // Quantized weights keep their form, for the 8-bit kernels.
+        let is_codes = |&value: &ValueId| is_byte(self.new.ty(value).dtype) && self.new.ty(value).rank() > 1;
+        let widens_codes = node.inputs.first().is_some_and(is_codes) && !node.outputs.iter().all(is_codes);
+        (node.outputs.iter().all(small) && node.op.is_static() && !widens_codes).then_some(())?;
         tk_reference::eval_node(node, &inputs, &mut Default::default()).ok()
     }
 

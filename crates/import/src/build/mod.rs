@@ -128,7 +128,9 @@ impl Builder {
         let small = |ty: &Type| ty.elements().as_usize().is_some_and(|count| count <= most);
         // Quantized weights keep their form, for the 8-bit kernels.
         let has_codes = inputs.iter().any(|input| {
-            input.dtype == DType::I8 && input.rank() > 1 && input.elements().bounds().0 > MOST_SYMBOLIC_ELEMENTS as i64
+            matches!(input.dtype, DType::I8 | DType::U8)
+                && input.rank() > 1
+                && input.elements().bounds().0 > MOST_SYMBOLIC_ELEMENTS as i64
         });
         let Some(tensors) = tensors.filter(|_| !has_codes && op.is_pure() && types.iter().all(small) && op.is_static())
         else {

@@ -9,7 +9,7 @@ use tk_ir::{ValueId, Window};
 use crate::constants::is_view;
 use crate::{Rewriter, Target};
 
-fn is_byte(dtype: DType) -> bool {
+pub fn is_byte(dtype: DType) -> bool {
     matches!(dtype, DType::I8 | DType::U8)
 }
 
@@ -42,6 +42,16 @@ pub fn integer_operands(graph: &Graph, constant: &[bool], node: &Node, target: &
 pub enum Term {
     Number(f64),
     Value(ValueId),
+}
+
+impl Term {
+    /// Whether it is known to be this number throughout.
+    pub fn is_all(self, graph: &Graph, wanted: f64) -> bool {
+        match self {
+            Self::Number(number) => number == wanted,
+            Self::Value(value) => graph.constant(value).is_some_and(|all| all.to_f64().iter().all(|&x| x == wanted)),
+        }
+    }
 }
 
 /// Reads the steps of a `Map` from the last one back.
@@ -106,7 +116,7 @@ fn limits(dtype: DType) -> (f64, f64) {
 }
 
 /// Writes a `Map`, step by step, on one running value.
-struct Writer {
+pub struct Writer {
     expr: Expr,
     inputs: Vec<ValueId>,
     at: ExprId,
@@ -114,11 +124,11 @@ struct Writer {
 }
 
 impl Writer {
-    fn new(graph: &Graph, first: ValueId) -> Self {
+    pub fn new(graph: &Graph, first: ValueId) -> Self {
         Self { expr: Expr::identity(), inputs: vec![first], at: ExprId(0), dtype: graph.ty(first).dtype }
     }
 
-    fn cast(mut self, dtype: DType) -> Self {
+    pub fn cast(mut self, dtype: DType) -> Self {
         self.at = if self.dtype == dtype { self.at } else { self.expr.push(Scalar::Cast(dtype, self.at)) };
         Self { dtype, ..self }
     }
@@ -133,7 +143,7 @@ impl Writer {
         if graph.ty(value).dtype == self.dtype { read } else { self.expr.push(Scalar::Cast(self.dtype, read)) }
     }
 
-    fn apply(mut self, graph: &Graph, op: Binary, term: Term) -> Self {
+    pub fn apply(mut self, graph: &Graph, op: Binary, term: Term) -> Self {
         if !matches!((op, term), (Binary::Add | Binary::Sub, Term::Number(0.0)) | (Binary::Mul, Term::Number(1.0))) {
             let other = self.term(graph, term);
             self.at = self.expr.push(Scalar::Binary(op, self.at, other));
@@ -141,7 +151,14 @@ impl Writer {
         self
     }
 
-    fn add(self, rewriter: &mut Rewriter, name: &str) -> Result<ValueId> {
+    pub fn apply_product(mut self, graph: &Graph, op: Binary, factors: [Term; 2]) -> Self {
+        let [a, b] = factors.map(|term| self.term(graph, term));
+        let product = self.expr.push(Scalar::Binary(Binary::Mul, a, b));
+        self.at = self.expr.push(Scalar::Binary(op, self.at, product));
+        self
+    }
+
+    pub fn add(self, rewriter: &mut Rewriter, name: &str) -> Result<ValueId> {
         let shape = rewriter.new.ty(self.inputs[0]).shape.clone();
         rewriter.add(name, Op::Map { shape, expr: self.expr }, &self.inputs)
     }
@@ -273,9 +290,9 @@ fn padded(
     Ok((codes, Window { pads: vec![Dim::ZERO; window.pads.len()], ..window.clone() }))
 }
 
-/// The operands of a product as codes: an input with one scale and zero point, and signed weights with a
-/// scale for each channel and no zero point. The last is a transpose between the codes and the weights.
-fn coded_operands<'a>(
+/// The operands of a product as codes: an input with one scale and zero point, and weights with
+/// those for each channel. The last is a transpose between the codes and the weights.
+pub fn coded_operands<'a>(
     rewriter: &Rewriter<'a>,
     node: &Node,
     axis: usize,
@@ -295,32 +312,32 @@ fn coded_operands<'a>(
             .zip(graph.ty(value).shape.iter().rev())
             .all(|(place, size)| size.is(1) || along == Some(place - 1)),
     };
-    let has_no_zero = match weights.zero {
-        Term::Number(zero) => zero == 0.0,
-        Term::Value(zeros) => graph.constant(zeros).is_some_and(|zeros| zeros.bytes().iter().all(|&byte| byte == 0)),
-    };
     let is_scalar = |term: Term| !matches!(term, Term::Value(value) if !graph.ty(value).elements().is(1));
-    let are_signed = graph.ty(weights.codes).dtype == DType::I8 && rewriter.is_constant(node.inputs[1]);
-    let fits = are_signed
-        && has_no_zero
+    let fits = rewriter.is_constant(node.inputs[1])
+        && (weights.zero.is_all(graph, 0.0) || varies_only(weights.zero, Some(axis)))
         && varies_only(weights.scale, Some(axis))
         && is_scalar(input.zero)
         && is_scalar(input.scale);
     (fits && !rewriter.is_constant(input.codes)).then_some((input, weights, transpose))
 }
 
+/// F32 rounds a sum past 2^24, which only a reader that scales it may overlook.
+pub fn may_round(rewriter: &Rewriter, product: &Node) -> bool {
+    let (graph, sums) = (rewriter.old, product.outputs[0]);
+    let scales =
+        |&reader: &usize| graph.nodes()[reader].outputs.iter().all(|&output| graph.ty(output).dtype != DType::I32);
+    graph.ty(sums).dtype == DType::F32
+        || (!rewriter.uses.is_output(sums) && rewriter.uses.readers(sums).iter().all(scales))
+}
+
 pub fn multiply_codes(rewriter: &mut Rewriter, node: &Node, target: &dyn Target) -> Result<Option<ValueId>> {
     let (graph, name, ty) = (rewriter.old, &*node.name, rewriter.old.ty(node.outputs[0]));
     let Some((weight_axis, axis)) = channel_axes(graph, node) else { return Ok(None) };
     let Some((input, weights, transpose)) = coded_operands(rewriter, node, weight_axis) else { return Ok(None) };
-    // F32 rounds a sum past 2^24, which only a reader that scales it may overlook.
-    let scales =
-        |&reader: &usize| graph.nodes()[reader].outputs.iter().all(|&output| graph.ty(output).dtype != DType::I32);
-    let may_round = ty.dtype == DType::F32
-        || (!rewriter.uses.is_output(node.outputs[0]) && rewriter.uses.readers(node.outputs[0]).iter().all(scales));
+    let are_plain = graph.ty(weights.codes).dtype == DType::I8 && weights.zero.is_all(graph, 0.0);
     let is_shifted = input.zero != Term::Number(0.0);
     let codes_type = tk_ir::Type { dtype: DType::I8, shape: graph.ty(node.inputs[1]).shape.clone() };
-    if !may_round
+    if !(are_plain && may_round(rewriter, node))
         || (is_shifted && matches!(node.op, Op::ConvTranspose { .. }))
         || !target.multiplies_integers(&node.op, &codes_type)
     {
@@ -357,9 +374,7 @@ pub fn multiply_codes(rewriter: &mut Rewriter, node: &Node, target: &dyn Target)
         let axes = (0..codes_type.rank()).filter(|&other| other != weight_axis).collect();
         let totals = rewriter.add(name, Op::Reduce { kind: ReduceKind::Sum, axes }, &[operands[1]])?;
         let totals = spread(rewriter, totals)?;
-        let [totals, zero] = [totals, zero].map(|term| writer.term(&rewriter.new, term));
-        let excess = writer.expr.push(Scalar::Binary(Binary::Mul, totals, zero));
-        writer.at = writer.expr.push(Scalar::Binary(Binary::Sub, writer.at, excess));
+        writer = writer.apply_product(&rewriter.new, Binary::Sub, [totals, zero]);
     }
     let factors = match (scale, weight_scale) {
         (Term::Number(a), Term::Number(b)) => vec![Term::Number(a * b)],

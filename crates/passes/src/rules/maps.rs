@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use tk_ir::{Dim, Expr, ExprId, Graph, Node, Op, Result, Scalar, ValueId};
 
+use super::integers::sums_bytes;
 use super::joined;
 use crate::Rewriter;
 
@@ -126,7 +127,14 @@ pub fn map_before_reshape(rewriter: &mut Rewriter, node: &Node) -> Result<Option
         return Ok(None);
     };
     let positional = expr.steps.iter().any(|step| matches!(step, Scalar::Load(..) | Scalar::Index(_)));
-    if positional || own != shape || !rewriter.uses.is_private(reshaped) || !rewriter.uses.is_private(inputs[0]) {
+    // Codes stay codes up to the product that reads them.
+    let stays = positional
+        || rewriter
+            .uses
+            .readers(node.outputs[0])
+            .iter()
+            .any(|&reader| sums_bytes(rewriter.old, &rewriter.old.nodes()[reader]));
+    if stays || own != shape || !rewriter.uses.is_private(reshaped) || !rewriter.uses.is_private(inputs[0]) {
         return Ok(None);
     }
     let (source, op) =

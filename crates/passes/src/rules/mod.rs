@@ -12,6 +12,7 @@ mod siblings;
 mod simplify;
 mod splits;
 mod views;
+mod weight_zeros;
 
 pub use affine::fold_affine;
 pub use attention::fuse_attention;
@@ -24,6 +25,7 @@ pub use siblings::merge_siblings;
 pub use simplify::{simplify, stack_before_shuffle};
 pub use splits::split_before_concat;
 pub use views::shorten_views;
+pub use weight_zeros::sign_weights;
 
 use tk_ir::{Binary, ExprId, Literal, Node, Op, Scalar, ValueId};
 
