@@ -59,6 +59,8 @@ pub struct Device {
     backend: Arc<dyn Backend>,
     gpu: Option<Arc<CudaBackend>>,
     raw: Arc<dyn tk_engine::Device>,
+    /// Also for the work that a GPU leaves to the host.
+    pub(crate) cpu_threads: Option<usize>,
 }
 
 /// A backend that plans for `target`, whether or not such a device is present.
@@ -100,7 +102,7 @@ impl Device {
         let raw = backend.device().ok_or_else(|| Error::Device("the backend has no device".into()))?;
         let DeviceInfo { name, target, .. } = raw.info();
         logger.log(Severity::Info, &format!("Using the {target} backend on {name}{why}"));
-        Ok(Self { backend, gpu, raw })
+        Ok(Self { backend, gpu, raw, cpu_threads: options.cpu_threads })
     }
 
     /// Whether a plan for `target` fits: it is this device's own, or PTX of this or an earlier generation.

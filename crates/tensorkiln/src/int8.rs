@@ -50,16 +50,27 @@ impl Logger for Silent {
 }
 
 /// Runs a graph in FP32 on the CPU, so that ranges and errors are the same for every target.
-fn run(graph: &Graph, batches: &[Vec<Tensor>], options: &Options, take: &mut dyn FnMut(Vec<Tensor>)) -> Result<()> {
-    let device = Device::open(&DeviceOptions { backend: Some(BackendKind::Cpu), ..DeviceOptions::default() }, &Silent)?;
-    let options = Options { precision: Precision::default(), ..options.clone() };
+fn run(
+    graph: &Graph,
+    batches: &[Vec<Tensor>],
+    (options, builder): (&Options, &Builder),
+    take: &mut dyn FnMut(Vec<Tensor>),
+) -> Result<()> {
+    let host = DeviceOptions { backend: Some(BackendKind::Cpu), cpu_threads: builder.device.cpu_threads, ordinal: 0 };
+    let device = Device::open(&host, &Silent)?;
+    // Timing kernels would take longer than the runs, and make the ranges differ between builds.
+    let options = Options { precision: Precision::default(), optimization_level: 0, ..options.clone() };
     let backend = crate::device::backend_for(crate::device::CPU, Some(&device))?;
     let bytes = backend.plan(graph, &options, &mut Default::default(), &Observing(&Silent))?.into();
     let plans = vec![Plan { target: backend.target(), release: RELEASE.into(), bytes }];
     let file = EngineFile { provenance: Default::default(), options, graph: graph.clone(), plans };
     let engine = Runtime::new(&device, Arc::new(Silent)).deserialize(&SerializedEngine::encode(&file)?)?;
+    let mut context = engine.create_context(0)?;
     for (number, batch) in batches.iter().enumerate() {
-        let outputs = engine.create_context(engine.profile_for(batch))?.run(batch);
+        if context.profile() != engine.profile_for(batch) {
+            context = engine.create_context(engine.profile_for(batch))?;
+        }
+        let outputs = context.run(batch);
         take(outputs.map_err(|why| crate::Error::Invalid(format!("calibration batch {number}: {why}")))?);
     }
     Ok(())
@@ -72,8 +83,8 @@ fn quantizer(network: &Network, graph: &Graph, options: &Options) -> Result<Quan
     Ok(Quantizer::new(graph, &|layer| outputs.get(layer).cloned(), &options.fp32_layers)?)
 }
 
-fn measure(quantizer: &Quantizer, int8: &Int8, options: &Options) -> Result<Ranges> {
-    quantizer.calibrate(&int8.batches, int8.method, &|graph, batches, take| run(graph, batches, options, take))
+fn measure(quantizer: &Quantizer, int8: &Int8, host: (&Options, &Builder)) -> Result<Ranges> {
+    quantizer.calibrate(&int8.batches, int8.method, &|graph, batches, take| run(graph, batches, host, take))
 }
 
 impl Builder {
@@ -81,7 +92,7 @@ impl Builder {
     pub fn calibrate(&self, network: &Network, config: &BuilderConfig) -> Result<String> {
         let (int8, (graph, options)) = (config.int8.clone().unwrap_or_default(), lower(network, config)?);
         ensure!(!int8.batches.is_empty(), "calibration needs at least one batch");
-        Ok(write_cache(&measure(&quantizer(network, &graph, &options)?, &int8, &options)?, int8.method))
+        Ok(write_cache(&measure(&quantizer(network, &graph, &options)?, &int8, (&options, self))?, int8.method))
     }
 
     /// The graph as [`BuilderConfig::int8`] asks for it.
@@ -101,7 +112,7 @@ impl Builder {
         ensure!(int8.max_error.is_none_or(|most| most >= 0.0), "the limit on the error must be zero or more");
         let mut quantizer = quantizer(network, &graph, options)?;
         let needs_ranges = int8.ranges.is_empty() && !int8.batches.is_empty();
-        let ranges = if needs_ranges { measure(&quantizer, int8, options)? } else { int8.ranges.clone() };
+        let ranges = if needs_ranges { measure(&quantizer, int8, (options, self))? } else { int8.ranges.clone() };
         let (covered, possible) = quantizer.coverage(&ranges);
         let has_own_scales = graph
             .nodes()
@@ -139,8 +150,9 @@ impl Builder {
         if int8.random || int8.batches.is_empty() {
             return Ok(quantizer.apply(&ranges)?);
         }
-        let fit = quantizer
-            .fit(&ranges, &int8.batches, int8.max_error, &|graph, batches, take| run(graph, batches, options, take))?;
+        let fit = quantizer.fit(&ranges, &int8.batches, int8.max_error, &|graph, batches, take| {
+            run(graph, batches, (options, self), take)
+        })?;
         fit.spared
             .iter()
             .for_each(|layer| self.logger.log(Severity::Info, &format!("INT8: {layer} stays in floating point")));

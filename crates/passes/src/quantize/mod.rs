@@ -14,7 +14,7 @@ pub use ranges::{Calibration, Ranges, read_cache, write_cache};
 use crate::constants::is_view;
 use crate::rules::integers::{Dequantized, Quantized, Term, channel_axes, side_chains};
 use crate::{Constants, Rewriter, rewrite, rules};
-use ranges::Histogram;
+use ranges::{Histogram, add_peaks};
 
 /// With fewer input channels, 8-bit kernels gain nothing.
 const FEWEST_CHANNELS: i64 = 16;
@@ -152,19 +152,22 @@ impl Quantizer {
         method: Calibration,
         run: Run<E>,
     ) -> Result<Ranges, E> {
-        let mut tapped = self.graph.clone();
-        self.sites.keys().for_each(|&value| tapped.add_output(format!("calibration {}", value.0), value));
-        let each = |visit: &mut dyn FnMut(usize, &[f32])| {
+        let each = |tap: fn(&mut Graph, ValueId) -> Result<ValueId>, visit: &mut dyn FnMut(usize, &[f32])| {
+            let mut tapped = self.graph.clone();
+            for &value in self.sites.keys() {
+                let output = tap(&mut tapped, value)?;
+                tapped.add_output(format!("calibration {}", value.0), output);
+            }
             run(&tapped, batches, &mut |outputs| {
                 let taps = outputs[self.graph.outputs().len()..].iter().enumerate();
                 taps.for_each(|(site, tensor)| visit(site, tensor.as_slice().unwrap_or_default()));
             })
         };
         let mut peaks = vec![0f32; self.sites.len()];
-        each(&mut |site, values| peaks[site] = peaks[site].max(peak(values)))?;
+        each(add_peaks, &mut |site, values| peaks[site] = peaks[site].max(peak(values)))?;
         let mut histograms: Vec<Histogram> = peaks.into_iter().map(Histogram::new).collect();
         if method != Calibration::MinMax {
-            each(&mut |site, values| histograms[site].add(values))?;
+            each(|_, whole| Ok(whole), &mut |site, values| histograms[site].add(values))?;
         }
         let mut ranges = Ranges::new();
         for (site, histogram) in self.sites.values().zip(histograms) {

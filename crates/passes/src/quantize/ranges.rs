@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tk_ir::{Error, Result, ensure};
+use tk_ir::{Binary, Error, Expr, Graph, Literal, Op, ReduceKind, Result, Scalar, Unary, ValueId, ensure};
 
 /// The greatest magnitude that each tensor's codes stand for, by its name.
 pub type Ranges = BTreeMap<String, f32>;
@@ -23,6 +23,22 @@ pub enum Calibration {
     Entropy,
 }
 
+/// Adds a small tensor with the same greatest finite magnitude as `value`, so that the backend does the search.
+pub fn add_peaks(graph: &mut Graph, value: ValueId) -> Result<ValueId> {
+    let (ty, mut expr) = (graph.ty(value).clone(), Expr::identity());
+    if ty.rank() <= 2 {
+        return Ok(value);
+    }
+    let size = expr.push(Scalar::Unary(Unary::Abs, expr.root()));
+    let [zero, infinity] =
+        [0.0, f64::INFINITY].map(|number| expr.push(Scalar::Const(Literal::float(ty.dtype, number))));
+    let is_finite = expr.push(Scalar::Binary(Binary::Less, size, infinity));
+    expr.push(Scalar::Select(is_finite, size, zero));
+    let (name, axes) = (format!("peaks {}", value.0), (2..ty.rank()).collect());
+    let sizes = graph.add(&name, Op::Map { shape: ty.shape, expr }, &[value])?;
+    graph.add(&name, Op::Reduce { kind: ReduceKind::Max, axes }, &[sizes])
+}
+
 /// Counts of the nonzero magnitudes, in equal bins up to the greatest.
 pub struct Histogram {
     peak: f32,
@@ -35,10 +51,18 @@ impl Histogram {
     }
 
     pub fn add(&mut self, values: &[f32]) {
+        const RUN: usize = 64;
         let per_unit = BINS as f32 / self.peak;
-        for value in values.iter().filter(|value| **value != 0.0 && value.is_finite()) {
-            self.counts[((value.abs() * per_unit) as usize).min(BINS - 1)] += 1.0;
+        // No branch on the many zeros after a ReLU: they go to spare bins, of which neighbours have their own.
+        let (mut counts, mut bins) = (vec![0u64; BINS + RUN], [0u16; RUN]);
+        for run in values.chunks(RUN) {
+            for (at, (bin, value)) in bins.iter_mut().zip(run).enumerate() {
+                let own = (value.abs() * per_unit).min((BINS - 1) as f32) as u16;
+                *bin = if (*value != 0.0) & value.is_finite() { own } else { (BINS + at) as u16 };
+            }
+            bins[..run.len()].iter().for_each(|&bin| counts[usize::from(bin)] += 1);
         }
+        self.counts.iter_mut().zip(counts).for_each(|(all, count)| *all += count as f64);
     }
 
     /// `levels` is the number of codes that magnitudes have.
