@@ -14,6 +14,7 @@ use crate::legalize::Legal;
 use crate::memory::Memory;
 use crate::pool::Pool;
 use crate::session::CpuSession;
+use crate::slices::Stretch;
 use crate::stage::{Machine, Stage};
 use crate::strided::evaluate;
 use crate::tune::Choice;
@@ -39,6 +40,7 @@ pub struct Loaded {
     pub choices: Vec<Choice>,
     /// By layer, the address of its packed weights.
     pub packed: Vec<Option<usize>>,
+    pub packed_bytes: Vec<usize>,
     /// What `packed` points into.
     _weights: Memory,
 }
@@ -114,6 +116,7 @@ impl Loaded {
         let scratch = Memory::new(scratch_bytes * pool.threads())?;
         let (mut packed, mut buffers) = (vec![None; legal.layers.len()], vec![0; legal.buffers.len()]);
         let (mut address, mut team) = (weights.at(0) as usize, pool.team());
+        let mut packed_bytes = vec![0; legal.layers.len()];
         for (position, packing) in packings {
             let mut sources = Vec::new();
             for view in &legal.layers[position].kernel.inputs[1..] {
@@ -125,16 +128,37 @@ impl Loaded {
                 unsafe { stage.run(&mut team, &buffers, address, &scratch, scratch_bytes) };
             }
             release_sources(&legal, &legal.layers[position].kernel.inputs[1]);
-            packed[position] = Some(address);
-            address += packing.shared * size_of::<f32>();
+            (packed[position], packed_bytes[position]) = (Some(address), packing.shared * size_of::<f32>());
+            address += packed_bytes[position];
         }
         drop(team);
-        Ok(Self { segments: segments(&legal), legal, machine, pool, constants, choices, packed, _weights: weights })
+        Ok(Self {
+            segments: segments(&legal),
+            legal,
+            machine,
+            pool,
+            constants,
+            choices,
+            packed,
+            packed_bytes,
+            _weights: weights,
+        })
     }
 
     /// Where a segment's activations lie in its arena.
-    pub fn layout(&self, segment: &Segment, sizes: &Sizes) -> Result<Layout> {
-        let block = |&(buffer, steps): &(usize, [usize; 2])| {
+    pub fn layout(&self, segment: &Segment, stretches: &[Stretch], sizes: &Sizes) -> Result<Layout> {
+        let stretch_at = |step: usize| stretches.iter().find(|stretch| stretch.layers.contains(&step));
+        let block = |&(buffer, [first, last]): &(usize, [usize; 2])| {
+            if let Some(stretch) = stretch_at(first)
+                && let Some((_, bytes)) = stretch.reused.iter().find(|reused| reused.0 == buffer)
+            {
+                return Ok(Block { bytes: bytes * stretch.images, steps: vec![first, last] });
+            }
+            // Every slice passes through all of its stretch.
+            let steps = [
+                stretch_at(first).map_or(first, |stretch| stretch.layers.start),
+                stretch_at(last).map_or(last, |stretch| stretch.layers.end - 1),
+            ];
             let buffer = &self.legal.buffers[buffer];
             let bytes = (evaluate(&buffer.len, sizes)?.max(0) as usize).saturating_mul(buffer.dtype.size());
             Ok(Block { bytes, steps: steps.to_vec() })
@@ -149,7 +173,9 @@ impl Executable for Loaded {
     }
 
     fn activation_bytes(&self, _profile: usize, sizes: &Sizes) -> usize {
-        let known = self.segments.iter().filter_map(|segment| self.layout(segment, sizes).ok());
+        let layout =
+            |segment: &Segment| self.layout(segment, &self.stretches(segment.layers.clone(), sizes), sizes).ok();
+        let known = self.segments.iter().filter_map(layout);
         known.fold(0, |bytes, layout| bytes.saturating_add(layout.bytes))
     }
 }

@@ -5,9 +5,10 @@
 
 use std::ops::Range;
 
-use tk_ir::{DType, Op, Sizes};
+use tk_ir::{DType, Op, Scalar, Sizes};
 use tk_passes::{BufferId, Home, View};
 
+use crate::kernels::integer::{is_byte, reads_codes};
 use crate::kernels::{self, Tile};
 use crate::legalize::{Layer, Legal};
 
@@ -26,7 +27,7 @@ impl Legal {
     }
 
     /// For each buffer, the layer of each of its views.
-    fn users(&self) -> Vec<Vec<usize>> {
+    pub fn users(&self) -> Vec<Vec<usize>> {
         let mut users = vec![Vec::new(); self.buffers.len()];
         for (position, Layer { kernel, .. }) in self.layers.iter().enumerate() {
             kernel.reads().chain(&kernel.outputs).for_each(|view| users[view.buffer.0].push(position));
@@ -40,11 +41,20 @@ impl Legal {
         !layer.interpreted
             && kernel.outputs.first().is_some_and(is_image)
             && match &kernel.op {
+                // A step to or from codes, or a copy to another layout.
+                Op::Map { expr, .. } if kernel.reads().chain(&kernel.outputs).any(|view| is_byte(view.dtype)) => {
+                    let is_aligned = kernel.inputs.first().is_some_and(|input| input.shape == kernel.outputs[0].shape);
+                    let is_positional = expr.steps.iter().any(|step| matches!(step, Scalar::Load(..)));
+                    is_aligned
+                        && !is_positional
+                        && kernel.outputs[0].is_channels_last()
+                        && kernel.inputs[0].is_channels_last()
+                }
+                Op::Map { expr, .. } => expr.is_identity() && !kernel.outputs[0].is_channels_last(),
+                _ if reads_codes(kernel) => false,
                 Op::Conv { window, groups: 1 } if !Tile::candidates(window, &kernel.inputs[0]).is_empty() => false,
                 Op::Conv { .. } | Op::ConvTranspose { .. } => self.is_prepacked(layer) && light(),
                 Op::Pool { .. } => true,
-                // A copy to another layout.
-                Op::Map { expr, .. } => expr.is_identity() && !kernel.outputs[0].is_channels_last(),
                 _ => false,
             }
     }

@@ -1,11 +1,12 @@
 //! What the CPU asks of the passes, and the copies that it adds where a kernel cannot take a view.
 //!
 //! Afterwards every kernel but a `Map` reads and writes FP32, and is dense along the axes that its
-//! lanes run on; or else it is left to the interpreter.
+//! lanes run on; or else it reads codes, or is left to the interpreter.
 
-use tk_ir::{DType, Dim, Expr, Graph, Op, Result, Scalar, Symbol};
+use tk_ir::{DType, Dim, Expr, Graph, Op, PoolKind, Result, Scalar, Symbol, Type};
 use tk_passes::{Buffer, BufferId, Epilogue, Home, Kernel, Program, Target, View};
 
+use crate::kernels::integer::{MOST_DEPTH, MOST_TAPS, is_byte, reads_codes};
 use crate::kernels::{AXES, has_weights};
 use crate::map;
 
@@ -17,7 +18,7 @@ fn is_single(dtype: DType) -> bool {
 
 /// Whether there is a kernel for an op other than a `Map`, on a first input of this type.
 fn has_kernel(op: &Op, dtype: DType) -> bool {
-    is_single(dtype)
+    (is_single(dtype) || (is_byte(dtype) && matches!(op, Op::Pool { kind: PoolKind::Max, .. })))
         && match op {
             Op::Conv { window, .. } | Op::ConvTranspose { window, .. } | Op::Pool { window, .. } => {
                 (1..=AXES).contains(&window.kernel.len())
@@ -43,7 +44,7 @@ fn dense_input_axes(op: &Op, input: usize, view: &View) -> Vec<usize> {
     const PLANES: i64 = 4;
     match op {
         _ if input > 0 => Vec::new(),
-        Op::Conv { groups: 1, .. } if view.shape[1].bounds().1 <= PLANES => Vec::new(),
+        Op::Conv { groups: 1, .. } if view.shape[1].bounds().1 <= PLANES && !is_byte(view.dtype) => Vec::new(),
         _ => dense_output_axes(op, view.rank()),
     }
 }
@@ -52,18 +53,38 @@ fn is_dense(view: &View, axes: &[usize]) -> bool {
     view.merged_stride(axes.iter().copied()).is_some_and(|stride| stride.is(1))
 }
 
+fn is_depthwise(groups: usize, weights: &[Dim]) -> bool {
+    groups > 1 && weights[0].is(groups as i64) && weights[1].is(1)
+}
+
 impl Target for Cpu {
     fn fuses_attention(&self, _key_width: usize, _value_width: usize) -> bool {
         true
     }
 
+    fn multiplies_integers(&self, op: &Op, weights: &Type) -> bool {
+        /// Narrower groups spend more on gathering their codes than they gain.
+        const GROUP_CHANNELS: i64 = 8;
+        let shape: Option<Vec<i64>> = weights.shape.iter().map(Dim::as_const).collect();
+        let Some(shape) = shape.filter(|shape| !shape.contains(&0) && has_kernel(op, DType::F32)) else { return false };
+        let taps = || shape[2..].iter().product::<i64>();
+        match *op {
+            Op::Conv { groups, .. } if is_depthwise(groups, &weights.shape) => taps() <= MOST_TAPS,
+            Op::Conv { groups, .. } => (groups == 1 || shape[1] >= GROUP_CHANNELS) && shape[1] * taps() <= MOST_DEPTH,
+            Op::ConvTranspose { groups: 1, .. } => shape[0] * taps() <= MOST_DEPTH,
+            Op::MatMul => shape.len() == 2 && shape[0] <= MOST_DEPTH,
+            _ => false,
+        }
+    }
+
     fn takes_epilogue(&self, op: &Op, dtype: DType) -> bool {
-        has_kernel(op, dtype) && !matches!(op, Op::Reduce { .. } | Op::Attention { .. })
+        is_single(dtype) && has_kernel(op, dtype) && !matches!(op, Op::Reduce { .. } | Op::Attention { .. })
     }
 
     fn reads(&self, op: &Op, input: usize, view: &View) -> bool {
         let is_image = matches!(op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. });
-        !is_image || is_dense(view, &dense_input_axes(op, input, view))
+        let is_coded = *op == Op::MatMul && is_byte(view.dtype);
+        !(is_image || is_coded) || is_dense(view, &dense_input_axes(op, input, view))
     }
 }
 
@@ -123,8 +144,14 @@ impl Legal {
         if interpreted || matches!(kernel.op, Op::Map { .. }) {
             return self.layers.push(Layer { kernel, interpreted, feeds_next: false });
         }
-        let result_type = kernel.inputs[0].logical;
-        for input in 0..kernel.inputs.len() {
+        let (result_type, is_coded) = (kernel.inputs[0].logical, reads_codes(&kernel));
+        // Codes are read as they are, but for the weights of a depthwise convolution.
+        let coded_inputs = match kernel.op {
+            _ if !is_coded => 0,
+            Op::Conv { groups, .. } if is_depthwise(groups, &kernel.inputs[1].shape) => 1,
+            _ => 2,
+        };
+        for input in coded_inputs..kernel.inputs.len() {
             let view = &kernel.inputs[input];
             let axes = dense_input_axes(&kernel.op, input, view);
             kernel.inputs[input] = self.readable(view, &axes, format!("{} (input {input})", kernel.name));
@@ -135,12 +162,13 @@ impl Legal {
         let writable = (output.dtype == DType::F32 || is_position) && is_dense(&output, &axes);
         let fusable = |Epilogue { expr, operands }: &Epilogue| {
             let positional = expr.steps.iter().any(|step| matches!(step, Scalar::Index(_) | Scalar::Load(..)));
-            evaluates(expr, &[std::slice::from_ref(&output), operands].concat(), &output)
+            evaluates(expr, &[&[View { dtype: DType::F32, ..output.clone() }], &operands[..]].concat(), &output)
                 && result_type == DType::F32
                 && !(positional && matches!(kernel.op, Op::ConvTranspose { .. }))
         };
-        let fusable = kernel.epilogue.as_ref().is_none_or(fusable) && output.dtype == DType::F32 || is_position;
-        if writable && fusable {
+        let fusable =
+            kernel.epilogue.as_ref().is_none_or(fusable) && (output.dtype == DType::F32 || is_coded) || is_position;
+        if (writable || is_coded) && fusable {
             return self.layers.push(Layer { kernel, interpreted, feeds_next: false });
         }
 

@@ -1,4 +1,4 @@
-//! The CPU backend: FP32 kernels over channels-last images, on a pool of threads.
+//! The CPU backend: FP32 and INT8 kernels over channels-last images, on a pool of threads.
 //!
 //! Loading runs the passes, makes every kernel legal and packs the weights. A session specializes the
 //! layers for the sizes that it meets. What has no kernel here runs in the interpreter.
@@ -20,6 +20,7 @@ mod memory;
 mod pool;
 mod session;
 mod simd;
+mod slices;
 mod stage;
 mod strided;
 #[cfg(test)]
@@ -30,7 +31,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tk_engine::{Backend, Device, Executable, LayerInfo, Observer, Options, Result, TensorInfo, TimingCache};
-use tk_ir::{Dim, Graph, Symbol};
+use tk_ir::{DType, Dim, Graph, Symbol};
 use tk_passes::{Home, Kernel, View};
 
 use executable::Loaded;
@@ -109,13 +110,14 @@ impl Backend for CpuBackend {
     fn describe(&self, graph: &Graph, options: &Options, plan: &[u8], _profile: usize) -> Result<Vec<LayerInfo>> {
         let legal = compile(graph, options)?;
         let choices = Tuner::new(&legal, options, self.machine).choices(plan)?;
-        let isa = self.machine.isa.name();
         let describe = |chain: Range<usize>| {
             let (layers, choice) = (&legal.layers[chain.clone()], choices[chain.start]);
             let (kernels, last) = (|| layers.iter().map(|layer| &layer.kernel), &layers[layers.len() - 1]);
             let passed = || layers.iter().filter(|layer| layer.feeds_next).map(|layer| &layer.kernel.outputs[0]);
             let inputs = kernels().flat_map(Kernel::reads).filter(|view| passed().all(|other| other != *view));
             let spared = passed().fold(Dim::ZERO, |sum, view| sum + view.elements() * (2 * view.dtype.size()));
+            let is_coded = kernels().any(|kernel| kernel.math == DType::I8 && kernels::has_weights(&kernel.op));
+            let isa = if is_coded { self.machine.isa.integer_name() } else { self.machine.isa.name() };
             LayerInfo {
                 name: kernels().map(|kernel| kernel.name.as_str()).collect::<Vec<_>>().join(" + "),
                 kind: layers[0].kernel.op.kind(),
@@ -123,7 +125,7 @@ impl Backend for CpuBackend {
                     _ if last.interpreted => "interpreter".into(),
                     _ if layers.len() > 1 => format!("{isa} chain of {}", layers.len()),
                     Some(tile) => format!("{isa} {tile}"),
-                    None => isa.clone(),
+                    None => isa,
                 },
                 inputs: inputs.map(|view| tensor_info(&legal, view)).collect(),
                 outputs: last.kernel.outputs.iter().map(|view| tensor_info(&legal, view)).collect(),

@@ -13,6 +13,8 @@ use crate::executable::{Loaded, Segment};
 use crate::fallback::{gather, scatter};
 use crate::kernels::{self, Stages};
 use crate::memory::Memory;
+use crate::pool::Team;
+use crate::slices::Stretch;
 use crate::stage::Stage;
 use crate::strided::evaluate_shape;
 
@@ -24,8 +26,9 @@ struct Schedule {
     sizes: Sizes,
     layout: Layout,
     output_shapes: Vec<Vec<usize>>,
-    /// By chain; empty for a layer that is interpreted.
-    layers: Vec<Stages>,
+    stretches: Vec<Stretch>,
+    /// By chain; empty for a layer that is interpreted. The second is for the last slice of a stretch, if that is smaller.
+    layers: Vec<[Stages; 2]>,
     shared_bytes: usize,
     scratch_bytes: usize,
 }
@@ -48,38 +51,67 @@ pub struct CpuSession {
     scratch: Memory,
 }
 
+/// The stages of the chain that starts at layer `first`, whose kernels are these.
+fn specialize(loaded: &Loaded, first: usize, chain: &[&Kernel], sizes: &Sizes) -> tk_ir::Result<Stages> {
+    let machine = &loaded.machine;
+    let alone = |at: usize| {
+        kernels::specialize(chain[at], loaded.choices[first + at], loaded.packed[first + at], sizes, machine)
+    };
+    let link = |at: usize| match &chain[at].op {
+        Op::Map { expr, .. } => kernels::chained_map(chain[at], expr, sizes, machine),
+        _ => Ok(alone(at)?.stages),
+    };
+    match chain.len() {
+        _ if loaded.legal.layers[first].interpreted => Ok(Stages::default()),
+        1 => alone(0),
+        links => {
+            let stages = (0..links).map(link).collect::<tk_ir::Result<_>>()?;
+            Ok(Stages { stages: crate::chain::join(chain, stages, sizes, machine)?, shared: 0 })
+        }
+    }
+}
+
 impl Schedule {
     fn new(loaded: &Loaded, segment: &Segment, sizes: &Sizes) -> Result<Self> {
         let graph = &loaded.legal.graph;
         graph.check(sizes)?;
-        let (machine, all) = (&loaded.machine, &loaded.legal.layers);
-        let alone = |position: usize| match &all[position] {
-            layer if layer.interpreted => Ok(Stages::default()),
-            layer => {
-                kernels::specialize(&layer.kernel, loaded.choices[position], loaded.packed[position], sizes, machine)
-            }
-        };
-        let link = |position: usize| match &all[position].kernel {
-            kernel @ Kernel { op: Op::Map { expr, .. }, .. } => kernels::chained_map(kernel, expr, sizes, machine),
-            _ => Ok(alone(position)?.stages),
-        };
+        let stretches = loaded.stretches(segment.layers.clone(), sizes);
         let specialize = |chain: Range<usize>| {
-            if chain.len() == 1 {
-                return alone(chain.start);
-            }
-            let kernels: Vec<&Kernel> = all[chain.clone()].iter().map(|layer| &layer.kernel).collect();
-            let stages = chain.map(link).collect::<tk_ir::Result<_>>()?;
-            Ok(Stages { stages: crate::chain::join(&kernels, stages, sizes, machine)?, shared: 0 })
+            let kernels = || loaded.legal.layers[chain.clone()].iter().map(|layer| &layer.kernel);
+            let Some(stretch) = stretches.iter().find(|stretch| stretch.layers.contains(&chain.start)) else {
+                return Ok([
+                    specialize(loaded, chain.start, &kernels().collect::<Vec<_>>(), sizes)?,
+                    Stages::default(),
+                ]);
+            };
+            let slice = |images: usize| {
+                let narrow =
+                    kernels().map(|kernel| stretch.narrow(kernel, images, sizes)).collect::<tk_ir::Result<Vec<_>>>()?;
+                specialize(loaded, chain.start, &narrow.iter().collect::<Vec<_>>(), sizes)
+            };
+            Ok([slice(stretch.images)?, slice(stretch.batch % stretch.images)?])
         };
         let layers = loaded.legal.chains(segment.layers.clone()).map(specialize).collect::<tk_ir::Result<Vec<_>>>()?;
         let shape =
             |&(output, _): &(usize, usize)| evaluate_shape(&graph.ty(graph.outputs()[output].value).shape, sizes);
         Ok(Self {
             sizes: sizes.clone(),
-            layout: loaded.layout(segment, sizes)?,
+            layout: loaded.layout(segment, &stretches, sizes)?,
             output_shapes: segment.outputs.iter().map(shape).collect::<tk_ir::Result<_>>()?,
-            shared_bytes: layers.iter().map(|layer| layer.shared.saturating_mul(size_of::<f32>())).max().unwrap_or(0),
-            scratch_bytes: layers.iter().flat_map(|layer| &layer.stages).map(Stage::scratch_bytes).max().unwrap_or(0),
+            shared_bytes: layers
+                .iter()
+                .flatten()
+                .map(|layer| layer.shared.saturating_mul(size_of::<f32>()))
+                .max()
+                .unwrap_or(0),
+            scratch_bytes: layers
+                .iter()
+                .flatten()
+                .flat_map(|layer| &layer.stages)
+                .map(Stage::scratch_bytes)
+                .max()
+                .unwrap_or(0),
+            stretches,
             layers,
         })
     }
@@ -127,6 +159,46 @@ impl CpuSession {
         Ok(())
     }
 
+    /// Runs a segment's chain number `at`, or the whole stretch that starts with it. Returns how many chains ran.
+    ///
+    /// # Safety
+    /// The segment has been entered, and the chains before this one have run.
+    unsafe fn run_from(
+        &mut self,
+        segment: usize,
+        (at, layer): (usize, usize),
+        team: &mut Team,
+        layer_ms: Option<&mut Vec<f32>>,
+    ) -> usize {
+        let schedule = &self.segments[segment].schedules[0];
+        let (chains, batch, images, moving) =
+            match schedule.stretches.iter().find(|stretch| stretch.layers.start == layer) {
+                Some(Stretch { layers, batch, images, moving, .. }) => {
+                    (self.loaded.legal.chains(layers.clone()).count(), *batch, *images, &moving[..])
+                }
+                None => (1, 1, 1, &[][..]),
+            };
+        let mut times = layer_ms.map(|times| {
+            let known = times.len();
+            times.resize(known + chains, 0.0);
+            &mut times[known..]
+        });
+        for first in (0..batch).step_by(images) {
+            moving.iter().for_each(|&(buffer, bytes)| self.buffers[buffer] += first * bytes);
+            for (own, chain) in schedule.layers[at..at + chains].iter().enumerate() {
+                let start = times.is_some().then(Instant::now);
+                for stage in &chain[usize::from(first + images > batch)].stages {
+                    stage.run(team, &self.buffers, self.shared.at(0) as usize, &self.scratch, schedule.scratch_bytes);
+                }
+                if let Some((times, start)) = times.as_mut().zip(start) {
+                    times[own] += start.elapsed().as_secs_f32() * 1e3;
+                }
+            }
+            moving.iter().for_each(|&(buffer, bytes)| self.buffers[buffer] -= first * bytes);
+        }
+        chains
+    }
+
     /// # Safety
     /// The kernel's inputs have been written.
     unsafe fn interpret(&self, kernel: &Kernel, sizes: &mut Sizes) -> Result<Vec<Tensor>> {
@@ -158,10 +230,11 @@ impl Session for CpuSession {
         }
         self.enter(0, &sizes, outputs)?;
         for (index, segment) in loaded.segments.iter().enumerate() {
+            let mut done = 0;
             for (at, chain) in loaded.legal.chains(segment.layers.clone()).enumerate() {
                 let layer = &loaded.legal.layers[chain.start];
-                let start = layer_ms.is_some().then(Instant::now);
                 if layer.interpreted {
+                    let start = Instant::now();
                     let results = self.interpret(&layer.kernel, sizes.to_mut())?;
                     if index > 0 && at == 0 {
                         self.enter(index, &sizes, outputs)?;
@@ -169,19 +242,9 @@ impl Session for CpuSession {
                     for (result, view) in results.iter().zip(&layer.kernel.outputs) {
                         scatter(result, view, &sizes, &self.buffers)?;
                     }
-                }
-                let schedule = &self.segments[index].schedules[0];
-                for stage in &schedule.layers[at].stages {
-                    stage.run(
-                        &mut team,
-                        &self.buffers,
-                        self.shared.at(0) as usize,
-                        &self.scratch,
-                        schedule.scratch_bytes,
-                    );
-                }
-                if let Some((times, start)) = layer_ms.as_mut().zip(start) {
-                    times.push(start.elapsed().as_secs_f32() * 1e3);
+                    layer_ms.iter_mut().for_each(|times| times.push(start.elapsed().as_secs_f32() * 1e3));
+                } else if at >= done {
+                    done = at + self.run_from(index, (at, chain.start), &mut team, layer_ms.as_deref_mut());
                 }
             }
         }

@@ -50,6 +50,17 @@ impl Strided {
         frame.floats(self.place).wrapping_offset(self.offset)
     }
 
+    /// The first element, of a view of bytes.
+    #[inline(always)]
+    pub fn codes(&self, frame: &Frame) -> *const u8 {
+        frame.address(self.place).wrapping_offset(self.offset)
+    }
+
+    /// Whether vectors of floats or codes can be loaded and stored along this axis.
+    pub fn has_lanes(&self, axis: usize) -> bool {
+        matches!(self.dtype, DType::F32 | DType::I8 | DType::U8) && (self.strides[axis] == 1 || self.shape[axis] == 1)
+    }
+
     /// Aligned at the right, with stride zero where it repeats.
     pub fn broadcast_to(&self, shape: &[usize]) -> Self {
         let strides = [&vec![0; shape.len() - self.rank()][..], &self.strides].concat();
@@ -98,6 +109,11 @@ pub struct Walk {
 impl Walk {
     pub fn count(&self) -> usize {
         self.outer.iter().fold(self.run, |count, (size, _)| count * size)
+    }
+
+    /// Whether any two indices differ in their offsets.
+    pub fn spreads(&self) -> bool {
+        self.stride != 0 || self.outer.iter().any(|&(_, stride)| stride != 0)
     }
 
     #[inline(always)]

@@ -10,6 +10,7 @@ use tk_engine::{Error, Observer, Options, Result, Severity, TimingCache};
 use tk_ir::{Graph, Op, Sizes, Symbol, Window};
 use tk_passes::Kernel;
 
+use crate::kernels::integer::reads_codes;
 use crate::kernels::{self, Stages, Tile};
 use crate::legalize::{Layer, Legal};
 use crate::memory::Memory;
@@ -73,7 +74,9 @@ impl<'a> Tuner<'a> {
     fn problem(&self, layer: &'a Layer) -> Option<Problem<'a>> {
         let (kernel, Op::Conv { window, groups: 1 }) = (&layer.kernel, &layer.kernel.op) else { return None };
         let tiles = Tile::candidates(window, &kernel.inputs[0]);
-        if tiles.is_empty() || !self.legal.is_prepacked(layer) {
+        // Transformed codes take 16 bits, which would halve the speed of quads.
+        let is_coded = reads_codes(kernel);
+        if tiles.is_empty() || !self.legal.is_prepacked(layer) || (is_coded && self.machine.isa.has_quads()) {
             return None;
         }
         let output = evaluate_shape(&kernel.outputs[0].shape, &self.sizes).ok()?;
@@ -82,13 +85,16 @@ impl<'a> Tuner<'a> {
             return None;
         }
         let candidates = std::iter::once(None).chain(tiles.into_iter().map(Some));
-        let estimated = candidates.map(|choice| Some((choice, self.estimate(choice, window, channels, &output)?)));
+        let words = if is_coded { channels / 2 } else { channels };
+        let estimated = candidates.map(|choice| Some((choice, self.estimate(choice, window, words, &output)?)));
         let mut ranked: Vec<_> = estimated.collect::<Option<_>>()?;
         ranked.sort_by(|a, b| a.1.total_cmp(&b.1));
         let (Window { kernel: kernel_size, strides, dilations, .. }, state) =
             (window, if self.cold { "cold" } else { "hot" });
-        let key =
-            format!("conv {kernel_size:?} by {strides:?} dilated {dilations:?} from {channels} to {output:?} {state}");
+        let kind = if is_coded { "int8 conv" } else { "conv" };
+        let key = format!(
+            "{kind} {kernel_size:?} by {strides:?} dilated {dilations:?} from {channels} to {output:?} {state}"
+        );
         Some(Problem { kernel, key, ranked })
     }
 

@@ -6,6 +6,7 @@ use super::Stages;
 use super::channelwise::{Channelwise, Combine};
 use super::finish::{Destination, Finish};
 use super::gemm::Panels;
+use super::integer::{CodeProduct, CodeWindows, CodeWinograd, Coding};
 use super::pack::Pack;
 use super::product::{Left, Product, Right};
 use super::sliding::{AXES, Line, Sliding, combinations, spatial};
@@ -17,6 +18,8 @@ pub struct Convolution<'a> {
     pub groups: usize,
     pub transposed: bool,
     pub weights: &'a Strided,
+    /// For an input of codes. The weights are codes too then, unless it is depthwise.
+    pub coding: Option<Coding>,
     pub machine: &'a Machine,
 }
 
@@ -55,6 +58,7 @@ impl Convolution<'_> {
     fn packs(&self, bias: Option<&Strided>) -> Vec<(Phase, Pack)> {
         let (weights, isa, (inputs, outputs)) = (self.weights, self.machine.isa, self.channels());
         let (strides, mut start) = (spatial(&weights.strides[2..], 0), 0);
+        let terms = self.coding.map_or(1, |coding| coding.terms);
         let pack = |phase: Phase| {
             let offset = |tap: [usize; AXES]| tap.iter().zip(strides).map(|(&at, stride)| at as isize * stride).sum();
             let taps: Vec<isize> =
@@ -63,12 +67,15 @@ impl Convolution<'_> {
             groups.subsample(0, 0, weights.shape[0] / self.groups, if self.is_depthwise() { 1 } else { self.groups });
             let (panels, column_axis) = match self.is_depthwise() {
                 true => (Panels::single(self.groups, taps.len(), isa), 0),
-                false => (Panels::new(outputs, taps.len() * inputs, isa), usize::from(self.transposed)),
+                false => {
+                    (Panels::new(outputs, (taps.len() * inputs).div_ceil(terms), isa), usize::from(self.transposed))
+                }
             };
             let pack = Pack {
                 weights: weights.clone(),
                 matrices: groups.walk([0]),
                 taps,
+                channels: inputs,
                 channel_stride: weights.strides[1 - column_axis],
                 column_stride: weights.strides[column_axis],
                 bias: bias.cloned(),
@@ -83,7 +90,14 @@ impl Convolution<'_> {
     }
 
     pub fn pack(&self, bias: Option<&Strided>) -> Stages {
-        Stages::packing(self.packs(bias).into_iter().map(|(_, pack)| pack), self.machine)
+        let coding = self.coding.filter(|_| !self.is_depthwise());
+        Stages::packing(self.packs(bias).into_iter().map(|(_, pack)| pack), coding, self.machine)
+    }
+
+    /// Packs codes for Winograd's tile of this side.
+    pub fn pack_transformed(&self, side: usize, coding: Coding) -> Stages {
+        let routine = CodeWinograd::pack(side, self.packs(None).remove(0).1, coding);
+        Stages { shared: routine.pack.end(), stages: vec![self.machine.stage(routine)] }
     }
 
     pub fn compute(&self, input: &Strided, packed: Place, destination: &Destination, sizes: &Sizes) -> Result<Stages> {
@@ -108,13 +122,29 @@ impl Convolution<'_> {
             if destination.output.elements() == 0 {
                 continue;
             }
-            let (sliding, finish) = (Sliding::new(input, lines), Finish::new(&destination, 1, sizes)?);
-            let stage = if self.is_depthwise() {
-                let combine = Combine::Weighted { place: packed, start, pitch: panels.pitch(0) };
-                self.machine.stage(Channelwise::new(sliding, combine, finish, self.machine))
-            } else {
-                let right = Right { place: packed, start, panels, groups: self.groups, rows_per_matrix: usize::MAX };
-                self.machine.stage(Product::new(left_operand(sliding), right, finish, self.machine))
+            let (sliding, machine, pitch) = (Sliding::new(input, lines), self.machine, panels.pitch(0));
+            let right = Right { place: packed, start, panels, groups: self.groups, rows_per_matrix: usize::MAX };
+            let finish = || Finish::new(&destination, 1, sizes);
+            let stage = match (self.coding, self.is_depthwise()) {
+                (None, true) => {
+                    let combine = Combine::Weighted { place: packed, start, pitch };
+                    machine.stage(Channelwise::new(sliding, combine, finish()?, machine))
+                }
+                (None, false) => machine.stage(Product::new(left_operand(sliding), right, finish()?, machine)),
+                (Some(_), true) => machine.stage(CodeWindows::new(
+                    sliding,
+                    Some((packed, start, pitch)),
+                    &destination,
+                    sizes,
+                    machine,
+                )?),
+                (Some(coding), false) => machine.stage(CodeProduct::new(
+                    (left_operand(sliding), coding),
+                    right,
+                    (&destination, 1),
+                    sizes,
+                    machine,
+                )?),
             };
             stages.stages.push(stage.writing(written));
         }

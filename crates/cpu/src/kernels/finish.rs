@@ -40,7 +40,7 @@ impl Activation {
     }
 
     /// The activation that step `id` computes, and the step that it applies to.
-    fn recognize(expr: &Expr, id: ExprId) -> Option<(Self, ExprId)> {
+    pub fn recognize(expr: &Expr, id: ExprId) -> Option<(Self, ExprId)> {
         let number = |id: ExprId| match expr[id] {
             Scalar::Const(literal) if literal.dtype.is_float() => Some(literal.to_f64() as f32).filter(|x| !x.is_nan()),
             _ => None,

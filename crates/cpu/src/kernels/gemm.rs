@@ -67,6 +67,12 @@ impl Panels {
     }
 }
 
+/// Rounds up to an odd number of cache lines, so that rows this far apart spread over the cache sets.
+#[inline(always)]
+pub fn odd_lines(floats: usize) -> usize {
+    (floats.div_ceil(MAX_LANES) | 1) * MAX_LANES
+}
+
 /// Rows of floats at a constant stride.
 #[derive(Clone, Copy)]
 pub struct Rows {
@@ -111,24 +117,46 @@ pub struct Strip {
 }
 
 impl Strip {
+    /// A product with nothing added, of a left operand whose depth is dense.
+    #[inline(always)]
+    pub fn bare(left: Rows, depth: usize, weights: *const f32, columns: usize, output: Rows) -> Self {
+        let (offsets, bias) = (std::ptr::null(), std::ptr::null());
+        Self { left, offsets, depth, weights, bias, columns, addend: Rows::NONE, activation: Activation::None, output }
+    }
+
     /// Without `FULL` it stores the bare product, and fetches no output ahead.
     ///
     /// # Safety
     /// All that the fields name is valid for this many rows.
     #[inline(always)]
     pub unsafe fn multiply<V: Vector, const FULL: bool>(&self, rows: usize, lookahead: &mut Lookahead) {
+        self.cover::<V, FULL, 1>(rows, lookahead);
+    }
+
+    /// The bare product of words that hold `TERMS` integers each. With a bias, which is words too, the
+    /// sums are stored as floats.
+    ///
+    /// # Safety
+    /// As for [`Strip::multiply`]. Four terms need an instruction set that has quads.
+    #[inline(always)]
+    pub unsafe fn multiply_words<V: Vector, const TERMS: usize>(&self, rows: usize, lookahead: &mut Lookahead) {
+        self.cover::<V, false, TERMS>(rows, lookahead);
+    }
+
+    #[inline(always)]
+    unsafe fn cover<V: Vector, const FULL: bool, const TERMS: usize>(&self, rows: usize, lookahead: &mut Lookahead) {
         let vectors = self.columns.div_ceil(V::LANES);
         // Tiles of nearly equal height, since a low one would wait on its few sums.
         let tiles = if vectors == 3 && V::REGISTERS < 32 { rows.div_ceil(4) } else { rows.div_ceil(TILE_ROWS) };
         let (height, taller) = (rows / tiles, rows % tiles);
         if taller > 0 {
-            self.dispatch::<V, FULL>(height + 1, vectors, 0, taller, lookahead);
+            self.dispatch::<V, FULL, TERMS>(height + 1, vectors, 0, taller, lookahead);
         }
-        self.dispatch::<V, FULL>(height, vectors, taller * (height + 1), tiles - taller, lookahead);
+        self.dispatch::<V, FULL, TERMS>(height, vectors, taller * (height + 1), tiles - taller, lookahead);
     }
 
     #[inline(always)]
-    unsafe fn dispatch<V: Vector, const FULL: bool>(
+    unsafe fn dispatch<V: Vector, const FULL: bool, const TERMS: usize>(
         &self,
         height: usize,
         vectors: usize,
@@ -140,7 +168,7 @@ impl Strip {
             ($($rows:literal x $($vectors:literal)*;)*) => {
                 match (height, vectors) {
                     $($(($rows, $vectors) if const { fits::<V>($rows, $vectors) } => {
-                        V::outlined(#[inline(always)] || self.tiles::<V, FULL, $rows, $vectors>(row, tiles, ahead))
+                        V::outlined(#[inline(always)] || self.tiles::<V, FULL, TERMS, $rows, $vectors>(row, tiles, ahead))
                     })*)*
                     _ => unreachable!("no tile is {height} rows by {vectors} vectors"),
                 }
@@ -150,7 +178,7 @@ impl Strip {
     }
 
     #[inline(always)]
-    unsafe fn tiles<V: Vector, const FULL: bool, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn tiles<V: Vector, const FULL: bool, const TERMS: usize, const ROWS: usize, const VECTORS: usize>(
         &self,
         first_row: usize,
         tiles: usize,
@@ -175,7 +203,7 @@ impl Strip {
                     }
                 }
             }
-            if FULL && !self.bias.is_null() {
+            if (FULL || TERMS > 1) && !self.bias.is_null() {
                 for v in 0..VECTORS {
                     let bias = V::load(self.bias.add(v * V::LANES));
                     for sums in &mut sums {
@@ -193,16 +221,16 @@ impl Strip {
                             for _ in 0..lines {
                                 match step {
                                     0 | 2 => ahead.weights.fetch(),
-                                    1 => ahead.activations.fetch(),
+                                    1 if TERMS == 1 => ahead.activations.fetch(),
                                     _ => {}
                                 }
                             }
-                            rank_one(&mut sums, &left, $offset, weights);
+                            rank_one::<V, TERMS, ROWS, VECTORS>(&mut sums, &left, $offset, weights);
                             ($k, weights) = ($k + 1, weights.add(pitch));
                         }
                     }
                     for _ in 0..depth % 4 {
-                        rank_one(&mut sums, &left, $offset, weights);
+                        rank_one::<V, TERMS, ROWS, VECTORS>(&mut sums, &left, $offset, weights);
                         ($k, weights) = ($k + 1, weights.add(pitch));
                     }
                 }};
@@ -231,6 +259,9 @@ impl Strip {
             if FULL {
                 self.activation.apply_all(sums.as_flattened_mut());
             }
+            if TERMS > 1 && !self.bias.is_null() {
+                each_sum!(last, |sum, r, _at, _count| *sum = sum.words_to_floats());
+            }
             if last == V::LANES {
                 each_sum!(V::LANES, |sum, r, at, _count| sum.store(output.at(r, at)));
             } else {
@@ -247,7 +278,7 @@ const fn fits<V: Vector>(rows: usize, vectors: usize) -> bool {
 }
 
 #[inline(always)]
-unsafe fn rank_one<V: Vector, const ROWS: usize, const VECTORS: usize>(
+unsafe fn rank_one<V: Vector, const TERMS: usize, const ROWS: usize, const VECTORS: usize>(
     sums: &mut [[V; VECTORS]; ROWS],
     left: &[*const f32; ROWS],
     offset: isize,
@@ -260,7 +291,11 @@ unsafe fn rank_one<V: Vector, const ROWS: usize, const VECTORS: usize>(
     for r in 0..ROWS {
         let factor = V::splat(*left[r].wrapping_offset(offset));
         for v in 0..VECTORS {
-            sums[r][v] = factor.mul_add(row[v], sums[r][v]).in_order();
+            sums[r][v] = match TERMS {
+                1 => factor.mul_add(row[v], sums[r][v]).in_order(),
+                2 => sums[r][v].dot_pairs(factor, row[v]),
+                _ => sums[r][v].dot_quads(factor, row[v]),
+            };
         }
     }
 }
@@ -273,17 +308,8 @@ unsafe fn rank_one<V: Vector, const ROWS: usize, const VECTORS: usize>(
 pub unsafe fn multiply_all<V: Vector>(left: Rows, rows: usize, packed: *const f32, panels: &Panels, output: Rows) {
     for panel in 0..panels.count {
         let (columns, start) = (panels.columns_of(panel..panel + 1), packed.add(panels.offset(panel)));
-        let strip = Strip {
-            left,
-            offsets: std::ptr::null(),
-            depth: panels.depth,
-            weights: start.add(panels.pitch(panel)),
-            bias: std::ptr::null(),
-            columns: columns.len(),
-            addend: Rows::NONE,
-            activation: Activation::None,
-            output: output.from(0, columns.start),
-        };
+        let weights = start.add(panels.pitch(panel));
+        let strip = Strip::bare(left, panels.depth, weights, columns.len(), output.from(0, columns.start));
         strip.multiply::<V, false>(rows, &mut Lookahead::idle(start));
     }
 }

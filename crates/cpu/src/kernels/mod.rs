@@ -5,6 +5,7 @@ mod channelwise;
 mod convolution;
 mod finish;
 mod gemm;
+pub mod integer;
 mod lookahead;
 mod pack;
 mod product;
@@ -26,6 +27,7 @@ use convolution::Convolution;
 pub use finish::in_registers;
 use finish::{Destination, Finish};
 use gemm::Panels;
+use integer::{CodeProduct, CodeWindows, CodeWinograd, Coding, PackCodes};
 use pack::Pack;
 use product::{Left, Product, Right};
 use reduce::Reduce;
@@ -43,11 +45,14 @@ pub struct Stages {
 }
 
 impl Stages {
-    fn packing(packs: impl IntoIterator<Item = Pack>, machine: &Machine) -> Self {
+    fn packing(packs: impl IntoIterator<Item = Pack>, coding: Option<Coding>, machine: &Machine) -> Self {
         let mut all = Self::default();
         for pack in packs.into_iter().filter(|pack| pack.end() > pack.start) {
             all.shared = pack.end();
-            all.stages.push(machine.stage(pack));
+            all.stages.push(match coding {
+                Some(coding) => machine.stage(PackCodes { pack, coding, tile: None }),
+                None => machine.stage(pack),
+            });
         }
         all
     }
@@ -62,21 +67,38 @@ fn concrete(views: &[View], sizes: &Sizes) -> Result<Vec<Strided>> {
     views.iter().map(|view| Strided::new(view, sizes)).collect()
 }
 
-fn convolution<'a>(op: &'a Op, weights: &'a Strided, machine: &'a Machine) -> Option<Convolution<'a>> {
+fn convolution<'a>(
+    op: &'a Op,
+    weights: &'a Strided,
+    coding: Option<Coding>,
+    machine: &'a Machine,
+) -> Option<Convolution<'a>> {
     let (Op::Conv { window, groups } | Op::ConvTranspose { window, groups }) = op else { return None };
-    Some(Convolution { window, groups: *groups, transposed: matches!(op, Op::ConvTranspose { .. }), weights, machine })
+    Some(Convolution {
+        window,
+        groups: *groups,
+        transposed: matches!(op, Op::ConvTranspose { .. }),
+        weights,
+        coding,
+        machine,
+    })
 }
 
-fn matrix_pack(weights: &Strided, bias: Option<&Strided>, machine: &Machine) -> Pack {
+fn matrix_pack(weights: &Strided, bias: Option<&Strided>, coding: Option<Coding>, machine: &Machine) -> Pack {
     let (depth, column) = (weights.rank() - 2, weights.rank() - 1);
     Pack {
         weights: weights.clone(),
         matrices: weights.walk(0..depth),
         taps: vec![0],
+        channels: weights.shape[depth],
         channel_stride: weights.strides[depth],
         column_stride: weights.strides[column],
         bias: bias.cloned(),
-        panels: Panels::new(weights.shape[column], weights.shape[depth], machine.isa),
+        panels: Panels::new(
+            weights.shape[column],
+            weights.shape[depth].div_ceil(coding.map_or(1, |coding| coding.terms)),
+            machine.isa,
+        ),
         start: 0,
         machine: *machine,
     }
@@ -85,12 +107,12 @@ fn matrix_pack(weights: &Strided, bias: Option<&Strided>, machine: &Machine) -> 
 /// The stages that write a kernel's packed weights to [`Place::Shared`].
 pub fn pack(kernel: &Kernel, tile: Option<Tile>, sizes: &Sizes, machine: &Machine) -> Result<Stages> {
     let weights = concrete(&kernel.inputs[1..], sizes)?;
-    if let Some(tile) = tile {
-        return Ok(tile.pack(&weights[0], weights.get(1), machine));
-    }
-    Ok(match convolution(&kernel.op, &weights[0], machine) {
-        Some(convolution) => convolution.pack(weights.get(1)),
-        None => Stages::packing([matrix_pack(&weights[0], weights.get(1), machine)], machine),
+    let coding = Coding::new(kernel.inputs[0].dtype, machine.isa);
+    Ok(match (convolution(&kernel.op, &weights[0], coding, machine), tile, coding) {
+        (Some(convolution), Some(tile), Some(coding)) => convolution.pack_transformed(tile.height(), coding),
+        (_, Some(tile), _) => tile.pack(&weights[0], weights.get(1), machine),
+        (Some(convolution), ..) => convolution.pack(weights.get(1)),
+        (None, ..) => Stages::packing([matrix_pack(&weights[0], weights.get(1), coding, machine)], coding, machine),
     })
 }
 
@@ -115,19 +137,31 @@ pub fn specialize(
     if !has_weights(&kernel.op) {
         return Ok(Stages { stages: vec![unweighted(&kernel.op, inputs, destination, sizes, machine)?], shared: 0 });
     }
-    if let (Some(tile), Some(packed), Op::Conv { window, .. }) = (tile, packed, &kernel.op) {
-        return Winograd::stages((tile, window), &inputs[0], Place::Fixed(packed), &destination, sizes, machine);
+    let coding = Coding::new(inputs[0].dtype, machine.isa);
+    if let (Some(tile), Some(packed), Op::Conv { window, .. }) = (tile, packed.map(Place::Fixed), &kernel.op) {
+        let Some(coding) = coding else {
+            return Winograd::stages((tile, window), &inputs[0], packed, &destination, sizes, machine);
+        };
+        let routine =
+            CodeWinograd::new((tile.height(), window), (&inputs[0], coding), packed, &destination, sizes, machine)?;
+        return Ok(Stages { stages: vec![machine.stage(routine)], shared: 0 });
     }
     let mut all = if packed.is_some() { Stages::default() } else { pack(kernel, None, sizes, machine)? };
     let place = packed.map_or(Place::Shared, Place::Fixed);
-    if let Some(convolution) = convolution(&kernel.op, &inputs[1], machine) {
+    if let Some(convolution) = convolution(&kernel.op, &inputs[1], coding, machine) {
         all.stages.extend(convolution.compute(&inputs[0], place, &destination, sizes)?.stages);
     } else {
-        let (Pack { panels, matrices, .. }, last) = (matrix_pack(&inputs[1], None, machine), inputs[0].rank() - 1);
+        let (Pack { panels, matrices, .. }, last) =
+            (matrix_pack(&inputs[1], None, coding, machine), inputs[0].rank() - 1);
         let rows_per_matrix = if matrices.count() > 1 { inputs[0].shape[last - 1] } else { usize::MAX };
         let left = Left::Matrix(inputs[0].clone(), inputs[0].rows(last), inputs[0].strides[last]);
         let right = Right { place, start: 0, panels, groups: 1, rows_per_matrix };
-        all.stages.push(machine.stage(Product::new(left, right, Finish::new(&destination, last, sizes)?, machine)));
+        all.stages.push(match coding {
+            Some(coding) => {
+                machine.stage(CodeProduct::new((left, coding), right, (&destination, last), sizes, machine)?)
+            }
+            None => machine.stage(Product::new(left, right, Finish::new(&destination, last, sizes)?, machine)),
+        });
     }
     Ok(all)
 }
@@ -152,6 +186,10 @@ fn unweighted(op: &Op, mut inputs: Vec<Strided>, to: Destination, sizes: &Sizes,
     };
     Ok(match *op {
         Op::Map { ref expr, .. } => machine.stage(Map::new(expr, &inputs, &to.output, None, sizes, machine)?),
+        Op::Pool { ref window, .. } if integer::is_byte(inputs[0].dtype) => {
+            let sliding = Sliding::new(&inputs[0], Line::all(window, sizes)?);
+            machine.stage(CodeWindows::new(sliding, None, &to, sizes, machine)?)
+        }
         Op::Pool { ref kind, ref window } => {
             let sliding = Sliding::new(&inputs[0], Line::all(window, sizes)?);
             let counted = |before: [isize; AXES], after: [isize; AXES]| {

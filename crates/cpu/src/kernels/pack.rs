@@ -52,6 +52,7 @@ pub struct Pack {
     /// From a matrix's number to its first weight.
     pub matrices: Walk,
     pub taps: Vec<isize>,
+    pub channels: usize,
     pub channel_stride: isize,
     pub column_stride: isize,
     /// Either one matrix's biases, which all share, or those of each in turn.

@@ -11,9 +11,9 @@ use super::finish::{Activation, Finish};
 use super::gemm::{Panels, Rows, Strip, TILE_ROWS};
 use super::lookahead::{Lookahead, Stream};
 use super::sliding::{Pixel, Sliding};
-use super::split::{Split, Work};
+use super::split::{Split, Work, blocks};
 use crate::simd::{MAX_LANES, Vector, copy, each_vector};
-use crate::stage::{Frame, Machine, Place, Routine, share};
+use crate::stage::{Frame, Machine, Place, Routine};
 use crate::strided::{Strided, Walk};
 
 /// The depth of one pass over a block, after which the sums go through the output.
@@ -120,11 +120,7 @@ impl Product {
         let mut row = rows.start;
         while row < rows.end {
             let count = (self.segment - row % self.segment).min(rows.end - row);
-            let tiles = count.div_ceil(TILE_ROWS);
-            let blocks = tiles.div_ceil(self.block_tiles);
-            for block in 0..blocks {
-                let Range { start, end } = share(tiles, blocks, block);
-                let block = row + start * TILE_ROWS..row + count.min(end * TILE_ROWS);
+            for block in blocks(row..row + count, self.block_tiles * TILE_ROWS) {
                 self.block::<V>(group, block, panels.clone(), frame);
             }
             row += count;
@@ -312,16 +308,10 @@ impl Routine for Product {
     unsafe fn run<V: Vector>(&self, task: usize, frame: &Frame) {
         let Split { rows: row_parts, columns: column_parts } = self.split;
         let (group, task) = (task / (row_parts * column_parts), task % (row_parts * column_parts));
-        let (row_part, column_part) = match self.weights_stay {
-            true => (task % row_parts, task / row_parts),
-            false => (task / column_parts, task % column_parts),
-        };
-        let rows = self.finish.rows();
-        let Range { start, end } = share(rows.div_ceil(TILE_ROWS), row_parts, row_part);
-        let panels = share(self.right.panels.count, column_parts, column_part);
+        let (rows, panels) = self.split.part(task, self.finish.rows(), &self.right.panels, self.weights_stay);
         let (groups, rows, panels) = match frame.pixels {
             Some((start, end)) => (0..self.right.groups, start..end, 0..self.right.panels.count),
-            None => (group..group + 1, start * TILE_ROWS..rows.min(end * TILE_ROWS), panels),
+            None => (group..group + 1, rows, panels),
         };
         for group in groups {
             self.compute::<V>(group, rows.clone(), panels.clone(), frame);

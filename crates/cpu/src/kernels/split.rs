@@ -1,13 +1,37 @@
 //! Cuts a matrix product into tasks.
 
+use std::ops::Range;
+
 use super::gemm::{Panels, TILE_ROWS};
-use crate::stage::Machine;
+use crate::stage::{Machine, share};
 
 /// The parts of the rows and of the panels; each pair is a task.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Split {
     pub rows: usize,
     pub columns: usize,
+}
+
+impl Split {
+    /// A task's rows and panels. With `weights_stay`, neighbouring tasks share their panels rather than their rows.
+    #[inline(always)]
+    pub fn part(self, task: usize, rows: usize, panels: &Panels, weights_stay: bool) -> (Range<usize>, Range<usize>) {
+        let (row_part, column_part) = match weights_stay {
+            true => (task % self.rows, task / self.rows),
+            false => (task / self.columns, task % self.columns),
+        };
+        let Range { start, end } = share(rows.div_ceil(TILE_ROWS), self.rows, row_part);
+        (start * TILE_ROWS..rows.min(end * TILE_ROWS), share(panels.count, self.columns, column_part))
+    }
+}
+
+/// Cuts rows into nearly equal blocks of whole tiles, none of more than `most` rows.
+#[inline(always)]
+pub fn blocks(rows: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> {
+    let tiles = rows.len().div_ceil(TILE_ROWS);
+    let count = tiles.div_ceil(most / TILE_ROWS);
+    let shares = (0..count).map(move |block| share(tiles, count, block));
+    shares.map(move |own| rows.start + own.start * TILE_ROWS..rows.end.min(rows.start + own.end * TILE_ROWS))
 }
 
 #[derive(Clone, Copy)]

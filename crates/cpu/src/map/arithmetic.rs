@@ -93,7 +93,7 @@ pub unsafe fn unary<V: Vector>(op: Unary, class: Class, a: Lanes, to: Target) {
         (Class::Single, Unary::Abs) => to.map(a, f32::abs),
         (Class::Single, Unary::Floor) => to.map(a, f32::floor),
         (Class::Single, Unary::Ceil) => to.map(a, f32::ceil),
-        (Class::Single, Unary::Round) => to.map(a, f32::round_ties_even),
+        (Class::Single, Unary::Round) => vectors!(to, [a] => a.round()),
         (Class::Single, Unary::Log) => to.map(a, f32::ln),
         (Class::Integer, _) => integer_unary(op, a, to),
         _ => library_unary(op, class, a, to),
@@ -192,7 +192,14 @@ pub unsafe fn select<V: Vector>(class: Class, condition: Lanes, a: Lanes, b: Lan
 
 /// Integers still need [`wrap`].
 #[inline(always)]
-pub unsafe fn cast(from: Class, dtype: DType, a: Lanes, to: Target) {
+pub unsafe fn cast<V: Vector>(from: Class, (dtype, class): (DType, Class), a: Lanes, to: Target) {
+    match (from, dtype, class) {
+        (Class::Single, DType::F32, _) => return vectors!(to, [a] => a),
+        (_, DType::I8 | DType::U8, Class::Single) => {
+            return vectors!(to, [a] => V::select(a.equal(a), a.truncate() + V::splat(0.0), V::splat(0.0)));
+        }
+        _ => {}
+    }
     macro_rules! from {
         ($source:ty) => {
             match dtype {

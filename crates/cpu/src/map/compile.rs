@@ -5,6 +5,7 @@ use tk_ir::{Binary, DType, Expr, ExprId, Literal, Result, Scalar, Sizes, Unary};
 use super::TILE;
 use super::arithmetic;
 use super::lanes::{Class, Lanes};
+use crate::kernels::integer::is_byte;
 use crate::simd::MAX_LANES;
 use crate::stage::Place;
 use crate::strided::{Strided, evaluate};
@@ -32,6 +33,32 @@ pub fn supports(expr: &Expr, inputs: &[DType], output: DType, rank: usize) -> bo
         && dtypes.iter().all(|&dtype| Class::of(dtype).is_some())
         && Class::of(output) == Class::of(dtypes[expr.root().index()])
         && expr.steps.iter().all(known)
+}
+
+/// Whether the step is a float that was clamped to the range of this 8-bit type.
+pub fn is_clamped(expr: &Expr, id: ExprId, dtype: DType) -> bool {
+    let range = if dtype == DType::U8 { 0.0..=255.0 } else { -128.0..=127.0 };
+    let bounded = |id: ExprId, wanted: Binary| match expr[id] {
+        Scalar::Binary(op, x, bound) if op == wanted => {
+            matches!(expr[bound], Scalar::Const(bound) if bound.dtype == DType::F32 && range.contains(&bound.to_f64()))
+                .then_some(x)
+        }
+        _ => None,
+    };
+    bounded(id, Binary::Min).and_then(|x| bounded(x, Binary::Max)).is_some()
+}
+
+/// Whether the 8-bit values can be held as floats, which is several times as fast: none of them may wrap.
+fn holds_codes_as_floats(expr: &Expr, dtypes: &[DType], output: DType) -> bool {
+    let root = dtypes[expr.root().index()];
+    let stays_in_range = |(step, &dtype): (&Scalar, &DType)| match *step {
+        _ if !is_byte(dtype) => true,
+        Scalar::Cast(_, x) => is_clamped(expr, x, dtype),
+        Scalar::Binary(op, ..) => matches!(op, Binary::Min | Binary::Max),
+        Scalar::Unary(..) => false,
+        _ => true,
+    };
+    (root == output || !(is_byte(root) || is_byte(output))) && expr.steps.iter().zip(dtypes).all(stays_in_range)
 }
 
 /// A view in terms of the merged axes.
@@ -166,9 +193,9 @@ fn arrange(views: &[&Strided], expr: &Expr) -> Vec<Group> {
     groups
 }
 
-fn constant(literal: Literal) -> Action {
-    let word = match Class::of(literal.dtype) {
-        Some(Class::Single) => u64::from((literal.to_f64() as f32).to_bits()) * (1 << 32 | 1),
+fn constant(literal: Literal, class: Class) -> Action {
+    let word = match class {
+        Class::Single => u64::from((literal.to_f64() as f32).to_bits()) * (1 << 32 | 1),
         _ => literal.bits,
     };
     Action::Constant(Box::new(Repeated([word; MAX_LANES / 2])))
@@ -206,7 +233,11 @@ impl Formula {
 
         let dtypes = expr.dtypes(&inputs.iter().map(|input| input.dtype).collect::<Vec<_>>());
         let mut instructions: Vec<Instruction> = Vec::new();
+        let as_floats = holds_codes_as_floats(expr, &dtypes, output.dtype);
         for (step, &dtype) in expr.steps.iter().zip(&dtypes) {
+            let class =
+                if as_floats && is_byte(dtype) { Class::Single } else { Class::of(dtype).unwrap_or(Class::Integer) };
+            let constant = |literal: Literal| constant(literal, class);
             let operands = step.operands();
             let mut wide = operands.iter().any(|id| instructions[id.index()].wide);
             let mut tall = operands.iter().any(|id| instructions[id.index()].tall);
@@ -238,7 +269,6 @@ impl Formula {
                 Scalar::Select(condition, a, b) => Action::Select(condition.index(), a.index(), b.index()),
                 _ => Action::Cast(operands[0].index()),
             };
-            let class = Class::of(dtype).unwrap_or(Class::Integer);
             instructions.push(Instruction { action, dtype, class, wide, tall, register: 0 });
         }
         let spare = assign_registers(&mut instructions);

@@ -8,23 +8,26 @@ use tk_ir::DType;
 use super::compile::{Access, Action, Axis, Coordinate, Formula, Instruction, Lookup, MAX_RANK};
 use super::lanes::{Class, Lanes, Target};
 use super::{TILE, arithmetic};
-use crate::simd::{MAX_LANES, Vector, copy, transpose};
+use crate::kernels::integer::is_byte;
+use crate::simd::{MAX_LANES, Vector, copy, each_vector, transpose};
 use crate::stage::Frame;
 
-/// Names the element type in memory and the lane type of a dtype, and the conversions between them.
+/// Names the element type in memory and the lane type of a dtype in a class, and the conversions between them.
 macro_rules! with_conversions {
     ($dtype:expr, |$stored:ident, $widen:pat_param, $narrow:pat_param| $body:expr) => {
         with_conversions!(@ $dtype, $stored, $widen, $narrow, $body,
-            DType::Bool => u8, f32, |x| f32::from(u8::from(x != 0)), |x| u8::from(x != 0.0);
-            DType::F16 => f16, f32, f16::to_f32, f16::from_f32;
-            DType::BF16 => bf16, f32, bf16::to_f32, bf16::from_f32;
-            DType::F32 => f32, f32, |x| x, |x| x;
-            DType::I8 => i8, i64, i64::from, |x| x as i8;
-            DType::I16 => i16, i64, i64::from, |x| x as i16;
-            DType::I32 => i32, i64, i64::from, |x| x as i32;
-            DType::U8 => u8, i64, i64::from, |x| x as u8;
-            DType::U16 => u16, i64, i64::from, |x| x as u16;
-            DType::U32 => u32, i64, i64::from, |x| x as u32;
+            (DType::I8, Class::Single) => i8, f32, f32::from, |x| x as i8;
+            (DType::U8, Class::Single) => u8, f32, f32::from, |x| x as u8;
+            (DType::Bool, _) => u8, f32, |x| f32::from(u8::from(x != 0)), |x| u8::from(x != 0.0);
+            (DType::F16, _) => f16, f32, f16::to_f32, f16::from_f32;
+            (DType::BF16, _) => bf16, f32, bf16::to_f32, bf16::from_f32;
+            (DType::F32, _) => f32, f32, |x| x, |x| x;
+            (DType::I8, _) => i8, i64, i64::from, |x| x as i8;
+            (DType::I16, _) => i16, i64, i64::from, |x| x as i16;
+            (DType::I32, _) => i32, i64, i64::from, |x| x as i32;
+            (DType::U8, _) => u8, i64, i64::from, |x| x as u8;
+            (DType::U16, _) => u16, i64, i64::from, |x| x as u16;
+            (DType::U32, _) => u32, i64, i64::from, |x| x as u32;
             _ => u64, u64, |x| x, |x| x)
     };
     (@ $dtype:expr, $stored:ident, $widen:pat_param, $narrow:pat_param, $body:expr,
@@ -111,12 +114,12 @@ impl Formula {
                 Action::Read(ref access) if access.column_stride == 1 && is_lane_type(dtype) => {
                     to.lanes = tile.locate(access);
                 }
-                Action::Read(ref access) => read::<V>(access, tile.locate(access), to),
+                Action::Read(ref access) => read::<V>(access, class, tile.locate(access), to),
                 Action::Index(Axis::Column) => to.fill(|_, column| (tile.column + column) as i64),
                 Action::Index(Axis::Row) => to.fill(|row, _| (tile.row + row) as i64),
                 Action::Index(Axis::Outer(axis)) => to.fill(|_, _| tile.outer[axis] as i64),
                 Action::Load(ref lookup) => {
-                    tile.load::<V>(lookup, dtype, tile.frame.scratch.add(self.spare).cast(), to)
+                    tile.load::<V>(lookup, (dtype, class), tile.frame.scratch.add(self.spare).cast(), to)
                 }
                 Action::Unary(op, a) => arithmetic::unary::<V>(op, class_of(a), value(a), to),
                 Action::Binary(op, a, b) => arithmetic::binary::<V>(op, class_of(a), value(a), value(b), to),
@@ -124,7 +127,7 @@ impl Formula {
                 Action::Select(condition, a, b) => {
                     arithmetic::select::<V>(class, value(condition), value(a), value(b), to);
                 }
-                Action::Cast(a) => arithmetic::cast(class_of(a), dtype, value(a), to),
+                Action::Cast(a) => arithmetic::cast::<V>(class_of(a), (dtype, class), value(a), to),
             }
             let may_overflow = matches!(action, Action::Unary(..) | Action::Binary(..) | Action::Cast(_));
             if class == Class::Integer && dtype != DType::I64 && may_overflow {
@@ -134,7 +137,7 @@ impl Formula {
         }
         if !self.direct {
             let to = Target { lanes: output, rows: tile.rows, columns: tile.columns };
-            write::<V>(&self.output, *tile.values.add(root), to);
+            write::<V>(&self.output, self.instructions[root].class, *tile.values.add(root), to);
         }
     }
 }
@@ -165,13 +168,16 @@ impl Tile<'_> {
     }
 
     #[inline(always)]
-    unsafe fn load<V: Vector>(&self, lookup: &Lookup, dtype: DType, offsets: *mut isize, to: Target) {
+    unsafe fn load<V: Vector>(&self, lookup: &Lookup, held: (DType, Class), offsets: *mut isize, to: Target) {
         let base = self.frame.address(lookup.place);
         let first = lookup.offset + self.column as isize * lookup.column_stride;
-        let dense = dtype == DType::F32 && lookup.column_stride == 1 && lookup.wide.is_empty();
+        let dense = held.1 == Class::Single && lookup.column_stride == 1 && lookup.wide.is_empty();
         for row in 0..to.rows {
             let start = first + self.offset(&lookup.narrow, row, 0);
-            if dense {
+            if dense && is_byte(held.0) {
+                read_codes::<V>(base.wrapping_offset(start), held.0, to.lanes.at(row, 0), to.columns);
+                continue;
+            } else if dense && held.0 == DType::F32 {
                 copy::<V>(base.cast::<f32>().wrapping_offset(start), to.lanes.at(row, 0), to.columns);
                 continue;
             }
@@ -181,13 +187,20 @@ impl Tile<'_> {
                         self.offset(&lookup.wide, row, column) + column as isize * lookup.column_stride;
                 }
             }
-            gather_row(dtype, base, start, offsets, row, to);
+            gather_row(held, base, start, offsets, row, to);
         }
     }
 }
 
-unsafe fn gather_row(dtype: DType, base: *const u8, start: isize, offsets: *const isize, row: usize, to: Target) {
-    with_conversions!(dtype, |Stored, widen, _| {
+unsafe fn gather_row(
+    held: (DType, Class),
+    base: *const u8,
+    start: isize,
+    offsets: *const isize,
+    row: usize,
+    to: Target,
+) {
+    with_conversions!(held, |Stored, widen, _| {
         let (from, row) = (base.cast::<Stored>().wrapping_offset(start), to.lanes.row_stride * row as isize);
         for column in 0..to.columns {
             let value = widen(*from.wrapping_offset(*offsets.add(column)));
@@ -202,7 +215,12 @@ unsafe fn write_lane<T>(start: *mut u8, index: isize, value: T) {
 }
 
 #[inline(always)]
-unsafe fn read<V: Vector>(access: &Access, from: Lanes, to: Target) {
+unsafe fn read_codes<V: Vector>(from: *const u8, dtype: DType, to: *mut f32, length: usize) {
+    each_vector!(V, length, |at, count| V::load_codes_up_to(from.add(at), dtype == DType::I8, count).store(to.add(at)));
+}
+
+#[inline(always)]
+unsafe fn read<V: Vector>(access: &Access, class: Class, from: Lanes, to: Target) {
     let step = access.column_stride;
     match access.dtype {
         DType::F32 if step == 0 => {
@@ -213,18 +231,23 @@ unsafe fn read<V: Vector>(access: &Access, from: Lanes, to: Target) {
         DType::F32 if access.row_stride == 1 => {
             transpose(from.start.cast(), step, to.lanes.start.cast(), to.lanes.row_stride, [to.columns, to.rows]);
         }
-        dtype => read_converting(dtype, from, step, to),
+        DType::I8 | DType::U8 if class == Class::Single && step == 1 => {
+            for row in 0..to.rows {
+                read_codes::<V>(from.at(row, 0), access.dtype, to.lanes.at(row, 0), to.columns);
+            }
+        }
+        dtype => read_converting((dtype, class), from, step, to),
     }
 }
 
-unsafe fn read_converting(dtype: DType, from: Lanes, step: isize, to: Target) {
-    with_conversions!(dtype, |Stored, widen, _| {
+unsafe fn read_converting(held: (DType, Class), from: Lanes, step: isize, to: Target) {
+    with_conversions!(held, |Stored, widen, _| {
         to.fill(|row, column| widen(*from.at::<Stored>(row, 0).offset(column as isize * step)));
     });
 }
 
 #[inline(always)]
-unsafe fn write<V: Vector>(access: &Access, from: Lanes, to: Target) {
+unsafe fn write<V: Vector>(access: &Access, class: Class, from: Lanes, to: Target) {
     let step = access.column_stride;
     match access.dtype {
         DType::F32 if step == 1 => to.vectors::<V, 1>(
@@ -242,12 +265,19 @@ unsafe fn write<V: Vector>(access: &Access, from: Lanes, to: Target) {
                 values.iter().enumerate().for_each(|(column, &value)| *start.offset(column as isize * step) = value);
             }
         }
-        dtype => write_converting(dtype, from, step, to),
+        DType::I8 | DType::U8 if class == Class::Single && step == 1 => {
+            for row in 0..to.rows {
+                each_vector!(V, to.columns, |column, count| {
+                    V::load_up_to(from.at(row, column), count).store_codes_up_to(to.lanes.at(row, column), count);
+                });
+            }
+        }
+        dtype => write_converting((dtype, class), from, step, to),
     }
 }
 
-unsafe fn write_converting(dtype: DType, from: Lanes, step: isize, to: Target) {
-    with_conversions!(dtype, |Stored, _, narrow| {
+unsafe fn write_converting(held: (DType, Class), from: Lanes, step: isize, to: Target) {
+    with_conversions!(held, |Stored, _, narrow| {
         for row in 0..to.rows {
             let start = to.lanes.at::<Stored>(row, 0);
             for column in 0..to.columns {

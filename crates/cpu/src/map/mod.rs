@@ -13,7 +13,7 @@ use std::ops::Range;
 
 use tk_ir::{Expr, Result, Sizes};
 
-pub use compile::{Formula, supports};
+pub use compile::{Formula, is_clamped, supports};
 
 use crate::simd::{MAX_LANES, Vector};
 use crate::stage::{Frame, Machine, Routine, share};

@@ -8,12 +8,14 @@ pub mod math;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
+mod words;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
 use std::ops::{Add, Div, Mul, Sub};
 
 use crate::stage::{Frame, Routine};
+pub use words::{UNSIGNED_QUADS, Words};
 
 /// The lanes of the widest vector, and the floats in a cache line.
 pub const MAX_LANES: usize = 16;
@@ -21,7 +23,7 @@ pub const MAX_LANES: usize = 16;
 /// # Safety
 /// For every `unsafe` method: the floats that it touches are valid. They need no vector alignment.
 #[allow(clippy::missing_safety_doc)]
-pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self> {
+pub trait Vector: Words + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self> {
     const LANES: usize;
     const REGISTERS: usize;
     type Mask: Copy;
@@ -186,7 +188,10 @@ enum Kind {
 
 /// An instruction set that this processor has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Isa(Kind);
+pub struct Isa {
+    kind: Kind,
+    quads: bool,
+}
 
 macro_rules! with_vector {
     ($isa:expr, |$vector:ident| $body:expr) => {
@@ -197,7 +202,7 @@ macro_rules! with_vector {
             Portable portable::Portable)
     };
     (@ $isa:expr, $vector:ident, $body:expr, $($(#[$only:meta])? $kind:ident $type:ty),*) => {
-        match $isa.0 {
+        match $isa.kind {
             $($(#[$only])? Kind::$kind => {
                 type $vector = $type;
                 $body
@@ -210,20 +215,40 @@ impl Isa {
     /// The fastest first; never empty.
     pub fn detect() -> Vec<Self> {
         let mut found = Vec::new();
+        let mut add = |kind: Kind, quads: bool| {
+            found.extend(quads.then_some(Self { kind, quads }));
+            found.push(Self { kind, quads: false });
+        };
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
-            let avx512 = is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512vl");
-            found.extend(avx512.then_some(Self(Kind::Avx512)));
-            found.push(Self(Kind::Avx2));
+            if is_x86_feature_detected!("avx512f")
+                && is_x86_feature_detected!("avx512vl")
+                && is_x86_feature_detected!("avx512bw")
+            {
+                add(Kind::Avx512, is_x86_feature_detected!("avx512vnni"));
+            }
+            add(Kind::Avx2, is_x86_feature_detected!("avxvnni"));
         }
         #[cfg(target_arch = "aarch64")]
-        found.push(Self(Kind::Neon));
-        found.push(Self(Kind::Portable));
+        add(Kind::Neon, std::arch::is_aarch64_feature_detected!("dotprod"));
+        // The tests reach the layout of quads on any processor.
+        add(Kind::Portable, cfg!(test));
         found
     }
 
     pub fn name(self) -> String {
-        format!("{:?}", self.0).to_lowercase()
+        format!("{:?}", self.kind).to_lowercase()
+    }
+
+    /// Whether one instruction sums four products of bytes: VNNI, or Arm's dot product.
+    pub fn has_quads(self) -> bool {
+        self.quads
+    }
+
+    /// The name with what multiplies codes.
+    pub fn integer_name(self) -> String {
+        let extension = if UNSIGNED_QUADS && self.kind != Kind::Portable { " vnni" } else { " dot" };
+        format!("{}{} int8", self.name(), if self.quads { extension } else { "" })
     }
 
     pub fn lanes(self) -> usize {

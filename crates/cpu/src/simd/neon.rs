@@ -1,11 +1,39 @@
 use std::arch::aarch64::*;
 
-use super::{Vector, intrinsics, operators};
+use super::{Vector, Words, intrinsics, operators};
 
 #[derive(Clone, Copy)]
 pub struct Neon(float32x4_t);
 
 operators!(Neon: Add add vaddq_f32, Sub sub vsubq_f32, Mul mul vmulq_f32, Div div vdivq_f32);
+
+#[inline]
+#[target_feature(enable = "neon")]
+unsafe fn signed_dot(mut sums: float32x4_t, left: float32x4_t, right: float32x4_t) -> float32x4_t {
+    std::arch::asm!(
+        ".arch_extension dotprod",
+        "sdot {:v}.4s, {:v}.16b, {:v}.16b",
+        inout(vreg) sums, in(vreg) left, in(vreg) right,
+        options(nomem, nostack, preserves_flags)
+    );
+    sums
+}
+
+impl Words for Neon {
+    #[inline(always)]
+    unsafe fn dot_quads(self, left: Self, right: Self) -> Self {
+        Self(signed_dot(self.0, left.0, right.0))
+    }
+
+    intrinsics! {
+        fn round(self) -> Self = Self(vrndnq_f32(self.0));
+        fn dot_pairs(self, left: Self, right: Self) -> Self = {
+            let (left, right) = (vreinterpretq_s16_f32(left.0), vreinterpretq_s16_f32(right.0));
+            let pairs = vpaddq_s32(vmull_s16(vget_low_s16(left), vget_low_s16(right)), vmull_high_s16(left, right));
+            Self(vreinterpretq_f32_s32(vaddq_s32(vreinterpretq_s32_f32(self.0), pairs)))
+        };
+    }
+}
 
 impl Vector for Neon {
     const LANES: usize = 4;

@@ -2,7 +2,7 @@
 
 use std::array::from_fn;
 
-use super::Vector;
+use super::{Vector, Words};
 
 #[derive(Clone, Copy)]
 pub struct Portable([f32; 4]);
@@ -27,6 +27,8 @@ macro_rules! operators {
     )*};
 }
 operators!(Add add, Sub sub, Mul mul, Div div);
+
+impl Words for Portable {}
 
 impl Vector for Portable {
     const LANES: usize = 4;

@@ -1,6 +1,6 @@
 use std::arch::x86_64::*;
 
-use super::{Vector, intrinsics, operators};
+use super::{Vector, Words, intrinsics, operators};
 
 /// Defines an identity that the compiler may not move past another.
 macro_rules! pin {
@@ -16,6 +16,33 @@ macro_rules! pin {
 }
 pin!(pin_256, "avx", __m256, ymm_reg);
 pin!(pin_512, "avx512f", __m512, zmm_reg);
+
+/// Defines a multiply-add of integers. As assembly it keeps its place, and needs no more than one spare register.
+macro_rules! dot {
+    ($name:ident, $feature:literal, $type:ty, $class:ident, $($line:literal),* $(; $spare:ident)?) => {
+        /// # Safety
+        /// The processor has the instructions.
+        #[inline]
+        #[target_feature(enable = $feature)]
+        unsafe fn $name(mut sums: $type, left: $type, right: $type) -> $type {
+            $(let $spare: $type;)?
+            std::arch::asm!(
+                $($line,)*
+                sums = inout($class) sums, left = in($class) left, right = in($class) right, $($spare = out($class) $spare,)?
+                options(nomem, nostack, preserves_flags)
+            );
+            $(let _ = $spare;)?
+            sums
+        }
+    };
+}
+dot!(pairs_256, "avx", __m256, ymm_reg, "vpmaddwd {spare}, {left}, {right}", "vpaddd {sums}, {sums}, {spare}"; spare);
+dot!(pairs_512, "avx512f", __m512, zmm_reg, "vpmaddwd {spare}, {left}, {right}", "vpaddd {sums}, {sums}, {spare}"; spare);
+dot!(quads_256, "avx", __m256, ymm_reg, "{{vex}} vpdpbusd {sums}, {left}, {right}");
+dot!(quads_512, "avx512f", __m512, zmm_reg, "vpdpbusd {sums}, {left}, {right}");
+
+const TO_NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
+const TO_ZERO: i32 = _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC;
 
 #[derive(Clone, Copy)]
 pub struct Avx2(__m256);
@@ -92,6 +119,51 @@ impl Vector for Avx2 {
     }
 }
 
+impl Avx2 {
+    intrinsics! {
+        fn bits(self) -> __m256i = _mm256_castps_si256(self.0);
+        fn of(bits: __m256i) -> Self = Self(_mm256_castsi256_ps(bits));
+    }
+}
+
+impl Words for Avx2 {
+    #[inline(always)]
+    unsafe fn load_codes(from: *const u8, signed: bool) -> Self {
+        let bytes = _mm_loadu_si64(from);
+        Self(_mm256_cvtepi32_ps(if signed { _mm256_cvtepi8_epi32(bytes) } else { _mm256_cvtepu8_epi32(bytes) }))
+    }
+
+    #[inline(always)]
+    unsafe fn store_codes(self, to: *mut u8) {
+        let low_bytes = _mm256_shuffle_epi8(_mm256_cvttps_epi32(self.0), _mm256_set1_epi32(0x0c08_0400));
+        _mm_storeu_si32(to.cast(), _mm256_castsi256_si128(low_bytes));
+        _mm_storeu_si32(to.add(4).cast(), _mm256_extracti128_si256::<1>(low_bytes));
+    }
+
+    #[inline(always)]
+    unsafe fn load_halves(from: *const u8, flip: u8) -> Self {
+        Self::of(_mm256_cvtepi8_epi16(_mm_xor_si128(_mm_loadu_si128(from.cast()), _mm_set1_epi8(flip as i8))))
+    }
+
+    #[inline(always)]
+    unsafe fn dot_quads(self, left: Self, right: Self) -> Self {
+        Self(quads_256(self.0, left.0, right.0))
+    }
+
+    intrinsics! {
+        fn round(self) -> Self = Self(_mm256_round_ps::<TO_NEAREST>(self.0));
+        fn truncate(self) -> Self = Self(_mm256_round_ps::<TO_ZERO>(self.0));
+        fn words_to_floats(self) -> Self = Self(_mm256_cvtepi32_ps(self.bits()));
+        fn add_words(self, other: Self) -> Self = Self::of(_mm256_add_epi32(self.bits(), other.bits()));
+        fn sub_words(self, other: Self) -> Self = Self::of(_mm256_sub_epi32(self.bits(), other.bits()));
+        fn scale_words(self, factor: i32, shift: i32) -> Self =
+            Self::of(_mm256_sra_epi32(_mm256_mullo_epi32(self.bits(), _mm256_set1_epi32(factor)), _mm_cvtsi32_si128(shift)));
+        fn add_halves(self, other: Self) -> Self = Self::of(_mm256_add_epi16(self.bits(), other.bits()));
+        fn sub_halves(self, other: Self) -> Self = Self::of(_mm256_sub_epi16(self.bits(), other.bits()));
+        fn dot_pairs(self, left: Self, right: Self) -> Self = Self(pairs_256(self.0, left.0, right.0));
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Avx512(__m512);
 
@@ -104,7 +176,7 @@ impl Vector for Avx512 {
 
     #[inline(never)]
     fn outlined<R>(body: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx2,fma,avx512f,avx512vl")]
+        #[target_feature(enable = "avx2,fma,avx512f,avx512vl,avx512bw")]
         fn enabled<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
@@ -151,6 +223,49 @@ impl Vector for Avx512 {
         fn equal(self, other: Self) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0);
         fn select(mask: __mmask16, if_true: Self, if_false: Self) -> Self =
             Self(_mm512_mask_blend_ps(mask, if_false.0, if_true.0));
+    }
+}
+
+impl Avx512 {
+    intrinsics! {
+        fn bits(self) -> __m512i = _mm512_castps_si512(self.0);
+        fn of(bits: __m512i) -> Self = Self(_mm512_castsi512_ps(bits));
+    }
+}
+
+impl Words for Avx512 {
+    #[inline(always)]
+    unsafe fn load_codes(from: *const u8, signed: bool) -> Self {
+        let bytes = _mm_loadu_si128(from.cast());
+        Self(_mm512_cvtepi32_ps(if signed { _mm512_cvtepi8_epi32(bytes) } else { _mm512_cvtepu8_epi32(bytes) }))
+    }
+
+    #[inline(always)]
+    unsafe fn store_codes(self, to: *mut u8) {
+        _mm_storeu_si128(to.cast(), _mm512_cvtepi32_epi8(_mm512_cvttps_epi32(self.0)));
+    }
+
+    #[inline(always)]
+    unsafe fn load_halves(from: *const u8, flip: u8) -> Self {
+        Self::of(_mm512_cvtepi8_epi16(_mm256_xor_si256(_mm256_loadu_si256(from.cast()), _mm256_set1_epi8(flip as i8))))
+    }
+
+    #[inline(always)]
+    unsafe fn dot_quads(self, left: Self, right: Self) -> Self {
+        Self(quads_512(self.0, left.0, right.0))
+    }
+
+    intrinsics! {
+        fn round(self) -> Self = Self(_mm512_roundscale_ps::<TO_NEAREST>(self.0));
+        fn truncate(self) -> Self = Self(_mm512_roundscale_ps::<TO_ZERO>(self.0));
+        fn words_to_floats(self) -> Self = Self(_mm512_cvtepi32_ps(self.bits()));
+        fn add_words(self, other: Self) -> Self = Self::of(_mm512_add_epi32(self.bits(), other.bits()));
+        fn sub_words(self, other: Self) -> Self = Self::of(_mm512_sub_epi32(self.bits(), other.bits()));
+        fn scale_words(self, factor: i32, shift: i32) -> Self =
+            Self::of(_mm512_sra_epi32(_mm512_mullo_epi32(self.bits(), _mm512_set1_epi32(factor)), _mm_cvtsi32_si128(shift)));
+        fn add_halves(self, other: Self) -> Self = Self::of(_mm512_add_epi16(self.bits(), other.bits()));
+        fn sub_halves(self, other: Self) -> Self = Self::of(_mm512_sub_epi16(self.bits(), other.bits()));
+        fn dot_pairs(self, left: Self, right: Self) -> Self = Self(pairs_512(self.0, left.0, right.0));
     }
 }
 

@@ -23,7 +23,7 @@ fn window(random: &mut Random, kernel: Vec<usize>, transposed: bool) -> (Window,
     (Window { kernel, strides, dilations, pads: dims(&pads), output: dims(&output) }, image)
 }
 
-fn random_window(random: &mut Random, transposed: bool) -> (Window, Vec<usize>) {
+pub fn random_window(random: &mut Random, transposed: bool) -> (Window, Vec<usize>) {
     let kernel = (0..random.pick(&[1, 2, 2, 2, 3])).map(|_| random.pick(&[1, 1, 2, 3, 3, 4])).collect();
     window(random, kernel, transposed)
 }

@@ -3,9 +3,11 @@
 mod chains;
 mod convolutions;
 mod differential;
+mod integers;
 mod maps;
 mod rows;
 mod sessions;
+mod slices;
 mod winograd;
 
 use std::ops::Range;

@@ -14,8 +14,9 @@ use tk_ir::{Result, Sizes, Window};
 use tk_passes::View;
 
 use super::Stages;
-use super::finish::{Activation, Destination, Finish};
-use super::gemm::{Panels, Rows, Strip, TILE_ROWS};
+use super::finish::{Destination, Finish};
+use super::gemm::{Panels, Rows, Strip, TILE_ROWS, odd_lines};
+use super::integer;
 use super::lookahead::{Lookahead, Runs, Stream};
 use super::sliding::{Line, spatial};
 use super::split::Work;
@@ -69,6 +70,10 @@ macro_rules! with_sizes {
 impl Tile {
     /// The tiles that could pay for a convolution of one group.
     pub fn candidates(window: &Window, input: &View) -> Vec<Self> {
+        if integer::is_byte(input.dtype) {
+            let sides = integer::tile_sides(window, input.shape[1].as_usize().unwrap_or(0));
+            return sides.into_iter().map(|side| Self { outputs: [side; 2], stride: 1 }).collect();
+        }
         let tiles: &[[usize; 2]] = match window.kernel[..] {
             _ if !input.is_channels_last() || input.shape[1].bounds().0 < 8 => &[],
             [3, 3] if window.strides == [2, 2] && window.dilations == [1, 1] && input.shape[1].bounds().0 >= 32 => {
@@ -82,6 +87,11 @@ impl Tile {
             _ => &[],
         };
         tiles.iter().map(|&outputs| Self { outputs, stride: window.strides[0] }).collect()
+    }
+
+    /// The outputs down a tile.
+    pub fn height(self) -> usize {
+        self.outputs[0]
     }
 
     /// The inputs of a tile, down and across.
@@ -171,12 +181,6 @@ pub struct Winograd {
     tile_parts: usize,
     column_parts: usize,
     fetches_ahead: bool,
-}
-
-/// Rounds up to an odd number of cache lines, so that rows this far apart spread over the cache sets.
-#[inline(always)]
-fn odd_lines(floats: usize) -> usize {
-    (floats.div_ceil(MAX_LANES) | 1) * MAX_LANES
 }
 
 impl Winograd {
@@ -430,17 +434,9 @@ impl Winograd {
                 for product in 0..self.tile.products() {
                     let weights =
                         frame.floats(self.packed).add(self.panels.offset(panel) + (product * channels + 1) * pitch);
-                    let strip = Strip {
-                        left: transformed.from(0, product * transformed_plane),
-                        offsets: std::ptr::null(),
-                        depth: channels,
-                        weights,
-                        bias: std::ptr::null(),
-                        columns: pitch,
-                        addend: Rows::NONE,
-                        activation: Activation::None,
-                        output: products.from(0, product * plane + (panel - first) * self.panels.width),
-                    };
+                    let output = products.from(0, product * plane + (panel - first) * self.panels.width);
+                    let strip =
+                        Strip::bare(transformed.from(0, product * transformed_plane), channels, weights, pitch, output);
                     let ahead = weights.wrapping_add(AHEAD_FLOATS.max(channels * pitch));
                     let fetches = Stream::fetches(tiles.len(), channels, pitch);
                     let next = transformed.at(0, (product + 1) * transformed_plane);

@@ -1,0 +1,210 @@
+//! Direct convolutions and matrix products of codes.
+//!
+//! A block of rows is first gathered into scratch memory as words, and then meets each panel in turn.
+
+use std::ops::Range;
+
+use tk_ir::{Result, Sizes};
+
+use super::Coding;
+use super::requantize::Requantize;
+use crate::kernels::finish::Destination;
+use crate::kernels::gemm::{Rows, Strip, TILE_ROWS, odd_lines};
+use crate::kernels::lookahead::{Lookahead, Stream};
+use crate::kernels::product::{Left, Right};
+use crate::kernels::split::{Split, Work, blocks};
+use crate::simd::{MAX_LANES, Vector};
+use crate::stage::{Frame, Machine, Routine};
+
+/// Weights up to this many words stay in the second-level cache, and are cheap to pass over again.
+const RESIDENT_WORDS: usize = 40 << 10;
+/// The words of a block's rows: with such weights they stay in the first-level cache, and else in the second.
+const SMALL_BLOCK_WORDS: usize = 3 << 10;
+const BLOCK_WORDS: usize = 56 << 10;
+/// Whole tiles both of the micro-kernel and of the epilogue.
+const BLOCK_UNIT: usize = 4 * TILE_ROWS;
+/// The sums that wait for the epilogue.
+const SUM_WORDS: usize = 4 << 10;
+
+pub struct CodeProduct {
+    left: Left,
+    /// The channels of a group.
+    channels: usize,
+    /// The dense runs of a window that lies inside the image, as offsets and lengths.
+    runs: Vec<(isize, usize)>,
+    /// The codes of a tap in the padding.
+    zeros: Vec<u8>,
+    coding: Coding,
+    right: Right,
+    finish: Requantize,
+    block_rows: usize,
+    panels_at_once: usize,
+    split: Split,
+    resident: bool,
+}
+
+impl CodeProduct {
+    /// The input is dense along its channels, or along the depth of a matrix.
+    pub fn new(
+        (left, coding): (Left, Coding),
+        right: Right,
+        (destination, column_axis): (&Destination, usize),
+        sizes: &Sizes,
+        machine: &Machine,
+    ) -> Result<Self> {
+        let (panels, mut runs) = (right.panels, Vec::<(isize, usize)>::new());
+        let channels = match &left {
+            Left::Matrix(view, ..) => view.shape[column_axis] / right.groups,
+            Left::Image(sliding) => {
+                let channels = sliding.input.shape[1] / right.groups;
+                for &(_, offset) in &sliding.taps {
+                    match runs.last_mut() {
+                        Some((start, length)) if *start + *length as isize == offset => *length += channels,
+                        _ => runs.push((offset, channels)),
+                    }
+                }
+                channels
+            }
+        };
+        let resident = panels.floats() <= RESIDENT_WORDS;
+        let words = if resident { SMALL_BLOCK_WORDS } else { BLOCK_WORDS };
+        let block_rows = (words / panels.depth.max(1) / BLOCK_UNIT).clamp(1, 4) * BLOCK_UNIT + TILE_ROWS;
+        let panels_at_once = (SUM_WORDS / block_rows / panels.width).clamp(1, panels.count);
+        let finish = Requantize::new(destination, column_axis, panels_at_once * panels.width + MAX_LANES, sizes)?;
+        let work = Work { rows: finish.rows(), panels: &panels, groups: right.groups, copies: true, resident };
+        let (split, zeros) = (work.split(machine), vec![0; channels]);
+        Ok(Self { left, channels, runs, zeros, coding, right, finish, block_rows, panels_at_once, split, resident })
+    }
+
+    #[inline(always)]
+    fn own_words(&self) -> usize {
+        (self.block_rows * (odd_lines(self.right.panels.depth) + self.finish.pitch)).next_multiple_of(MAX_LANES)
+    }
+
+    /// Leaves anything in the rest of each row's last word, where the weights are zero.
+    #[inline(always)]
+    unsafe fn gather<const TERMS: usize>(&self, group: usize, rows: Range<usize>, to: Rows, frame: &Frame) {
+        let (channels, flip) = (self.channels, self.coding.flip());
+        let place = |row: usize, step: usize| to.at(row, 0).cast::<u8>().add(step * (4 / TERMS));
+        match &self.left {
+            Left::Matrix(view, walk, _) => {
+                let first = view.codes(frame).wrapping_add(group * channels);
+                for (own, row) in rows.enumerate() {
+                    recode::<TERMS>(first.wrapping_offset(walk.offset(row)), place(own, 0), channels, flip);
+                }
+            }
+            Left::Image(sliding) => {
+                let (image, mut pixel) =
+                    (sliding.input.codes(frame).wrapping_add(group * channels), sliding.pixel(rows.start));
+                for row in 0..rows.len() {
+                    let (origin, mut step) = (image.wrapping_offset(sliding.origin(pixel)), 0);
+                    if sliding.interior_run(pixel) > 0 {
+                        for &(offset, length) in &self.runs {
+                            recode::<TERMS>(origin.wrapping_offset(offset), place(row, step), length, flip);
+                            step += length;
+                        }
+                    } else {
+                        for &(tap, offset) in &sliding.taps {
+                            let inside = sliding.is_inside(pixel, tap);
+                            let from = if inside { origin.wrapping_offset(offset) } else { self.zeros.as_ptr() };
+                            recode::<TERMS>(from, place(row, step), channels, flip);
+                            step += channels;
+                        }
+                    }
+                    sliding.skip(&mut pixel, 1);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn block<V: Vector, const TERMS: usize>(
+        &self,
+        group: usize,
+        rows: Range<usize>,
+        own: Range<usize>,
+        frame: &Frame,
+    ) {
+        let Right { place, start, ref panels, .. } = self.right;
+        let packed = frame.floats(place).add(start + group * panels.floats());
+        let left = Rows::new(frame.scratch, odd_lines(panels.depth));
+        let sums = Rows::new(left.at(self.block_rows, 0), self.finish.pitch);
+        V::outlined(
+            #[inline(always)]
+            || self.gather::<TERMS>(group, rows.clone(), left, frame),
+        );
+        let mut lookahead = Lookahead::idle(packed);
+        for first in own.clone().step_by(self.panels_at_once) {
+            let together = first..own.end.min(first + self.panels_at_once);
+            for panel in together.clone() {
+                if !self.resident {
+                    let next = packed.wrapping_add(panels.offset(panel) + (panels.depth + 1) * panels.pitch(panel));
+                    lookahead.weights = Stream::weights(next, rows.len());
+                }
+                let (start, output) = (packed.add(panels.offset(panel)), sums.from(0, (panel - first) * panels.width));
+                let pitch = panels.pitch(panel);
+                Strip { bias: start, ..Strip::bare(left, panels.depth, start.add(pitch), pitch, output) }
+                    .multiply_words::<V, TERMS>(rows.len(), &mut lookahead);
+            }
+            let (Range { start, end }, before) = (panels.columns_of(together), group * panels.columns);
+            let after = frame.after(self.own_words());
+            self.finish.apply::<V>(sums.start, rows.clone(), before + start..before + end, &after);
+        }
+    }
+}
+
+/// Writes `count` codes as terms of words: bytes as they are, or widened to 16 bits.
+#[inline(always)]
+unsafe fn recode<const TERMS: usize>(from: *const u8, to: *mut u8, count: usize, flip: u8) {
+    /// The last chunk overlaps the one before it.
+    #[inline(always)]
+    unsafe fn chunks<const TERMS: usize, const SIZE: usize>(from: *const u8, to: *mut u8, count: usize, flip: u8) {
+        let mut at = 0;
+        loop {
+            let codes = from.add(at).cast::<[u8; SIZE]>().read();
+            for (own, code) in codes.into_iter().enumerate() {
+                match TERMS {
+                    2 => to.cast::<i16>().add(at + own).write(i16::from((code ^ flip) as i8)),
+                    _ => to.add(at + own).write(code ^ flip),
+                }
+            }
+            if at + SIZE == count {
+                return;
+            }
+            at = (at + SIZE).min(count - SIZE);
+        }
+    }
+    match count {
+        32.. => chunks::<TERMS, 32>(from, to, count, flip),
+        16.. => chunks::<TERMS, 16>(from, to, count, flip),
+        8.. => chunks::<TERMS, 8>(from, to, count, flip),
+        1.. => chunks::<TERMS, 1>(from, to, count, flip),
+        0 => {}
+    }
+}
+
+impl Routine for CodeProduct {
+    fn tasks(&self) -> usize {
+        self.right.groups * self.split.rows * self.split.columns
+    }
+
+    fn scratch(&self) -> usize {
+        self.own_words() + self.finish.scratch()
+    }
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&self, task: usize, frame: &Frame) {
+        let (split, panels) = (self.split, &self.right.panels);
+        let (group, task) = (task / (split.rows * split.columns), task % (split.rows * split.columns));
+        let (rows, own) =
+            split.part(task, self.finish.rows(), panels, !self.resident && panels.columns > self.finish.rows());
+        let (Range { start, end }, before) = (panels.columns_of(own.clone()), group * panels.columns);
+        self.finish.prepare::<V>(before + start..before + end, &frame.after(self.own_words()));
+        for block in blocks(rows, self.block_rows) {
+            match self.coding.terms {
+                2 => self.block::<V, 2>(group, block, own.clone(), frame),
+                _ => self.block::<V, 4>(group, block, own.clone(), frame),
+            }
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Runs stretches of layers on a few images of the batch at a time, so that the tensors between them stay in cache.
+//!
+//! A layer can be sliced if it keeps the positions of its first axis apart, and each of its tensors lies
+//! in its buffer image after image. A stretch ends where its weights would no longer stay in cache too.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use tk_ir::{Expr, ExprId, Op, Scalar, Sizes};
+use tk_passes::{Home, Kernel, View};
+
+use crate::executable::Loaded;
+use crate::strided::{Strided, evaluate};
+
+/// What the tensors of one layer may take for each thread, and what the weights of a stretch may take.
+const THREAD_BYTES: usize = 2 << 20;
+const WEIGHT_BYTES: usize = 8 << 20;
+
+pub struct Stretch {
+    pub layers: Range<usize>,
+    pub batch: usize,
+    /// The images of each slice but the last.
+    pub images: usize,
+    /// The buffers that move on with the slice, and those that hold only one; each with the bytes of an image.
+    pub moving: Vec<(usize, usize)>,
+    pub reused: Vec<(usize, usize)>,
+}
+
+/// For each buffer, the bytes of an image, or `None` if all images read the same.
+type Roles = BTreeMap<usize, Option<usize>>;
+
+/// For each input of an expression, whether it is read at the output's own image. `None` if images mix.
+fn follows_output(expr: &Expr, inputs: &[View], rank: usize) -> Option<Vec<bool>> {
+    let (is_image, mut follows) = (|id: &ExprId| expr[*id] == Scalar::Index(0), vec![None; inputs.len()]);
+    let mut read = |k: usize, own: bool| (*follows[k].get_or_insert(own) == own).then_some(());
+    for step in &expr.steps {
+        let operands = step.operands();
+        let leads = matches!(step, Scalar::Load(..)) && operands.first().is_some_and(is_image);
+        (!operands.iter().skip(usize::from(leads)).any(is_image)).then_some(())?;
+        match *step {
+            Scalar::Input(k) => read(k, varies(&inputs[k], rank))?,
+            Scalar::Load(k, _) => read(k, leads)?,
+            _ => {}
+        }
+    }
+    (!is_image(&expr.root())).then(|| follows.into_iter().map(Option::unwrap_or_default).collect())
+}
+
+/// Whether a view that broadcasts to this rank differs along the first axis.
+fn varies(view: &View, rank: usize) -> bool {
+    view.rank() == rank && !view.shape[0].is(1) && !view.strides[0].is(0)
+}
+
+/// For each view that the kernel reads, whether a slice takes a part of it. `None` if images mix.
+fn sliced_reads(kernel: &Kernel) -> Option<Vec<bool>> {
+    let (inputs, rank) = (&kernel.inputs, kernel.outputs.first().map(View::rank).filter(|&rank| rank > 1)?);
+    let first = |count: usize| (0..inputs.len()).map(|input| input < count).collect::<Vec<_>>();
+    let mut sliced = match &kernel.op {
+        Op::Map { expr, .. } => follows_output(expr, inputs, rank)?,
+        Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. } => first(1),
+        Op::Softmax { axis: 1.., .. } | Op::Normalize { first_axis: 1.., .. } => first(1),
+        Op::Reduce { axes, .. } if !axes.contains(&0) => first(1),
+        Op::MatMul => first(if inputs[1].rank() > 2 { 2 } else { 1 }),
+        Op::Attention { .. } => first(3 + usize::from(inputs.get(3).is_some_and(|mask| varies(mask, rank)))),
+        _ => return None,
+    };
+    if let Some(epilogue) = &kernel.epilogue {
+        sliced
+            .extend(&follows_output(&epilogue.expr, &[&kernel.outputs[..1], &epilogue.operands].concat(), rank)?[1..]);
+    }
+    Some(sliced)
+}
+
+impl Stretch {
+    /// One of its kernels, for the first `images` of the batch.
+    pub fn narrow(&self, kernel: &Kernel, images: usize, sizes: &Sizes) -> tk_ir::Result<Kernel> {
+        let (mut narrow, sliced) = (kernel.clone(), sliced_reads(kernel).unwrap_or_default());
+        let rows = evaluate(&kernel.outputs[0].shape[0], sizes)? as usize / self.batch * images;
+        let operands = narrow.epilogue.iter_mut().flat_map(|epilogue| &mut epilogue.operands);
+        let reads = narrow.inputs.iter_mut().chain(operands).zip(sliced).filter(|read| read.1).map(|read| read.0);
+        reads.chain(&mut narrow.outputs).for_each(|view| view.shape[0] = rows.into());
+        Ok(narrow)
+    }
+}
+
+/// Adds the roles, unless a buffer would have two.
+fn merge(all: &mut Roles, more: &Roles) -> bool {
+    let agree = more.iter().all(|(buffer, role)| all.get(buffer).is_none_or(|known| known == role));
+    all.extend(more.iter().filter(|_| agree));
+    agree
+}
+
+impl Loaded {
+    /// `None` if the chain cannot be sliced.
+    fn roles(&self, chain: Range<usize>, batch: usize, sizes: &Sizes) -> Option<Roles> {
+        let mut roles = Roles::new();
+        for layer in &self.legal.layers[chain] {
+            let (kernel, sliced) = (&layer.kernel, sliced_reads(&layer.kernel).filter(|_| !layer.interpreted)?);
+            let rows = evaluate(&kernel.outputs[0].shape[0], sizes).ok()?;
+            (rows > 0 && rows % batch as isize == 0 && !(self.legal.is_prepacked(layer) && sliced[1])).then_some(())?;
+            let image_bytes = |view: &View| {
+                let (len, view) =
+                    (evaluate(&self.legal.buffers[view.buffer.0].len, sizes).ok()?, Strided::new(view, sizes).ok()?);
+                let reaches =
+                    view.shape.iter().zip(&view.strides).skip(1).map(|(&size, stride)| (size as isize - 1) * stride);
+                let (low, high) = reaches
+                    .fold((view.offset, view.offset), |(low, high), reach| (low + reach.min(0), high + reach.max(0)));
+                let is_apart = view.shape[0] as isize == rows
+                    && rows * view.strides[0] == len
+                    && low >= 0
+                    && high < view.strides[0];
+                is_apart.then_some(len as usize / batch * view.dtype.size())
+            };
+            for (view, is_sliced) in kernel.reads().zip(sliced).chain([(&kernel.outputs[0], true)]) {
+                let role = if is_sliced { Some(image_bytes(view)?) } else { None };
+                (*roles.entry(view.buffer.0).or_insert(role) == role).then_some(())?;
+            }
+        }
+        Some(roles)
+    }
+
+    /// The stretches among these layers whose tensors are too large for the cache at these sizes.
+    pub fn stretches(&self, layers: Range<usize>, sizes: &Sizes) -> Vec<Stretch> {
+        let graph = &self.legal.graph;
+        let leading = graph.inputs().iter().filter_map(|port| graph.ty(port.value).shape.first()?.eval(sizes));
+        let Some(batch) = leading.into_iter().next().filter(|&batch| batch > 1) else { return Vec::new() };
+        let (batch, users, mut stretches) = (batch as usize, self.legal.users(), Vec::new());
+        let with_roles = |chain: Range<usize>| (self.roles(chain.clone(), batch, sizes), chain);
+        let mut chains = self.legal.chains(layers).map(with_roles).peekable();
+        while let Some((roles, first)) = chains.next() {
+            let Some(mut all) = roles else { continue };
+            let (mut layers, mut widest) = (first.clone(), self.bytes_in_memory(&all, &first));
+            while let Some((Some(roles), chain)) = chains.peek()
+                && self.packed_bytes[layers.start..chain.end].iter().sum::<usize>() <= WEIGHT_BYTES
+                && merge(&mut all, roles)
+            {
+                (layers.end, widest) = (chain.end, widest.max(self.bytes_in_memory(roles, chain)));
+                chains.next();
+            }
+            let (threads, fitting) = (self.machine.threads, self.machine.threads * THREAD_BYTES / widest.max(1));
+            let images = if fitting > threads { fitting - fitting % threads } else { fitting.max(1) };
+            if layers != first && images < batch {
+                let is_reused = |&(buffer, _): &(usize, usize)| {
+                    self.legal.buffers[buffer].home == Home::Arena
+                        && users[buffer].iter().all(|user| layers.contains(user))
+                };
+                let (reused, moving) =
+                    all.into_iter().filter_map(|(buffer, role)| Some((buffer, role?))).partition(is_reused);
+                stretches.push(Stretch { layers, batch, images, moving, reused });
+            }
+        }
+        stretches
+    }
+
+    /// What a chain reads and writes for one image, without the tensors between its layers.
+    fn bytes_in_memory(&self, roles: &Roles, chain: &Range<usize>) -> usize {
+        let links = &self.legal.layers[chain.start..chain.end - 1];
+        let is_link = |buffer: usize| links.iter().any(|layer| layer.kernel.outputs[0].buffer.0 == buffer);
+        roles.iter().filter(|(buffer, _)| !is_link(**buffer)).filter_map(|(_, bytes)| *bytes).sum()
+    }
+}
