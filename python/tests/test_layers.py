@@ -98,6 +98,10 @@ CASES = {
         lambda x: np.einsum("chw,cw->ch", x, X[0, :, 0]),
     ),
     "concatenation": (lambda n, x: n.add_concatenation([x, x]), lambda x: np.concatenate([x, x])),
+    "concatenation with a constant": (
+        lambda n, x: n.add_concatenation([constant(n, X[1]), x]),
+        lambda x: np.concatenate([X[1], x]),
+    ),
     "softmax": (
         lambda n, x: tuned(n.add_softmax(x), axes=1 << 1),
         lambda x: np.exp(x) / np.exp(x).sum(1, keepdims=True),

@@ -105,6 +105,23 @@ impl Expansion {
         std::iter::repeat_n(first, self.batch as usize).chain(values.iter().copied()).collect()
     }
 
+    /// Constants have a batch axis of one. This repeats them for the layers that do not broadcast.
+    fn whole_batches(&mut self, operands: &[Option<Operand>]) -> Vec<String> {
+        let operands: Vec<&Operand> = operands.iter().flatten().collect();
+        if self.batch == 0 || operands.len() < 2 {
+            return operands.iter().map(|operand| operand.key.clone()).collect();
+        }
+        let sizes: Vec<String> =
+            operands.iter().map(|operand| self.op_with("Shape", &[&operand.key], &[("end", 1.into())])).collect();
+        let batch = self.op("Max", &sizes.iter().map(String::as_str).collect::<Vec<_>>());
+        let repeat = |operand: &&Operand| {
+            let ones = self.ints(vec![1; operand.shape.len()]);
+            let shape = self.op_with("Concat", &[&batch, &ones], &[("axis", 0.into())]);
+            self.op("Expand", &[&operand.key, &shape])
+        };
+        operands.iter().map(repeat).collect()
+    }
+
     fn axis(&self, axis: i64) -> i64 {
         if axis < 0 { axis } else { axis + self.batch }
     }
@@ -355,12 +372,12 @@ impl Expansion {
         Ok(self.op_with("LayerNormalization", &[&value, &one], &[("axis", first.into()), ("epsilon", epsilon.into())]))
     }
 
-    fn plugin(&mut self, plugin: &PluginOp, inputs: &[&str]) -> String {
+    fn plugin(&mut self, plugin: &PluginOp, operands: &[Option<Operand>]) -> String {
         let lends_axis = plugin.wants_batch_axis && self.batch == 0;
         let adapt = |this: &mut Self, op_type: &str, value: &str| {
             if lends_axis { this.listed(op_type, value, [0]) } else { value.into() }
         };
-        let inputs = inputs.iter().map(|input| adapt(self, "Unsqueeze", input)).collect();
+        let inputs = self.whole_batches(operands).iter().map(|input| adapt(self, "Unsqueeze", input)).collect();
         let outputs: Vec<String> = self.outputs.iter().map(|output| format!("{output} from the plugin")).collect();
         let node = Layer {
             name: self.name.clone(),
@@ -455,7 +472,8 @@ impl Expansion {
                     .map(|operand| operand.dtype)
                     .max_by_key(|dtype| dtype.size())
                     .unwrap_or(x.dtype);
-                let parts: Vec<String> = all.iter().map(|part| self.cast(part, widest)).collect();
+                let parts: Vec<String> =
+                    self.whole_batches(operands).iter().map(|part| self.cast(part, widest)).collect();
                 let axis = self.axis(axis.unwrap_or(default_axis(rank)));
                 self.op_with("Concat", &parts.iter().map(String::as_str).collect::<Vec<_>>(), &[("axis", axis.into())])
             }
@@ -607,7 +625,7 @@ impl Expansion {
                 ];
                 self.on_images(x, 2, |this, images| this.op_with("LRN", &[images], &attributes))?
             }
-            LayerOp::Plugin(plugin) => self.plugin(plugin, &all),
+            LayerOp::Plugin(plugin) => self.plugin(plugin, operands),
             LayerOp::Parsed(_) => return Err(Error::Invalid("a parsed operator stays in its own layer".into())),
         })
     }
