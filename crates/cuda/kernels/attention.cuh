@@ -12,6 +12,8 @@ constexpr int QUERIES = THREADS / 32 / SPLIT * 16, OWN_KEYS = KEYS / SPLIT;
 constexpr int STAGE_BYTES = KEYS * (KEY_PITCH + VALUE_PITCH);
 constexpr bool TF32 = same_type<Operand, float>;
 
+#include "online_softmax.cuh"
+
 // Rows from `first` on; what lies past the last row or the width is zero.
 template <int ROWS, int WIDTH, int PITCH> DEVICE void load_rows(char* to, const Operand* from, idx stride, idx first, idx rows) {
   constexpr int PIECES = PITCH / 16 - 1;
@@ -27,25 +29,6 @@ DEVICE void load_operand(u32 (&to)[4], u32 address) {
   load_matrices(to, address);
   if constexpr (TF32) UNROLL for (int i = 0; i < 4; i++) to[i] = round_tf32(to[i]);
 }
-
-template <class F> DEVICE float across_quad(float x, F join) {
-  x = join(x, __shfl_xor_sync(~0u, x, 1));
-  return join(x, __shfl_xor_sync(~0u, x, 2));
-}
-
-// A thread's share of 16 rows: element 4j + 2h + e is row h, column 8j + 2q + e.
-struct State {
-  float sums[VALUE_COLUMNS / 2] = {}, peak[2] = {-infinity(), -infinity()}, total[2] = {};
-
-  // Moves row `h` to a peak of at least `other`, and returns what to subtract from new scores.
-  DEVICE float raise(int h, float other) {
-    const float top = fmaxf(peak[h], other), shift = top == -infinity() ? 0 : top;
-    const float factor = quick_exp2((peak[h] - shift) * LOG2_E);
-    peak[h] = top, total[h] *= factor;
-    UNROLL for (int j = 0; j < VALUE_COLUMNS / 4; j++) sums[j / 2 * 4 + 2 * h + j % 2] *= factor;
-    return shift;
-  }
-};
 
 template <class T = Operand> DEVICE void add_values(State& state, const float* weights, const char* values) {
   const int lane = threadIdx.x % 32;
@@ -115,12 +98,7 @@ DEVICE void run(const Args& a) {
 #pragma unroll 1
   for (idx chunk = 0; chunk < chunks; chunk++) {
     const idx first_key = chunk * KEYS + part * OWN_KEYS, left = a.keys() - first_key;
-    Lanes<Mask, 2> mask[OWN_KEYS / 4];
-    if constexpr (MASKED) UNROLL for (int i = 0; i < OWN_KEYS / 4; i++) {
-      const idx row = own_query + i % 2 * 8, key = first_key + i / 2 * 8 + lane % 4 * 2;
-      const Mask* at = a.mask + batch * a.mask_batch() + head * a.mask_head() + row * a.mask_row() + key * a.mask_key();
-      mask[i] = load<2, MASK_WIDTH>(at, a.mask_key(), row < a.queries() ? least<idx>(a.keys() - key, 2) : 0);
-    }
+    const Masks masks(a, batch, head, own_query, first_key);
     await_copies<STAGES - 2>();
     __syncthreads();
     load_chunk(chunk + STAGES - 1);
@@ -137,33 +115,10 @@ DEVICE void run(const Args& a) {
       mma<Operand>(scores + n / 2, query[k], key[0], key[1]);
       mma<Operand>(scores + n / 2 + 4, query[k], key[2], key[3]);
     }
-    UNROLL for (int i = 0; i < OWN_KEYS / 2; i++) scores[i] = MASKED ? scores[i] * scale() + mask[i / 2][i % 2] : scores[i] * scale();
-    if (left < OWN_KEYS) UNROLL for (int i = 0; i < OWN_KEYS / 2; i++)
-      if (i / 4 * 8 + lane % 4 * 2 + i % 2 >= left) scores[i] = -infinity();
-    UNROLL for (int h = 0; h < 2; h++) {
-      float top = -infinity();
-      UNROLL for (int j = 0; j < OWN_KEYS / 4; j++) top = fmaxf(top, scores[j / 2 * 4 + 2 * h + j % 2]);
-      const float shift = state.raise(h, across_quad(top, [](float x, float y) { return fmaxf(x, y); }));
-      UNROLL for (int j = 0; j < OWN_KEYS / 4; j++) {
-        float& score = scores[j / 2 * 4 + 2 * h + j % 2];
-        // Masks reach -3.4e38, so there the subtraction must come first.
-        score = quick_exp2(MASKED ? (score - shift) * LOG2_E : score * LOG2_E - shift * LOG2_E);
-        state.total[h] += score;
-      }
-    }
+    weigh(state, scores, masks, left);
     UNROLL for (int n = 0; n < OWN_KEYS; n += 16) add_values(state, scores + n / 2, stage + KEYS * KEY_PITCH + (part * OWN_KEYS + n) * VALUE_PITCH);
   }
   await_copies<0>();
   if constexpr (SPLIT > 1) merge_parts(state, reinterpret_cast<float*>(shared), part);
-  if (part > 0) return;
-
-  UNROLL for (int h = 0; h < 2; h++) {
-    const float total = across_quad(state.total[h], [](float x, float y) { return x + y; }), factor = 1 / total;
-    const bool blank = (ZERO_NAN && !(total > 0)) || chunks == 0;
-    UNROLL for (int j = 0; j < VALUE_WIDTH / 8; j++) {
-      const float values[2] = {blank ? 0 : state.sums[4 * j + 2 * h] * factor, blank ? 0 : state.sums[4 * j + 2 * h + 1] * factor};
-      const Place place = locate(a, batch, head, own_query + 8 * h, 8 * j + lane % 4 * 2);
-      Tail::finish(a, place, Tail::load(a, place), values);
-    }
-  }
+  if (part == 0) finish(a, state, batch, head, own_query);
 }

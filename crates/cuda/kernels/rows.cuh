@@ -130,7 +130,7 @@ template <class T = Result> DEVICE void run(const Args& a) {
     if (member == 0 && share.row < a.rows()) Tail::finish(a, place, Tail::load(a, place), results);
   } else {
     constexpr bool EARLY = CACHED > 0 && CACHED * sizeof(Tail::Operands) <= 256;
-    Tail::Operands operands[EARLY ? CACHED : 1];
+    Tail::Operands operands[EARLY ? CACHED : 1] = {};
     if constexpr (EARLY) share.each_run([&](int i, idx item, const auto&) { operands[i] = Tail::load(a, share.place(item)); });
     T shift[SLOTS], scale[SLOTS];
     statistics(share, shift, scale);

@@ -15,6 +15,8 @@ macro_rules! templates {
 }
 const TEMPLATES: &[(&str, &str)] = templates!(
     "attention",
+    "attention_wgmma",
+    "online_softmax",
     "block_scan",
     "chain",
     "common",

@@ -209,7 +209,7 @@ pub fn emit(product: &Product, pool: Option<&Kernel>, config: &Config, mut sourc
     product.declare_results(&mut source, lanes);
     if product.setting.arch.has_wgmma() {
         source.line("#define WGMMA");
-        wgmma::declare_instruction(&mut source, product.format, config.columns, true);
+        wgmma::declare_instruction(&mut source, product.format, config.columns, wgmma::Operands::Registers);
     }
     if let Some(pool) = problem.pool {
         source.begin_next();

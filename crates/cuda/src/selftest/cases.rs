@@ -341,16 +341,18 @@ impl Cases {
             let inputs = [c.input(&[2, 3, 37, 50]), c.input(&[2, 3, 50, 21])];
             Ok(vec![c.add(Op::MatMul, &inputs)?])
         })?;
-        for (name, queries, keys, width, masked) in
-            [("attention", 197, 197, 64, false), ("attention masked", 21, 70, 40, true)]
-        {
+        for (name, queries, keys, width, mask_rows) in [
+            ("attention", 197, 197, 64, None),
+            ("attention masked", 21, 70, 40, Some(1)),
+            ("attention wide", 150, 523, 104, Some(150)),
+        ] {
             self.add(name, |c| {
                 let [q, k, v] =
                     [queries, keys, keys].map(|rows| c.typed_input(DType::F32, &[2, 3, rows, width], &[], 0.7));
                 let k = c.transpose(k, &[0, 1, 3, 2])?;
                 let mut scores = c.add(Op::MatMul, &[q, k])?;
-                if masked {
-                    let mask = c.input(&[2, 1, 1, keys]);
+                if let Some(rows) = mask_rows {
+                    let mask = c.input(&[2, 1, rows, keys]);
                     scores = c.binary(Binary::Add, scores, mask)?;
                 }
                 let weights = c.add(Op::Softmax { axis: 3, log: false }, &[scores])?;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tk_ir::Dim;
 
-use super::{Problem, declare_instruction, staged_pitch};
+use super::{Operands, Problem, declare_instruction, staged_pitch};
 use crate::codegen::Source;
 use crate::families::product::{Product, slot_in_fragment};
 
@@ -72,6 +72,6 @@ pub fn declare(
         ("STAGED_PITCH", staged_pitch(second, next.width)),
     ]);
     second.declare_results(source, lanes);
-    declare_instruction(source, second.format, next.width, true);
+    declare_instruction(source, second.format, next.width, Operands::Registers);
     Some(())
 }

@@ -275,12 +275,20 @@ fn staged_pitch(product: &Product, columns: usize) -> usize {
     }
 }
 
-/// A comes from shared memory, or with `from_registers` from four registers.
-pub fn declare_instruction(source: &mut Source, format: Format, columns: usize, from_registers: bool) {
+/// Where the instruction finds A, and how B lies.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Operands {
+    Shared,
+    Registers,
+    /// With the columns of B as neighbours, which only 16-bit types allow.
+    RegistersAndTransposed,
+}
+
+pub fn declare_instruction(source: &mut Source, format: Format, columns: usize, operands: Operands) {
     let sums = columns / 2;
-    let (shape_and_types, scales_and_layouts) = match format {
-        Format::F16 => ("k16.f32.f16.f16", ", 1, 1, 0"),
-        Format::Bf16 => ("k16.f32.bf16.bf16", ", 1, 1, 0"),
+    let (shape_and_types, scales) = match format {
+        Format::F16 => ("k16.f32.f16.f16", ", 1, 1"),
+        Format::Bf16 => ("k16.f32.bf16.bf16", ", 1, 1"),
         Format::F32 | Format::Tf32 => ("k8.f32.tf32.tf32", ", 1, 1"),
         Format::I8 => ("k32.s32.s8.s8", ""),
         Format::U8 => ("k32.s32.u8.s8", ""),
@@ -288,20 +296,25 @@ pub fn declare_instruction(source: &mut Source, format: Format, columns: usize, 
     let list =
         |items: std::ops::Range<usize>, item: &dyn Fn(usize) -> String| items.map(item).collect::<Vec<_>>().join(", ");
     let (number, constraint) = (|i: usize| format!("%{i}"), if format.size() == 1 { "r" } else { "f" });
-    let (parameter, a, a_operands, a_layout) = match from_registers {
-        true => (
+    let (parameter, a, a_operands) = match operands {
+        Operands::Shared => ("u64 a", number(sums + 1), "\"l\"(a)".into()),
+        _ => (
             "const u32 (&a)[4]",
             format!("{{{}}}", list(sums + 1..sums + 5, &number)),
             list(0..4, &|i| format!("\"r\"(a[{i}])")),
-            "",
         ),
-        false => ("u64 a", number(sums + 1), "\"l\"(a)".into(), if format.size() == 2 { ", 0" } else { "" }),
+    };
+    let layouts = match operands {
+        _ if format.size() != 2 => "",
+        Operands::Shared => ", 0, 0",
+        Operands::Registers => ", 0",
+        Operands::RegistersAndTransposed => ", 1",
     };
     let (d, d_operands) = (list(0..sums, &number), list(0..sums, &|i| format!("\"+{constraint}\"(d[{i}])")));
     emit!(source, "DEVICE void wgmma(Sum (&d)[{sums}], {parameter}, u64 b) {{");
     emit!(
         source,
-        "  asm volatile(\"wgmma.mma_async.sync.aligned.m64n{columns}{shape_and_types} {{{d}}}, {a}, %{sums}, 1{scales_and_layouts}{a_layout};\""
+        "  asm volatile(\"wgmma.mma_async.sync.aligned.m64n{columns}{shape_and_types} {{{d}}}, {a}, %{sums}, 1{scales}{layouts};\""
     );
     emit!(source, "    : {d_operands} : \"l\"(b), {a_operands});\n}}");
 }
@@ -358,7 +371,7 @@ pub fn emit(product: &Product, second: Option<&Product>, config: &Config, mut so
     source.sizes([("steps", problem.steps(config)), ("channel_blocks", problem.channel_blocks(config))]);
     source.sizes([("column_tiles", problem.column_tiles(config))]);
     product.declare_results(&mut source, lanes);
-    declare_instruction(&mut source, product.format, config.columns, false);
+    declare_instruction(&mut source, product.format, config.columns, Operands::Shared);
     if let Some(second) = second {
         source.begin_next();
         chain::declare(second, config.next?, (config.columns, lanes), product.setting.chain?.keeps_input, &mut source)?;

@@ -16,6 +16,8 @@ const TEAMS: [(usize, usize, bool); 6] =
 
 /// Clocks from a request to L2 until its data is in shared memory.
 const LATENCY: f64 = 900.0;
+/// The same while every multiprocessor streams.
+const BUSY_LATENCY: f64 = 1500.0;
 /// What one multiprocessor can load in a clock, and all of them together.
 const BYTES_PER_CLOCK: f64 = 56.0;
 const L2_BYTES_PER_CLOCK: f64 = 4200.0;
@@ -178,8 +180,12 @@ impl Problem<'_> {
         } else {
             per_sm * (main + epilogue + 150.0)
         };
-        let waiting =
-            (rounds * steps / (stages - 1.0).max(1.0) - 1.0).max(0.0) * LATENCY * f64::from(rounds * steps > stages);
+        // A stage is held while it loads and through two steps' products.
+        let waiting = if rounds > 2.0 {
+            rounds * (steps * BUSY_LATENCY + 2.0 * products) / stages
+        } else {
+            (rounds * steps / (stages - 1.0).max(1.0) - 1.0).max(0.0) * LATENCY * f64::from(rounds * steps > stages)
+        };
         let gathering = if config.split > 1 { 500.0 + (config.split - 1) as f64 * results * 4.0 / 40.0 } else { 0.0 };
         // A block that fills its multiprocessor keeps the next kernel from starting early.
         let crowding = if self.shared_bytes(config) as f64 * together * 2.0 > SHARED_PER_SM as f64 && blocks * 2 > sms {
