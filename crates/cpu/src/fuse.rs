@@ -26,7 +26,7 @@ impl Legal {
         lasts.map(move |last| std::mem::replace(&mut start, last + 1)..last + 1)
     }
 
-    /// For each buffer, the layer of each of its views.
+    /// For each buffer, the layer of each of its views, in ascending order.
     pub fn users(&self) -> Vec<Vec<usize>> {
         let mut users = vec![Vec::new(); self.buffers.len()];
         for (position, Layer { kernel, .. }) in self.layers.iter().enumerate() {
@@ -92,7 +92,8 @@ impl Legal {
         };
         for (_, position) in links {
             self.layers[position].feeds_next = true;
-            let chain = self.chains(0..self.layers.len()).find(|chain| chain.contains(&position)).unwrap_or_default();
+            let start = self.layers[..position].iter().rposition(|layer| !layer.feeds_next).map_or(0, |last| last + 1);
+            let chain = self.chains(start..self.layers.len()).next().unwrap_or_default();
             self.layers[position].feeds_next =
                 chain.len() <= MOST_LINKS && self.layers[chain].iter().skip(1).filter(overlaps).count() <= 1;
         }
@@ -109,8 +110,8 @@ impl Legal {
             && self.buffers[from].home == Home::Arena
             && self.buffers[from] == self.buffers[to]
             && (View { buffer: output.buffer, ..residual.clone() }) == *output
-            && users[from].iter().filter(|&&user| user >= chain.start).count() == 1
-            && users[to].iter().filter(|&&user| user < chain.end).count() == 1;
+            && users[from].iter().rev().take_while(|&&user| user >= chain.start).count() == 1
+            && users[to].iter().take_while(|&&user| user < chain.end).count() == 1;
         in_place.then_some(residual.buffer)
     }
 

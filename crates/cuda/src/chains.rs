@@ -18,12 +18,14 @@ pub struct Finder<'a> {
     program: &'a Program,
     readers: Vec<Vec<usize>>,
     writers: Vec<Vec<usize>>,
+    impure: Vec<usize>,
 }
 
 impl<'a> Finder<'a> {
     pub fn new(program: &'a Program) -> Self {
         let none = vec![Vec::new(); program.buffers.len()];
-        let mut this = Self { program, readers: none.clone(), writers: none };
+        let impure = (0..program.kernels.len()).filter(|&position| !program.kernels[position].op.is_pure()).collect();
+        let mut this = Self { program, readers: none.clone(), writers: none, impure };
         for (position, kernel) in program.kernels.iter().enumerate() {
             kernel.reads().for_each(|view| this.readers[view.buffer.0].push(position));
             kernel.outputs.iter().for_each(|view| this.writers[view.buffer.0].push(position));
@@ -40,11 +42,13 @@ impl<'a> Finder<'a> {
         let &position =
             self.writers[link.buffer.0].iter().find(|&&writer| writer < last && is_link(&kernels[writer].outputs))?;
         let (first, readers) = (&kernels[position], &self.readers[link.buffer.0]);
-        let read_meanwhile = readers.iter().filter(|&&reader| (position + 1..=last).contains(&reader)).count() > 1;
-        let waits = kernels[position..last].iter().any(|kernel| !kernel.op.is_pure());
+        let count = |sorted: &[usize], start: usize, end: usize| {
+            sorted.partition_point(|&at| at < end) - sorted.partition_point(|&at| at < start)
+        };
+        let read_meanwhile = count(readers, position + 1, last + 1) > 1;
+        let waits = count(&self.impure, position, last) > 0;
         (!read_meanwhile && !waits && second.outputs.len() == 1).then_some(())?;
-        let keeps_input =
-            readers.iter().any(|&reader| reader > last) || self.program.buffers[link.buffer.0].home != Home::Arena;
+        let keeps_input = readers.last() > Some(&last) || self.program.buffers[link.buffer.0].home != Home::Arena;
         let whole = Kernel {
             name: format!("{} + {}", first.name, second.name),
             inputs: first.reads().chain(second.reads().skip(1)).cloned().collect(),

@@ -1,7 +1,6 @@
 //! The one driver of rewrites: it rebuilds a graph node by node, and a rule may replace each node.
 
-use std::collections::HashMap;
-use std::mem::{Discriminant, discriminant};
+use std::ops::Range;
 
 use tk_ir::{Dim, Graph, Node, Op, Result, Source, Symbol, Tensor, Type, ValueId, ensure};
 
@@ -13,28 +12,38 @@ const FOLDED_ELEMENTS: i64 = 1024;
 
 /// Who reads each value.
 pub struct Uses {
-    readers: Vec<Vec<usize>>,
+    /// The readers of all values in one list, and where each value's lie in it.
+    readers: Vec<usize>,
+    places: Vec<Range<usize>>,
     outputs: Vec<bool>,
 }
 
 impl Uses {
     pub fn new(graph: &Graph) -> Self {
-        let mut uses =
-            Self { readers: vec![Vec::new(); graph.values().len()], outputs: vec![false; graph.values().len()] };
+        let (mut counts, mut total) = (vec![0; graph.values().len()], 0);
+        graph.nodes().iter().flat_map(|node| &node.inputs).for_each(|input| counts[input.index()] += 1);
+        let empty_place = |count: &usize| {
+            total += count;
+            total - count..total - count
+        };
+        let mut places: Vec<Range<usize>> = counts.iter().map(empty_place).collect();
+        let (mut readers, mut outputs) = (vec![0; total], vec![false; places.len()]);
         for (position, node) in graph.nodes().iter().enumerate() {
             for input in &node.inputs {
-                if uses.readers[input.index()].last() != Some(&position) {
-                    uses.readers[input.index()].push(position);
+                let place = &mut places[input.index()];
+                if readers[place.clone()].last() != Some(&position) {
+                    readers[place.end] = position;
+                    place.end += 1;
                 }
             }
         }
-        graph.outputs().iter().for_each(|port| uses.outputs[port.value.index()] = true);
-        uses
+        graph.outputs().iter().for_each(|port| outputs[port.value.index()] = true);
+        Self { readers, places, outputs }
     }
 
     /// The positions of the nodes that read the value.
     pub fn readers(&self, value: ValueId) -> &[usize] {
-        &self.readers[value.index()]
+        &self.readers[self.places[value.index()].clone()]
     }
 
     pub fn is_output(&self, value: ValueId) -> bool {
@@ -47,7 +56,36 @@ impl Uses {
     }
 }
 
-type NodeKey = (Discriminant<Op>, Vec<ValueId>);
+/// Lists of the nodes that have the same newest input, latest first. A node's twin is in its list. Unlike a hash
+/// table's, the memory that this touches stays in cache however large the graph is.
+#[derive(Default)]
+struct Twins {
+    /// By value, after the list of the nodes with no input.
+    firsts: Vec<Option<u32>>,
+    /// By node.
+    nexts: Vec<Option<u32>>,
+}
+
+impl Twins {
+    const MOST_COMPARED: usize = 256;
+
+    fn list(inputs: &[ValueId]) -> usize {
+        inputs.iter().max().map_or(0, |newest| newest.index() + 1)
+    }
+
+    fn find<'a>(&self, graph: &'a Graph, op: &Op, inputs: &[ValueId]) -> Option<&'a Node> {
+        let positions = std::iter::successors(*self.firsts.get(Self::list(inputs))?, |&at| self.nexts[at as usize]);
+        let mut nodes = positions.take(Self::MOST_COMPARED).map(|at| &graph.nodes()[at as usize]);
+        nodes.find(|node| node.inputs == inputs && node.op == *op)
+    }
+
+    fn insert(&mut self, position: usize, inputs: &[ValueId]) {
+        let list = Self::list(inputs);
+        self.firsts.resize(self.firsts.len().max(list + 1), None);
+        self.nexts.resize(position, None);
+        self.nexts.push(self.firsts[list].replace(position as u32));
+    }
+}
 
 pub struct Rewriter<'a> {
     pub old: &'a Graph,
@@ -55,7 +93,7 @@ pub struct Rewriter<'a> {
     pub new: Graph,
     constant: Vec<bool>,
     moved: Vec<Option<ValueId>>,
-    twins: HashMap<NodeKey, Vec<usize>>,
+    twins: Twins,
 }
 
 impl<'a> Rewriter<'a> {
@@ -79,7 +117,7 @@ impl<'a> Rewriter<'a> {
         for check in old.checks() {
             new.require_equal(size(&check.left), size(&check.right), check.what.clone())?;
         }
-        Ok(Self { old, uses: Uses::new(old), new, constant: constant_values(old), moved, twins: HashMap::new() })
+        Ok(Self { old, uses: Uses::new(old), new, constant: constant_values(old), moved, twins: Twins::default() })
     }
 
     /// Whether an old value depends on weights alone.
@@ -112,12 +150,11 @@ impl<'a> Rewriter<'a> {
         if !op.is_pure() {
             return Ok(self.new.add_node(name, op, inputs)?.to_vec());
         }
-        let twins = self.twins.entry((discriminant(&op), inputs.to_vec())).or_default();
-        if let Some(twin) = twins.iter().rev().take(64).map(|&at| &self.new.nodes()[at]).find(|twin| twin.op == op) {
+        if let Some(twin) = self.twins.find(&self.new, &op, inputs) {
             return Ok(twin.outputs.clone());
         }
-        twins.push(self.new.nodes().len());
         let outputs = self.new.add_node(name, op, inputs)?.to_vec();
+        self.twins.insert(self.new.nodes().len() - 1, inputs);
         Ok(match self.fold_last() {
             Some(tensors) => tensors.into_iter().map(|tensor| self.new.add_constant("", tensor)).collect(),
             None => outputs,

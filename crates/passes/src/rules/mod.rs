@@ -14,6 +14,8 @@ mod splits;
 mod views;
 mod weight_zeros;
 
+use std::collections::HashSet;
+
 pub use affine::fold_affine;
 pub use attention::fuse_attention;
 pub use channels::fold_channels;
@@ -60,11 +62,7 @@ fn binary_forms(node: &Node) -> Vec<(Binary, ValueId, Operand)> {
 
 /// The name of a fused layer.
 pub fn joined<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
-    let mut layers: Vec<&str> = Vec::new();
-    for layer in names.into_iter().flat_map(|name| name.split(" + ")) {
-        if !layers.contains(&layer) {
-            layers.push(layer);
-        }
-    }
-    layers.join(" + ")
+    let mut seen = HashSet::new();
+    let layers = names.into_iter().flat_map(|name| name.split(" + "));
+    layers.filter(|&layer| seen.insert(layer)).collect::<Vec<_>>().join(" + ")
 }

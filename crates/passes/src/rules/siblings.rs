@@ -1,6 +1,6 @@
 //! Merges convolutions or products that read one tensor in the same way, such as Q, K and V.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use tk_ir::{DType, Dim, Expr, Graph, Node, Op, Result, Scalar, ValueId};
 
@@ -9,6 +9,8 @@ use crate::{Rewriter, Target};
 
 /// Each part must start at an address that wide loads accept.
 const CHANNEL_MULTIPLE: i64 = 8;
+/// Every part carries the names of all, so larger groups would cost the square of their size.
+const MOST_SIBLINGS: usize = 16;
 
 struct Sibling<'a> {
     product: &'a Node,
@@ -95,21 +97,23 @@ pub fn merge_siblings(graph: &Graph, target: &dyn Target) -> Result<Graph> {
     let (recipes, nodes): (Vec<&Node>, Vec<&Node>) =
         graph.nodes().iter().partition(|node| node.outputs.first().is_some_and(|&output| rewriter.is_constant(output)));
     recipes.into_iter().try_for_each(|node| rewriter.copy(node))?;
+    let mut groups: HashMap<ValueId, Vec<Vec<Sibling>>> = HashMap::new();
+    for next in nodes.iter().filter_map(|node| sibling(&rewriter, node, target)) {
+        let groups = groups.entry(next.product.inputs[0]).or_default();
+        match groups.iter_mut().rfind(|group| group[0].kind(graph) == next.kind(graph)) {
+            Some(group) if group.len() < MOST_SIBLINGS => group.push(next),
+            _ => groups.push(vec![next]),
+        }
+    }
+    let by_first: HashMap<ValueId, &[Sibling]> =
+        groups.values().flatten().map(|group| (group[0].product.outputs[0], &group[..])).collect();
     let mut merged: HashSet<ValueId> = HashSet::new();
     for node in nodes {
         if node.outputs.first().is_some_and(|output| merged.contains(output)) {
             continue;
         }
-        let mut group = Vec::new();
-        if let Some(first) = sibling(&rewriter, node, target) {
-            let readers = rewriter.uses.readers(node.inputs[0]).iter().map(|&reader| &graph.nodes()[reader]);
-            let others = readers
-                .filter(|other| other.inputs[0] == node.inputs[0])
-                .filter_map(|other| sibling(&rewriter, other, target));
-            group.extend(others.filter(|other| other.kind(graph) == first.kind(graph)));
-        }
-        if group.len() > 1 {
-            merge(&mut rewriter, &group)?;
+        if let Some(group @ [_, _, ..]) = node.outputs.first().and_then(|output| by_first.get(output)) {
+            merge(&mut rewriter, group)?;
             merged.extend(group.iter().flat_map(|sibling| [sibling.product.outputs[0], sibling.result()]));
         } else {
             rewriter.copy(node)?;
