@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rayon::prelude::*;
-use tk_engine::{Observer, Result, Severity};
+use tk_engine::{CacheEntry, Observer, Result, Severity};
 
 use crate::arch::Arch;
 use crate::nvrtc::Nvrtc;
@@ -59,13 +59,9 @@ pub fn key(source: &str) -> String {
 fn compile_one(arch: Arch, key: &str, source: &str, observer: &dyn Observer) -> Result<Vec<u8>> {
     let nvrtc = Nvrtc::get()?;
     let folder = format!("kernels/{}-nvrtc{}.{}", arch.name(), nvrtc.version.0, nvrtc.version.1);
-    let path = tk_engine::cache_dir().map(|cache| cache.join(folder).join(key));
-    // An entry is the hash of its code, then the code.
-    if let Some(entry) = path.as_ref().and_then(|path| std::fs::read(path).ok())
-        && let Some((hash, image)) = entry.split_first_chunk::<32>()
-        && blake3::hash(image) == *hash
-    {
-        return Ok(image.to_vec());
+    let entry = tk_engine::cache_dir().map(|cache| CacheEntry(cache.join(folder).join(key)));
+    if let Some(image) = entry.as_ref().and_then(CacheEntry::read) {
+        return Ok(image);
     }
     let compiled = nvrtc.compile(source, TEMPLATES, &arch.compiler_name());
     let (image, log) = compiled.inspect_err(|_| observer.log(Severity::Verbose, source))?;
@@ -73,15 +69,10 @@ fn compile_one(arch: Arch, key: &str, source: &str, observer: &dyn Observer) -> 
         observer.log(Severity::Verbose, &format!("NVRTC: {log}"));
     }
     // A kernel that the compiler remarked on is not cached, so that the remark comes again.
-    if let Some(path) = path.filter(|_| log.is_empty()) {
-        let entry = [&blake3::hash(&image).as_bytes()[..], &image].concat();
-        let stored = path
-            .parent()
-            .map_or(Ok(()), std::fs::create_dir_all)
-            .and_then(|()| tk_engine::write_atomically(&path, &entry));
-        stored.unwrap_or_else(|error| {
-            observer.log(Severity::Verbose, &format!("{} was not cached: {error}", path.display()))
-        });
+    if let Some(entry) = entry.filter(|_| log.is_empty())
+        && let Err(error) = entry.write(&image)
+    {
+        observer.log(Severity::Verbose, &format!("{} was not cached: {error}", entry.0.display()));
     }
     Ok(image)
 }

@@ -1,4 +1,4 @@
-//! The stored forms of the timing cache, and of plans that were made when an engine was loaded.
+//! The stored forms of the timing cache, and of the kernels and plans in the cache folder.
 
 use std::io;
 use std::path::PathBuf;
@@ -9,7 +9,6 @@ use crate::envelope::Envelope;
 use crate::{DeviceInfo, FormatError, RELEASE, TimingCache, cache_dir, write_atomically};
 
 const TIMINGS: Envelope = Envelope { magic: *b"\x89TKT\r\n\x1a\n", version: 1 };
-const PLAN: Envelope = Envelope { magic: *b"\x89TKP\r\n\x1a\n", version: 1 };
 
 #[derive(Message)]
 struct Timings {
@@ -25,11 +24,12 @@ pub fn decode_timings(bytes: &[u8]) -> Result<TimingCache, FormatError> {
     Ok(Timings::decode(TIMINGS.open(bytes)?.head)?.winners)
 }
 
-/// The place in the cache folder for the plan of one engine, device and release.
-pub struct CachedPlan(PathBuf);
+/// A file in the cache folder: the hash of its contents, and then the contents.
+pub struct CacheEntry(pub PathBuf);
 
-impl CachedPlan {
-    pub fn locate(engine_checksum: &[u8; 32], device: &DeviceInfo) -> Option<Self> {
+impl CacheEntry {
+    /// The place for the plan of one engine, device and release.
+    pub fn plan(engine_checksum: &[u8; 32], device: &DeviceInfo) -> Option<Self> {
         let place = format!("{RELEASE}\n{}\n{}\n{}", device.target, device.name, device.processors);
         let key = blake3::keyed_hash(engine_checksum, place.as_bytes()).to_hex();
         Some(Self(cache_dir()?.join("plans").join(&key[..32])))
@@ -37,11 +37,13 @@ impl CachedPlan {
 
     /// A damaged entry counts as absent.
     pub fn read(&self) -> Option<Vec<u8>> {
-        Some(PLAN.open(&std::fs::read(&self.0).ok()?).ok()?.head.to_vec())
+        let entry = std::fs::read(&self.0).ok()?;
+        let (hash, contents) = entry.split_first_chunk::<32>()?;
+        (blake3::hash(contents) == *hash).then(|| contents.to_vec())
     }
 
-    pub fn write(&self, plan: &[u8]) -> io::Result<()> {
-        write_atomically(&self.0, &PLAN.wrap(plan))
+    pub fn write(&self, contents: &[u8]) -> io::Result<()> {
+        write_atomically(&self.0, &[blake3::hash(contents).as_bytes(), contents].concat())
     }
 }
 
@@ -49,18 +51,34 @@ impl CachedPlan {
 mod tests {
     use super::*;
 
+    /// Every cut and every flipped bit.
+    fn damaged(bytes: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+        let flipped = |bit: usize| {
+            let mut flipped = bytes.to_vec();
+            flipped[bit / 8] ^= 1 << (bit % 8);
+            flipped
+        };
+        (0..bytes.len()).map(|length| bytes[..length].to_vec()).chain((0..bytes.len() * 8).map(flipped))
+    }
+
     #[test]
-    fn every_cut_and_every_flipped_bit_of_a_timing_cache_is_noticed() {
+    fn any_damage_to_a_timing_cache_is_noticed() {
         let timings = TimingCache::from([("conv 3x3".into(), "tile 128".into())]);
         let bytes = encode_timings(&timings);
         assert_eq!(decode_timings(&bytes), Ok(timings));
-        for length in 0..bytes.len() {
-            assert!(decode_timings(&bytes[..length]).is_err(), "cut at {length}");
+        damaged(&bytes).for_each(|bytes| assert!(decode_timings(&bytes).is_err(), "{bytes:?}"));
+    }
+
+    #[test]
+    fn a_damaged_entry_is_absent_until_it_is_written_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let entry = CacheEntry(folder.path().join("kernels/key"));
+        entry.write(b"code").unwrap();
+        for bytes in damaged(&std::fs::read(&entry.0).unwrap()) {
+            std::fs::write(&entry.0, &bytes).unwrap();
+            assert_eq!(entry.read(), None, "{bytes:?}");
         }
-        for bit in 0..bytes.len() * 8 {
-            let mut flipped = bytes.clone();
-            flipped[bit / 8] ^= 1 << (bit % 8);
-            assert!(decode_timings(&flipped).is_err(), "bit {bit}");
-        }
+        entry.write(b"code").unwrap();
+        assert_eq!(entry.read().unwrap(), b"code");
     }
 }

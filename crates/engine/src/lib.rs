@@ -11,7 +11,7 @@ mod options;
 pub mod stored_graph;
 
 pub use backend::{Backend, Executable, LayerInfo, Observer, Outputs, Session, Severity, TensorInfo, TimingCache};
-pub use caches::{CachedPlan, decode_timings, encode_timings};
+pub use caches::{CacheEntry, decode_timings, encode_timings};
 pub use device::{Address, Device, DeviceInfo, EventHandle, StreamHandle};
 pub use engine_file::{EngineFile, FORMAT_VERSION, IoFormat, Plan, Provenance, zeroed_bytes};
 pub use envelope::FormatError;

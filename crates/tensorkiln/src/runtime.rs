@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tk_engine::{Backend, CachedPlan, EngineFile, Executable, RELEASE};
+use tk_engine::{Backend, CacheEntry, EngineFile, Executable, RELEASE};
 
 use crate::device::backend_for;
 use crate::logger::Observing;
@@ -61,8 +61,8 @@ impl Runtime {
         }
         let backend = backend_for(target, Some(&self.device))?;
         let problem = format!("The engine has no plan that fits this {target} device ({why})");
-        let cached = CachedPlan::locate(serialized.checksum(), self.device.info());
-        match cached.as_ref().and_then(CachedPlan::read).map(|plan| load(backend.clone(), plan.into())) {
+        let cached = CacheEntry::plan(serialized.checksum(), self.device.info());
+        match cached.as_ref().and_then(CacheEntry::read).map(|plan| load(backend.clone(), plan.into())) {
             None | Some(Err(tk_engine::Error::StalePlan(_))) => {}
             Some(loaded) => {
                 self.logger.log(Severity::Info, &format!("{problem}; using the one made earlier"));
