@@ -130,7 +130,10 @@ fn set_io_formats(args: &Args, flag: &str, network: &mut Network, tensors: &[Ten
 }
 
 fn caffe(call: &Call, deploy: &Path) -> Result<Network> {
-    let read = |path: &Path| std::fs::read(path).map_err(Error::file("read", path));
+    let read = |path: &Path| {
+        tk_import::check_file_size(path.metadata().map_err(Error::file("read", path))?.len())?;
+        std::fs::read(path).map_err(Error::file("read", path))
+    };
     let (mut network, weights) = (Network::default(), call.args.path("model"));
     if weights.is_none() {
         call.console.warn("With no --model the weights are made up: the engine is good for timing only");

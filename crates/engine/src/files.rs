@@ -36,13 +36,28 @@ pub fn cache_dir() -> Option<PathBuf> {
 /// The contents of a file. A large one is mapped, and must then be replaced only by renaming, as
 /// [`write_atomically`] does, for as long as the bytes live.
 pub fn map_file(path: &Path) -> io::Result<Bytes> {
+    let length = fs::metadata(path)?.len();
+    contents(path, length).map_err(|error| match error.kind() {
+        io::ErrorKind::OutOfMemory => io::Error::new(error.kind(), tk_ir::Error::out_of_memory(length as usize)),
+        _ => error,
+    })
+}
+
+fn contents(path: &Path, length: u64) -> io::Result<Bytes> {
     const WORTH_MAPPING: u64 = 1 << 20;
-    if fs::metadata(path)?.len() < WORTH_MAPPING {
+    /// A larger file is read on demand, so that one which is refused by its size or header costs no time.
+    const MOST_READ_AHEAD: u64 = 1 << 31;
+    // Windows does not let a file be replaced while it is mapped.
+    if length < WORTH_MAPPING || cfg!(windows) {
         return Ok(fs::read(path)?.into());
     }
-    // SAFETY: the mapping is read-only, and the rule above, which the public API passes on to its
+    let mut options = memmap2::MmapOptions::new();
+    if length <= MOST_READ_AHEAD {
+        options.populate();
+    }
+    // SAFETY: the mapping is read-only, and the rule of `map_file`, which the public API passes on to its
     // users, keeps the file from changing under it.
-    let map = Arc::new(unsafe { memmap2::MmapOptions::new().populate().map(&File::open(path)?)? });
+    let map = Arc::new(unsafe { options.map(&File::open(path)?)? });
     let mut maps = MAPS.lock().unwrap_or_else(PoisonError::into_inner);
     maps.retain(|map| map.strong_count() > 0);
     maps.push(Arc::downgrade(&map));
@@ -79,7 +94,9 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
     }
     draft.write_all(bytes)?;
     draft.as_file().sync_data()?;
-    draft.persist(&path)?;
+    // Unlike `persist`, this also replaces a file that another process is reading on Windows.
+    fs::rename(draft.path(), &path)?;
+    draft.disable_cleanup(true);
     Ok(())
 }
 

@@ -26,6 +26,7 @@ mod problem;
 mod scope;
 
 pub use caffe::read_caffe_blob;
+pub use limits::check_file_size;
 pub use lower::{Plugins, Settings};
 pub use network::{Attribute, Axis, Block, Function, Input, Layer, NEWEST_OPSET, Network};
 pub use onnx::{read_tensor, write_tensor};

@@ -2,6 +2,8 @@
 
 use tk_ir::{Error, Result};
 
+/// A model's own file, without external data. Protobuf libraries write no more than half of this.
+const MOST_FILE_BYTES: u64 = 1 << 32;
 /// The size of a sparse weight once it is made dense.
 pub const MOST_SPARSE_BYTES: usize = 1 << 31;
 /// All the weights that are made up for a Caffe network that comes without its own.
@@ -25,4 +27,16 @@ pub const MOST_UNROLLED: usize = 256;
 /// Refuses a `count` of `what` that is more than `most`.
 pub fn at_most(count: usize, most: usize, what: &str) -> Result<()> {
     if count <= most { Ok(()) } else { Err(Error::Unsupported(format!("more than {most} {what}"))) }
+}
+
+/// Refuses a model file of this many bytes, if it is too large to be one.
+pub fn check_file_size(bytes: u64) -> Result<()> {
+    let refusal =
+        || unsupported!("a model file of more than {MOST_FILE_BYTES} bytes; save its weights as external data");
+    if bytes <= MOST_FILE_BYTES { Ok(()) } else { Err(refusal()) }
+}
+
+/// `bytes` zeros, or an error that names the size.
+pub fn zeroed(bytes: usize) -> Result<Vec<u8>> {
+    bytemuck::allocation::try_zeroed_vec(bytes).map_err(|()| Error::out_of_memory(bytes))
 }

@@ -30,6 +30,12 @@ pub enum Error {
     Unsupported(String),
 }
 
+impl Error {
+    pub fn out_of_memory(bytes: usize) -> Self {
+        Self::Invalid(format!("out of host memory: {bytes} bytes were needed"))
+    }
+}
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Returns [`Error::Invalid`] with a formatted message unless the condition holds.

@@ -15,8 +15,8 @@ pub fn count(shape: &[usize]) -> Result<usize> {
 
 /// An empty vector with room for a tensor of this shape.
 pub fn reserve<T>(shape: &[usize]) -> Result<Vec<T>> {
-    let mut values = Vec::new();
-    values.try_reserve_exact(count(shape)?).map_err(|_| too_large(shape))?;
+    let (mut values, count) = (Vec::new(), count(shape)?);
+    values.try_reserve_exact(count).map_err(|_| Error::out_of_memory(count * size_of::<T>()))?;
     Ok(values)
 }
 

@@ -13,6 +13,7 @@ use tk_ir::{Error, Result, Tensor, ensure};
 pub(crate) use tensor::{element_type, shape_of};
 pub use tensor::{read_tensor, write_tensor};
 
+use crate::limits::{MOST_NODES, at_most, check_file_size};
 use crate::problem::within;
 use crate::{Attribute, Axis, Block, Function, Input, Layer, Network};
 
@@ -26,6 +27,9 @@ impl Network {
         ensure!(!bytes.is_empty(), "the model is empty");
         let is_pointer = bytes.starts_with(b"version https://git-lfs");
         ensure!(!is_pointer, "this is a Git LFS pointer, not the model itself; run `git lfs pull`");
+        check_file_size(bytes.len() as u64)?;
+        let census = proto::Census::decode(bytes.clone()).ok().and_then(|model| model.graph);
+        at_most(census.map_or(0, |graph| graph.node.len()), MOST_NODES, "nodes")?;
         let model = proto::Model::decode(bytes)
             .map_err(|why| invalid!("not an ONNX model, or one that is cut short or damaged ({why})"))?;
         let mut graph = model.graph.ok_or_else(|| invalid!("not an ONNX model: it holds no graph"))?;

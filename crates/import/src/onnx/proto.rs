@@ -19,6 +19,19 @@ pub struct Model {
     pub functions: Vec<Function>,
 }
 
+/// A model whose nodes are counted, and take no memory.
+#[derive(Message)]
+pub struct Census {
+    #[prost(message, optional, tag = "7")]
+    pub graph: Option<GraphCensus>,
+}
+
+#[derive(Message)]
+pub struct GraphCensus {
+    #[prost(message, repeated, tag = "1")]
+    pub node: Vec<()>,
+}
+
 #[derive(Clone, PartialEq, Message)]
 pub struct Opset {
     #[prost(string, tag = "1")]

@@ -9,7 +9,7 @@ use prost::Message;
 use tk_ir::{DType, Result, Symbol, Tensor, ensure};
 
 use super::proto;
-use crate::limits::MOST_SPARSE_BYTES;
+use crate::limits::{MOST_SPARSE_BYTES, zeroed};
 
 const EXTERNAL: i32 = 1;
 
@@ -81,7 +81,7 @@ pub fn sparse(proto: proto::SparseTensor, folder: Option<&Path>) -> Result<Tenso
     }
     let axes = if indices.shape().len() == 2 { shape.clone() } else { vec![count] };
     ensure!(indices.len() == values.len() * axes.len(), "the sparse indices do not match the values");
-    let mut data = vec![0; count * size];
+    let mut data = zeroed(count * size)?;
     for (position, value) in indices.to_i64().chunks(axes.len().max(1)).zip(values.bytes().chunks(size)) {
         let inside = position.iter().zip(&axes).all(|(&at, &size)| (0..size as i64).contains(&at));
         ensure!(inside, "the sparse index {position:?} is outside {shape:?}");
@@ -139,7 +139,7 @@ fn external(entries: &[proto::Entry], folder: Option<&Path>, dtype: DType, shape
     let mut file = File::open(real).map_err(unreadable)?;
     let available = file.metadata().map_err(unreadable)?.len();
     ensure!(offset.saturating_add(length) <= available, "its data file {path:?} is cut short at {available} bytes");
-    let mut data = vec![0; length as usize];
+    let mut data = zeroed(length as usize)?;
     file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(&mut data)).map_err(unreadable)?;
     Ok(data.into())
 }

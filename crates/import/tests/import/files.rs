@@ -75,3 +75,9 @@ fn other_files_are_told_apart() {
     assert!(refusal(b"version https://git-lfs.github.com/spec/v1\n").contains("git lfs pull"));
     assert!(refusal(b"<!DOCTYPE html>").starts_with("not an ONNX model"));
 }
+
+#[test]
+fn too_many_nodes_are_refused_before_they_are_read() {
+    let refusal = Network::from_onnx(field(7, field(1, "").repeat(2_000_001)).into(), None).unwrap_err();
+    assert_eq!(refusal.to_string(), "unsupported: more than 2000000 nodes");
+}
