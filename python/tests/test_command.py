@@ -282,4 +282,4 @@ def test_names_from_a_model_stay_text():
 
 
 def test_doctor_covers_each_part():
-    assert re.findall(r"^(CPU|GPU|NVRTC|Cache) ", command("doctor").stdout, re.M) == ["CPU", "GPU", "NVRTC", "Cache"]
+    assert re.findall(r"^([A-Z]\w+)  ", command("doctor").stdout, re.M) == ["CPU", "Driver", "GPU", "NVRTC", "Cache"]

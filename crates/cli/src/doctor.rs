@@ -1,5 +1,6 @@
 //! `tensorkiln doctor` and `tensorkiln selftest`: what this machine can do.
 
+use std::path::Path;
 use std::process::Command;
 
 use tensorkiln::{BackendKind, Device, DeviceOptions, Error, Result, Severity, StderrLogger};
@@ -26,12 +27,24 @@ fn cpu_features() -> Vec<&'static str> {
     Vec::new()
 }
 
+fn driver_remedy() -> &'static str {
+    if cfg!(windows) {
+        "it is at https://www.nvidia.com/drivers"
+    } else if Path::new("/etc/nv_tegra_release").exists() {
+        "sudo apt install nvidia-jetpack (JetPack 6 or later)"
+    } else {
+        "on Ubuntu, sudo ubuntu-drivers install"
+    }
+}
+
 pub fn doctor(call: &Call) -> Result<()> {
     let line = |topic: &str, text: &str| say(format!("{topic:<8}{text}"));
     say(format!("tensorkiln {} on {} {}", tensorkiln::VERSION, std::env::consts::OS, std::env::consts::ARCH));
     let cpu = open(BackendKind::Cpu, 0)?;
     line("CPU", &format!("{}, {} threads, {}", cpu.info().name, cpu.info().processors, cpu_features().join(" ")));
 
+    let driver = tk_cuda::driver_version();
+    line("Driver", &driver.map_or("none".into(), |(major, minor)| format!("supports CUDA {major}.{minor}")));
     let gpu = open(BackendKind::Cuda, call.args.number("device")?.unwrap_or(0));
     match gpu.as_ref().map(Device::info) {
         Ok(gpu) => line(
@@ -40,11 +53,8 @@ pub fn doctor(call: &Call) -> Result<()> {
         ),
         Err(why) => {
             line("GPU", &format!("none: {why}"));
-            line(
-                "",
-                "If this machine has one, `nvidia-smi` should list it. If that fails too, install NVIDIA's driver",
-            );
-            line("", "(on Ubuntu: sudo ubuntu-drivers install), or start the container with: docker run --gpus all");
+            line("", &format!("If this machine has one, install or update NVIDIA's driver: {}", driver_remedy()));
+            line("", "A container must be started with the GPU: docker run --gpus all");
         }
     }
     let nvrtc = tk_cuda::nvrtc_version();
@@ -52,10 +62,11 @@ pub fn doctor(call: &Call) -> Result<()> {
         Ok((major, minor, path)) => line("NVRTC", &format!("{major}.{minor} at {}", path.display())),
         Err(why) => {
             line("NVRTC", &format!("none: {why}"));
-            line(
-                "",
-                "To mend it: pip install \"nvidia-cuda-nvrtc==13.0.*\" (for a CUDA 12 driver: nvidia-cuda-nvrtc-cu12),",
-            );
+            let package = match driver {
+                Some((..=12, _)) => "nvidia-cuda-nvrtc-cu12",
+                _ => "\"nvidia-cuda-nvrtc==13.0.*\"",
+            };
+            line("", &format!("To mend it: pip install {package}"));
             line("", "and name the library in TENSORKILN_NVRTC if it is still not found");
         }
     }

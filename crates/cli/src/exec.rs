@@ -214,10 +214,7 @@ fn report_tensors(call: &Call, engine: &Engine, inputs: &[Tensor], outputs: &[Te
         let mut taken = std::collections::HashSet::new();
         for (role, described, tensors) in [("input", engine.inputs(), inputs), ("output", engine.outputs(), outputs)] {
             for (described @ IoTensor { name, .. }, tensor) in described.iter().zip(tensors) {
-                let mut name = name.replace(|c: char| !c.is_alphanumeric() && c != '-', "_");
-                while !taken.insert(name.clone()) {
-                    name.push('_');
-                }
+                let name = report::file_stem(name, &mut taken);
                 let sizes: String = tensor.shape().iter().map(|size| format!("{size}.")).collect();
                 let file = format!("{name}.{role}.{sizes}{}.raw", values::type_name(tensor.dtype()));
                 report::write_file(Path::new(&file), described.pack(tensor)?.bytes())?;

@@ -1,6 +1,9 @@
 //! `tensorkiln inspect`: what an engine holds, as text, JSON or a page.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
+use tensorkiln::{BackendKind, Device, DeviceOptions, Runtime, Severity, StderrLogger};
 use tensorkiln::{IoTensor, Layer, Result, SerializedEngine, ShapeRange, UNBOUNDED, shape_text};
 
 use crate::console::{mebibytes, say};
@@ -46,7 +49,16 @@ fn precision(engine: &SerializedEngine) -> Vec<&'static str> {
     all.into_iter().filter(|entry| entry.1).map(|entry| entry.0).collect()
 }
 
-fn to_json(engine: &SerializedEngine, target: &str, layers: &[Layer]) -> Value {
+/// Known only if this machine can load the target's plan.
+fn activation_bytes(call: &Call, engine: &SerializedEngine, target: &str) -> Option<usize> {
+    let (logger, mut options) = (Arc::new(StderrLogger(Severity::Error)), DeviceOptions::default());
+    options.backend = Some(if target == "cpu" { BackendKind::Cpu } else { BackendKind::Cuda });
+    let device = Device::open(&options, &*logger).ok().filter(|device| device.info().target == target)?;
+    let loaded = Runtime::new(&device, logger).allow_replan(false).deserialize(engine).ok()?;
+    loaded.activation_bytes(call.profile().ok()?).ok()
+}
+
+fn to_json(engine: &SerializedEngine, target: &str, layers: &[Layer], activations: Option<usize>) -> Value {
     let (provenance, options) = (engine.provenance(), engine.options());
     let tensors = |tensors: &[IoTensor]| -> Value {
         tensors
@@ -75,16 +87,18 @@ fn to_json(engine: &SerializedEngine, target: &str, layers: &[Layer]) -> Value {
             "workspaceLimit": options.workspace_limit,
             "hostFallback": options.host_fallback,
             "maxAuxStreams": options.max_aux_streams,
+            "cublas": options.cublas,
             "fp32Layers": options.fp32_layers,
         },
         "fileBytes": engine.as_bytes().len(),
         "weightBytes": weight_bytes(engine),
+        "activationBytes": activations,
         "layersTarget": target,
         "layers": layers.iter().map(Layer::to_json).collect::<Value>(),
     })
 }
 
-fn print(engine: &SerializedEngine, target: &str, layers: &[Layer]) {
+fn print(engine: &SerializedEngine, target: &str, layers: &[Layer], activations: Option<usize>) {
     let (provenance, options) = (engine.provenance(), engine.options());
     say(format!(
         "Engine {:?}, built by tensorkiln {} for {}",
@@ -100,6 +114,10 @@ fn print(engine: &SerializedEngine, target: &str, layers: &[Layer]) {
         mebibytes(engine.as_bytes().len()),
         mebibytes(weight_bytes(engine))
     ));
+    say(match activations {
+        Some(bytes) => format!("Activations: {} MiB for each context on {target}", mebibytes(bytes)),
+        None => format!("Activations: shown on a machine that can load the plan for {target}"),
+    });
     say(format!("Precision: {}; optimization level {}", precision(engine).join("+"), options.optimization_level));
     options.workspace_limit.inspect(|&limit| say(format!("Workspace limit: {} MiB", mebibytes(limit as usize))));
     options.fp32_layers.iter().for_each(|layer| say(format!("Kept in FP32: {layer}")));
@@ -123,9 +141,8 @@ fn page(call: &Call, serialized: &SerializedEngine) -> Result<String> {
     let mut lane = Lane::new(&engine, call.profile()?, &inputs::for_timing(call, &engine)?, true)?;
     let (times, layers, device) = (lane.layer_times(10, 1.0)?, lane.context.layers()?, engine.device().info());
     let data = json!({
-        "engine": to_json(&engine, &device.target, &layers),
+        "engine": to_json(&engine, &device.target, &layers, Some(lane.context.activation_bytes()?)),
         "device": { "name": device.name, "bandwidth": device.memory_bandwidth },
-        "activationBytes": lane.context.activation_bytes()?,
         "profile": Profile::new(layers, &times, device).to_json(),
     });
     // With every `<` escaped, no name can end the script element; the page shows names through textContent only.
@@ -149,10 +166,11 @@ pub fn inspect(call: &Call) -> Result<()> {
         }
         other => Err(other),
     })?;
+    let activations = activation_bytes(call, &engine, target);
     if call.args.has("json") {
-        say(format!("{:#}", to_json(&engine, target, &layers)));
+        say(format!("{:#}", to_json(&engine, target, &layers, activations)));
     } else {
-        print(&engine, target, &layers);
+        print(&engine, target, &layers, activations);
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! The performance summary, the layer profile and the JSON exports, in trtexec's forms.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use serde_json::{Value, json};
@@ -234,6 +235,20 @@ pub fn outputs_json(outputs: &[IoTensor], tensors: &[Tensor]) -> Value {
 
 pub fn write_file(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
     tk_engine::write_atomically(path, bytes.as_ref()).map_err(Error::file("write", path))
+}
+
+/// A tensor's name as the start of a file name that is short, legal and new on every file system.
+pub fn file_stem(name: &str, taken: &mut HashSet<String>) -> String {
+    const MOST_BYTES: usize = 160;
+    let plain = name.replace(|c: char| !c.is_alphanumeric() && c != '-', "_");
+    let mut stem: String = plain.char_indices().take_while(|(at, _)| *at < MOST_BYTES).map(|(_, c)| c).collect();
+    let is_device = |stem: &str| {
+        cfg!(windows) && ["con", "prn", "aux", "nul", "com", "lpt"].contains(&stem.trim_end_matches(char::is_numeric))
+    };
+    while is_device(&stem.to_lowercase()) || !taken.insert(stem.to_lowercase()) {
+        stem.push('_');
+    }
+    stem
 }
 
 pub fn write_json(path: &Path, value: &Value) -> Result<()> {

@@ -23,6 +23,6 @@ mod tuner;
 mod weights;
 
 pub use backend::CudaBackend;
-pub use driver::current_device;
+pub use driver::{current_device, driver_version};
 pub use nvrtc::nvrtc_version;
 pub use selftest::{SelftestOutcome, selftest};

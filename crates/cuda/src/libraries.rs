@@ -18,7 +18,9 @@ pub fn places(names: [&str; 2], package: &str) -> Vec<PathBuf> {
     let toolkits =
         ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(variable).chain(["/usr/local/cuda".into()]);
     let mut folders = vec![PathBuf::new()];
-    folders.extend(toolkits.flat_map(|root| ["lib64", "lib", "bin/x64", "bin"].map(|folder| root.join(folder))));
+    folders.extend(toolkits.flat_map(|root| {
+        ["lib64", "lib", "bin/x64", "bin", "Library/bin/x64", "Library/bin"].map(|folder| root.join(folder))
+    }));
     let programs = env::current_exe().ok().and_then(|exe| Some(exe.parent()?.to_path_buf()));
     let programs =
         programs.into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect::<Vec<_>>());

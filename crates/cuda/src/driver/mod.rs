@@ -49,6 +49,14 @@ pub fn current_device() -> Option<usize> {
     found.then_some(device as usize)
 }
 
+/// The newest major and minor version of CUDA that the driver supports, if there is a driver.
+pub fn driver_version() -> Option<(i32, i32)> {
+    let mut version = 0;
+    // SAFETY: the library is present, and the output is a live local.
+    let found = unsafe { sys::is_culib_present() && call!(cuDriverGetVersion(&mut version)).is_ok() };
+    (found && version > 0).then_some((version / 1000, version % 1000 / 10))
+}
+
 pub struct Gpu {
     device: sys::CUdevice,
     /// The context of the thread that opened the device, if it had one there that is not the primary one.
