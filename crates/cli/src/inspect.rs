@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use tensorkiln::{BackendKind, Device, DeviceOptions, Runtime, Severity, StderrLogger};
+use tensorkiln::{BackendKind, Device, DeviceOptions, Runtime, Severity, StderrLogger, TensorFormat};
 use tensorkiln::{IoTensor, Layer, Result, SerializedEngine, ShapeRange, UNBOUNDED, shape_text};
 
 use crate::console::{mebibytes, say};
@@ -61,10 +61,8 @@ fn activation_bytes(call: &Call, engine: &SerializedEngine, target: &str) -> Opt
 fn to_json(engine: &SerializedEngine, target: &str, layers: &[Layer], activations: Option<usize>) -> Value {
     let (provenance, options) = (engine.provenance(), engine.options());
     let tensors = |tensors: &[IoTensor]| -> Value {
-        tensors
-            .iter()
-            .map(|tensor| json!({ "name": tensor.name, "type": tensor.dtype.to_string(), "shape": tensor.shape }))
-            .collect()
+        let one = |IoTensor { name, dtype, shape, format, .. }: &IoTensor| json!({ "name": name, "type": dtype.to_string(), "shape": shape, "format": format!("{format:?}") });
+        tensors.iter().map(one).collect()
     };
     let range = |(input, range): (&IoTensor, &ShapeRange)| {
         (input.name.clone(), json!({ "min": range.min, "opt": range.opt, "max": limit(range) }))
@@ -122,9 +120,10 @@ fn print(engine: &SerializedEngine, target: &str, layers: &[Layer], activations:
     options.workspace_limit.inspect(|&limit| say(format!("Workspace limit: {} MiB", mebibytes(limit as usize))));
     options.fp32_layers.iter().for_each(|layer| say(format!("Kept in FP32: {layer}")));
     for (role, tensors) in [("Input", engine.inputs()), ("Output", engine.outputs())] {
-        tensors
-            .iter()
-            .for_each(|tensor| say(format!("{role} {}: {} {}", tensor.name, tensor.dtype, shape_text(&tensor.shape))));
+        for IoTensor { name, dtype, shape, format, .. } in tensors {
+            let layout = if *format == TensorFormat::Linear { String::new() } else { format!(", as {format:?}") };
+            say(format!("{role} {name}: {dtype} {}{layout}", shape_text(shape)));
+        }
     }
     profile_lines(engine).into_iter().for_each(say);
     for (owner, entries) in [("Model metadata", &provenance.model_metadata), ("Metadata", &provenance.metadata)] {
