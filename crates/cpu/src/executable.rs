@@ -152,7 +152,10 @@ impl Loaded {
             if let Some(stretch) = stretch_at(first)
                 && let Some((_, bytes)) = stretch.reused.iter().find(|reused| reused.0 == buffer)
             {
-                return Ok(Block { bytes: bytes * stretch.images, steps: vec![first, last] });
+                return Ok(Block {
+                    bytes: bytes * if stretch.apart { stretch.rest } else { stretch.images },
+                    steps: vec![first, last],
+                });
             }
             // Every slice passes through all of its stretch.
             let steps = [
@@ -165,6 +168,15 @@ impl Loaded {
         };
         Ok(arena::plan(&segment.activations.iter().map(block).collect::<Result<Vec<_>>>()?))
     }
+
+    /// Where a stretch's reused buffers lie in the memory of a thread that runs its slices apart.
+    pub fn private_layout(&self, segment: &Segment, stretch: &Stretch) -> Layout {
+        let block = |&(buffer, bytes): &(usize, usize)| {
+            let steps = segment.activations.iter().filter(|known| known.0 == buffer).flat_map(|known| known.1);
+            Block { bytes: bytes * stretch.images * usize::from(stretch.apart), steps: steps.collect() }
+        };
+        arena::plan(&stretch.reused.iter().map(block).collect::<Vec<_>>())
+    }
 }
 
 impl Executable for Loaded {
@@ -173,9 +185,12 @@ impl Executable for Loaded {
     }
 
     fn activation_bytes(&self, _profile: usize, sizes: &Sizes) -> usize {
-        let layout =
-            |segment: &Segment| self.layout(segment, &self.stretches(segment.layers.clone(), sizes), sizes).ok();
-        let known = self.segments.iter().filter_map(layout);
-        known.fold(0, |bytes, layout| bytes.saturating_add(layout.bytes))
+        let bytes = |segment: &Segment| {
+            let stretches = self.stretches(segment.layers.clone(), sizes);
+            let private =
+                stretches.iter().map(|stretch| self.private_layout(segment, stretch).bytes).max().unwrap_or(0);
+            Some(self.layout(segment, &stretches, sizes).ok()?.bytes.saturating_add(private * self.machine.threads))
+        };
+        self.segments.iter().filter_map(bytes).fold(0, usize::saturating_add)
     }
 }

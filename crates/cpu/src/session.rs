@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use tk_engine::arena::Layout;
@@ -15,7 +16,7 @@ use crate::kernels::{self, Stages};
 use crate::memory::Memory;
 use crate::pool::Team;
 use crate::slices::Stretch;
-use crate::stage::Stage;
+use crate::stage::{Frame, Machine, Stage};
 use crate::strided::evaluate_shape;
 
 /// How many sets of sizes each segment stays specialized for.
@@ -27,6 +28,11 @@ struct Schedule {
     layout: Layout,
     output_shapes: Vec<Vec<usize>>,
     stretches: Vec<Stretch>,
+    /// A thread that runs slices apart has `private_bytes` of its own. They hold the reused buffers, as laid
+    /// out for each stretch, and from the two `private_areas` on its shared memory and its buffers' addresses.
+    private: Vec<Layout>,
+    private_areas: (usize, usize),
+    private_bytes: usize,
     /// By chain; empty for a layer that is interpreted. The second is for the last slice of a stretch, if that is smaller.
     layers: Vec<[Stages; 2]>,
     shared_bytes: usize,
@@ -49,11 +55,18 @@ pub struct CpuSession {
     segments: Vec<SegmentState>,
     shared: Memory,
     scratch: Memory,
+    private: Memory,
 }
 
 /// The stages of the chain that starts at layer `first`, whose kernels are these.
-fn specialize(loaded: &Loaded, first: usize, chain: &[&Kernel], sizes: &Sizes) -> tk_ir::Result<Stages> {
-    let machine = &loaded.machine;
+fn specialize(
+    loaded: &Loaded,
+    first: usize,
+    chain: &[&Kernel],
+    sizes: &Sizes,
+    threads: usize,
+) -> tk_ir::Result<Stages> {
+    let machine = &Machine { threads, ..loaded.machine };
     let alone = |at: usize| {
         kernels::specialize(chain[at], loaded.choices[first + at], loaded.packed[first + at], sizes, machine)
     };
@@ -75,35 +88,37 @@ impl Schedule {
     fn new(loaded: &Loaded, segment: &Segment, sizes: &Sizes) -> Result<Self> {
         let graph = &loaded.legal.graph;
         graph.check(sizes)?;
-        let stretches = loaded.stretches(segment.layers.clone(), sizes);
+        let (stretches, threads) = (loaded.stretches(segment.layers.clone(), sizes), loaded.machine.threads);
         let specialize = |chain: Range<usize>| {
             let kernels = || loaded.legal.layers[chain.clone()].iter().map(|layer| &layer.kernel);
             let Some(stretch) = stretches.iter().find(|stretch| stretch.layers.contains(&chain.start)) else {
                 return Ok([
-                    specialize(loaded, chain.start, &kernels().collect::<Vec<_>>(), sizes)?,
+                    specialize(loaded, chain.start, &kernels().collect::<Vec<_>>(), sizes, threads)?,
                     Stages::default(),
                 ]);
             };
-            let slice = |images: usize| {
+            let slice = |images: usize, threads: usize| {
                 let narrow =
                     kernels().map(|kernel| stretch.narrow(kernel, images, sizes)).collect::<tk_ir::Result<Vec<_>>>()?;
-                specialize(loaded, chain.start, &narrow.iter().collect::<Vec<_>>(), sizes)
+                specialize(loaded, chain.start, &narrow.iter().collect::<Vec<_>>(), sizes, threads)
             };
-            Ok([slice(stretch.images)?, slice(stretch.batch % stretch.images)?])
+            Ok([slice(stretch.images, if stretch.apart { 1 } else { threads })?, slice(stretch.rest, threads)?])
         };
         let layers = loaded.legal.chains(segment.layers.clone()).map(specialize).collect::<tk_ir::Result<Vec<_>>>()?;
+        let shared_bytes =
+            layers.iter().flatten().map(|layer| layer.shared.saturating_mul(size_of::<f32>())).max().unwrap_or(0);
+        let private: Vec<Layout> = stretches.iter().map(|stretch| loaded.private_layout(segment, stretch)).collect();
+        let arena = private.iter().map(|layout| layout.bytes).max().unwrap_or(0);
+        let table = arena.saturating_add(shared_bytes).saturating_add(63) & !63;
+        let end = table.saturating_add(loaded.legal.buffers.len() * size_of::<usize>() + 4095) & !4095;
+        let private_bytes = if stretches.iter().any(|stretch| stretch.apart) { end } else { 0 };
         let shape =
             |&(output, _): &(usize, usize)| evaluate_shape(&graph.ty(graph.outputs()[output].value).shape, sizes);
         Ok(Self {
             sizes: sizes.clone(),
             layout: loaded.layout(segment, &stretches, sizes)?,
             output_shapes: segment.outputs.iter().map(shape).collect::<tk_ir::Result<_>>()?,
-            shared_bytes: layers
-                .iter()
-                .flatten()
-                .map(|layer| layer.shared.saturating_mul(size_of::<f32>()))
-                .max()
-                .unwrap_or(0),
+            shared_bytes,
             scratch_bytes: layers
                 .iter()
                 .flatten()
@@ -112,6 +127,9 @@ impl Schedule {
                 .max()
                 .unwrap_or(0),
             stretches,
+            private,
+            private_areas: (arena, table),
+            private_bytes,
             layers,
         })
     }
@@ -131,6 +149,7 @@ impl CpuSession {
             segments: loaded.segments.iter().map(|_| SegmentState::default()).collect(),
             shared: Memory::default(),
             scratch: Memory::default(),
+            private: Memory::default(),
             loaded,
         }
     }
@@ -150,6 +169,7 @@ impl CpuSession {
         arena.reserve(schedule.layout.bytes)?;
         self.shared.reserve(schedule.shared_bytes)?;
         self.scratch.reserve(schedule.scratch_bytes.saturating_mul(self.loaded.pool.threads()))?;
+        self.private.reserve(schedule.private_bytes.saturating_mul(self.loaded.pool.threads()))?;
         for (&(buffer, _), &offset) in segment.activations.iter().zip(&schedule.layout.offsets) {
             self.buffers[buffer] = arena.at(offset) as usize;
         }
@@ -171,23 +191,28 @@ impl CpuSession {
         layer_ms: Option<&mut Vec<f32>>,
     ) -> usize {
         let schedule = &self.segments[segment].schedules[0];
-        let (chains, batch, images, moving) =
-            match schedule.stretches.iter().find(|stretch| stretch.layers.start == layer) {
-                Some(Stretch { layers, batch, images, moving, .. }) => {
-                    (self.loaded.legal.chains(layers.clone()).count(), *batch, *images, &moving[..])
-                }
-                None => (1, 1, 1, &[][..]),
-            };
+        let found = schedule.stretches.iter().zip(&schedule.private).find(|found| found.0.layers.start == layer);
+        let (chains, images, sliced, batch, moving) = match found {
+            Some((Stretch { layers, batch, images, rest, moving, .. }, _)) => {
+                (self.loaded.legal.chains(layers.clone()).count(), *images, batch - rest, *batch, &moving[..])
+            }
+            None => (1, 1, 1, 1, &[][..]),
+        };
         let mut times = layer_ms.map(|times| {
             let known = times.len();
             times.resize(known + chains, 0.0);
             &mut times[known..]
         });
-        for first in (0..batch).step_by(images) {
+        let (chains, apart) = (&schedule.layers[at..at + chains], found.filter(|found| found.0.apart));
+        if let Some(stretch) = apart {
+            self.run_apart(schedule, stretch, chains, team, times.as_deref_mut());
+        }
+        let together = (if apart.is_some() { sliced } else { 0 }..sliced).step_by(images).map(|first| (first, 0));
+        for (first, size) in together.chain((sliced < batch).then_some((sliced, 1))) {
             moving.iter().for_each(|&(buffer, bytes)| self.buffers[buffer] += first * bytes);
-            for (own, chain) in schedule.layers[at..at + chains].iter().enumerate() {
+            for (own, chain) in chains.iter().enumerate() {
                 let start = times.is_some().then(Instant::now);
-                for stage in &chain[usize::from(first + images > batch)].stages {
+                for stage in &chain[size].stages {
                     stage.run(team, &self.buffers, self.shared.at(0) as usize, &self.scratch, schedule.scratch_bytes);
                 }
                 if let Some((times, start)) = times.as_mut().zip(start) {
@@ -196,7 +221,43 @@ impl CpuSession {
             }
             moving.iter().for_each(|&(buffer, bytes)| self.buffers[buffer] -= first * bytes);
         }
-        chains
+        chains.len()
+    }
+
+    /// Runs each whole slice of a stretch on one thread. The chains share the time that passes as they share the work.
+    ///
+    /// # Safety
+    /// As for [`CpuSession::run_from`].
+    unsafe fn run_apart(
+        &self,
+        schedule: &Schedule,
+        (stretch, layout): (&Stretch, &Layout),
+        chains: &[[Stages; 2]],
+        team: &mut Team,
+        times: Option<&mut [f32]>,
+    ) {
+        let nanoseconds: Vec<AtomicU64> = times.iter().flat_map(|times| times.iter()).map(|_| 0.into()).collect();
+        let (start, (shared, table)) = (Instant::now(), schedule.private_areas);
+        let (addresses, private, scratch) = (&self.buffers, &self.private, &self.scratch);
+        team.run((stretch.batch - stretch.rest) / stretch.images, &|slice, thread| {
+            let own = private.at(thread * schedule.private_bytes);
+            let buffers = std::slice::from_raw_parts_mut(own.add(table).cast::<usize>(), addresses.len());
+            buffers.copy_from_slice(addresses);
+            stretch.moving.iter().for_each(|&(buffer, bytes)| buffers[buffer] += slice * stretch.images * bytes);
+            for (&(buffer, _), offset) in stretch.reused.iter().zip(&layout.offsets) {
+                buffers[buffer] = own as usize + offset;
+            }
+            let scratch = scratch.at(thread * schedule.scratch_bytes).cast();
+            let frame = Frame { buffers, shared: own as usize + shared, scratch, bands: &[], pixels: None };
+            for (position, [chain, _]) in chains.iter().enumerate() {
+                let timer = nanoseconds.get(position).map(|total| (total, Instant::now()));
+                chain.stages.iter().for_each(|stage| stage.run_alone(&frame));
+                timer.inspect(|(total, start)| _ = total.fetch_add(start.elapsed().as_nanos() as u64, Relaxed));
+            }
+        });
+        let work = nanoseconds.iter().map(|total| total.load(Relaxed) as f32);
+        let per_nanosecond = start.elapsed().as_secs_f32() * 1e3 / work.clone().sum::<f32>().max(1.0);
+        times.into_iter().flatten().zip(work).for_each(|(time, work)| *time += work * per_nanosecond);
     }
 
     /// # Safety

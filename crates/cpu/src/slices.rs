@@ -2,6 +2,7 @@
 //!
 //! A layer can be sliced if it keeps the positions of its first axis apart, and each of its tensors lies
 //! in its buffer image after image. A stretch ends where its weights would no longer stay in cache too.
+//! Where the cache holds a slice for each thread, each runs its own and waits for no other.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -13,14 +14,17 @@ use crate::executable::Loaded;
 use crate::strided::{Strided, evaluate};
 
 /// What the tensors of one layer may take for each thread, and what the weights of a stretch may take.
-const THREAD_BYTES: usize = 2 << 20;
+const THREAD_BYTES: usize = 3 << 20;
 const WEIGHT_BYTES: usize = 8 << 20;
 
 pub struct Stretch {
     pub layers: Range<usize>,
     pub batch: usize,
-    /// The images of each slice but the last.
+    /// The images of a slice, and those that are left for a last one, on which all threads work together.
     pub images: usize,
+    pub rest: usize,
+    /// Whether each slice but that last is the task of one thread.
+    pub apart: bool,
     /// The buffers that move on with the slice, and those that hold only one; each with the bytes of an image.
     pub moving: Vec<(usize, usize)>,
     pub reused: Vec<(usize, usize)>,
@@ -138,15 +142,17 @@ impl Loaded {
                 chains.next();
             }
             let (threads, fitting) = (self.machine.threads, self.machine.threads * THREAD_BYTES / widest.max(1));
-            let images = if fitting > threads { fitting - fitting % threads } else { fitting.max(1) };
-            if layers != first && images < batch {
+            let apart = threads > 1 && fitting >= threads;
+            let images = if apart { fitting / threads } else { fitting.max(1) };
+            if layers != first && fitting.max(1) < batch {
+                let rest = batch % (images * if apart { threads } else { 1 });
                 let is_reused = |&(buffer, _): &(usize, usize)| {
                     self.legal.buffers[buffer].home == Home::Arena
                         && users[buffer].iter().all(|user| layers.contains(user))
                 };
                 let (reused, moving) =
                     all.into_iter().filter_map(|(buffer, role)| Some((buffer, role?))).partition(is_reused);
-                stretches.push(Stretch { layers, batch, images, moving, reused });
+                stretches.push(Stretch { layers, batch, images, rest, apart, moving, reused });
             }
         }
         stretches

@@ -147,6 +147,14 @@ impl Stage {
         }
     }
 
+    /// Runs all tasks on this thread.
+    ///
+    /// # Safety
+    /// As for [`Routine::run`].
+    pub unsafe fn run_alone(&self, frame: &Frame) {
+        (0..self.tasks).for_each(|task| (self.body)(task, frame));
+    }
+
     /// The scratch memory of one thread, in whole pages so that threads do not prefetch each other's.
     pub fn scratch_bytes(&self) -> usize {
         (self.scratch * size_of::<f32>()).next_multiple_of(4096)

@@ -264,6 +264,18 @@ fn weights_may_be_unsigned_and_have_zero_points() {
             case.map(&[weights, zeros], |s| s.binary(Binary::Sub, s.cast(wide, s.input(0)), s.cast(wide, s.input(1))));
         let y = case.add(op, &[x, weights]);
         let y = case.map(&[y], |s| s.with(Binary::Mul, s.cast(DType::F32, s.input(0)), 0.37));
-        check_exactly(case, y);
+        if seed / 2 % 4 != 1 {
+            check_exactly(case, y);
+            continue;
+        }
+        case.graph.add_output("y", y);
+        assert!(
+            crate::compile(&case.graph, &options(&case.graph, &case.inputs))
+                .unwrap()
+                .layers
+                .iter()
+                .all(|layer| !layer.interpreted)
+        );
+        check_runs(&case.graph, &[case.inputs]);
     }
 }

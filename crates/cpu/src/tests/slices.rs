@@ -4,7 +4,7 @@ use super::*;
 use crate::executable::Loaded;
 use crate::pool::Pool;
 
-const SHAPE: [usize; 4] = [7, 8, 80, 80];
+const SHAPE: [usize; 4] = [11, 8, 96, 96];
 
 /// Two convolutions around a step of this kind, and a residual from before the first.
 fn model(kind: usize) -> Case {
@@ -37,7 +37,7 @@ fn model(kind: usize) -> Case {
         }
         4 => case.map(&[x], |s| mirrored(s, 0)),
         5 => case.add(Op::Softmax { axis: 0, log: false }, &[x]),
-        6 => case.add(Op::Slice { starts: dims(&[6, 0, 0, 0]), steps: vec![-1, 1, 1, 1], shape: dims(&SHAPE) }, &[x]),
+        6 => case.add(Op::Slice { starts: dims(&[10, 0, 0, 0]), steps: vec![-1, 1, 1, 1], shape: dims(&SHAPE) }, &[x]),
         _ => case.map(&[x], |s| s.binary(Binary::Add, s.input(0), s.cast(DType::F32, s.push(Scalar::Index(0))))),
     };
     let y = pointwise(&mut case, y);
@@ -52,12 +52,16 @@ fn model(kind: usize) -> Case {
 fn only_layers_that_keep_images_apart_run_in_slices() {
     for kind in 0..8 {
         let Case { graph, inputs, .. } = model(kind);
-        let legal = crate::compile(&graph, &options(&graph, &inputs)).unwrap();
-        let (layers, machine) = (legal.layers.len(), Machine { isa: Isa::detect()[0], threads: 1 });
-        let loaded = Loaded::new(legal, vec![None; layers], machine, Pool::shared(1)).unwrap();
-        let stretches = loaded.stretches(0..layers, &graph.bind(&[&SHAPE]).unwrap());
-        let covers_all = stretches.iter().any(|stretch| stretch.layers == (0..layers) && 7 % stretch.images > 0);
-        assert_eq!(covers_all, kind < 3, "{graph}");
+        for threads in [1, 3] {
+            let legal = crate::compile(&graph, &options(&graph, &inputs)).unwrap();
+            let (layers, machine) = (legal.layers.len(), Machine { isa: Isa::detect()[0], threads });
+            let loaded = Loaded::new(legal, vec![None; layers], machine, Pool::shared(threads)).unwrap();
+            let stretches = loaded.stretches(0..layers, &graph.bind(&[&SHAPE]).unwrap());
+            let covers_all = stretches
+                .iter()
+                .any(|stretch| stretch.layers == (0..layers) && stretch.rest > 0 && stretch.apart == (threads > 1));
+            assert_eq!(covers_all, kind < 3, "{graph}");
+        }
         check_runs(&graph, &[inputs]);
     }
 }

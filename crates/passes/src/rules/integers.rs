@@ -419,7 +419,10 @@ fn chain<'a>(rewriter: &Rewriter<'a>, mut value: ValueId) -> Option<(Vec<ValueId
 pub fn side_chains<'a>(rewriter: &Rewriter<'a>, node: &Node) -> Vec<(Vec<ValueId>, &'a Node)> {
     let joins = matches!(node.op, Op::Map { .. }) && node.inputs.len() > 1;
     let mut chains: Vec<_> = node.inputs.iter().filter(|_| joins).filter_map(|&input| chain(rewriter, input)).collect();
-    chains.sort_by_key(|chain| uncast(rewriter.old, chain.1.inputs[0]).unwrap_or(chain.1.inputs[0]));
+    // A product whose result is broadcast cannot have the epilogue.
+    let is_whole = |product: &Node| rewriter.old.ty(product.outputs[0]).shape == rewriter.old.ty(node.outputs[0]).shape;
+    chains
+        .sort_by_key(|chain| (is_whole(chain.1), uncast(rewriter.old, chain.1.inputs[0]).unwrap_or(chain.1.inputs[0])));
     chains.pop();
     chains
 }

@@ -13,9 +13,10 @@ pub fn sign_weights(rewriter: &mut Rewriter, node: &Node, target: &dyn Target) -
     let Some((input, weights, transpose)) = coded_operands(rewriter, node, weight_axis) else { return Ok(None) };
     let middle = if graph.ty(weights.codes).dtype == DType::U8 { 128.0 } else { 0.0 };
     let (has_rest, mut shape) = (!weights.zero.is_all(graph, middle), graph.ty(node.inputs[1]).shape.clone());
-    let groups = if let Op::Conv { groups, .. } = node.op { groups } else { 1 };
+    // Groups would each need their own sums, which cost as much as the product. They go to floats.
+    let in_floats = has_rest && matches!(node.op, Op::Conv { groups: 2.., .. });
     if !(has_rest || middle != 0.0)
-        || (has_rest && groups > 1 && !shape[0].is(groups as i64))
+        || (in_floats && ty.dtype != DType::I32)
         || !may_round(rewriter, node)
         || !target.multiplies_integers(&node.op, &Type { dtype: DType::I8, shape: shape.clone() })
     {
@@ -30,8 +31,8 @@ pub fn sign_weights(rewriter: &mut Rewriter, node: &Node, target: &dyn Target) -
     let (input, none) = (input.add(rewriter, name)?, Term::Number(0.0));
 
     let mut correction = None;
-    if has_rest {
-        shape[weight_axis] = groups.into();
+    if has_rest && !in_floats {
+        shape[weight_axis] = Dim::ONE;
         let expr = Expr { steps: vec![Scalar::Const(Literal::integer(DType::I8, 1))] };
         let ones = rewriter.add(name, Op::Map { shape, expr }, &[])?;
         let ones = Dequantized { codes: ones, zero: none, scale: Term::Number(1.0) }.add(rewriter, name)?;
@@ -52,10 +53,14 @@ pub fn sign_weights(rewriter: &mut Rewriter, node: &Node, target: &dyn Target) -
         correction = Some([totals, rest]);
     }
 
-    let signed =
-        Writer::new(&rewriter.new, codes).cast(DType::I32).apply(&rewriter.new, Binary::Sub, Term::Number(middle));
-    let codes = signed.cast(DType::I8).add(rewriter, name)?;
-    let mut operands = vec![input, Dequantized { codes, zero: none, scale }.add(rewriter, name)?];
+    let weights = if in_floats {
+        Dequantized { codes, zero, scale }
+    } else {
+        let signed =
+            Writer::new(&rewriter.new, codes).cast(DType::I32).apply(&rewriter.new, Binary::Sub, Term::Number(middle));
+        Dequantized { codes: signed.cast(DType::I8).add(rewriter, name)?, zero: none, scale }
+    };
+    let mut operands = vec![input, weights.add(rewriter, name)?];
     if let Some(transpose) = transpose {
         operands[1] = rewriter.add(&transpose.name, transpose.op.clone(), &operands[1..])?;
     }

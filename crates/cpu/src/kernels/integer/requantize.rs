@@ -85,8 +85,9 @@ impl Requantize {
         };
         let one_row = (0..output.rank()).map(|axis| if axis == column_axis { output.shape[axis] } else { 1 });
         let one_row = Strided { shape: one_row.collect(), ..sums.clone() };
-        let runs =
-            steps.iter().filter_map(|step| if let Step::AddTensor { rows, .. } = step { Some(rows.run) } else { None });
+        let runs = steps.iter().filter_map(|step| {
+            if let Step::AddTensor { rows, .. } | Step::AddOuter { rows, .. } = step { Some(rows.run) } else { None }
+        });
         let output_rows = output.rows(column_axis);
         Ok(Self {
             run: runs.fold(output_rows.run, usize::min),
@@ -153,6 +154,14 @@ impl Requantize {
         }
     }
 
+    #[inline(always)]
+    unsafe fn operand<V: Vector>(&self, operand: Operand, column: usize, frame: &Frame) -> V {
+        match operand {
+            Operand::Number(number) => V::splat(number),
+            Operand::Vector(which) => V::load(frame.scratch.add(which * self.vector_floats + column)),
+        }
+    }
+
     /// `sums` is where column zero of `row` would be.
     #[inline(always)]
     unsafe fn tile<V: Vector, const ROWS: usize>(
@@ -176,10 +185,7 @@ impl Requantize {
                     }
                 };
                 ($operator:tt $operand:expr) => {{
-                    let other = match $operand {
-                        Operand::Number(number) => V::splat(number),
-                        Operand::Vector(which) => V::load(frame.scratch.add(which * self.vector_floats + column)),
-                    };
+                    let other = self.operand::<V>($operand, column, frame);
                     each!(|x, r| x $operator other)
                 }};
             }
@@ -193,6 +199,11 @@ impl Requantize {
                     Step::Round => each!(|x, r| x.round()),
                     Step::Truncate => each!(|x, r| x.truncate()),
                     Step::Activate(activation) => activation.apply_all(&mut values),
+                    Step::AddOuter { ref view, ref rows, factor } => {
+                        let (from, factor) =
+                            (Block::of(view, rows, row, frame), self.operand::<V>(factor, column, frame));
+                        each!(|x, r| x + V::splat(*from.at(r, 0)) * factor);
+                    }
                     Step::AddTensor { ref view, ref rows, zero, scale } => {
                         if !std::ptr::eq(found.0, view) {
                             found = (view, Block::of(view, rows, row, frame));

@@ -30,6 +30,12 @@ pub enum Step {
         zero: f32,
         scale: f32,
     },
+    /// Adds the product of the operand and a view of floats that has one value for each row.
+    AddOuter {
+        view: Strided,
+        rows: Walk,
+        factor: Operand,
+    },
 }
 
 #[derive(Clone, Default)]
@@ -104,7 +110,8 @@ impl<'a> Reader<'a> {
             Scalar::Cast(_, x) => {
                 let steps = self.steps(x)?;
                 // A word holds a sum, and what a zero point or a bias makes of it.
-                let is_sum = steps.steps.iter().all(|step| matches!(step, Step::Add(_) | Step::Sub(_)));
+                let is_sum =
+                    steps.steps.iter().all(|step| matches!(step, Step::Add(_) | Step::Sub(_) | Step::AddOuter { .. }));
                 let fits = if is_byte(dtype) { is_clamped(self.expr, x, dtype) } else { dtype == DType::I32 && is_sum };
                 let steps = if steps.is_whole { steps } else { steps.then(Step::Truncate, true) };
                 fits.then_some(Steps { is_whole: true, ..steps })
@@ -112,6 +119,11 @@ impl<'a> Reader<'a> {
             Scalar::Binary(op, a, b) if dtype == DType::F32 || (dtype == DType::I32 && op == Binary::Add) => {
                 let orders =
                     [(a, b), (b, a)].into_iter().take(1 + usize::from(matches!(op, Binary::Add | Binary::Mul)));
+                if let Some((view, factor)) = self.outer(b).filter(|_| op == Binary::Add) {
+                    let mut steps = self.steps(a)?;
+                    let (rows, factor) = (view.rows(self.column_axis), steps.vector(self.expr, factor));
+                    return Some(steps.then(Step::AddOuter { view, rows, factor }, false));
+                }
                 let is_simple = |other: ExprId| !self.varies[other.index()] || self.tensor(other).is_some();
                 let (x, other) = orders.into_iter().find(|&(_, other)| is_simple(other))?;
                 let mut steps = self.steps(x)?;
@@ -138,6 +150,15 @@ impl<'a> Reader<'a> {
             Scalar::Cast(DType::F32, x) => self.number(x),
             _ => None,
         }
+    }
+
+    /// The factors of this value, if one depends on the row alone and the other on the column alone.
+    fn outer(&self, id: ExprId) -> Option<(Strided, ExprId)> {
+        let Scalar::Binary(Binary::Mul, by_row, by_column) = self.expr[id] else { return None };
+        let Scalar::Input(k @ 1..) = self.expr[by_row] else { return None };
+        let is_by_row = self.varies[by_row.index()] && self.inputs[k].strides[self.column_axis] == 0;
+        (is_by_row && self.inputs[k].dtype == DType::F32 && !self.varies[by_column.index()])
+            .then(|| (self.inputs[k].clone(), by_column))
     }
 
     /// The step that adds this value, if it is an operand or its dequantized codes.
