@@ -62,6 +62,10 @@ impl Target for Cpu {
         true
     }
 
+    fn picks_channels(&self) -> bool {
+        true
+    }
+
     fn multiplies_integers(&self, op: &Op, weights: &Type) -> bool {
         /// Narrower groups spend more on gathering their codes than they gain.
         const GROUP_CHANNELS: i64 = 8;
@@ -93,6 +97,8 @@ pub struct Layer {
     pub interpreted: bool,
     /// Whether it runs in a chain with the next layer.
     pub feeds_next: bool,
+    /// For a pointwise convolution that reads only some channels of its input: those, in the order of its weights.
+    pub picks: Vec<usize>,
 }
 
 pub struct Legal {
@@ -142,7 +148,7 @@ impl Legal {
             op => !kernel.inputs.first().is_some_and(|first| has_kernel(op, first.logical)),
         };
         if interpreted || matches!(kernel.op, Op::Map { .. }) {
-            return self.layers.push(Layer { kernel, interpreted, feeds_next: false });
+            return self.layers.push(Layer { kernel, interpreted, feeds_next: false, picks: Vec::new() });
         }
         let (result_type, is_coded) = (kernel.inputs[0].logical, reads_codes(&kernel));
         // Codes are read as they are, but for the weights of a depthwise convolution.
@@ -169,7 +175,7 @@ impl Legal {
         let fusable =
             kernel.epilogue.as_ref().is_none_or(fusable) && (output.dtype == DType::F32 || is_coded) || is_position;
         if (writable || is_coded) && fusable {
-            return self.layers.push(Layer { kernel, interpreted, feeds_next: false });
+            return self.layers.push(Layer { kernel, interpreted, feeds_next: false, picks: Vec::new() });
         }
 
         // The kernel writes where it can, and a map moves the result on, with any epilogue that is left.
@@ -183,7 +189,7 @@ impl Legal {
             inputs.extend(epilogue.operands);
         }
         kernel.outputs[0] = result;
-        self.layers.push(Layer { kernel, interpreted, feeds_next: false });
+        self.layers.push(Layer { kernel, interpreted, feeds_next: false, picks: Vec::new() });
         self.add_map(name, expr, inputs, output);
     }
 

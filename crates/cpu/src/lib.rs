@@ -17,6 +17,7 @@ mod kernels;
 mod legalize;
 mod map;
 mod memory;
+mod picks;
 mod pool;
 mod session;
 mod simd;
@@ -72,6 +73,7 @@ fn compile(graph: &Graph, options: &Options) -> Result<Legal> {
         }
     }
     let mut legal = legalize::compile(graph, &widest)?;
+    legal.pick_channels();
     legal.form_chains(&tune::tuning_sizes(graph, options));
     legal.overwrite_residuals();
     Ok(legal)

@@ -68,7 +68,13 @@ fn specialize(
 ) -> tk_ir::Result<Stages> {
     let machine = &Machine { threads, ..loaded.machine };
     let alone = |at: usize| {
-        kernels::specialize(chain[at], loaded.choices[first + at], loaded.packed[first + at], sizes, machine)
+        kernels::specialize(
+            (chain[at], &loaded.legal.layers[first + at].picks),
+            loaded.choices[first + at],
+            loaded.packed[first + at],
+            sizes,
+            machine,
+        )
     };
     let link = |at: usize| match &chain[at].op {
         Op::Map { expr, .. } => kernels::chained_map(chain[at], expr, sizes, machine),

@@ -179,8 +179,9 @@ impl<'a> Tuner<'a> {
         let sizes = candidates.iter().map(packed_bytes).collect::<Result<Vec<_>>>()?;
         let largest = sizes.iter().copied().max().unwrap_or(0);
         let (weights, evictor) = (resident(largest)?, resident(if self.cold { 2 * CACHE_BYTES } else { 0 })?);
-        let specialize =
-            |&choice: &Choice| kernels::specialize(kernel, choice, Some(weights.at(0) as usize), &self.sizes, machine);
+        let specialize = |&choice: &Choice| {
+            kernels::specialize((kernel, &[]), choice, Some(weights.at(0) as usize), &self.sizes, machine)
+        };
         let all: Vec<Stages> = candidates.iter().map(specialize).collect::<tk_ir::Result<_>>()?;
         let scratch_bytes = all.iter().flat_map(|one| &one.stages).map(Stage::scratch_bytes).max().unwrap_or(0);
         let scratch = resident(scratch_bytes * machine.threads)?;

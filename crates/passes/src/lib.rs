@@ -56,8 +56,8 @@ pub fn optimize(graph: &Graph, symbols: &[Symbol], target: &dyn Target) -> Resul
     graph = rewrite(&graph, |rewriter, node| rules::fuse_attention(rewriter, node, target))?;
     graph = rules::merge_maps(&graph)?;
     graph = rewrite(&graph, rules::map_before_reshape)?;
-    if target.channel_alignment() > 1 {
-        graph = rules::fold_channels(&graph)?;
+    if target.channel_alignment() > 1 || target.picks_channels() {
+        graph = rules::fold_channels(&graph, target.picks_channels())?;
     }
     graph = rewrite(&graph, rules::stack_before_shuffle)?;
     rules::merge_siblings(&graph, target)

@@ -75,6 +75,12 @@ pub trait Target {
         1
     }
 
+    /// Whether a pointwise convolution absorbs a `Map` that gathers its input's channels by a table. Shuffled
+    /// channels then stay where they were written.
+    fn picks_channels(&self) -> bool {
+        false
+    }
+
     /// Whether to form [`Op::Attention`] for these head widths.
     fn fuses_attention(&self, _key_width: usize, _value_width: usize) -> bool {
         false

@@ -100,7 +100,13 @@ impl Convolution<'_> {
         Stages { shared: routine.pack.end(), stages: vec![self.machine.stage(routine)] }
     }
 
-    pub fn compute(&self, input: &Strided, packed: Place, destination: &Destination, sizes: &Sizes) -> Result<Stages> {
+    pub fn compute(
+        &self,
+        (input, picks): (&Strided, &[usize]),
+        packed: Place,
+        destination: &Destination,
+        sizes: &Sizes,
+    ) -> Result<Stages> {
         let mut stages = Stages::default();
         for (phase, Pack { panels, start, .. }) in self.packs(None) {
             let (mut lines, mut destination) = (Line::all(self.window, sizes)?, destination.clone());
@@ -130,7 +136,9 @@ impl Convolution<'_> {
                     let combine = Combine::Weighted { place: packed, start, pitch };
                     machine.stage(Channelwise::new(sliding, combine, finish()?, machine))
                 }
-                (None, false) => machine.stage(Product::new(left_operand(sliding), right, finish()?, machine)),
+                (None, false) => {
+                    machine.stage(Product::new(left_operand(sliding), right, finish()?, machine).picking(picks))
+                }
                 (Some(_), true) => machine.stage(CodeWindows::new(
                     sliding,
                     Some((packed, start, pitch)),

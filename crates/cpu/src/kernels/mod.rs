@@ -117,9 +117,9 @@ pub fn pack(kernel: &Kernel, tile: Option<Tile>, sizes: &Sizes, machine: &Machin
 }
 
 /// The stages of a kernel. Without the address of its `packed` weights, it packs them in each run;
-/// only packed weights take a Winograd `tile`.
+/// only packed weights take a Winograd `tile`. `picks` are those of the kernel's layer.
 pub fn specialize(
-    kernel: &Kernel,
+    (kernel, picks): (&Kernel, &[usize]),
     tile: Option<Tile>,
     packed: Option<usize>,
     sizes: &Sizes,
@@ -149,7 +149,7 @@ pub fn specialize(
     let mut all = if packed.is_some() { Stages::default() } else { pack(kernel, None, sizes, machine)? };
     let place = packed.map_or(Place::Shared, Place::Fixed);
     if let Some(convolution) = convolution(&kernel.op, &inputs[1], coding, machine) {
-        all.stages.extend(convolution.compute(&inputs[0], place, &destination, sizes)?.stages);
+        all.stages.extend(convolution.compute((&inputs[0], picks), place, &destination, sizes)?.stages);
     } else {
         let (Pack { panels, matrices, .. }, last) =
             (matrix_pack(&inputs[1], None, coding, machine), inputs[0].rank() - 1);

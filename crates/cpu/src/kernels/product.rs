@@ -105,6 +105,14 @@ impl Product {
         Self { left, offsets, channels, right, finish, segment, pass_depth, block_tiles, split, weights_stay, resident }
     }
 
+    /// Reads these steps of a matrix's depth, unless there are none.
+    pub fn picking(mut self, picks: &[usize]) -> Self {
+        if !picks.is_empty() {
+            self.offsets = picks.iter().map(|&pick| pick as isize * self.channels.1).collect();
+        }
+        self
+    }
+
     /// The floats from one copied window to the next. The extra line spreads rows over the cache sets.
     fn window_pitch(&self) -> usize {
         self.pass_depth + MAX_LANES
@@ -187,6 +195,12 @@ impl Product {
     #[inline(always)]
     fn next_input(&self, rows: Range<usize>, fetches: usize, frame: &Frame) -> Stream {
         let (start, stride) = match &self.left {
+            // Rows that are mostly skipped would fill the cache with what is never read.
+            Left::Matrix(view, walk, _)
+                if !self.offsets.is_empty() && walk.stride > 2 * self.offsets.len() as isize =>
+            {
+                (view.floats(frame), 0)
+            }
             Left::Matrix(view, walk, _) => (view.floats(frame).wrapping_offset(walk.offset(rows.end)), walk.stride),
             Left::Image(sliding) => {
                 let newest = sliding.origin(sliding.pixel(rows.end)) + sliding.taps.last().map_or(0, |tap| tap.1);

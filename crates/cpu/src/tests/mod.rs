@@ -7,6 +7,7 @@ mod integers;
 mod maps;
 mod rows;
 mod sessions;
+mod shuffles;
 mod slices;
 mod winograd;
 

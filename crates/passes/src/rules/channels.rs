@@ -1,5 +1,6 @@
 //! Folds channel shuffles and splits into weights, and pads odd channel counts, for targets whose
-//! wide accesses need aligned channels.
+//! wide accesses need aligned channels. For a target that picks channels itself, nothing is padded or compacted: each
+//! unit's channels are appended to one growing image, from which convolutions gather theirs.
 //!
 //! An image that only convolutions read, in the end, may keep its channels in any order and with spare
 //! ones among them: the readers' weights are permuted to match, and are zero for the spare channels.
@@ -12,6 +13,8 @@ use crate::Rewriter;
 
 /// Enough for 16-byte accesses to 16-bit data.
 const MULTIPLE: usize = 8;
+/// How many spare channels a growing image may have for each one in use.
+const MOST_SPARE: usize = 15;
 
 /// An image of the old graph as channels of a new value.
 #[derive(Clone)]
@@ -124,9 +127,14 @@ struct Folder<'a> {
     rewriter: Rewriter<'a>,
     flexible: Vec<bool>,
     picked: HashMap<ValueId, Picked>,
+    grows: bool,
 }
 
 impl Folder<'_> {
+    fn multiple(&self) -> usize {
+        if self.grows { 1 } else { MULTIPLE }
+    }
+
     /// Position `i` along `axis` is position `sources[i]` of the value, or zero.
     fn gather(&mut self, name: &str, value: ValueId, axis: usize, sources: &[Option<usize>]) -> Result<ValueId> {
         let tk_ir::Type { dtype, mut shape } = self.rewriter.new.ty(value).clone();
@@ -164,14 +172,14 @@ impl Folder<'_> {
         inverse
     }
 
-    /// A copy with no more than `slack` spare channels, and a multiple of `MULTIPLE` in all.
+    /// A copy with no more than `slack` spare channels, and a whole multiple in all.
     fn compact(&mut self, name: &str, picked: Picked, slack: usize) -> Result<Picked> {
         let (width, count) = (self.width(&picked), picked.channels.len());
-        if width <= count.next_multiple_of(MULTIPLE) + slack {
+        if width <= count.next_multiple_of(self.multiple()) + slack {
             return Ok(picked);
         }
         let sources: Vec<_> =
-            (0..count.next_multiple_of(MULTIPLE)).map(|at| picked.channels.get(at).copied()).collect();
+            (0..count.next_multiple_of(self.multiple())).map(|at| picked.channels.get(at).copied()).collect();
         Ok(Picked { stored: self.gather(name, picked.stored, 1, &sources)?, channels: (0..count).collect() })
     }
 
@@ -179,11 +187,15 @@ impl Folder<'_> {
         let Op::Conv { window, .. } = &node.op else { unreachable!("these roles are convolutions") };
         let (name, input) = (node.name.as_str(), self.picked(node.inputs[0]));
         // Reading spare channels beats a copy, unless every tap would pay for them.
-        let slack = if window.taps() == 1 { input.channels.len() + 2 * MULTIPLE } else { 2 * MULTIPLE };
+        let slack = match window.taps() {
+            _ if self.grows => usize::from(depthwise) * MOST_SPARE * input.channels.len(),
+            1 => input.channels.len() + 2 * MULTIPLE,
+            _ => 2 * MULTIPLE,
+        };
         let input = self.compact(name, input, slack)?;
         let (order, count) = (self.inverse(&input), channel_count(self.rewriter.old, node.outputs[0]).unwrap_or(0));
         let padded = if self.flexible[node.outputs[0].index()] && count > MULTIPLE {
-            count.next_multiple_of(MULTIPLE)
+            count.next_multiple_of(self.multiple())
         } else {
             count
         };
@@ -220,7 +232,8 @@ impl Folder<'_> {
             }
             Role::Each => {
                 let input = self.picked(node.inputs[0]);
-                let input = self.compact(&node.name, input, 2 * MULTIPLE)?;
+                let slack = if self.grows { MOST_SPARE * input.channels.len() } else { 2 * MULTIPLE };
+                let input = self.compact(&node.name, input, slack)?;
                 let op = match &node.op {
                     Op::Map { expr, .. } => {
                         Op::Map { shape: self.rewriter.new.ty(input.stored).shape.clone(), expr: expr.clone() }
@@ -233,7 +246,8 @@ impl Folder<'_> {
                 let (mut parts, mut channels, mut width) = (Vec::new(), Vec::new(), 0);
                 for &input in &node.inputs {
                     let part = self.picked(input);
-                    let part = self.compact(&node.name, part, 0)?;
+                    let slack = if self.grows && parts.is_empty() { MOST_SPARE * part.channels.len() } else { 0 };
+                    let part = self.compact(&node.name, part, slack)?;
                     channels.extend(part.channels.iter().map(|channel| channel + width));
                     width += self.width(&part);
                     parts.push(part.stored);
@@ -253,15 +267,17 @@ impl Folder<'_> {
     }
 }
 
-pub fn fold_channels(graph: &Graph) -> Result<Graph> {
+pub fn fold_channels(graph: &Graph, grows: bool) -> Result<Graph> {
     let rewriter = Rewriter::new(graph)?;
     let roles: Vec<Option<Role>> = graph.nodes().iter().map(|node| role(&rewriter, node)).collect();
-    let mut folder = Folder { flexible: flexible_values(&rewriter, &roles), rewriter, picked: HashMap::new() };
+    let mut folder = Folder { flexible: flexible_values(&rewriter, &roles), rewriter, picked: HashMap::new(), grows };
     for (node, role) in graph.nodes().iter().zip(&roles) {
         let reads_picked =
             node.inputs.iter().any(|input| folder.picked.contains_key(input) && folder.flexible[input.index()]);
-        let folds = |role: &&Role| {
-            reads_picked || matches!((role, &node.op), (Role::Mix, _) | (Role::Pick(..), Op::Reshape { .. }))
+        let folds = |role: &&Role| match (role, &node.op) {
+            (Role::Mix, _) => reads_picked || !grows,
+            (Role::Pick(..), Op::Reshape { .. }) => reads_picked || !grows || folder.flexible[node.outputs[0].index()],
+            _ => reads_picked,
         };
         let Some(role) = role.as_ref().filter(folds) else {
             folder.rewriter.copy(node)?;
