@@ -20,7 +20,7 @@ const LATENCY: f64 = 900.0;
 const BUSY_LATENCY: f64 = 1500.0;
 /// What one multiprocessor can load in a clock, and all of them together.
 const BYTES_PER_CLOCK: f64 = 56.0;
-const L2_BYTES_PER_CLOCK: f64 = 4200.0;
+const L2_BYTES_PER_CLOCK: f64 = 5200.0;
 
 impl Problem<'_> {
     fn modes(&self) -> Vec<Mode> {
