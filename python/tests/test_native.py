@@ -1,7 +1,9 @@
 import logging
+import mmap
 import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -104,14 +106,14 @@ def test_a_python_plugin_serves_a_custom_node():
         engine(random(5, 3))
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_hundred_rounds_leave_memory_flat():
-    resource = pytest.importorskip("resource")
-    path, peaks = model("g (float[1,1024] x) => (float[1,1024] y) { y = MatMul(x, w) }", w=random(1024, 1024)), []
+    path, pages = model("g (float[1,1024] x) => (float[1,1024] y) { y = MatMul(x, w) }", w=random(1024, 1024)), []
     for _ in range(100):
         tensorkiln.load(bytes(tensorkiln.build(path)))(random(1, 1024))
-        peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+        pages.append(int(Path("/proc/self/statm").read_text().split()[1]))
     # Losing one copy of the weights each round would add 320 MiB.
-    assert (peaks[-1] - peaks[19]) * (1 if sys.platform == "darwin" else 1024) < 64 << 20
+    assert (pages[-1] - pages[19]) * mmap.PAGESIZE < 64 << 20
 
 
 def test_the_package_runs_the_command_and_the_example():
