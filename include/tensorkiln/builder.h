@@ -92,6 +92,8 @@ public:
     int32_t getNbOptimizationProfiles() const { return int32_t(profiles_.size()); }
     void setDefaultDeviceType(DeviceType type) { wantsDla_ = type == DeviceType::kDLA; }
     DeviceType getDefaultDeviceType() const { return wantsDla_ ? DeviceType::kDLA : DeviceType::kGPU; }
+    void setDeviceType(ILayer const*, DeviceType type) { layerWantsDla_ |= type == DeviceType::kDLA; }
+    bool canRunOnDLA(ILayer const*) const { return false; }
     int32_t getDLACore() const { return -1; }
     void setDLACore(int32_t) { reporter_.noEffect("setDLACore", "there is no DLA backend"); }
     void setInt8Calibrator(IInt8Calibrator* calibrator) { calibrator_ = calibrator; }
@@ -139,7 +141,7 @@ public:
     // Null if it asks for what cannot be done.
     std::shared_ptr<TkConfig> resolve(INetworkDefinition const& network, int32_t maxBatch, TkDevice* device) const {
         using Flag = BuilderFlag;
-        if (wantsDla_) return reporter_.fail("unsupported: there is no DLA backend"), nullptr;
+        if (wantsDla_ || layerWantsDla_) return reporter_.fail("unsupported: there is no DLA backend"), nullptr;
         if (getFlag(Flag::kSTRIP_PLAN))
             return reporter_.fail("unsupported: kSTRIP_PLAN; an engine holds its weights"), nullptr;
         // These are acted on, or ask for what always holds.
@@ -202,7 +204,7 @@ private:
     size_t workspace_ = SIZE_MAX;
     int32_t level_ = 3, auxStreams_ = -1;
     HardwareCompatibilityLevel compatibility_ = HardwareCompatibilityLevel::kNONE;
-    bool wantsDla_ = false;
+    bool wantsDla_ = false, layerWantsDla_ = false;
     IProgressMonitor* monitor_ = nullptr;
     ITimingCache const* cache_ = nullptr;
     std::vector<IOptimizationProfile const*> profiles_;

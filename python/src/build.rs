@@ -132,7 +132,7 @@ pub struct Serialized(pub SerializedEngine);
 impl Serialized {
     #[new]
     fn new(py: Python, bytes: HostArray) -> Result<Self> {
-        let bytes = bytes.as_ref().to_vec();
+        let bytes = tk_ir::memory::copied(bytes.as_ref())?;
         Ok(Self(py.detach(|| SerializedEngine::from_bytes(bytes))?))
     }
 
@@ -145,8 +145,8 @@ impl Serialized {
         Ok(py.detach(|| self.0.save(path))?)
     }
 
-    fn to_bytes<'py>(&self, py: Python<'py>) -> Bound<'py, PyBytes> {
-        PyBytes::new(py, self.0.as_bytes())
+    fn to_bytes<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyBytes>> {
+        crate::py_bytes(py, self.0.as_bytes())
     }
 
     fn inputs(&self) -> Vec<Description> {
@@ -251,7 +251,7 @@ impl Device {
 
     fn read<'py>(&self, py: Python<'py>, address: u64, bytes: usize) -> Result<Bound<'py, PyBytes>> {
         // SAFETY: the package passes on its user's promise that the address holds a batch.
-        Ok(PyBytes::new(py, &unsafe { self.0.read(address, bytes) }?))
+        crate::py_bytes(py, &unsafe { self.0.read(address, bytes) }?)
     }
 
     fn refit(

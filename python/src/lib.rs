@@ -14,7 +14,9 @@ use bytes::Bytes;
 use pyo3::create_exception;
 use pyo3::exceptions::{PyMemoryError, PyOSError, PyRuntimeError};
 use pyo3::prelude::*;
+use pyo3::types::{PyByteArray, PyBytes};
 use tensorkiln::{DType, IoTensor, Tensor};
+use tk_ir::memory;
 
 create_exception!(tensorkiln, Error, PyRuntimeError, "A model, an input or a call was refused, or the device failed.");
 create_exception!(tensorkiln, UnsupportedError, Error, "The request is valid, but tensorkiln cannot do it.");
@@ -32,6 +34,12 @@ impl From<tensorkiln::Error> for Failure {
             tensorkiln::Error::File { cause, .. } => PyOSError::new_err((cause.raw_os_error(), message)),
             _ => Error::new_err(message),
         })
+    }
+}
+
+impl From<tk_ir::Error> for Failure {
+    fn from(error: tk_ir::Error) -> Self {
+        tensorkiln::Error::from(error).into()
     }
 }
 
@@ -59,6 +67,22 @@ fn signed(shape: &[Option<usize>]) -> Vec<i64> {
     shape.iter().map(|size| size.map_or(-1, |size| size as i64)).collect()
 }
 
+/// PyO3's own constructors panic where Python refuses the memory.
+fn py_bytes<'py>(py: Python<'py>, bytes: &[u8]) -> Result<Bound<'py, PyBytes>> {
+    Ok(PyBytes::new_with(py, bytes.len(), filler(bytes)).map_err(|_| tk_ir::Error::OutOfMemory(bytes.len()))?)
+}
+
+fn py_bytearray<'py>(py: Python<'py>, bytes: &[u8]) -> Result<Bound<'py, PyByteArray>> {
+    Ok(PyByteArray::new_with(py, bytes.len(), filler(bytes)).map_err(|_| tk_ir::Error::OutOfMemory(bytes.len()))?)
+}
+
+fn filler(bytes: &[u8]) -> impl FnOnce(&mut [u8]) -> PyResult<()> {
+    |room| {
+        room.copy_from_slice(bytes);
+        Ok(())
+    }
+}
+
 /// A name, a type and a shape.
 type Description = (String, i32, Vec<i64>);
 
@@ -81,11 +105,11 @@ impl AsRef<[u8]> for HostArray {
 impl HostArray {
     /// Shares the memory, for the length of a call.
     fn shared(self) -> Result<Tensor> {
-        Tensor::from_bytes(dtype(self.3)?, self.4.clone(), Bytes::from_owner(self)).map_err(refusal)
+        Ok(Tensor::from_bytes(dtype(self.3)?, self.4.clone(), Bytes::from_owner(self))?)
     }
 
     fn copied(&self) -> Result<Tensor> {
-        Tensor::from_bytes(dtype(self.3)?, self.4.clone(), self.as_ref().to_vec()).map_err(refusal)
+        Ok(Tensor::from_bytes(dtype(self.3)?, self.4.clone(), memory::copied(self.as_ref())?)?)
     }
 }
 

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use pyo3::prelude::*;
 use tensorkiln::network::{LayerOp, TensorId};
 use tensorkiln::{OnnxParser, ParserError, TensorFormat};
+use tk_ir::memory;
 
 use crate::plugin::Instance;
 use crate::{Description, HostArray, Result, describe, dtype, refusal};
@@ -51,8 +52,9 @@ impl Network {
     }
 
     /// Parses `model`, or without one the file at `path`, and returns what was wrong.
-    fn parse(&mut self, py: Python, model: Option<HostArray>, path: Option<PathBuf>) -> Vec<Complaint> {
-        let (mut parser, model) = (OnnxParser::default(), model.map(|model| model.as_ref().to_vec()));
+    fn parse(&mut self, py: Python, model: Option<HostArray>, path: Option<PathBuf>) -> Result<Vec<Complaint>> {
+        let (mut parser, model) =
+            (OnnxParser::default(), model.map(|model| memory::copied(model.as_ref())).transpose()?);
         let _ = py.detach(|| match model {
             Some(model) => parser.parse(&mut self.0, model, path.as_deref()),
             None => parser.parse_file(&mut self.0, path.unwrap_or_default()),
@@ -60,17 +62,18 @@ impl Network {
         let complaint = |ParserError { node, node_name, node_operator, unsupported, description, .. }| {
             (node, node_name, node_operator, unsupported, description)
         };
-        parser.errors().iter().cloned().map(complaint).collect()
+        Ok(parser.errors().iter().cloned().map(complaint).collect())
     }
 
     fn parse_caffe(&mut self, py: Python, deploy: &[u8], weights: Option<&[u8]>) -> Result<()> {
-        Ok(py.detach(|| self.0.parse_caffe(deploy, weights.map(Vec::from)))?)
+        let weights = weights.map(memory::copied).transpose()?;
+        Ok(py.detach(|| self.0.parse_caffe(deploy, weights))?)
     }
 
     #[staticmethod]
     fn read_caffe_blob(bytes: &[u8]) -> Result<(Vec<f32>, Vec<usize>)> {
-        let blob = tensorkiln::network::read_caffe_blob(bytes.into())?;
-        Ok((blob.to_f32(), blob.shape().into()))
+        let blob = tensorkiln::network::read_caffe_blob(memory::copied(bytes)?)?;
+        Ok((memory::converted(&blob, tensorkiln::Tensor::to_f32)?, blob.shape().into()))
     }
 
     fn find_tensor(&self, name: &str) -> Option<usize> {

@@ -107,6 +107,6 @@ impl Context {
     fn run<'py>(&self, py: Python<'py>, inputs: Vec<HostArray>) -> Result<Vec<(Bound<'py, PyByteArray>, Vec<usize>)>> {
         let inputs = inputs.into_iter().map(HostArray::shared).collect::<Result<Vec<_>>>()?;
         let outputs = py.detach(|| -> Result<_> { Ok(self.native()?.run(&inputs)?) })?;
-        Ok(outputs.iter().map(|output| (PyByteArray::new(py, output.bytes()), output.shape().to_vec())).collect())
+        outputs.iter().map(|output| Ok((crate::py_bytearray(py, output.bytes())?, output.shape().to_vec()))).collect()
     }
 }

@@ -25,6 +25,10 @@ def constant(n, array):
     return n.add_constant(array.shape, array).get_output(0)
 
 
+def largest(n, x):
+    return n.add_topk(x, trt.TopKOperation.MAX, 1, 0b100).get_output(1)
+
+
 def windows(x, size, stride, pad, fill=0.0):
     padded = np.pad(x, [(0, 0), (pad, pad), (pad, pad)], constant_values=fill)
     return sliding_window_view(padded, (size, size), (1, 2))[:, ::stride, ::stride]
@@ -124,6 +128,22 @@ CASES = {
     ),
     "reduce": (lambda n, x: n.add_reduce(x, trt.ReduceOperation.AVG, 0b101, False), lambda x: x.mean((0, 2))),
     "top k": (lambda n, x: n.add_topk(x, trt.TopKOperation.MIN, 2, 0b100), lambda x: np.sort(x)[..., :2]),
+    "gather": (
+        lambda n, x: n.add_gather(x, constant(n, np.int32([[4, 0, 1], [2, 2, 3]])), 1),
+        lambda x: x[:, [[4, 0, 1], [2, 2, 3]]],
+    ),
+    "gather by each image's own indices": (
+        lambda n, x: n.add_gather(x, largest(n, x), 2),
+        lambda x: x[:, :, x.argmax(2)[..., None]],
+    ),
+    "gather elements": (
+        lambda n, x: tuned(n.add_gather(x, largest(n, x), 2), mode=trt.GatherMode.ELEMENT),
+        lambda x: x.max(2, keepdims=True),
+    ),
+    "gather points": (
+        lambda n, x: tuned(n.add_gather(x, constant(n, np.int32([[3, 1], [0, 4]])), 0), mode=trt.GatherMode.ND),
+        lambda x: x[[3, 0], [1, 4]],
+    ),
     "cast": (lambda n, x: n.add_cast(x, trt.int32), lambda x: x.astype(np.int32)),
     "select": (
         lambda n, x: n.add_select(n.add_elementwise(x, constant(n, X[0]), E.LESS).get_output(0), x, constant(n, X[0])),

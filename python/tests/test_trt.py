@@ -230,3 +230,24 @@ def test_import_tensorrt_is_answered(monkeypatch):
     monkeypatch.setenv("TENSORKILN_TENSORRT_VERSION", "10.7.0")
     monkeypatch.setenv("PYTHONPATH", f"{ROOT}/python/alias", prepend=":")
     assert execute(sys.executable, "program.py").stdout == "10.7.0 False []\n"
+
+
+def test_a_device_for_each_layer_as_torch2trt_sets_it():
+    builder, network, config = parsed(log := Log())
+    for layer in network:
+        config.set_device_type(layer, trt.DeviceType.GPU)
+    assert builder.build_serialized_network(network, config)
+    assert not config.can_run_on_DLA(network[0])
+    config.set_device_type(network[0], trt.DeviceType.DLA)
+    assert config.get_device_type(network[0]) == trt.DeviceType.DLA
+    assert builder.build_serialized_network(network, config) is None
+    assert "no DLA backend" in log.lines[-1]
+
+
+def test_an_identity_casts_until_its_type_is_reset():
+    network = trt.Builder(Log()).create_network(1)
+    layer = network.add_identity(network.add_input("x", trt.float32, (2,)))
+    layer.set_output_type(0, trt.int32)
+    assert layer.get_output(0).dtype == trt.int32
+    layer.reset_output_type(0)
+    assert layer.get_output(0).dtype == trt.float32

@@ -147,7 +147,7 @@ export! {
     }
 
     fn tk_serialized_from_bytes(data: Array<u8>, size: usize) -> Option<Box<SerializedEngine>> {
-        boxed(SerializedEngine::from_bytes(data.get(size)?.to_vec())?)
+        boxed(SerializedEngine::from_bytes(tk_ir::memory::copied(data.get(size)?)?)?)
     }
 
     fn tk_serialized_open(path: Text) -> Option<Box<SerializedEngine>> {

@@ -7,6 +7,7 @@ use api::network::{LayerDef, LayerOp, TensorId};
 use api::plugin::PluginOp;
 use api::plugin::foreign::{ForeignCreator, ForeignPlugin, Shape, Type, c_text, dtype};
 use api::{OnnxParser, Result, Tensor, TensorFormat};
+use tk_ir::memory;
 
 use crate::{Array, LAST_BLOB, Text, boxed, dynamic_sizes, export, free, invalid, lend, to_shape, to_type};
 
@@ -45,7 +46,7 @@ fn layer_op(json: Text) -> Result<LayerOp> {
 pub fn vector(type_number: i32, data: Array<u8>, count: usize) -> Result<Tensor> {
     let dtype = dtype(type_number)?;
     let bytes = count.checked_mul(dtype.size()).ok_or_else(|| invalid(format!("{count} is not a count of weights")))?;
-    Ok(Tensor::from_bytes(dtype, [count], data.get(bytes)?.to_vec())?)
+    Ok(Tensor::from_bytes(dtype, [count], memory::copied(data.get(bytes)?)?)?)
 }
 
 /// By name and version. All three are leaked, since callers keep the pointers.
@@ -61,7 +62,7 @@ export! {
     }
 
     fn tk_network_parse_onnx(network: &mut Network, data: Array<u8>, size: usize, path: Text) -> bool {
-        network.parser.parse(&mut network.inner, data.get(size)?.to_vec(), path.optional()?.map(Path::new)).map(|()| true)
+        network.parser.parse(&mut network.inner, memory::copied(data.get(size)?)?, path.optional()?.map(Path::new)).map(|()| true)
     }
 
     fn tk_network_parse_onnx_file(network: &mut Network, path: Text) -> bool {
@@ -81,14 +82,15 @@ export! {
 
     fn tk_network_parse_caffe(network: &mut Network, deploy: Array<u8>, deploy_size: usize, weights: Array<u8>, size: usize) -> bool {
         let weights = (!weights.0.is_null()).then(|| weights.get(size)).transpose()?;
-        network.inner.parse_caffe(deploy.get(deploy_size)?, weights.map(Vec::from)).map(|()| true)
+        network.inner.parse_caffe(deploy.get(deploy_size)?, weights.map(memory::copied).transpose()?).map(|()| true)
     }
 
     fn tk_read_caffe_blob(data: Array<u8>, size: usize, shape: &mut Shape) -> *const f32 {
-        let blob = api::network::read_caffe_blob(data.get(size)?.into())?;
+        let blob = api::network::read_caffe_blob(memory::copied(data.get(size)?)?)?;
         *shape = to_shape(blob.shape())?;
+        let values = memory::converted(&blob, Tensor::to_f32)?;
         Ok(LAST_BLOB.with_borrow_mut(|last| {
-            *last = blob.to_f32();
+            *last = values;
             last.as_ptr()
         }))
     }

@@ -16,7 +16,7 @@ pub struct Console {
 }
 
 /// Names come from models, and must not steer the terminal.
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let escaped = |c: char| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.into() };
     if text.contains(char::is_control) { text.chars().map(escaped).collect() } else { text.into() }
 }

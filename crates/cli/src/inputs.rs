@@ -14,7 +14,7 @@ use crate::{Call, build, tensor_files, values};
 /// Uniform values from a fixed seed, in trtexec's ranges: floats from -1 to 1, and any byte for the rest.
 pub fn random(dtype: DType, shape: &[usize], seed: usize) -> Result<Tensor> {
     let mut bytes =
-        tk_engine::zeroed_bytes(shape.iter().fold(dtype.size(), |bytes, &size| bytes.saturating_mul(size)))?;
+        tk_ir::memory::zeroed::<u8>(shape.iter().fold(dtype.size(), |bytes, &size| bytes.saturating_mul(size)))?;
     let mut state = (seed as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     for element in bytes.chunks_exact_mut(dtype.size()) {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);

@@ -1,5 +1,6 @@
 //! The `tensorkiln` command. It is a library so that the Python wheel can install it too.
 
+mod allocator;
 mod args;
 mod build;
 mod check;
@@ -25,7 +26,7 @@ use std::sync::Arc;
 use tensorkiln::{Builder, Device, DeviceOptions, Error, Result, Runtime};
 
 use args::Args;
-use console::{Console, say};
+use console::{Console, printable, say};
 
 /// One call of the command.
 struct Call {
@@ -95,18 +96,20 @@ pub fn main(line: Vec<OsString>) -> u8 {
     let trtexec = command.id == flags::EXEC;
     let console = Arc::new(Console::new(has("verbose"), trtexec));
     let banner = |state: &str| {
-        if trtexec {
-            let (major, minor, patch) = tensorkiln::TENSORRT_INTERFACE;
-            say(format!("&&&& {state} TensorRT.trtexec [TensorRT v{major}{minor:02}{patch:02}] # {}", words.join(" ")));
-        }
+        let (major, minor, patch) = tensorkiln::TENSORRT_INTERFACE;
+        let text =
+            format!("&&&& {state} TensorRT.trtexec [TensorRT v{major}{minor:02}{patch:02}] # {}", words.join(" "));
+        if trtexec { printable(&text) + "\n" } else { String::new() }
     };
-    banner("RUNNING");
+    let announce = |state| banner(state).lines().for_each(say);
+    announce("RUNNING");
+    allocator::fail_with(if trtexec { "[E] " } else { "error: " }, banner("FAILED"));
     let outcome =
         args.and_then(|args| Call { program: line[0].clone().into(), args, console: console.clone() }.perform());
     console.clear_progress();
     if let Err(error) = &outcome {
         error.to_string().lines().for_each(|line| console.error(line));
     }
-    banner(if outcome.is_ok() { "PASSED" } else { "FAILED" });
+    announce(if outcome.is_ok() { "PASSED" } else { "FAILED" });
     outcome.is_err().into()
 }

@@ -1,6 +1,6 @@
 //! The host as a device: addresses are pointers, and all work is done by the time that a call returns.
 
-use std::alloc::{Layout, alloc_zeroed, dealloc};
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
@@ -59,7 +59,7 @@ impl Device for Host {
         let layout = Layout::from_size_align(bytes.saturating_add(ALIGNMENT), ALIGNMENT).map_err(|_| refusal())?;
         // SAFETY: the layout is not empty, and its first bytes have room for the header.
         unsafe {
-            let block = std::ptr::NonNull::new(alloc_zeroed(layout)).ok_or_else(refusal)?;
+            let block = std::ptr::NonNull::new(System.alloc_zeroed(layout)).ok_or_else(refusal)?;
             block.cast().write(layout);
             Ok(block.as_ptr().add(ALIGNMENT))
         }
@@ -67,7 +67,7 @@ impl Device for Host {
 
     unsafe fn free_pinned(&self, pointer: *mut u8) {
         let block = pointer.sub(ALIGNMENT);
-        dealloc(block, block.cast::<Layout>().read());
+        System.dealloc(block, block.cast::<Layout>().read());
     }
 
     unsafe fn upload(&self, to: Address, from: *const u8, bytes: usize, _: StreamHandle) -> Result<()> {

@@ -77,7 +77,7 @@ fn segments(legal: &Legal) -> Vec<Segment> {
 fn constant(legal: &Legal, view: &View) -> Result<Option<Tensor>> {
     let buffer = &legal.buffers[view.buffer.0];
     let Home::Constant(value) = buffer.home else { return Ok(None) };
-    Ok(Some(tk_reference::cast(&Constants::new(&legal.graph).get(value)?, buffer.dtype)))
+    Ok(Some(tk_reference::cast(&Constants::new(&legal.graph).get(value)?, buffer.dtype)?))
 }
 
 /// Gives back the engine file's pages under the weights that a constant is made from, so that a loaded

@@ -1,7 +1,7 @@
 //! Runs a kernel in the interpreter: gathers its views into tensors, and scatters the results.
 
-use tk_engine::{Error, Result};
-use tk_ir::{Sizes, Tensor};
+use tk_engine::Result;
+use tk_ir::{Sizes, Tensor, memory};
 use tk_passes::View;
 
 use crate::stage::Place;
@@ -23,16 +23,15 @@ fn each_run(view: &Strided, buffers: &[usize], mut visit: impl FnMut(*mut u8, us
 pub unsafe fn gather(view: &View, sizes: &Sizes, buffers: &[usize]) -> Result<Tensor> {
     let strided = Strided::new(view, sizes)?;
     let bytes = strided.shape.iter().fold(view.dtype.size(), |bytes, &size| bytes.saturating_mul(size));
-    let mut data: Vec<u8> = Vec::new();
-    data.try_reserve_exact(bytes).map_err(|_| Error::OutOfMemory { place: "host", bytes })?;
+    let mut data = memory::reserve::<u8>(bytes)?;
     each_run(&strided, buffers, |from, _, bytes| data.extend_from_slice(std::slice::from_raw_parts(from, bytes)));
-    Ok(tk_reference::cast(&Tensor::from_bytes(view.dtype, strided.shape, data)?, view.logical))
+    Ok(tk_reference::cast(&Tensor::from_bytes(view.dtype, strided.shape, data)?, view.logical)?)
 }
 
 /// # Safety
 /// `buffers` holds the view, and nothing else uses it.
 pub unsafe fn scatter(tensor: &Tensor, view: &View, sizes: &Sizes, buffers: &[usize]) -> Result<()> {
-    let (strided, tensor) = (Strided::new(view, sizes)?, tk_reference::cast(tensor, view.dtype));
+    let (strided, tensor) = (Strided::new(view, sizes)?, tk_reference::cast(tensor, view.dtype)?);
     let (found, planned) = (tensor.shape(), &strided.shape);
     tk_ir::ensure!(found == planned, "a result is {found:?}, but its place is {planned:?}");
     each_run(&strided, buffers, |to, at, bytes| to.copy_from_nonoverlapping(tensor.bytes()[at..].as_ptr(), bytes));

@@ -271,7 +271,7 @@ impl CpuSession {
     unsafe fn interpret(&self, kernel: &Kernel, sizes: &mut Sizes) -> Result<Vec<Tensor>> {
         let read = |view: &View| match &self.loaded.constants[view.buffer.0] {
             Some(whole) if view.is_row_major() && view.offset.is(0) && view.elements().is(whole.len() as i64) => {
-                Ok(tk_reference::cast(&whole.reshaped(evaluate_shape(&view.shape, sizes)?)?, view.logical))
+                Ok(tk_reference::cast(&whole.reshaped(evaluate_shape(&view.shape, sizes)?)?, view.logical)?)
             }
             _ => gather(view, sizes, &self.buffers),
         };

@@ -90,5 +90,5 @@ pub fn compile<'a>(
         observer.progress(phase, done.fetch_add(1, Ordering::Relaxed) + 1, distinct.len())?;
         Ok((key.clone(), image))
     });
-    compiled.collect()
+    tk_engine::thread_pool()?.install(|| compiled.collect())
 }

@@ -7,7 +7,7 @@ use prost::Message;
 use tk_ir::Graph;
 
 use crate::envelope::{Envelope, HEADER_BYTES};
-use crate::{Error, FormatError, Options, Precision, Profile, Result, ShapeRange, stored_graph};
+use crate::{FormatError, Options, Precision, Profile, Result, ShapeRange, stored_graph};
 
 /// The newest version of the engine format that this release reads, and the one that it writes.
 pub const FORMAT_VERSION: u32 = 1;
@@ -204,11 +204,6 @@ impl<'a> Layout<'a> {
     }
 }
 
-/// `length` zero bytes, or an error that names the size.
-pub fn zeroed_bytes(length: usize) -> Result<Vec<u8>> {
-    bytemuck::allocation::try_zeroed_vec(length).map_err(|()| Error::OutOfMemory { place: "host", bytes: length })
-}
-
 impl EngineFile {
     /// Equal engines give equal bytes.
     pub fn encode(&self) -> Result<Vec<u8>> {
@@ -229,7 +224,7 @@ impl EngineFile {
         }
         .encode_to_vec();
         let start = (HEADER_BYTES + manifest.len()).next_multiple_of(ALIGNMENT);
-        let mut file = zeroed_bytes(start + layout.end)?;
+        let mut file = tk_ir::memory::zeroed(start + layout.end)?;
         file[HEADER_BYTES..][..manifest.len()].copy_from_slice(&manifest);
         for (section, bytes) in layout.placed {
             file[start + section.offset as usize..][..bytes.len()].copy_from_slice(bytes);

@@ -37,13 +37,7 @@ pub(crate) struct Opened<'a> {
 
 /// Covers every byte but its own.
 fn checksum(file: &[u8]) -> [u8; 32] {
-    const WORTH_THREADS: usize = 1 << 20;
-    let body = &file[HEADER_BYTES..];
-    let body = if body.len() < WORTH_THREADS {
-        blake3::hash(body)
-    } else {
-        blake3::Hasher::new().update_rayon(body).finalize()
-    };
+    let body = crate::hash(&file[HEADER_BYTES..]);
     blake3::Hasher::new().update(&file[..CHECKSUM.start]).update(body.as_bytes()).finalize().into()
 }
 

@@ -38,7 +38,7 @@ pub fn cache_dir() -> Option<PathBuf> {
 pub fn map_file(path: &Path) -> io::Result<Bytes> {
     let length = fs::metadata(path)?.len();
     contents(path, length).map_err(|error| match error.kind() {
-        io::ErrorKind::OutOfMemory => io::Error::new(error.kind(), tk_ir::Error::out_of_memory(length as usize)),
+        io::ErrorKind::OutOfMemory => io::Error::new(error.kind(), tk_ir::Error::OutOfMemory(length as usize)),
         _ => error,
     })
 }

@@ -9,14 +9,16 @@ mod envelope;
 mod files;
 mod options;
 pub mod stored_graph;
+mod threads;
 
 pub use backend::{Backend, Executable, LayerInfo, Observer, Outputs, Session, Severity, TensorInfo, TimingCache};
 pub use caches::{CacheEntry, decode_timings, encode_timings};
 pub use device::{Address, Device, DeviceInfo, EventHandle, StreamHandle};
-pub use engine_file::{EngineFile, FORMAT_VERSION, IoFormat, Plan, Provenance, zeroed_bytes};
+pub use engine_file::{EngineFile, FORMAT_VERSION, IoFormat, Plan, Provenance};
 pub use envelope::FormatError;
 pub use files::{cache_dir, map_file, release_mapped, write_atomically};
 pub use options::{Options, Precision, Profile, ShapeRange};
+pub use threads::{hash, thread_pool};
 
 /// This release's version.
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");

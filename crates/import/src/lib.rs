@@ -19,6 +19,7 @@ mod call;
 mod limits;
 mod lower;
 mod network;
+mod numbers;
 mod onnx;
 mod ops;
 mod order;

@@ -35,8 +35,3 @@ pub fn check_file_size(bytes: u64) -> Result<()> {
         || unsupported!("a model file of more than {MOST_FILE_BYTES} bytes; save its weights as external data");
     if bytes <= MOST_FILE_BYTES { Ok(()) } else { Err(refusal()) }
 }
-
-/// `bytes` zeros, or an error that names the size.
-pub fn zeroed(bytes: usize) -> Result<Vec<u8>> {
-    bytemuck::allocation::try_zeroed_vec(bytes).map_err(|()| Error::out_of_memory(bytes))
-}

@@ -67,5 +67,6 @@ pub(crate) fn within(error: Error, place: &str) -> Error {
     match error {
         Error::Invalid(why) => Error::Invalid(format!("{place}: {why}")),
         Error::Unsupported(why) => Error::Unsupported(format!("{place}: {why}")),
+        Error::OutOfMemory(_) => error,
     }
 }

@@ -121,6 +121,7 @@ impl Graph {
         let named = |error| match error {
             Error::Invalid(why) => Error::Invalid(format!("node {name:?} ({}): {why}", op.kind())),
             Error::Unsupported(why) => Error::Unsupported(format!("node {name:?} ({}): {why}", op.kind())),
+            Error::OutOfMemory(_) => error,
         };
         let mut unproved = Vec::new();
         let types: Vec<&Type> = inputs.iter().map(|&input| self.ty(input)).collect();

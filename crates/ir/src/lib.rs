@@ -9,6 +9,7 @@ mod dtype;
 mod expr;
 mod graph;
 mod infer;
+pub mod memory;
 mod op;
 mod tensor;
 mod text;
@@ -28,12 +29,8 @@ pub enum Error {
     /// The model is valid, but we cannot run it.
     #[error("unsupported: {0}")]
     Unsupported(String),
-}
-
-impl Error {
-    pub fn out_of_memory(bytes: usize) -> Self {
-        Self::Invalid(format!("out of host memory: {bytes} bytes were needed"))
-    }
+    #[error("out of host memory: {0} bytes were needed")]
+    OutOfMemory(usize),
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

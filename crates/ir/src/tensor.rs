@@ -1,10 +1,11 @@
 use std::fmt;
+use std::ops::Range;
 
 use bytemuck::Pod;
 use bytes::Bytes;
 use half::{bf16, f16};
 
-use crate::{DType, Result, ensure};
+use crate::{DType, Result, ensure, memory};
 
 /// A Rust type that tensors hold. Booleans and codes are read as `u8`.
 pub trait Element: Pod + Send + Sync {
@@ -52,7 +53,8 @@ impl Tensor {
         let needed = shape.iter().try_fold(dtype.size(), |bytes, &size| bytes.checked_mul(size));
         ensure!(needed == Some(data.len()), "{} bytes of data do not make a {dtype}{shape:?} tensor", data.len());
         if !data.as_ptr().addr().is_multiple_of(dtype.size()) {
-            let words: Vec<u64> = bytemuck::pod_collect_to_vec(&data);
+            let mut words = memory::zeroed::<u64>(data.len().div_ceil(8))?;
+            bytemuck::cast_slice_mut(&mut words)[..data.len()].copy_from_slice(&data);
             data = Bytes::from_owner(Owner(words)).slice(..data.len());
         }
         Ok(Self { dtype, shape, data })
@@ -87,6 +89,11 @@ impl Tensor {
 
     pub fn reshaped(&self, shape: impl Into<Vec<usize>>) -> Result<Self> {
         Self::from_bytes(self.dtype, shape, self.data.clone())
+    }
+
+    pub(crate) fn piece(&self, elements: Range<usize>) -> Self {
+        let data = self.data.slice(elements.start * self.dtype.size()..elements.end * self.dtype.size());
+        Self { dtype: self.dtype, shape: vec![elements.len()], data }
     }
 
     /// The elements as `f32`, rounded where they do not fit.

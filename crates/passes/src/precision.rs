@@ -5,7 +5,7 @@
 
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
-use tk_ir::{Binary, DType, Expr, Graph, Node, Op, ReduceKind, Result, Scalar, Source, Tensor, Unary, ValueId};
+use tk_ir::{Binary, DType, Expr, Graph, Node, Op, ReduceKind, Result, Scalar, Source, Tensor, Unary, ValueId, memory};
 
 use crate::constants::is_view;
 use crate::rules::integers::{integer_operands, sums_bytes};
@@ -32,22 +32,28 @@ fn peak(values: &[f32]) -> f32 {
     f32::from_bits(values.iter().map(|value| value.abs().to_bits()).max().unwrap_or(0))
 }
 
-/// The weights in `narrow`, unless it would overflow or flush them. A later scale may enlarge any row.
-fn narrowed(weights: &Tensor, narrow: DType) -> Option<Tensor> {
-    let values = weights.as_slice::<f32>().filter(|values| !values.is_empty())?;
+/// Whether `narrow` neither overflows nor flushes the weights. A later scale may enlarge any row.
+fn fits(weights: &Tensor, narrow: DType) -> bool {
+    let Some(values) = weights.as_slice::<f32>().filter(|values| !values.is_empty()) else { return false };
     if narrow == DType::BF16 {
-        let finite = peak(values) <= bf16::MAX.to_f32();
-        return finite.then(|| Tensor::new(weights.shape(), values.iter().map(|&x| bf16::from_f32(x)).collect()));
+        return peak(values) <= bf16::MAX.to_f32();
     }
     let rows = values.chunks(values.len() / weights.shape().first().copied().unwrap_or(1));
-    let peaks: Vec<f32> = rows.map(peak).collect();
-    let faint = peaks.iter().filter(|&&peak| peak > 0.0 && peak < F16_SMALLEST_PEAK).count();
+    let (count, mut faint) = (rows.len(), 0);
+    let mut peaks = rows.map(peak).inspect(|&peak| faint += usize::from(peak > 0.0 && peak < F16_SMALLEST_PEAK));
     // Trained models have a few dead channels, whose weights have decayed to nothing.
-    (peak(&peaks) <= F16_MAX && faint * 2 < peaks.len()).then(|| {
-        let mut halves = vec![f16::ZERO; values.len()];
-        halves.convert_from_f32_slice(values);
-        Tensor::new(weights.shape(), halves)
-    })
+    peaks.all(|peak| peak <= F16_MAX) && faint * 2 < count
+}
+
+fn narrowed(weights: &Tensor, narrow: DType) -> Result<Tensor> {
+    let values = weights.as_slice::<f32>().unwrap_or_default();
+    if narrow == DType::BF16 {
+        let halves = memory::collect(values.len(), values.iter().map(|&x| bf16::from_f32(x)))?;
+        return Ok(Tensor::new(weights.shape(), halves));
+    }
+    let mut halves = memory::zeroed::<f16>(values.len())?;
+    halves.convert_from_f32_slice(values);
+    Ok(Tensor::new(weights.shape(), halves))
 }
 
 /// The nodes that take the value as their weights, perhaps through views; `None` if anything else reads it.
@@ -73,9 +79,9 @@ pub fn narrow_weights(graph: &Graph, narrow: DType, fp32_layers: &[String]) -> R
         if let Source::Constant { name, tensor } = graph.source(value)
             && let Some(readers) = weight_readers(&rewriter, value)
             && !readers.iter().any(|node| fp32_layers.contains(&node.name) || is_rescaled(&rewriter, node, tensor))
-            && let Some(tensor) = narrowed(tensor, narrow)
+            && fits(tensor, narrow)
         {
-            let new = rewriter.new.add_constant(name, tensor);
+            let new = rewriter.new.add_constant(name, narrowed(tensor, narrow)?);
             rewriter.replace(value, new);
         }
     }
@@ -145,7 +151,7 @@ fn math_type(graph: &Graph, constant: &[bool], node: &Node, target: &dyn Target)
     }
     for &operand in &node.inputs[..operand_count(&node.op)] {
         let wide_constant = constant[operand.index()] && graph.ty(operand).dtype == DType::F32;
-        if wide_constant && narrowed(&Constants::new(graph).get(operand)?, narrow).is_none() {
+        if wide_constant && !fits(&Constants::new(graph).get(operand)?, narrow) {
             return Ok(own);
         }
     }

@@ -80,13 +80,13 @@ impl Machine<'_> {
         ensure!(offsets.iter().all(|&offset| memory.written[offset]), "nothing has written all of {view:?}");
         let bytes: Vec<u8> =
             offsets.iter().flat_map(|offset| &memory.bytes[offset * size..][..size]).copied().collect();
-        Ok(cast(&Tensor::from_bytes(view.dtype, shape, bytes)?, view.logical))
+        cast(&Tensor::from_bytes(view.dtype, shape, bytes)?, view.logical)
     }
 
     fn write(&mut self, view: &View, tensor: &Tensor) -> Result<()> {
         let ((shape, offsets, memory), size) = (self.locate(view)?, view.dtype.size());
         ensure!((view.logical, &shape[..]) == (tensor.dtype(), tensor.shape()), "{tensor:?} does not fit {view:?}");
-        for (offset, element) in offsets.into_iter().zip(cast(tensor, view.dtype).bytes().chunks(size)) {
+        for (offset, element) in offsets.into_iter().zip(cast(tensor, view.dtype)?.bytes().chunks(size)) {
             ensure!(!std::mem::replace(&mut memory.written[offset], true), "{view:?} overwrites an element");
             memory.bytes[offset * size..][..size].copy_from_slice(element);
         }
@@ -105,7 +105,7 @@ impl Machine<'_> {
             .take(if kernel.math.is_float() { operand_count(&kernel.op) } else { 0 })
             .filter(|operand| operand.dtype() == DType::F32)
         {
-            *operand = cast(&cast(operand, kernel.math), DType::F32);
+            *operand = cast(&cast(operand, kernel.math)?, DType::F32)?;
         }
         let mut results = self.eval(kernel, kernel.op.clone(), &inputs)?;
         self.program.graph.check(&self.sizes)?;

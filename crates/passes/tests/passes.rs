@@ -284,7 +284,7 @@ fn traffic(program: &Program) -> Vec<String> {
 }
 
 fn codes(shape: &[usize]) -> Tensor {
-    tk_reference::cast(&wavy(shape, 127.0), DType::I8)
+    tk_reference::cast(&wavy(shape, 127.0), DType::I8).unwrap()
 }
 
 #[test]

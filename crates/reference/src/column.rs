@@ -1,7 +1,7 @@
 //! Runs of elements widened to `f64` or `i64`, so that each op is written twice at most.
 
 use half::{bf16, f16};
-use tk_ir::{DType, Element, Result, Tensor};
+use tk_ir::{DType, Element, Result, Tensor, memory};
 
 use crate::walk;
 
@@ -46,8 +46,14 @@ impl Column {
         }
     }
 
-    pub fn whole(tensor: &Tensor) -> Self {
-        Self::read(tensor, Pick::Run { start: 0, length: tensor.len() })
+    pub fn whole(tensor: &Tensor) -> Result<Self> {
+        Ok(match tensor.dtype() {
+            DType::Bool => {
+                Self::Integer(memory::collect(tensor.len(), tensor.bytes().iter().map(|&x| i64::from(x != 0)))?)
+            }
+            dtype if dtype.is_float() => Self::Float(f64::all(tensor)?),
+            _ => Self::Integer(i64::all(tensor)?),
+        })
     }
 
     pub fn floats(&self) -> &[f64] {
@@ -87,7 +93,7 @@ impl Column {
 /// A tensor whose aligned, zeroed bytes `fill` writes. It is not called for an empty tensor.
 pub fn build(dtype: DType, shape: &[usize], fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Tensor> {
     let length = walk::count(shape)? * dtype.size();
-    let mut words = walk::filled(&[length.div_ceil(8)], 0u64)?;
+    let mut words = memory::zeroed::<u64>(length.div_ceil(8))?;
     if length > 0 {
         fill(&mut bytemuck::cast_slice_mut(&mut words)[..length])?;
     }
@@ -100,7 +106,7 @@ pub trait Number: Copy + Default + PartialOrd {
     fn plus(self, other: Self) -> Self;
     fn times(self, other: Self) -> Self;
     fn per(self, count: usize) -> Self;
-    fn all(tensor: &Tensor) -> Vec<Self>;
+    fn all(tensor: &Tensor) -> Result<Vec<Self>>;
     fn column(values: Vec<Self>) -> Column;
 }
 
@@ -119,8 +125,8 @@ impl Number for f64 {
         self / count as f64
     }
 
-    fn all(tensor: &Tensor) -> Vec<Self> {
-        tensor.to_f64()
+    fn all(tensor: &Tensor) -> Result<Vec<Self>> {
+        memory::converted(tensor, Tensor::to_f64)
     }
 
     fn column(values: Vec<Self>) -> Column {
@@ -143,8 +149,8 @@ impl Number for i64 {
         self.checked_div(count as i64).unwrap_or(0)
     }
 
-    fn all(tensor: &Tensor) -> Vec<Self> {
-        tensor.to_i64()
+    fn all(tensor: &Tensor) -> Result<Vec<Self>> {
+        memory::converted(tensor, Tensor::to_i64)
     }
 
     fn column(values: Vec<Self>) -> Column {

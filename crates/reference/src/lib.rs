@@ -18,7 +18,7 @@ mod window;
 
 use std::hash::{BuildHasher, RandomState};
 
-use tk_ir::{DType, Dim, Error, Expr, Graph, Node, Op, Result, Scalar, Sizes, Symbol, Tensor, ValueId, ensure};
+use tk_ir::{DType, Dim, Error, Expr, Graph, Node, Op, Result, Scalar, Sizes, Symbol, Tensor, ValueId, ensure, memory};
 
 /// Runs a graph on inputs given in its order.
 pub fn run(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
@@ -70,6 +70,7 @@ pub fn eval_node(node: &Node, inputs: &[&Tensor], sizes: &mut Sizes) -> Result<V
     eval_op(&node.op, inputs, sizes).map_err(|error| match error {
         Error::Invalid(why) => Error::Invalid(format!("node {:?}: {why}", node.name)),
         Error::Unsupported(why) => Error::Unsupported(format!("node {:?}: {why}", node.name)),
+        Error::OutOfMemory(_) => error,
     })
 }
 
@@ -100,7 +101,8 @@ fn eval_op(op: &Op, inputs: &[&Tensor], sizes: &mut Sizes) -> Result<Vec<Tensor>
         Op::Scatter { combine } => select::scatter(inputs, *combine)?,
         Op::TopK { k, largest } => select::top_k(inputs[0], size(k, sizes)?, *largest)?,
         Op::NonZero { count } => {
-            let positions: Vec<i64> = (0..).zip(inputs[0].bytes()).filter(|x| *x.1 != 0).map(|x| x.0).collect();
+            let positions = (0i64..).zip(inputs[0].bytes()).filter(|x| *x.1 != 0).map(|x| x.0);
+            let positions = memory::collect(positions.clone().count(), positions)?;
             bind(*count, positions.len() as i64, sizes)?;
             Tensor::new([positions.len()], positions)
         }
@@ -115,16 +117,18 @@ fn eval_op(op: &Op, inputs: &[&Tensor], sizes: &mut Sizes) -> Result<Vec<Tensor>
 }
 
 /// Converts the elements as [`Scalar::Cast`] does.
-///
-/// # Panics
-/// If the result does not fit in memory.
-pub fn cast(tensor: &Tensor, dtype: DType) -> Tensor {
+pub fn cast(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
     if tensor.dtype() == dtype {
-        return tensor.clone();
+        return Ok(tensor.clone());
     }
     let mut expr = Expr::identity();
     expr.push(Scalar::Cast(dtype, expr.root()));
-    map::map(&expr, &[tensor], tensor.shape(), &Sizes::default()).expect("out of memory")
+    map::map(&expr, &[tensor], tensor.shape(), &Sizes::default())
+}
+
+/// A tensor of no axes.
+pub fn scalar(dtype: DType, value: f64) -> Tensor {
+    cast(&Tensor::scalar(value), dtype).expect("one element fits in memory")
 }
 
 fn bind(symbol: Symbol, value: i64, sizes: &mut Sizes) -> Result<()> {

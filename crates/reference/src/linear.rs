@@ -41,9 +41,9 @@ fn matmul_as<T: Number>(inputs: &[&Tensor]) -> Result<Tensor> {
     let (k, n) = (right[right.len() - 2], right[right.len() - 1]);
     ensure!(left[left.len() - 1] == k, "inner sizes differ: {left:?} x {right:?}");
     let shape = [&left[..left.len() - 1], &[n]].concat();
-    let (a, b, mut c) = (T::all(inputs[0]), T::all(inputs[1]), walk::filled(&shape, T::default())?);
+    let (a, b, mut c) = (T::all(inputs[0])?, T::all(inputs[1])?, walk::filled(&shape, T::default())?);
     if let Some(bias) = inputs.get(2) {
-        c.iter_mut().zip(T::all(bias).iter().cycle()).for_each(|(c, &bias)| *c = bias);
+        c.iter_mut().zip(T::all(bias)?.iter().cycle()).for_each(|(c, &bias)| *c = bias);
     }
     if !a.is_empty() && !b.is_empty() {
         let m = a.len() / k / (b.len() / (k * n));
@@ -57,11 +57,14 @@ fn matmul_as<T: Number>(inputs: &[&Tensor]) -> Result<Tensor> {
 pub fn attention(inputs: &[&Tensor], scale: f32, zero_nan: bool) -> Result<Tensor> {
     let &[batch, heads, s, d] = inputs[0].shape() else { unreachable!("the graph checks the rank") };
     let (t, e) = (inputs[2].shape()[2], inputs[2].shape()[3]);
-    let (q, v) = (inputs[0].to_f64(), inputs[2].to_f64());
-    let k = movement::transpose(inputs[1], &[0, 1, 3, 2])?.to_f64();
-    let mut mask = inputs
-        .get(3)
-        .map(|mask| (mask.to_f64(), Walk::new(&[batch, heads, s, t], &walk::broadcast_strides(mask.shape(), 4), 0)));
+    let (q, v) = (f64::all(inputs[0])?, f64::all(inputs[2])?);
+    let k = f64::all(&movement::transpose(inputs[1], &[0, 1, 3, 2])?)?;
+    let mut mask = match inputs.get(3) {
+        Some(mask) => {
+            Some((f64::all(mask)?, Walk::new(&[batch, heads, s, t], &walk::broadcast_strides(mask.shape(), 4), 0)))
+        }
+        None => None,
+    };
     let shape = [batch, heads, s, e];
     let mut output = walk::filled(&shape, 0.0)?;
     for head in (0..batch * heads).filter(|_| t > 0) {
@@ -69,7 +72,9 @@ pub fn attention(inputs: &[&Tensor], scale: f32, zero_nan: bool) -> Result<Tenso
         add_product(&q[head * s * d..][..s * d], &k[head * d * t..][..d * t], &mut weights, d, t);
         weights.iter_mut().for_each(|weight| *weight *= f64::from(scale));
         if let Some((mask, walk)) = &mut mask {
-            weights.iter_mut().zip(walk.take(s * t)).for_each(|(weight, at)| *weight += mask[at as usize]);
+            for row in weights.chunks_mut(t) {
+                row.iter_mut().zip(walk.take(t)).for_each(|(weight, at)| *weight += mask[at as usize]);
+            }
         }
         weights.chunks_mut(t).for_each(|row| reduce::softmax_row(row, false));
         weights.iter_mut().filter(|weight| zero_nan && weight.is_nan()).for_each(|weight| *weight = 0.0);

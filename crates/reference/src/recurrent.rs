@@ -2,7 +2,7 @@
 
 use tk_ir::{Cell, Result, Tensor};
 
-use crate::column::Column;
+use crate::column::{Column, Number};
 use crate::linear::add_product;
 use crate::walk;
 
@@ -13,8 +13,8 @@ fn sigmoid(x: f64) -> f64 {
 pub fn recurrent(inputs: &[&Tensor], cell: Cell, reverse: &[bool]) -> Result<Vec<Tensor>> {
     let (steps, batch, parts) = (inputs[0].shape()[0], inputs[0].shape()[2], inputs[0].shape()[3]);
     let (state_shape, hidden) = (inputs[3].shape(), inputs[3].shape()[2]);
-    let (gates, weights, lengths) = (inputs[0].to_f64(), inputs[1].to_f64(), inputs[2].to_i64());
-    let (mut states, mut extra) = (inputs[3].to_f64(), inputs[4].to_f64());
+    let (gates, weights, lengths) = (f64::all(inputs[0])?, f64::all(inputs[1])?, i64::all(inputs[2])?);
+    let (mut states, mut extra) = (f64::all(inputs[3])?, f64::all(inputs[4])?);
     let (shape, rows) = ([&[steps], state_shape].concat(), reverse.len() * batch);
     let mut history = walk::filled(&shape, 0.0)?;
     for (row, h) in states.chunks_mut(hidden.max(1)).enumerate() {

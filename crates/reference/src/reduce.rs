@@ -2,7 +2,7 @@
 
 use std::f64::consts::LN_2;
 
-use tk_ir::{CumulateKind, DType, ReduceKind, Result, Tensor};
+use tk_ir::{CumulateKind, DType, ReduceKind, Result, Tensor, memory};
 
 use crate::column::{Column, Number, integer_limits, order_flip};
 use crate::movement::transpose;
@@ -25,7 +25,7 @@ fn axes_last(rank: usize, axes: &[usize]) -> Vec<usize> {
 fn along(input: &Tensor, axis: usize, f: impl FnOnce(&mut Column, usize)) -> Result<Tensor> {
     let rank = input.shape().len();
     let rows = transpose(input, &axes_last(rank, &[axis]))?;
-    let mut values = Column::whole(&rows);
+    let mut values = Column::whole(&rows)?;
     f(&mut values, input.shape()[axis].max(1));
     let back: Vec<usize> = (0..axis).chain([rank - 1]).chain(axis..rank - 1).collect();
     transpose(&values.into_tensor(rows.dtype(), rows.shape())?, &back)
@@ -35,7 +35,7 @@ pub fn reduce(input: &Tensor, kind: ReduceKind, axes: &[usize]) -> Result<Tensor
     let (mut shape, dtype) = (input.shape().to_vec(), input.dtype());
     let length = axes.iter().map(|&axis| std::mem::replace(&mut shape[axis], 1)).product();
     let rows = walk::count(&shape)?;
-    let result = match Column::whole(&transpose(input, &axes_last(shape.len(), axes))?) {
+    let result = match Column::whole(&transpose(input, &axes_last(shape.len(), axes))?)? {
         Column::Float(values) => reduce_rows(&values, rows, length, kind, (f64::NEG_INFINITY, f64::INFINITY), |x| x),
         Column::Integer(values) => {
             let flip = order_flip(dtype);
@@ -43,7 +43,7 @@ pub fn reduce(input: &Tensor, kind: ReduceKind, axes: &[usize]) -> Result<Tensor
         }
     };
     let positions = matches!(kind, ReduceKind::ArgMax { .. } | ReduceKind::ArgMin { .. });
-    result.into_tensor(if positions { DType::I64 } else { dtype }, &shape)
+    result?.into_tensor(if positions { DType::I64 } else { dtype }, &shape)
 }
 
 fn reduce_rows<T: Number>(
@@ -53,7 +53,7 @@ fn reduce_rows<T: Number>(
     kind: ReduceKind,
     limits: (T, T),
     key: impl Fn(T) -> T,
-) -> Column {
+) -> Result<Column> {
     let rows = (0..rows).map(|row| &values[row * length..][..length]);
     let sum = |row: &[T]| row.iter().copied().fold(T::default(), T::plus);
     let winner = |row: &[T], greatest: bool, last: bool| {
@@ -62,15 +62,17 @@ fn reduce_rows<T: Number>(
             if beats(x, y, greatest) || (last && !beats(y, x, greatest)) { i } else { best }
         })
     };
+    let each = |value: &dyn Fn(&[T]) -> T| memory::collect(rows.len(), rows.clone().map(value)).map(T::column);
     match kind {
-        ReduceKind::Sum => T::column(rows.map(sum).collect()),
-        ReduceKind::Mean => T::column(rows.map(|row| sum(row).per(length)).collect()),
-        ReduceKind::Product => T::column(rows.map(|row| row.iter().copied().fold(T::ONE, T::times)).collect()),
-        ReduceKind::Max => T::column(rows.map(|row| winner(row, true, false).map_or(limits.0, |i| row[i])).collect()),
-        ReduceKind::Min => T::column(rows.map(|row| winner(row, false, false).map_or(limits.1, |i| row[i])).collect()),
+        ReduceKind::Sum => each(&sum),
+        ReduceKind::Mean => each(&|row| sum(row).per(length)),
+        ReduceKind::Product => each(&|row| row.iter().copied().fold(T::ONE, T::times)),
+        ReduceKind::Max => each(&|row| winner(row, true, false).map_or(limits.0, |i| row[i])),
+        ReduceKind::Min => each(&|row| winner(row, false, false).map_or(limits.1, |i| row[i])),
         ReduceKind::ArgMax { last } | ReduceKind::ArgMin { last } => {
             let greatest = matches!(kind, ReduceKind::ArgMax { .. });
-            Column::Integer(rows.map(|row| winner(row, greatest, last).unwrap_or(0) as i64).collect())
+            let positions = rows.map(|row| winner(row, greatest, last).unwrap_or(0) as i64);
+            memory::collect(positions.len(), positions).map(Column::Integer)
         }
     }
 }
@@ -104,7 +106,7 @@ pub fn cumulate(input: &Tensor, kind: CumulateKind, axis: usize) -> Result<Tenso
 }
 
 pub fn normalize(input: &Tensor, first_axis: usize, epsilon: f32, centre: bool) -> Result<Tensor> {
-    let (mut values, length) = (input.to_f64(), input.shape()[first_axis..].iter().product::<usize>());
+    let (mut values, length) = (f64::all(input)?, input.shape()[first_axis..].iter().product::<usize>());
     for row in values.chunks_mut(length.max(1)) {
         let mean = if centre { row.iter().sum::<f64>().per(length) } else { 0.0 };
         let variance = row.iter().map(|x| (x - mean) * (x - mean)).sum::<f64>().per(length);

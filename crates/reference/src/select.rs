@@ -2,13 +2,13 @@
 
 use std::cmp::Ordering;
 
-use tk_ir::{Binary, DType, Result, Tensor, ensure};
+use tk_ir::{Binary, DType, Result, Tensor, ensure, memory};
 
 use crate::column::{Column, Number, build, order_flip};
 use crate::reduce::beats;
 
 pub fn scatter(inputs: &[&Tensor], combine: Option<Binary>) -> Result<Tensor> {
-    let (data, rows, updates) = (inputs[0], inputs[1].to_i64(), inputs[2]);
+    let (data, rows, updates) = (inputs[0], i64::all(inputs[1])?, inputs[2]);
     let (count, width) = (data.shape()[0], data.shape()[1]);
     let targets = rows.iter().enumerate().filter(|(_, row)| (0..count as i64).contains(row));
     let targets = targets.map(|(update, &row)| (update * width, row as usize * width));
@@ -23,7 +23,7 @@ pub fn scatter(inputs: &[&Tensor], combine: Option<Binary>) -> Result<Tensor> {
         });
     };
     let elements = targets.flat_map(|(from, to)| (from..from + width).zip(to..));
-    let (mut values, updates, flip) = (Column::whole(data), Column::whole(updates), order_flip(data.dtype()));
+    let (mut values, updates, flip) = (Column::whole(data)?, Column::whole(updates)?, order_flip(data.dtype()));
     match &mut values {
         Column::Float(values) => {
             elements.for_each(|(from, to)| values[to] = combined(op, values[to], updates.floats()[from], |x| x));
@@ -48,7 +48,7 @@ fn combined<T: Number>(op: Binary, old: T, new: T, key: impl Fn(T) -> T) -> T {
 pub fn top_k(input: &Tensor, k: usize, largest: bool) -> Result<Tensor> {
     let (rows, length, flip) = (input.shape()[0], input.shape()[1], order_flip(input.dtype()));
     ensure!(k <= length, "k is {k}, but the axis has {length} elements");
-    let values = Column::whole(input);
+    let values = Column::whole(input)?;
     let ascending = |a: usize, b: usize| match &values {
         Column::Float(x) => x[a].partial_cmp(&x[b]).unwrap_or_else(|| x[a].is_nan().cmp(&x[b].is_nan())),
         Column::Integer(x) => (x[a] ^ flip).cmp(&(x[b] ^ flip)),
@@ -56,9 +56,9 @@ pub fn top_k(input: &Tensor, k: usize, largest: bool) -> Result<Tensor> {
     let order = |&a: &usize, &b: &usize| -> Ordering {
         if largest { ascending(b, a) } else { ascending(a, b) }.then(a.cmp(&b))
     };
-    let mut positions = Vec::with_capacity(rows * k);
+    let mut positions = memory::reserve(rows * k)?;
     for start in (0..rows).filter(|_| k > 0).map(|row| row * length) {
-        let mut row: Vec<usize> = (start..start + length).collect();
+        let mut row = memory::collect(length, start..start + length)?;
         row.select_nth_unstable_by(k - 1, order);
         row[..k].sort_unstable_by(order);
         positions.extend(row[..k].iter().map(|position| (position - start) as i64));
@@ -67,7 +67,8 @@ pub fn top_k(input: &Tensor, k: usize, largest: bool) -> Result<Tensor> {
 }
 
 pub fn suppress(inputs: &[&Tensor], limit: usize) -> Result<Tensor> {
-    let (corners, labels, threshold) = (inputs[0].to_f32(), inputs[1].to_i64(), inputs[2].to_f32()[0]);
+    let (corners, labels, threshold) =
+        (memory::converted(inputs[0], Tensor::to_f32)?, i64::all(inputs[1])?, inputs[2].to_f32()[0]);
     let (boxes, count) = (corners.as_chunks::<4>().0, inputs[1].shape()[1]);
     let area = |b: [f32; 4]| (b[2] - b[0]).max(0.0) * (b[3] - b[1]).max(0.0);
     let overlaps = |a: [f32; 4], b: [f32; 4]| {

@@ -27,8 +27,8 @@ fn maps_broadcast_across_chunks() {
 #[test]
 fn casts_wrap_and_round() {
     let x = Tensor::new([4], vec![300.7f32, -1.5, f32::NAN, 2049.0]);
-    assert_eq!(cast(&x, DType::U8).to_i64(), [44, 255, 0, 1]);
-    assert_eq!(cast(&x, DType::F16).to_f32()[3], 2048.0);
+    assert_eq!(cast(&x, DType::U8).unwrap().to_i64(), [44, 255, 0, 1]);
+    assert_eq!(cast(&x, DType::F16).unwrap().to_f32()[3], 2048.0);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Row-major walks over strided data.
 
-use tk_ir::{Error, Result, Symbol};
+use tk_ir::{Error, Result, Symbol, memory};
 
 fn too_large(shape: &[usize]) -> Error {
     Error::Invalid(format!("a tensor of shape {shape:?} does not fit in memory"))
@@ -13,15 +13,8 @@ pub fn count(shape: &[usize]) -> Result<usize> {
     Ok(shape.iter().product())
 }
 
-/// An empty vector with room for a tensor of this shape.
-pub fn reserve<T>(shape: &[usize]) -> Result<Vec<T>> {
-    let (mut values, count) = (Vec::new(), count(shape)?);
-    values.try_reserve_exact(count).map_err(|_| Error::out_of_memory(count * size_of::<T>()))?;
-    Ok(values)
-}
-
 pub fn filled<T: Clone>(shape: &[usize], value: T) -> Result<Vec<T>> {
-    let mut values = reserve(shape)?;
+    let mut values = memory::reserve(count(shape)?)?;
     values.resize(shape.iter().product(), value);
     Ok(values)
 }

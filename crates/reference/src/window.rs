@@ -1,6 +1,6 @@
 //! Convolutions and pools of any rank.
 
-use tk_ir::{PoolKind, Result, Sizes, Tensor, Window};
+use tk_ir::{PoolKind, Result, Sizes, Tensor, Window, memory};
 
 use crate::column::{Column, Number, integer_limits};
 use crate::linear::add_product;
@@ -36,12 +36,12 @@ impl Taps<'_> {
     }
 
     /// The offsets for a run of places, as `[tap, place]`, with `usize::MAX` in the padding.
-    fn table(&self, first: usize, count: usize) -> Vec<usize> {
-        let mut table = vec![0; self.window.taps() * count];
+    fn table(&self, first: usize, count: usize) -> Result<Vec<usize>> {
+        let mut table = memory::zeroed(self.window.taps() * count)?;
         for place in 0..count {
             self.of(first + place, |tap, offset| table[tap * count + place] = offset.unwrap_or(usize::MAX));
         }
-        table
+        Ok(table)
     }
 }
 
@@ -60,10 +60,10 @@ fn conv_as<T: Number>(
     let (given, filter, spatial) = (inputs[0].shape(), inputs[1].shape(), concrete(&window.output, sizes)?);
     let channels = if transposed { filter[1] * groups } else { filter[0] };
     let shape = [&[given[0], channels], &spatial[..]].concat();
-    let (x, mut y) = (T::all(inputs[0]), walk::filled(&shape, T::default())?);
+    let (x, mut y) = (T::all(inputs[0])?, walk::filled(&shape, T::default())?);
     let (x_area, y_area): (usize, usize) = (given[2..].iter().product(), spatial.iter().product());
     if let Some(bias) = inputs.get(2) {
-        y.chunks_mut(y_area.max(1)).zip(T::all(bias).iter().cycle()).for_each(|(plane, &bias)| plane.fill(bias));
+        y.chunks_mut(y_area.max(1)).zip(T::all(bias)?.iter().cycle()).for_each(|(plane, &bias)| plane.fill(bias));
     }
     if x.is_empty() || y.is_empty() {
         return T::column(y).into_tensor(inputs[0].dtype(), &shape);
@@ -73,18 +73,19 @@ fn conv_as<T: Number>(
     let taps = Taps { window, pads: signed(&window.pads, sizes)?, image, places };
     let (area, unfolded_rows) = (places.iter().product::<usize>(), filter[1] * window.taps());
     let weights = match transposed {
-        true => T::all(&movement::transpose(&inputs[1].reshaped([groups, x_depth, unfolded_rows])?, &[0, 2, 1])?),
-        false => T::all(inputs[1]),
+        true => T::all(&movement::transpose(&inputs[1].reshaped([groups, x_depth, unfolded_rows])?, &[0, 2, 1])?)?,
+        false => T::all(inputs[1])?,
     };
     let run = (UNFOLDED / unfolded_rows).max(1);
     for first in (0..area).step_by(run) {
         let count = run.min(area - first);
-        let table = taps.table(first, count);
+        let table = taps.table(first, count)?;
         let parts = x.chunks(x_depth * x_area).zip(y.chunks_mut(y_depth * y_area));
         for ((x, y), weights) in parts.zip(weights.chunks(weights.len() / groups).cycle()) {
             if transposed {
-                let part: Vec<T> = x.chunks(area).flat_map(|plane| &plane[first..first + count]).copied().collect();
-                let mut spread = vec![T::default(); unfolded_rows * count];
+                let part = x.chunks(area).flat_map(|plane| &plane[first..first + count]).copied();
+                let part = memory::collect(x_depth * count, part)?;
+                let mut spread = walk::filled(&[unfolded_rows, count], T::default())?;
                 add_product(weights, &part, &mut spread, x_depth, count);
                 for (plane, spread) in y.chunks_mut(y_area).zip(spread.chunks(table.len())) {
                     for (&offset, &value) in table.iter().zip(spread).filter(|(offset, _)| **offset != usize::MAX) {
@@ -92,11 +93,11 @@ fn conv_as<T: Number>(
                     }
                 }
             } else {
-                let mut unfolded = Vec::with_capacity(unfolded_rows * count);
+                let mut unfolded = memory::reserve(unfolded_rows * count)?;
                 for plane in x.chunks(x_area) {
                     unfolded.extend(table.iter().map(|&offset| plane.get(offset).copied().unwrap_or_default()));
                 }
-                let mut sums = vec![T::default(); y_depth * count];
+                let mut sums = walk::filled(&[y_depth, count], T::default())?;
                 add_product(weights, &unfolded, &mut sums, unfolded_rows, count);
                 for (plane, sums) in y.chunks_mut(area).zip(sums.chunks(count)) {
                     plane[first..].iter_mut().zip(sums).for_each(|(y, &sum)| *y = y.plus(sum));
@@ -128,7 +129,7 @@ fn pool_as<T: Number>(input: &Tensor, kind: &PoolKind, window: &Window, sizes: &
     let padded = padded.as_ref().map(|image| Taps { window, pads: vec![0; pads.len()], image, places: &places });
     let taps = Taps { window, pads, image, places: &places };
     let shape = [&input.shape()[..2], &places[..]].concat();
-    let (x, mut y) = (T::all(input), walk::filled(&shape, T::default())?);
+    let (x, mut y) = (T::all(input)?, walk::filled(&shape, T::default())?);
     let (x_area, y_area): (usize, usize) = (image.iter().product(), places.iter().product());
     for place in 0..y_area {
         let mut offsets = Vec::new();

@@ -1,7 +1,7 @@
 //! The shapes, addresses and scratch memory of one stream of runs.
 
 use bytes::Bytes;
-use tk_engine::{EngineFile, Outputs, Session, zeroed_bytes};
+use tk_engine::{EngineFile, Outputs, Session};
 use tk_ir::{Dim, Sizes, ensure};
 
 use crate::error::name_list;
@@ -95,7 +95,7 @@ struct HostBuffer {
 
 impl HostBuffer {
     fn new(bytes: usize) -> Result<Self> {
-        let memory = zeroed_bytes(bytes.saturating_add(64))?;
+        let memory = tk_ir::memory::zeroed::<u8>(bytes.saturating_add(64))?;
         let start = memory.as_ptr().align_offset(64);
         Ok(Self { memory, range: start..start + bytes })
     }

@@ -14,6 +14,7 @@ use crate::{Address, DeviceInfo, Error, Logger, Result, Severity, StreamHandle};
 pub(crate) const CPU: &str = "cpu";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum BackendKind {
     /// CUDA if there is a GPU, and otherwise the CPU.
     Auto,
@@ -139,7 +140,7 @@ impl Device {
     /// `address` holds this many bytes on this device.
     pub unsafe fn read(&self, address: Address, bytes: usize) -> Result<Vec<u8>> {
         ensure!(address != 0, "the address to read is null");
-        let mut copy = tk_engine::zeroed_bytes(bytes)?;
+        let mut copy = tk_ir::memory::zeroed(bytes)?;
         // SAFETY: the default stream always exists, and the copy outlives the wait.
         unsafe {
             let stream = self.borrow_stream(StreamHandle::default());

@@ -30,12 +30,16 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 impl Error {
     /// For `map_err`: the failure to do `action`, such as "read", to a file.
     pub fn file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self::File { action, path: path.to_owned(), cause }
+        move |cause| match cause.downcast::<tk_ir::Error>() {
+            Ok(refusal) => refusal.into(),
+            Err(cause) => Self::File { action, path: path.to_owned(), cause },
+        }
     }
 
     pub(crate) fn into_model_error(self) -> tk_ir::Error {
         match self {
             Self::Unsupported(why) => tk_ir::Error::Unsupported(why),
+            Self::OutOfMemory { place: "host", bytes } => tk_ir::Error::OutOfMemory(bytes),
             other => tk_ir::Error::Invalid(other.to_string()),
         }
     }
@@ -46,6 +50,7 @@ impl From<tk_ir::Error> for Error {
         match error {
             tk_ir::Error::Invalid(why) => Self::Invalid(why),
             tk_ir::Error::Unsupported(why) => Self::Unsupported(why),
+            tk_ir::Error::OutOfMemory(bytes) => Self::OutOfMemory { place: "host", bytes },
         }
     }
 }
@@ -53,7 +58,9 @@ impl From<tk_ir::Error> for Error {
 impl From<tk_import::Problems> for Error {
     fn from(problems: tk_import::Problems) -> Self {
         let text = problems.to_string();
-        if problems.0.iter().all(|problem| matches!(problem.error, tk_ir::Error::Unsupported(_))) {
+        if let Some(refused) = problems.0.iter().find(|problem| matches!(problem.error, tk_ir::Error::OutOfMemory(_))) {
+            refused.error.clone().into()
+        } else if problems.0.iter().all(|problem| matches!(problem.error, tk_ir::Error::Unsupported(_))) {
             Self::Unsupported(text.replace("unsupported: ", "").replace('\n', "\nunsupported: "))
         } else {
             Self::Invalid(text)

@@ -5,8 +5,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use tk_engine::{IoFormat, zeroed_bytes};
-use tk_ir::{Dim, Graph, Op, Port, Source, Type, ValueId, ensure};
+use tk_engine::IoFormat;
+use tk_ir::{Dim, Graph, Op, Port, Source, Type, ValueId, ensure, memory};
 
 use crate::{Error, IoTensor, Options, Result, ShapeRange, Tensor, shape_text};
 
@@ -188,7 +188,7 @@ impl IoTensor {
     pub fn pack(&self, tensor: &Tensor) -> Result<Tensor> {
         let Some(packing) = self.packing_at(tensor.shape())? else { return Ok(tensor.clone()) };
         let (shape, size) = (packing.stored(tensor.shape()), tensor.dtype().size());
-        let mut bytes = zeroed_bytes(shape.iter().product::<usize>() * size)?;
+        let mut bytes = memory::zeroed::<u8>(shape.iter().product::<usize>() * size)?;
         for (at, element) in packing.positions(tensor.shape()).zip(tensor.bytes().chunks_exact(size)) {
             bytes[at * size..][..size].copy_from_slice(element);
         }
@@ -200,8 +200,8 @@ impl IoTensor {
         let packing = self.packing_at(shape)?;
         let (stored, size) = (Tensor::from_bytes(self.dtype, self.stored_shape(shape), memory)?, self.dtype.size());
         let Some(packing) = packing else { return Ok(stored) };
-        let bytes: Vec<u8> =
-            packing.positions(shape).flat_map(|at| &stored.bytes()[at * size..][..size]).copied().collect();
+        let bytes = packing.positions(shape).flat_map(|at| &stored.bytes()[at * size..][..size]).copied();
+        let bytes = memory::collect(shape.iter().product::<usize>() * size, bytes)?;
         Ok(Tensor::from_bytes(self.dtype, shape, bytes)?)
     }
 }

@@ -71,7 +71,10 @@ fn run(
             context = engine.create_context(engine.profile_for(batch))?;
         }
         let outputs = context.run(batch);
-        take(outputs.map_err(|why| crate::Error::Invalid(format!("calibration batch {number}: {why}")))?);
+        take(outputs.map_err(|why| match why {
+            crate::Error::Invalid(why) => crate::Error::Invalid(format!("calibration batch {number}: {why}")),
+            other => other,
+        })?);
     }
     Ok(())
 }

@@ -45,7 +45,7 @@ impl Race<'_> {
         let (stream, mut buffers, mut context) = (device.create_stream()?, Vec::new(), engine.create_context(0)?);
         for (input, range) in engine.inputs().iter().zip(engine.profile(0)?) {
             context.set_input_shape(&input.name, &range.opt)?;
-            let zeros = vec![0; range.opt.iter().product::<usize>() * input.dtype.size()];
+            let zeros = tk_ir::memory::zeroed(range.opt.iter().product::<usize>() * input.dtype.size())?;
             let buffer = device.allocate(zeros.len())?;
             // SAFETY: the buffer has room, and both sides outlive the wait.
             unsafe { stream.upload(buffer.address(), &zeros) }.and(stream.synchronize())?;

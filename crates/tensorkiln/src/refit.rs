@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tk_engine::{EngineFile, stored_graph};
-use tk_ir::{Graph, ensure};
+use tk_ir::{Graph, ensure, memory};
 
 use crate::{Builder, BuilderConfig, Error, Network, OptimizationProfile, Provenance, Result, SerializedEngine};
 use crate::{ShapeRange, Tensor, shape_text};
@@ -77,8 +77,10 @@ impl Builder {
                     describe(new),
                     describe(old)
                 );
-                let converted = tk_reference::cast(new, old.dtype()).reshaped(old.shape())?;
-                let finite = |tensor: &Tensor| tensor.to_f64().iter().filter(|value| value.is_finite()).count();
+                let converted = tk_reference::cast(new, old.dtype())?.reshaped(old.shape())?;
+                let finite = |tensor: &Tensor| {
+                    memory::elements(tensor, Tensor::to_f64).filter(|value| value.is_finite()).count()
+                };
                 ensure!(
                     finite(&converted) == finite(new),
                     "weight {name:?} overflows {}; build the engine anew",

@@ -1,5 +1,7 @@
 //! Comparing engines with the interpreter.
 
+use tk_ir::memory::elements;
+
 use crate::builder::lower;
 use crate::{Builder, BuilderConfig, Network, Result, Runtime, Tensor, TimingCache};
 
@@ -18,11 +20,12 @@ pub fn relative_error(got: &Tensor, expected: &Tensor) -> f64 {
     if (got.dtype(), got.shape()) != (expected.dtype(), expected.shape()) {
         return f64::INFINITY;
     } else if !got.dtype().is_float() {
-        let differing = got.to_i64().into_iter().zip(expected.to_i64()).filter(|(a, b)| a != b).count();
+        let differing =
+            elements(got, Tensor::to_i64).zip(elements(expected, Tensor::to_i64)).filter(|(a, b)| a != b).count();
         return differing as f64 / got.len().max(1) as f64;
     }
     let (mut off, mut size) = (0.0, 0.0);
-    for (got, expected) in got.to_f64().into_iter().zip(expected.to_f64()) {
+    for (got, expected) in elements(got, Tensor::to_f64).zip(elements(expected, Tensor::to_f64)) {
         if got.is_finite() && expected.is_finite() {
             off += (got - expected).powi(2);
             size += expected.powi(2);

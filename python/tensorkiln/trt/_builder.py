@@ -10,6 +10,7 @@ from .._common import Config, Int8, open_device
 from . import _enums as e
 from ._basics import Dims, IHostMemory, ILogger, IProgressMonitor, Logging, Scoped, Watcher, reports, require
 from ._calibration import IInt8Calibrator, calibrate
+from ._layers import ILayer
 from ._network import INetworkDefinition
 from ._runtime import ICudaEngine
 
@@ -99,6 +100,7 @@ class IBuilderConfig(Logging):
         self._workspace: int | None = None
         self._timing_cache: ITimingCache | None = None
         self._tactic_sources = 0
+        self._device_types: dict[ILayer, e.DeviceType] = {}
 
     def set_flag(self, flag: e.BuilderFlag) -> None:
         self.flags |= 1 << flag
@@ -176,8 +178,18 @@ class IBuilderConfig(Logging):
     def get_preview_feature(self, feature: e.PreviewFeature) -> bool:
         return feature == e.PreviewFeature.PROFILE_SHARING_0806
 
+    def set_device_type(self, layer: ILayer, device_type: e.DeviceType) -> None:
+        self._device_types[layer] = device_type
+
+    def get_device_type(self, layer: ILayer) -> e.DeviceType:
+        return self._device_types.get(layer, self.default_device_type)
+
+    def can_run_on_DLA(self, layer: ILayer) -> bool:
+        return False
+
     def _resolve(self, network: INetworkDefinition) -> Config:
-        require(self.default_device_type == e.DeviceType.GPU, "unsupported: there is no DLA backend")
+        wanted = {self.default_device_type, *self._device_types.values()}
+        require(wanted == {e.DeviceType.GPU}, "unsupported: there is no DLA backend")
         require(self.engine_capability == e.EngineCapability.STANDARD, f"unsupported: {self.engine_capability}")
         require(not self.get_flag(_F.STRIP_PLAN), "unsupported: STRIP_PLAN; an engine always holds its weights")
         require(0 <= self.builder_optimization_level <= 5, "builder_optimization_level must be from 0 to 5")

@@ -40,7 +40,7 @@ class CaffeParser(Scoped):
     ) -> IBlobNameToTensor | None:
         try:
             network._native.parse_caffe(bytes(deploy_buffer), None if model_buffer is None else bytes(model_buffer))
-        except _native.Error as error:
+        except (_native.Error, MemoryError) as error:
             network.logger.log(Severity.ERROR, str(error))
             return None
         for output in network._native.outputs():

@@ -377,6 +377,7 @@ class LayerType(_Enum):
     CUMULATIVE = 49
     FULLY_CONNECTED = 50
     ONNX = 51
+    RNN_V2 = 52
 
 
 class PluginFieldType(_Enum):

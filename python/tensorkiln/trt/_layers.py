@@ -243,6 +243,10 @@ class ILayer(Logging):
         self._output_types[index] = dtype
         self._types_changed()
 
+    def reset_output_type(self, index: int) -> None:
+        self._output_types.pop(index, None)
+        self._types_changed()
+
     def get_output_type(self, index: int) -> e.DataType:
         output = self.get_output(index)
         return self._output_types.get(index, output.dtype if output else e.DataType.FLOAT)
@@ -391,6 +395,11 @@ class IIdentityLayer(ILayer):
         require(index == 0, "an identity layer has one output")
         self._change({"op": "Cast", "to": type_number(dtype)})
         super().set_output_type(index, dtype)
+
+    def reset_output_type(self, index: int) -> None:
+        self._settings = {}
+        self._change({"op": "Identity"})
+        super().reset_output_type(index)
 
 
 class ICastLayer(ILayer):

@@ -105,7 +105,7 @@ class _Bindings:
 
 
 class ICudaEngine(Logging, object if HIDES_OLD_NAMES else _Bindings):  # type: ignore[misc]
-    refittable = True
+    refittable, engine_capability = True, e.EngineCapability.STANDARD
     name: str
     has_implicit_batch_dimension: bool
     num_io_tensors: int

@@ -104,8 +104,8 @@ fn sixteen_bit_weights_and_activations() {
     for (activations, weights) in [(DType::F32, DType::F16), (DType::F16, DType::F16), (DType::BF16, DType::F32)] {
         let mut case = Case::new(1);
         let (a, b) = (case.random.tensor(&[9, 20]), case.random.tensor(&[20, 11]));
-        let a = case.given(tk_reference::cast(&a, activations));
-        let b = case.graph.add_constant("", tk_reference::cast(&b, weights));
+        let a = case.given(tk_reference::cast(&a, activations).unwrap());
+        let b = case.graph.add_constant("", tk_reference::cast(&b, weights).unwrap());
         let y = case.add(Op::MatMul, &[a, b]);
         let y = case.map(&[y], |s| s.binary(Binary::Max, s.input(0), s.number(activations, 0.0)));
         case.check(y);

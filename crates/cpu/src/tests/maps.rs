@@ -10,7 +10,7 @@ fn typed_input(case: &mut Case, dtype: DType, shape: &[usize]) -> ValueId {
     if !dtype.is_float() {
         values.iter_mut().step_by(2).for_each(|x| *x *= 200.0);
     }
-    case.given(tk_reference::cast(&Tensor::new(shape, values), dtype))
+    case.given(tk_reference::cast(&Tensor::new(shape, values), dtype).unwrap())
 }
 
 /// Whether the graph accepts the step on operands of this type.

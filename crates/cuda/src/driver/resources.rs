@@ -41,7 +41,7 @@ impl Memory {
     }
 
     pub fn read(&self, stream: &Stream) -> Result<Vec<u8>> {
-        let mut data = vec![0; self.bytes];
+        let mut data = tk_ir::memory::zeroed(self.bytes)?;
         // SAFETY: both sides are `bytes` long, and the copy ends before `data` is used.
         unsafe { self.gpu.download(data.as_mut_ptr(), self.address, self.bytes, stream.handle) }?;
         stream.synchronize().map(|()| data)

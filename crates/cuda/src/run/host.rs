@@ -1,7 +1,7 @@
 //! Runs one kernel in the interpreter, between a download and an upload.
 
 use tk_engine::{Device, Result};
-use tk_ir::{Node, Op, Sizes, Tensor, ValueId, ensure};
+use tk_ir::{Node, Op, Sizes, Tensor, ValueId, ensure, memory};
 use tk_passes::{BufferId, Constants, Home, Kernel, View};
 
 use super::stepwise::Walk;
@@ -13,14 +13,15 @@ fn positions(view: &View, sizes: &Sizes) -> Result<(Vec<usize>, Vec<usize>)> {
     let (shape, mut positions) = (shape.unwrap_or_default(), vec![view.offset.eval(sizes).unwrap_or(0)]);
     for (&size, stride) in shape.iter().zip(&view.strides) {
         let stride = stride.eval(sizes).unwrap_or(0);
-        positions = positions.iter().flat_map(|&start| (0..size as i64).map(move |at| start + at * stride)).collect();
+        let along = positions.iter().flat_map(|&start| (0..size as i64).map(move |at| start + at * stride));
+        positions = memory::collect(positions.len() * size, along)?;
     }
     Ok((shape, positions.into_iter().map(|position| position as usize).collect()))
 }
 
 fn download(walk: &mut Walk, id: BufferId) -> Result<Vec<u8>> {
     let (base, buffer, stream) = (walk.base(id)?, &walk.profile.lowered.program.buffers[id.0], walk.stream);
-    let mut bytes = vec![0; buffer.len.eval(&walk.sizes).unwrap_or(0).max(0) as usize * buffer.dtype.size()];
+    let mut bytes = memory::zeroed(buffer.len.eval(&walk.sizes).unwrap_or(0).max(0) as usize * buffer.dtype.size())?;
     // SAFETY: both sides have the buffer's length, and the wait comes before `bytes` is used.
     unsafe { stream.gpu.download(bytes.as_mut_ptr(), base, bytes.len(), stream.handle) }?;
     stream.synchronize().map(|()| bytes)
@@ -40,9 +41,9 @@ pub fn run(walk: &mut Walk, kernel: &Kernel) -> Result<()> {
             _ => download(walk, view.buffer)?.into(),
         };
         let ((shape, positions), size) = (positions(view, &walk.sizes)?, view.dtype.size());
-        let bytes: Vec<u8> =
-            positions.iter().flat_map(|&position| &whole[position * size..][..size]).copied().collect();
-        inputs.push(tk_reference::cast(&Tensor::from_bytes(view.dtype, shape, bytes)?, view.logical));
+        let bytes = positions.iter().flat_map(|&position| &whole[position * size..][..size]).copied();
+        let bytes = memory::collect(positions.len() * size, bytes)?;
+        inputs.push(tk_reference::cast(&Tensor::from_bytes(view.dtype, shape, bytes)?, view.logical)?);
     }
     let operands = inputs.split_off(kernel.inputs.len());
     let mut results = evaluate(&kernel.name, kernel.op.clone(), &inputs, kernel.outputs.len(), &mut walk.sizes)?;
@@ -54,7 +55,7 @@ pub fn run(walk: &mut Walk, kernel: &Kernel) -> Result<()> {
     for (view, result) in kernel.outputs.iter().zip(results) {
         // Other layers may have written other parts of the buffer.
         let (mut whole, size, result) =
-            (download(walk, view.buffer)?, view.dtype.size(), tk_reference::cast(&result, view.dtype));
+            (download(walk, view.buffer)?, view.dtype.size(), tk_reference::cast(&result, view.dtype)?);
         for (position, element) in positions(view, &walk.sizes)?.1.into_iter().zip(result.bytes().chunks(size)) {
             whole[position * size..][..size].copy_from_slice(element);
         }

@@ -48,7 +48,7 @@ impl Case {
             }
         };
         let ty = Type::new(dtype, (0..shape.len()).map(size));
-        let tensor = tk_reference::cast(&self.random(shape, scale), dtype);
+        let tensor = tk_reference::cast(&self.random(shape, scale), dtype).expect("the cases are small");
         self.inputs.push(tensor);
         self.graph.add_input(format!("input{}", self.inputs.len()), ty)
     }
@@ -140,7 +140,7 @@ impl Case {
     ) -> Result<ValueId> {
         let (dtype, window) = (self.graph.ty(codes).dtype, self.window(codes, geometry, false));
         let shape = [&[filters, self.shape(codes)[1].constant_term() as usize][..], &window.kernel].concat();
-        let weights = tk_reference::cast(&self.random(&shape, 20.0), DType::I8);
+        let weights = tk_reference::cast(&self.random(&shape, 20.0), DType::I8).expect("the cases are small");
         let scales =
             Tensor::new([filters, 1, 1], (0..filters).map(|filter| 0.5f32.powi(8 + filter as i32 % 3)).collect());
         let [weights, scales] = [weights, scales].map(|tensor| self.graph.add_constant("", tensor));

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use tk_engine::{Observer, Options, Result, Severity, TimingCache};
+use tk_engine::{Observer, Options, Result, Severity, TimingCache, thread_pool};
 
 use crate::chains::{Chain, Finder};
 use crate::driver::Gpu;
@@ -26,7 +26,8 @@ const DEFAULT_LANES: usize = 8;
 const LEAST_GAIN: f32 = 0.02;
 
 fn time(lowered: &Lowered, gpu: &Arc<Gpu>, problems: &mut [&mut Problem], observer: &dyn Observer) -> Result<()> {
-    let launches: Vec<Vec<Launch>> = problems.par_iter().map(|problem| problem.launches()).collect();
+    let launches: Vec<Vec<Launch>> =
+        thread_pool()?.install(|| problems.par_iter().map(|problem| problem.launches()).collect());
     let sources = launches.iter().flatten().filter_map(Launch::own_source).chain([service::SOURCE]);
     let mut bench =
         Bench::new(gpu, lowered.arch, compiler::compile(lowered.arch, sources, "Compiling candidates", observer)?)?;
@@ -97,8 +98,14 @@ pub fn tune(
     let timed = TIMED[usize::from(options.optimization_level).min(TIMED.len() - 1)];
     let chain_slots = chains.iter().enumerate().flat_map(|(at, chain)| [chain.0, chain.1, kernels.len() + at]);
     let in_chains: HashSet<usize> = chain_slots.flat_map(|slot| tables.iter().map(move |table| table[slot])).collect();
-    problems.par_iter_mut().enumerate().for_each(|(at, problem)| {
-        problem.enumerate(timings, if lowered.can_time(problem.kernel) { timed } else { 1 }, in_chains.contains(&at))
+    thread_pool()?.install(|| {
+        problems.par_iter_mut().enumerate().for_each(|(at, problem)| {
+            problem.enumerate(
+                timings,
+                if lowered.can_time(problem.kernel) { timed } else { 1 },
+                in_chains.contains(&at),
+            )
+        });
     });
     let mut open: Vec<&mut Problem> = problems.iter_mut().filter(|problem| problem.is_open).collect();
     if let Some(gpu) = gpu.filter(|_| !open.is_empty()) {

@@ -146,7 +146,7 @@ impl Builder {
     fn spell_out(&mut self, ty: &Type, contents: &[Option<Ratio>]) -> Result<Option<Val>> {
         let shape = Sizes::default().shape(&ty.shape).unwrap_or_default();
         let ratios = || contents.iter().map(Option::as_ref);
-        let constant = |tensor: Tensor| Ok(Some(tk_reference::cast(&tensor, ty.dtype).into()));
+        let constant = |tensor: Tensor| Ok(Some(tk_reference::cast(&tensor, ty.dtype)?.into()));
         if ty.dtype.is_float() {
             let values: Option<Vec<f64>> = ratios().map(|ratio| ratio?.as_f64()).collect();
             return values.map_or(Ok(None), |values| constant(Tensor::new(shape, values)));

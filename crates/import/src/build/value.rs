@@ -35,7 +35,7 @@ impl Val {
     }
 
     pub fn scalar(dtype: DType, value: f64) -> Self {
-        tk_reference::cast(&Tensor::scalar(value), dtype).into()
+        tk_reference::scalar(dtype, value).into()
     }
 
     pub fn tensor(&self) -> Option<&Tensor> {

@@ -6,6 +6,12 @@ use bytes::Bytes;
 use prost::Message;
 use tk_ir::{DType, Result, Tensor};
 
+use crate::numbers::Numbers;
+
+// The tags of a blob's values.
+const FLOATS: u32 = 5;
+const DOUBLES: u32 = 8;
+
 #[derive(Clone, PartialEq, Message)]
 struct Net {
     #[prost(message, repeated, tag = "2")]
@@ -40,12 +46,10 @@ struct Blob {
     height: i32,
     #[prost(int32, tag = "4")]
     width: i32,
-    #[prost(float, repeated, tag = "5")]
-    data: Vec<f32>,
+    #[prost(oneof = "Numbers", tags = "5, 8")]
+    data: Option<Numbers>,
     #[prost(message, optional, tag = "7")]
     shape: Option<Shape>,
-    #[prost(double, repeated, tag = "8")]
-    double_data: Vec<f64>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -55,8 +59,11 @@ struct Shape {
 }
 
 impl Blob {
-    fn values(self) -> Vec<f32> {
-        if self.data.is_empty() { self.double_data.into_iter().map(|value| value as f32).collect() } else { self.data }
+    fn values(self) -> Result<Tensor> {
+        let data = self.data.unwrap_or_default();
+        let (floats, doubles) = (data.fixed(FLOATS)?, data.fixed(DOUBLES)?);
+        let (dtype, bytes) = if floats.is_empty() { (DType::F64, doubles) } else { (DType::F32, floats) };
+        tk_reference::cast(&Tensor::from_bytes(dtype, [bytes.len() / dtype.size()], bytes)?, DType::F32)
     }
 }
 
@@ -67,10 +74,7 @@ pub fn read(bytes: Bytes) -> Result<HashMap<String, Vec<Tensor>>> {
     let old = net.old_layers.into_iter().map(|layer| (layer.name, layer.blobs));
     let layers =
         old.chain(net.layers.into_iter().map(|layer| (layer.name, layer.blobs))).filter(|layer| !layer.1.is_empty());
-    let flat = |blobs: Vec<Blob>| {
-        blobs.into_iter().map(Blob::values).map(|values| Tensor::new([values.len()], values)).collect()
-    };
-    Ok(layers.map(|(name, blobs)| (name, flat(blobs))).collect())
+    layers.map(|(name, blobs)| Ok((name, blobs.into_iter().map(Blob::values).collect::<Result<_>>()?))).collect()
 }
 
 /// Reads a Caffe `BlobProto`, such as a mean image.
@@ -78,5 +82,5 @@ pub fn read_caffe_blob(bytes: Bytes) -> Result<Tensor> {
     let mut blob = Blob::decode(bytes).map_err(|why| invalid!("not a Caffe blob ({why})"))?;
     let old = [blob.num, blob.channels, blob.height, blob.width].map(i64::from);
     let shape = crate::onnx::shape_of(&blob.shape.take().map_or(old.into(), |shape| shape.dim))?;
-    Tensor::from_bytes(DType::F32, shape, bytemuck::cast_slice(&blob.values()).to_vec())
+    blob.values()?.reshaped(shape)
 }

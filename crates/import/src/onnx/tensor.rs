@@ -6,12 +6,18 @@ use std::path::{Component, Path};
 
 use bytes::Bytes;
 use prost::Message;
-use tk_ir::{DType, Result, Symbol, Tensor, ensure};
+use tk_ir::{DType, Result, Symbol, Tensor, ensure, memory};
 
 use super::proto;
-use crate::limits::{MOST_SPARSE_BYTES, zeroed};
+use crate::limits::MOST_SPARSE_BYTES;
 
 const EXTERNAL: i32 = 1;
+// The tags of the typed fields.
+const FLOAT_DATA: u32 = 4;
+const INT32_DATA: u32 = 5;
+const INT64_DATA: u32 = 7;
+const DOUBLE_DATA: u32 = 10;
+const UINT64_DATA: u32 = 11;
 
 /// Reads a serialized `TensorProto`, as in ONNX's `.pb` test files, and returns it with its name.
 pub fn read_tensor(bytes: Bytes) -> Result<(String, Tensor)> {
@@ -47,26 +53,27 @@ pub fn shape_of(dims: &[i64]) -> Result<Vec<usize>> {
 
 pub fn dense(proto: proto::Tensor, folder: Option<&Path>) -> Result<Tensor> {
     let (dtype, shape) = (element_type(proto.data_type.into())?, shape_of(&proto.dims)?);
-    let low_bytes = |word: u64| word.to_le_bytes().into_iter().take(dtype.size());
+    let typed = proto.typed_data.unwrap_or_default();
     let raw = match proto.data_location {
         EXTERNAL => Some(external(&proto.external_data, folder, dtype, &shape)?),
         _ => proto.raw_data.filter(|data| !data.is_empty()),
     };
     // Of the formats under 8 bits, only the 6-bit ones are not packed in the typed field.
     let packed = raw.is_some() || bits(dtype) != 6;
-    let data = raw.unwrap_or_else(|| match dtype {
-        DType::F32 => Bytes::copy_from_slice(bytemuck::cast_slice(&proto.float_data)),
-        DType::F64 => Bytes::copy_from_slice(bytemuck::cast_slice(&proto.double_data)),
-        DType::I64 => Bytes::copy_from_slice(bytemuck::cast_slice(&proto.int64_data)),
-        DType::U32 | DType::U64 => proto.uint64_data.iter().flat_map(|&word| low_bytes(word)).collect(),
-        _ => proto.int32_data.iter().flat_map(|&word| low_bytes(word as u64)).collect(),
-    });
+    let data = match (raw, dtype) {
+        (Some(raw), _) => raw,
+        (None, DType::F32) => typed.fixed(FLOAT_DATA)?,
+        (None, DType::F64) => typed.fixed(DOUBLE_DATA)?,
+        (None, DType::I64) => typed.varints(INT64_DATA, dtype.size())?,
+        (None, DType::U32 | DType::U64) => typed.varints(UINT64_DATA, dtype.size())?,
+        (None, _) => typed.varints(INT32_DATA, dtype.size())?,
+    };
     let data = match dtype {
         DType::Coded(code) if packed && code.bits() < 8 => {
             ensure!(data.len() == stored_bytes(dtype, &shape), "{} bytes do not make {dtype}{shape:?}", data.len());
-            unpack(&data, code.bits(), shape.iter().product()).into()
+            unpack(&data, code.bits(), shape.iter().product())?.into()
         }
-        DType::Bool => data.iter().map(|&byte| u8::from(byte != 0)).collect(),
+        DType::Bool => memory::collect(data.len(), data.iter().map(|&byte| u8::from(byte != 0)))?.into(),
         _ => data,
     };
     Tensor::from_bytes(dtype, shape, data)
@@ -81,8 +88,9 @@ pub fn sparse(proto: proto::SparseTensor, folder: Option<&Path>) -> Result<Tenso
     }
     let axes = if indices.shape().len() == 2 { shape.clone() } else { vec![count] };
     ensure!(indices.len() == values.len() * axes.len(), "the sparse indices do not match the values");
-    let mut data = zeroed(count * size)?;
-    for (position, value) in indices.to_i64().chunks(axes.len().max(1)).zip(values.bytes().chunks(size)) {
+    let mut data = memory::zeroed::<u8>(count * size)?;
+    let indices = memory::converted(&indices, Tensor::to_i64)?;
+    for (position, value) in indices.chunks(axes.len().max(1)).zip(values.bytes().chunks(size)) {
         let inside = position.iter().zip(&axes).all(|(&at, &size)| (0..size as i64).contains(&at));
         ensure!(inside, "the sparse index {position:?} is outside {shape:?}");
         let offset = position.iter().zip(&axes).fold(0, |offset, (&at, size)| offset * size + at as usize);
@@ -108,12 +116,12 @@ fn pack(codes: &[u8], bits: usize) -> Vec<u8> {
     bytes
 }
 
-fn unpack(bytes: &[u8], bits: usize, count: usize) -> Vec<u8> {
+fn unpack(bytes: &[u8], bits: usize, count: usize) -> Result<Vec<u8>> {
     let code = |start: usize| {
         let pair = u16::from_le_bytes([bytes[start / 8], bytes.get(start / 8 + 1).copied().unwrap_or(0)]);
         ((pair >> (start % 8)) & ((1 << bits) - 1)) as u8
     };
-    (0..count).map(|position| code(position * bits)).collect()
+    memory::collect(count, (0..count).map(|position| code(position * bits)))
 }
 
 fn external(entries: &[proto::Entry], folder: Option<&Path>, dtype: DType, shape: &[usize]) -> Result<Bytes> {
@@ -139,7 +147,7 @@ fn external(entries: &[proto::Entry], folder: Option<&Path>, dtype: DType, shape
     let mut file = File::open(real).map_err(unreadable)?;
     let available = file.metadata().map_err(unreadable)?.len();
     ensure!(offset.saturating_add(length) <= available, "its data file {path:?} is cut short at {available} bytes");
-    let mut data = zeroed(length as usize)?;
+    let mut data = memory::zeroed::<u8>(length as usize)?;
     file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(&mut data)).map_err(unreadable)?;
     Ok(data.into())
 }

@@ -1,6 +1,6 @@
 //! Operators that read or write at positions given by a tensor.
 
-use tk_ir::{Binary, DType, Dim, Op, Result, ensure};
+use tk_ir::{Binary, DType, Dim, Op, Result, Tensor, ensure, memory};
 
 use super::{Operator, one};
 use crate::build::{Builder, Ex, Logic, Val};
@@ -40,7 +40,7 @@ pub fn gather(b: &mut Builder, x: &Val, indices: &Val, axis: usize) -> Result<Va
     ensure!(indices.dtype.is_integer(), "the indices are {}, but must be integers", indices.dtype);
     if let Some(tensor) = indices.tensor() {
         let most = size.bounds().1;
-        let outside = tensor.to_i64().into_iter().find(|index| !(-most..most).contains(index));
+        let outside = memory::elements(tensor, Tensor::to_i64).find(|index| !(-most..most).contains(index));
         ensure!(outside.is_none(), "the index {} is outside axis {axis} of {}", outside.unwrap_or(0), **x);
     }
     if let Some(index) =

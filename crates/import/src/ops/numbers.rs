@@ -164,7 +164,7 @@ pub fn converted(x: &Ex, to: DType, saturate: bool, rounding: &str) -> Ex {
         }
     };
     let edges = Tensor::new([top as usize + 1], (0..=top as u32).map(edge).collect());
-    let (edges, size) = (Val::from(tk_reference::cast(&edges, x.dtype())), x.abs());
+    let (edges, size) = (Val::from(tk_reference::cast(&edges, x.dtype()).expect("a few hundred bytes")), x.abs());
     let mut rounded = Ex::int(0);
     for step in (0..=(top + 1).ilog2()).rev().map(|bit| 1i64 << bit) {
         rounded = size.ge(edges.at([&rounded + (step - 1)])).select(&rounded + step, &rounded);

@@ -1,6 +1,6 @@
 //! Operators that sort or pick elements by their values.
 
-use tk_ir::{CumulateKind, DType, Dim, Op, ReduceKind, Result, Symbol, ensure};
+use tk_ir::{CumulateKind, DType, Dim, Op, ReduceKind, Result, Symbol, Tensor, ensure, memory};
 
 use super::indexing::{gather, scatter};
 use super::{Operator, many, one};
@@ -35,9 +35,8 @@ fn axis_or_flat(b: &mut Builder, n: &Call) -> Result<(Val, usize)> {
 /// The row-major positions of the true elements, of which there are `most` at most.
 pub fn positions_of(b: &mut Builder, mask: &Val, most: i64) -> Result<Val> {
     if let Some(mask) = mask.tensor() {
-        return Ok(Val::list(
-            (0..).zip(mask.to_i64()).filter(|entry| entry.1 != 0).map(|entry| entry.0).collect::<Vec<i64>>(),
-        ));
+        let positions = || (0i64..).zip(memory::elements(mask, Tensor::to_i64)).filter(|entry| entry.1 != 0);
+        return Ok(Val::list(memory::collect(positions().count(), positions().map(|entry| entry.0))?));
     }
     let (mask, count) = (b.flatten(mask)?, b.found_size(0, mask.elements().bounds().1.min(most).max(0)));
     b.add(Op::NonZero { count }, &[&mask])

@@ -7,7 +7,7 @@ mod ranges;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use tk_ir::{Binary, DType, Graph, Node, Op, Result, Scalar, Source, Tensor, Unary, ValueId};
+use tk_ir::{Binary, DType, Graph, Node, Op, Result, Scalar, Source, Tensor, Unary, ValueId, memory};
 
 pub use ranges::{Calibration, Ranges, read_cache, write_cache};
 
@@ -81,15 +81,15 @@ fn peak(values: &[f32]) -> f32 {
 }
 
 /// Codes from -127 to 127, and a scale for each position of the axis.
-fn coded(weights: &Tensor, axis: usize) -> [Tensor; 2] {
-    let (values, shape) = (weights.to_f32(), weights.shape());
+fn coded(weights: &Tensor, axis: usize) -> Result<[Tensor; 2]> {
+    let (values, shape) = (memory::converted(weights, Tensor::to_f32)?, weights.shape());
     let (run, mut scales) = (shape[axis + 1..].iter().product::<usize>(), vec![f32::MIN_POSITIVE; shape[axis]]);
     let runs = || values.chunks(run).zip((0..shape[axis]).cycle());
     runs().for_each(|(run, channel)| scales[channel] = scales[channel].max(peak(run) / 127.0));
     let codes = runs().flat_map(|(run, channel)| run.iter().map(move |value| (value, channel)));
-    let codes =
-        Tensor::new(shape, codes.map(|(value, channel)| (value / scales[channel]).round_ties_even() as i8).collect());
-    [codes, Tensor::new([vec![shape[axis]], vec![1; shape.len() - axis - 1]].concat(), scales)]
+    let codes = codes.map(|(value, channel)| (value / scales[channel]).round_ties_even() as i8);
+    let codes = Tensor::new(shape, memory::collect(values.len(), codes)?);
+    Ok([codes, Tensor::new([vec![shape[axis]], vec![1; shape.len() - axis - 1]].concat(), scales)])
 }
 
 fn is_worth_it(rewriter: &Rewriter, node: &Node) -> Option<usize> {
@@ -128,7 +128,7 @@ impl Quantizer {
             if let Some(axis) = is_worth_it(&rewriter, node).filter(|_| !is_pinned)
                 && let Some((value, site)) = site(node.inputs[0], node)
             {
-                layers.insert(position, coded(&Constants::new(&graph).get(node.inputs[1])?, axis));
+                layers.insert(position, coded(&Constants::new(&graph).get(node.inputs[1])?, axis)?);
                 sites.insert(value, site);
             }
             for (values, product) in side_chains(&rewriter, node) {
@@ -270,7 +270,8 @@ impl Quantizer {
                 for ((found, expected), (off, size)) in
                     outputs.iter().zip(exact.next().into_iter().flatten()).zip(&mut sums)
                 {
-                    let pairs = found.to_f64().into_iter().chain(std::iter::repeat(0.0)).zip(expected.to_f64());
+                    let [found, expected] = [found, expected].map(|tensor| memory::elements(tensor, Tensor::to_f64));
+                    let pairs = found.chain(std::iter::repeat(0.0)).zip(expected);
                     pairs
                         .filter(|pair| pair.1.is_finite())
                         .for_each(|(a, b)| (*off, *size) = (*off + (a - b).powi(2), *size + b * b));

@@ -3,7 +3,10 @@
 //! The form that lowering looks for is an F32 product without bias whose inputs are plain casts, of a
 //! U8 or I8 tensor and of I8 weights. A `Map` after it undoes the scales and the zero point.
 
-use tk_ir::{Binary, DType, Dim, Expr, ExprId, Graph, Literal, Node, Op, PoolKind, ReduceKind, Result, Scalar, Unary};
+use tk_ir::{
+    Binary, DType, Dim, Expr, ExprId, Graph, Literal, Node, Op, PoolKind, ReduceKind, Result, Scalar, Tensor, Unary,
+    memory,
+};
 use tk_ir::{ValueId, Window};
 
 use crate::constants::is_view;
@@ -49,7 +52,9 @@ impl Term {
     pub fn is_all(self, graph: &Graph, wanted: f64) -> bool {
         match self {
             Self::Number(number) => number == wanted,
-            Self::Value(value) => graph.constant(value).is_some_and(|all| all.to_f64().iter().all(|&x| x == wanted)),
+            Self::Value(value) => {
+                graph.constant(value).is_some_and(|all| memory::elements(all, Tensor::to_f64).all(|x| x == wanted))
+            }
         }
     }
 }

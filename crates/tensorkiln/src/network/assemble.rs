@@ -99,6 +99,7 @@ impl Network {
         let named = |why| format!("layer {:?}: {why}", layer.name);
         let expansion = Expansion::of(layer, &operands, outputs, batch).map_err(|error| match error {
             Error::Unsupported(why) => Error::Unsupported(named(why)),
+            Error::OutOfMemory { .. } => error,
             other => Error::Invalid(named(other.to_string())),
         })?;
         Ok((expansion, operands))

@@ -82,7 +82,7 @@ impl Expansion {
     }
 
     fn scalar(&mut self, value: f32, dtype: DType) -> String {
-        self.constant(tk_reference::cast(&Tensor::scalar(value), dtype))
+        self.constant(tk_reference::scalar(dtype, value.into()))
     }
 
     fn cast(&mut self, value: &str, to: DType) -> String {
@@ -135,6 +135,36 @@ impl Expansion {
         // TensorRT's permutations have eight entries, whatever the rank.
         let order: Vec<i64> = order.iter().take(rank).map(|&axis| self.axis(axis)).collect();
         self.op_with("Transpose", &[&value], &[("perm", self.batched(0, &order).into())])
+    }
+
+    fn gather(
+        &mut self,
+        operands: &[Option<Operand>],
+        ranks: [usize; 2],
+        axis: i64,
+        mode: GatherMode,
+    ) -> Result<String> {
+        let keys = self.whole_batches(operands);
+        let (from, at) = (keys[0].as_str(), self.cast(&keys[1], DType::I64));
+        let (along, each_batch) = ([("axis", self.axis(axis).into())], [("batch_dims", self.batch.into())]);
+        Ok(match mode {
+            GatherMode::Element => self.op_with("GatherElements", &[from, &at], &along),
+            GatherMode::Nd => self.op_with("GatherND", &[from, &at], &each_batch),
+            GatherMode::Default if self.batch == 0 => self.op_with("Gather", &[from, &at], &along),
+            // Only GatherND takes other indices for each batch, and it picks along the first axis.
+            GatherMode::Default => {
+                let [rank, picks] = ranks.map(|rank| rank as i64);
+                ensure!((-rank..rank).contains(&axis), "its axis is {axis}, but its input has {rank} axes");
+                let axis = axis.rem_euclid(rank);
+                let to_front = [axis].into_iter().chain(0..axis).chain(axis + 1..rank).collect();
+                let back: Vec<i64> =
+                    (picks..picks + axis).chain(0..picks).chain(picks + axis..picks + rank - 1).collect();
+                let (from, at) =
+                    (self.transpose(from.into(), &Some(to_front), rank as usize), self.listed("Unsqueeze", &at, [-1]));
+                let picked = self.op_with("GatherND", &[&from, &at], &each_batch);
+                self.transpose(picked, &Some(back), (picks + rank - 1) as usize)
+            }
+        })
     }
 
     /// A shape that is given as an input.
@@ -549,17 +579,7 @@ impl Expansion {
                 values
             }
             LayerOp::Gather { axis, mode } => {
-                if self.batch == 1 {
-                    return Err(Error::Unsupported("a gather in a network with an implicit batch".into()));
-                }
-                let indices = self.cast(&input(1)?.key, DType::I64);
-                match mode {
-                    GatherMode::Default => self.op_with("Gather", &[&x.key, &indices], &[("axis", (*axis).into())]),
-                    GatherMode::Element => {
-                        self.op_with("GatherElements", &[&x.key, &indices], &[("axis", (*axis).into())])
-                    }
-                    GatherMode::Nd => self.op("GatherND", &[&x.key, &indices]),
-                }
+                self.gather(operands, [x.shape.len(), input(1)?.shape.len()], *axis, *mode)?
             }
             LayerOp::Shape => {
                 ensure!(self.batch == 0, "shape tensors need an explicit batch");

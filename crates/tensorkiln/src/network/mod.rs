@@ -270,7 +270,7 @@ impl Network {
     }
 
     pub(crate) fn provenance(&self) -> Provenance {
-        let hash = |bytes: &Bytes| blake3::Hasher::new().update_rayon(bytes).finalize().to_hex().to_string();
+        let hash = |bytes: &Bytes| tk_engine::hash(bytes).to_hex().to_string();
         Provenance {
             name: self.model.name.clone(),
             model_hash: self.source.as_ref().map(hash).unwrap_or_default(),

@@ -90,7 +90,7 @@ impl OnnxParser {
             tk_ir::Error::Invalid(why) => {
                 Error::Invalid(path.map_or(why.clone(), |path| format!("{}: {why}", path.display())))
             }
-            tk_ir::Error::Unsupported(_) => error.into(),
+            _ => error.into(),
         })?;
         let problems = model.problems(Some(&network.plugins()));
         self.errors.extend(problems.iter().cloned().map(|Problem { index, name, op_type, error }| ParserError {
