@@ -111,6 +111,12 @@ public:
     virtual ~ILogger() = default;
 };
 
+class ILoggerFinder {
+public:
+    virtual ILogger* findLogger() = 0;
+    virtual ~ILoggerFinder() = default;
+};
+
 class IGpuAllocator;
 
 namespace detail {

@@ -95,6 +95,9 @@ impl Adapter {
     fn call<T>(&self, call: impl FnOnce(&Bound<PyAny>) -> PyResult<T>) -> tensorkiln::Result<T> {
         Python::attach(|py| {
             call(self.0.bind(py)).map_err(|error| {
+                if error.is_instance_of::<crate::UnsupportedError>(py) {
+                    return Error::Unsupported(error.value(py).to_string());
+                }
                 let place = error.traceback(py).and_then(|traceback| traceback.format().ok()).unwrap_or_default();
                 Error::Invalid(format!("a Python plugin raised {error}\n{place}").trim_end().into())
             })

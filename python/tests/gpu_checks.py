@@ -84,6 +84,18 @@ def check_tensorrt_calls_and_graph_capture():
     close(y)
 
 
+def check_a_host_address_does_no_harm():
+    engine = trt.Runtime(trt.Logger(trt.Logger.INTERNAL_ERROR)).deserialize_cuda_engine(bytes(tensorkiln.build(MODEL)))
+    context, x, y = engine.create_execution_context(), torch.tensor(IMAGES), torch.zeros(4, 4, device="cuda")
+    assert context.set_input_shape("image", x.shape)
+    # Some systems let the GPU read all of the host's memory.
+    if context.execute_v2([x.data_ptr(), y.data_ptr()]):
+        close(y)
+    for reachable in (x.pin_memory(), x.cuda()):
+        assert context.execute_v2([reachable.data_ptr(), y.zero_().data_ptr()])
+        close(y)
+
+
 def check_formats_other_than_row_major():
     images, weights = torch.randn(2, 3, 9, 7), torch.randn(20, 3, 3, 3) / 4
     expected = torch.nn.functional.conv2d(images, weights)

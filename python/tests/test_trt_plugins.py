@@ -49,6 +49,19 @@ class Second(trt.IPluginV2DynamicExt):
         view(outputs[0], output_desc[0].dims)[...] = scratch
 
 
+class Mixed(Second):
+    """Copies its second input, which must be FP16, while its first must be FP32."""
+
+    def get_output_datatype(self, index, input_types):
+        return input_types[1]
+
+    def supports_format_combination(self, pos, in_out, num_inputs):
+        return in_out[pos].type == (trt.float16 if pos else trt.float32)
+
+    def enqueue(self, input_desc, output_desc, inputs, outputs, workspace, stream):
+        ctypes.memmove(outputs[0], inputs[1], 2 * trt.volume(output_desc[0].dims))
+
+
 class Third(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime):
     def __init__(self, times):
         self.plugin_name, self.plugin_version, self.num_outputs, self.times = "Third", "1", 1, times
@@ -113,6 +126,21 @@ def test_they_serve_onnx_nodes(registry):
     assert all((engine(x) == x.repeat(6, 0)).all() for x in (X, X[:1]))
     with pytest.raises(tensorkiln.Error, match="does not take row-major tensors of the network's types"):
         tensorkiln.build(model(graph.replace("float", "int32")))
+
+
+def test_floats_are_converted_for_a_plugin_that_refuses_them(registry):
+    class MixedCreator(SecondCreator):
+        name = "Mixed"
+        create_plugin = deserialize_plugin = staticmethod(lambda *_: Mixed(1))
+
+    assert registry.register_creator(MixedCreator(), "")
+    path = model("g (float[3,2] a, float[3,2] b) => (float[3,2] y) { c = custom.Mixed(a, b) y = Add(c, a) }")
+    assert (tensorkiln.build(path, fp16=True)(X, -X) == X - X.astype(np.float16)).all()
+    with pytest.raises(tensorkiln.UnsupportedError, match="if it needs FP16, permit that"):
+        tensorkiln.build(path)
+    path = model("g (float16[3,2] x) => (float16[6,2] y) { y = custom.Second<times=2>(x) }")
+    doubled = tensorkiln.build(path)(halves := X.astype(np.float16))
+    assert doubled.dtype == np.float16 and (doubled == halves.repeat(2, 0)).all()
 
 
 def test_they_are_added_by_hand(registry):

@@ -23,6 +23,10 @@ pub struct Nvrtc {
     pub version: (i32, i32),
 }
 
+fn unusable(path: &Path, error: &libloading::Error) -> String {
+    format!("{} is not a usable NVRTC library: {}", path.display(), std::error::Error::source(error).unwrap_or(error))
+}
+
 impl Nvrtc {
     fn open(path: &Path) -> Result<Self, libloading::Error> {
         // SAFETY: the file is NVRTC or its built-ins, whose initializers have no preconditions.
@@ -46,16 +50,26 @@ impl Nvrtc {
         })
     }
 
+    /// The first that loads. If there is none, a file that failed is named.
+    fn search() -> Result<Self, String> {
+        let mut failure = None;
+        for path in places(NAMES, "cuda_nvrtc") {
+            match Self::open(&path) {
+                Ok(nvrtc) => return Ok(nvrtc),
+                Err(error) if path.is_file() => failure = failure.or_else(|| Some(unusable(&path, &error))),
+                Err(_) => {}
+            }
+        }
+        let advice = "run `pip install nvidia-cuda-nvrtc`, or set TENSORKILN_NVRTC to the library's path";
+        Err(failure.unwrap_or_else(|| format!("NVRTC, which compiles GPU kernels, was not found; {advice}")))
+    }
+
     pub fn get() -> Result<&'static Self> {
         static LOADED: OnceLock<Result<Nvrtc, String>> = OnceLock::new();
         let load = || match env::var_os("TENSORKILN_NVRTC") {
             Some(path) => Self::open(path.as_ref())
-                .map_err(|error| format!("TENSORKILN_NVRTC is {path:?}, which is not a usable NVRTC library: {error}")),
-            None => places(NAMES, "cuda_nvrtc").iter().find_map(|path| Self::open(path).ok()).ok_or_else(|| {
-                "NVRTC, which compiles GPU kernels, was not found; run `pip install nvidia-cuda-nvrtc`, or set \
-                 TENSORKILN_NVRTC to the library's path"
-                    .to_string()
-            }),
+                .map_err(|error| format!("TENSORKILN_NVRTC: {}", unusable(path.as_ref(), &error))),
+            None => Self::search(),
         };
         LOADED.get_or_init(load).as_ref().map_err(|why| Error::Device(why.clone()))
     }
@@ -73,8 +87,7 @@ impl Nvrtc {
             text("--diag-suppress=177,186,550,128,68,514"),
         ];
         options.extend((self.version >= (12, 4)).then(|| text("-minimal")));
-        let missing =
-            |error: libloading::Error| Error::Device(format!("{} is not a usable NVRTC: {error}", self.path.display()));
+        let missing = |error| Error::Device(unusable(&self.path, &error));
         type Texts = *const *const c_char;
         // SAFETY: the signatures are NVRTC's. The strings and arrays outlive the calls that read them,
         // each output is as large as NVRTC said, and the program is destroyed once, last.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use tk_ir::{Dim, Error, Graph, Plugin, Result, Symbol, Type, ensure};
+use tk_ir::{DType, Dim, Error, Graph, Plugin, Result, Symbol, Type, ensure};
 
 use crate::build::{Builder, Val};
 use crate::limits::{MOST_AXES, at_most};
@@ -14,8 +14,8 @@ use crate::{Attribute, Axis, Input, Layer, Network, Problem, Problems};
 /// Operators that users supply. They win over everything but the standard operators.
 pub trait Plugins {
     fn handles(&self, layer: &Layer) -> bool;
-    /// `inputs` leaves out those that the layer does not name.
-    fn create(&self, layer: &Layer, inputs: &[Type]) -> Result<Plugin>;
+    /// `inputs` leaves out those that the layer does not name. The plugin comes with the types that it takes them in.
+    fn create(&self, layer: &Layer, inputs: &[Type]) -> Result<(Plugin, Vec<DType>)>;
 }
 
 #[derive(Default)]

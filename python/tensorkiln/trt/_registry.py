@@ -74,8 +74,8 @@ class _Adapter:
             (type_number(dtype), [size._size for size in shape]) for dtype, shape in zip(types, shapes, strict=True)
         ]
         self._reads, self._writes = ([_ranged(*tensor) for tensor in side] for side in (inputs, outputs))
-        takes = all(map(self._supports, range(len(inputs) + len(outputs))))
-        require(takes, "the plugin does not take row-major tensors of the network's types")
+        if not all(map(self._supports, range(len(inputs) + len(outputs)))):
+            raise _native.UnsupportedError("the plugin does not take row-major tensors of the network's types")
         self._workspace = self._configure()
         return outputs
 

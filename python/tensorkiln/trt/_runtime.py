@@ -106,6 +106,7 @@ class _Bindings:
 
 class ICudaEngine(Logging, object if HIDES_OLD_NAMES else _Bindings):  # type: ignore[misc]
     refittable, engine_capability = True, e.EngineCapability.STANDARD
+    profiling_verbosity = e.ProfilingVerbosity.DETAILED
     name: str
     has_implicit_batch_dimension: bool
     num_io_tensors: int

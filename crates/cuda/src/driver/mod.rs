@@ -145,6 +145,22 @@ impl Gpu {
         retained.clone().map(|context| context as _).map_err(Error::Device)
     }
 
+    /// Whether kernels may use the address. Our context must be current.
+    pub fn reaches(&self, address: u64) -> bool {
+        let (mut kind, mut pageable) = (0u32, 0);
+        let which = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+        // SAFETY: the address is only looked up, and the outputs are live locals of the types that are written.
+        unsafe {
+            sys::cuPointerGetAttribute((&raw mut kind).cast(), which, address) != CUresult::CUDA_ERROR_INVALID_VALUE
+                || call!(cuDeviceGetAttribute(
+                    &mut pageable,
+                    Attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS,
+                    self.device
+                ))
+                .is_ok_and(|()| pageable != 0)
+        }
+    }
+
     /// Makes our context the calling thread's.
     pub fn enter(&self) -> Result<()> {
         let context = self.joined.map_or_else(|| self.primary(), Ok)?;

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use tk_engine::{Address, Outputs, Result, Session, StreamHandle};
-use tk_ir::{Sizes, ensure};
+use tk_ir::{Graph, Sizes, ensure};
 use tk_passes::Home;
 
 use super::replay::Replay;
@@ -23,6 +23,30 @@ pub fn check_address(address: Address, name: &str) -> Result<Address> {
     Ok(address)
 }
 
+/// A kernel that met a host address would fault, and ruin the context for the whole process.
+fn check_reach(
+    graph: &Graph,
+    addresses: &[Address],
+    reached: &mut Vec<Address>,
+    sizes: &Sizes,
+    stream: &Stream,
+) -> Result<()> {
+    reached.resize(addresses.len(), 0);
+    for ((&address, known), port) in addresses.iter().zip(reached).zip(graph.inputs().iter().chain(graph.outputs())) {
+        if address != *known && address != 0 {
+            let is_empty = graph.ty(port.value).shape.iter().any(|size| size.eval(sizes) == Some(0));
+            // Memory that a capture allocates does not exist before its graph runs.
+            ensure!(
+                is_empty || stream.gpu.reaches(address) || stream.is_capturing()?,
+                "the address of {:?} is not in GPU memory or pinned memory; copy the tensor to the GPU",
+                port.name
+            );
+            *known = if is_empty { 0 } else { address };
+        }
+    }
+    Ok(())
+}
+
 pub fn check_length(lowered: &Lowered, len: i64) -> Result<()> {
     let fits = lowered.long_positions || len <= Lowered::SHORT_LIMIT;
     ensure!(fits, "a tensor of {len} elements needs an engine whose profile names shapes this large");
@@ -37,6 +61,8 @@ pub struct Runner {
     replays: Vec<Replay>,
     /// The inputs, then the outputs.
     addresses: Vec<Address>,
+    /// Those of them that the GPU was last found to reach.
+    reached: Vec<Address>,
     stepwise: stepwise::State,
 }
 
@@ -85,6 +111,7 @@ impl Runner {
                 shape.as_ref().map_or(Ok(0), |shape| check_address(outputs.place(position, shape)?, &port.name))?,
             );
         }
+        check_reach(&program.graph, &self.addresses, &mut self.reached, sizes, stream)?;
         let done = if layer_ms.is_some() { 0 } else { profile.unbroken };
         // SAFETY: the caller vouches for its tensors, and replays are dropped with the arena that they use.
         unsafe {

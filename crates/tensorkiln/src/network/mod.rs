@@ -254,12 +254,12 @@ impl Network {
     }
 
     pub(crate) fn plugins(&self) -> Lowering<'_> {
-        Lowering(
-            self.layers
-                .iter()
-                .filter_map(|layer| if let LayerOp::Plugin(op) = &layer.op { Some(op) } else { None })
-                .collect(),
-        )
+        let instances = self
+            .layers
+            .iter()
+            .filter_map(|layer| if let LayerOp::Plugin(op) = &layer.op { Some(op) } else { None })
+            .collect();
+        Lowering { instances, floats: vec![DType::F32, DType::F16, DType::BF16] }
     }
 
     pub(crate) fn layers_in(&self, types: &[DType]) -> impl Iterator<Item = String> {

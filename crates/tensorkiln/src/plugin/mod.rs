@@ -4,6 +4,7 @@
 #[doc(hidden)]
 pub mod foreign;
 mod segments;
+mod types;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -40,7 +41,7 @@ pub enum Field {
 
 /// One use of a custom operator. Each context has an instance of its own.
 pub trait Plugin: Send {
-    /// The outputs' types, for inputs of these types.
+    /// The outputs' types, for inputs of these types. After [`Error::Unsupported`], other float types are offered.
     fn outputs(&mut self, inputs: &[TensorType]) -> Result<Vec<TensorType>>;
 
     /// All that [`PluginCreator::restore`] needs. It is asked for after [`Plugin::outputs`].
@@ -143,7 +144,11 @@ impl std::fmt::Debug for PluginOp {
 pub(crate) const INSTANCE: &str = "tensorkiln_instance";
 
 /// The registry and a network's own instances, as the importer asks for them.
-pub(crate) struct Lowering<'a>(pub Vec<&'a PluginOp>);
+pub(crate) struct Lowering<'a> {
+    pub instances: Vec<&'a PluginOp>,
+    /// The types that a plugin's floats may be converted to.
+    pub floats: Vec<DType>,
+}
 
 fn version_of(layer: &Layer) -> String {
     match layer.attributes.get("plugin_version") {
@@ -172,13 +177,14 @@ fn fields(layer: &Layer) -> Result<BTreeMap<String, Field>> {
 
 impl Lowering<'_> {
     fn instance(&self, layer: &Layer) -> Option<&PluginOp> {
-        self.0.iter().copied().find(|op| layer.attributes.get(INSTANCE) == Some(&Attribute::Int(op.identity())))
+        self.instances.iter().copied().find(|op| layer.attributes.get(INSTANCE) == Some(&Attribute::Int(op.identity())))
     }
 
-    fn lower(&self, layer: &Layer, inputs: &[TensorType]) -> Result<tk_ir::Plugin> {
+    fn lower(&self, layer: &Layer, inputs: &[TensorType]) -> Result<(tk_ir::Plugin, Vec<DType>)> {
         let stored = |name: &str, version: &str, plugin: &mut dyn Plugin| {
-            let (outputs, state) = (plugin.outputs(inputs)?, plugin.state()?.into());
-            Ok(tk_ir::Plugin { name: name.into(), version: version.into(), namespace: String::new(), state, outputs })
+            let ((taken, outputs), state) = (types::agree(plugin, inputs, &self.floats)?, plugin.state()?.into());
+            let (name, version) = (name.into(), version.into());
+            Ok((tk_ir::Plugin { name, version, namespace: String::new(), state, outputs }, taken))
         };
         if let Some(op) = self.instance(layer) {
             return stored(&op.name, &op.version, &mut **op.plugin.lock().unwrap_or_else(PoisonError::into_inner));
@@ -203,7 +209,7 @@ impl tk_import::Plugins for Lowering<'_> {
         self.instance(layer).is_some() || find(&layer.op_type, &version_of(layer)).is_some()
     }
 
-    fn create(&self, layer: &Layer, inputs: &[TensorType]) -> tk_ir::Result<tk_ir::Plugin> {
+    fn create(&self, layer: &Layer, inputs: &[TensorType]) -> tk_ir::Result<(tk_ir::Plugin, Vec<DType>)> {
         self.lower(layer, inputs).map_err(Error::into_model_error)
     }
 }
