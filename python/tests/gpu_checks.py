@@ -1,5 +1,7 @@
 """Checks the Python and C++ fronts and engine portability on a GPU. It needs NumPy, PyTorch and nvcc.
 
+The check of memory reads what is free on the whole GPU, so nothing else may be using it.
+
 Usage: cargo build --release --workspace && python python/tests/gpu_checks.py [BUILD_FOLDER]
 """
 

@@ -18,6 +18,14 @@ fn engines_of_every_format_version_still_run() {
 }
 
 #[test]
+fn timing_caches_of_every_format_version_open_whole() {
+    let old = TimingCache::from_bytes(include_bytes!("../engines/version-1.timings")).unwrap();
+    assert_eq!(old.len(), 7);
+    let winner = b"1.808 us Rows team=32 threads=128";
+    assert!(old.to_bytes().windows(winner.len()).any(|bytes| bytes == winner));
+}
+
+#[test]
 fn equal_builds_with_one_timing_cache_give_equal_bytes() {
     let mut cache = TimingCache::default();
     let mut build = || kit().builder.build_with_cache(&classifier(), &batches(&[(1, 4)]), &mut cache).unwrap();
