@@ -71,7 +71,7 @@ impl Int8 {
 impl Config {
     fn into_native(self) -> Result<BuilderConfig> {
         let mut config = BuilderConfig::default();
-        config.precision = tensorkiln::Precision { tf32: self.tf32, fp16: self.fp16, bf16: self.bf16 };
+        (config.precision.tf32, config.precision.fp16, config.precision.bf16) = (self.tf32, self.fp16, self.bf16);
         for ranges in self.profiles {
             let mut profile = OptimizationProfile::default();
             ranges.iter().try_for_each(|(name, (min, opt, max))| profile.set_shape(name, min, opt, max))?;

@@ -25,13 +25,8 @@ impl Host {
         let model = system_fact("/proc/cpuinfo", "model name").unwrap_or_else(|| std::env::consts::ARCH.into());
         let kilobytes =
             system_fact("/proc/meminfo", "MemTotal").and_then(|text| text.strip_suffix(" kB")?.parse().ok());
-        Self(DeviceInfo {
-            name: format!("{model} ({})", machine.isa.name()),
-            target: crate::TARGET.into(),
-            processors: machine.threads,
-            memory_bytes: kilobytes.unwrap_or(0u64) * 1024,
-            memory_bandwidth: None,
-        })
+        let name = format!("{model} ({})", machine.isa.name());
+        Self(DeviceInfo::new(name, crate::TARGET.into(), machine.threads, kilobytes.unwrap_or(0u64) * 1024))
     }
 }
 

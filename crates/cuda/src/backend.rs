@@ -99,7 +99,8 @@ impl Backend for CudaBackend {
         observer: &dyn Observer,
     ) -> Result<Vec<u8>> {
         let (mut profiles, mut sources) = (Vec::new(), vec![service::SOURCE.to_string()]);
-        let without_library = Options { cublas: false, ..options.clone() };
+        let mut without_library = options.clone();
+        without_library.cublas = false;
         let missing = options.cublas && !(self.gpu.is_some() && has_cublas());
         if missing {
             observer.log(

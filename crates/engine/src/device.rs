@@ -11,6 +11,7 @@ pub struct StreamHandle(pub usize);
 pub struct EventHandle(pub usize);
 
 #[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
 pub struct DeviceInfo {
     pub name: String,
     /// What plans for this device are filed under: `cpu`, or such as `sm_90`.
@@ -20,6 +21,13 @@ pub struct DeviceInfo {
     pub memory_bytes: u64,
     /// Bytes per second, where the device tells.
     pub memory_bandwidth: Option<f64>,
+}
+
+impl DeviceInfo {
+    #[doc(hidden)]
+    pub fn new(name: String, target: String, processors: usize, memory_bytes: u64) -> Self {
+        Self { name, target, processors, memory_bytes, memory_bandwidth: None }
+    }
 }
 
 /// Memory, streams and events, as raw handles. The public API wraps each in a type that frees it.

@@ -16,6 +16,7 @@ const ALIGNMENT: usize = 64;
 
 /// Where an engine came from.
 #[derive(Clone, PartialEq, Eq, Message)]
+#[non_exhaustive]
 pub struct Provenance {
     /// The release of tensorkiln that built it.
     #[prost(string, tag = "1")]

@@ -2,10 +2,18 @@ use tk_ir::{Graph, Sizes, Symbol};
 
 /// The narrowest arithmetic that convolutions and matrix products may use.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Precision {
     pub tf32: bool,
     pub fp16: bool,
     pub bf16: bool,
+}
+
+impl Precision {
+    pub const FP32: Self = Self { tf32: false, fp16: false, bf16: false };
+    pub const TF32: Self = Self { tf32: true, ..Self::FP32 };
+    pub const FP16: Self = Self { fp16: true, ..Self::FP32 };
+    pub const BF16: Self = Self { bf16: true, ..Self::FP32 };
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -50,6 +58,7 @@ impl Profile {
 
 /// The choices that an engine keeps beside its graph. With them, any release can plan it again.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Options {
     pub precision: Precision,
     /// Never empty.
@@ -66,4 +75,21 @@ pub struct Options {
     pub fp32_layers: Vec<String>,
     /// Whether the tuner may also try cuBLASLt for plain products.
     pub cublas: bool,
+}
+
+impl Options {
+    /// Options that time nothing and limit nothing.
+    #[doc(hidden)]
+    pub fn untuned(precision: Precision, profiles: Vec<Profile>) -> Self {
+        Self {
+            precision,
+            profiles,
+            workspace_limit: None,
+            optimization_level: 0,
+            host_fallback: true,
+            max_aux_streams: None,
+            fp32_layers: Vec::new(),
+            cublas: false,
+        }
+    }
 }

@@ -8,7 +8,7 @@ use tk_ir::{Graph, ensure};
 
 use crate::device::backend_for;
 use crate::logger::Observing;
-use crate::{DType, Device, Logger, Network, OptimizationProfile, Options, Precision, Provenance, Result};
+use crate::{DType, Device, Logger, Network, OptimizationProfile, Options, Precision, Result};
 use crate::{SerializedEngine, Severity, Tensor, TimingCache, format, profile};
 
 /// The choices of one build.
@@ -50,7 +50,7 @@ pub struct BuilderConfig {
 impl Default for BuilderConfig {
     fn default() -> Self {
         Self {
-            precision: Precision { tf32: true, fp16: false, bf16: false },
+            precision: Precision::TF32,
             profiles: Vec::new(),
             workspace_limit: None,
             optimization_level: 3,
@@ -104,16 +104,14 @@ pub(crate) fn lower(network: &Network, config: &BuilderConfig) -> Result<(Graph,
     let (mut plugins, Precision { fp16, bf16, .. }) = (network.plugins(), config.precision);
     plugins.floats.retain(|&dtype| (fp16 || dtype != DType::F16) && (bf16 || dtype != DType::BF16));
     let graph = model.lower(&tk_import::Settings { ranges, plugins: Some(&plugins) })?;
-    let options = Options {
-        precision: config.precision,
-        profiles: profiles.iter().map(|given| profile::complete(given, &graph)).collect::<Result<_>>()?,
-        workspace_limit: config.workspace_limit,
-        optimization_level: config.optimization_level,
-        host_fallback: config.host_fallback,
-        max_aux_streams: config.max_aux_streams,
-        cublas: config.cublas,
-        fp32_layers: config.fp32_layers.iter().cloned().chain(network.layers_in(&[DType::F32])).collect(),
-    };
+    let profiles = profiles.iter().map(|given| profile::complete(given, &graph)).collect::<Result<_>>()?;
+    let mut options = Options::untuned(config.precision, profiles);
+    options.workspace_limit = config.workspace_limit;
+    options.optimization_level = config.optimization_level;
+    options.host_fallback = config.host_fallback;
+    options.max_aux_streams = config.max_aux_streams;
+    options.cublas = config.cublas;
+    options.fp32_layers = config.fp32_layers.iter().cloned().chain(network.layers_in(&[DType::F32])).collect();
     Ok((graph, options))
 }
 
@@ -189,18 +187,12 @@ impl Builder {
         let mut graph = self.quantize(network, config, graph, &floats, cache)?;
         let formats = format::apply(&network.formats(), &mut graph, &mut options)?;
         let graph = tk_passes::prepare_for_storage(&graph, narrow_type(options.precision), &options.fp32_layers)?;
-        let provenance = Provenance {
-            release: RELEASE.into(),
-            metadata: config
-                .metadata
-                .clone()
-                .into_iter()
-                .chain(config.int8.as_ref().and_then(crate::Int8::mark))
-                .collect(),
-            implicit_batch: config.implicit_batch.unwrap_or(0),
-            formats,
-            ..network.provenance()
-        };
+        let mut provenance = network.provenance();
+        provenance.release = RELEASE.into();
+        provenance.metadata = config.metadata.clone();
+        provenance.metadata.extend(config.int8.as_ref().and_then(crate::Int8::mark));
+        provenance.implicit_batch = config.implicit_batch.unwrap_or(0);
+        provenance.formats = formats;
         Ok(EngineFile { provenance, options, graph, plans: Vec::new() })
     }
 

@@ -59,7 +59,8 @@ fn run(
     let host = DeviceOptions { backend: Some(BackendKind::Cpu), cpu_threads: builder.device.cpu_threads, ordinal: 0 };
     let device = Device::open(&host, &Silent)?;
     // Timing kernels would take longer than the runs, and make the ranges differ between builds.
-    let options = Options { precision: Precision::default(), optimization_level: 0, ..options.clone() };
+    let mut options = options.clone();
+    (options.precision, options.optimization_level) = (Precision::FP32, 0);
     let backend = crate::device::backend_for(crate::device::CPU, Some(&device))?;
     let bytes = backend.plan(graph, &options, &mut Default::default(), &Observing(&Silent))?.into();
     let plans = vec![Plan { target: backend.target(), release: RELEASE.into(), bytes }];

@@ -44,7 +44,8 @@ impl Builder {
             first_difference(&old.graph, &graph)
         );
         let Provenance { model_hash, model_metadata, .. } = provenance;
-        let provenance = Provenance { model_hash, model_metadata, ..old.provenance.clone() };
+        let mut provenance = old.provenance.clone();
+        (provenance.model_hash, provenance.model_metadata) = (model_hash, model_metadata);
         SerializedEngine::encode(&EngineFile {
             graph,
             provenance,

@@ -191,16 +191,8 @@ pub fn options(graph: &Graph, inputs: &[Tensor]) -> Options {
             graph.ty(port.value).shape.iter().map(Dim::bounds).map(|(a, b)| (a as usize, b as usize)).unzip();
         ShapeRange { min, opt: tensor.shape().to_vec(), max }
     };
-    Options {
-        precision: Default::default(),
-        profiles: vec![Profile { inputs: graph.inputs().iter().zip(inputs).map(range).collect() }],
-        workspace_limit: None,
-        optimization_level: 0,
-        host_fallback: true,
-        max_aux_streams: None,
-        fp32_layers: Vec::new(),
-        cublas: false,
-    }
+    let profile = Profile { inputs: graph.inputs().iter().zip(inputs).map(range).collect() };
+    Options::untuned(Default::default(), vec![profile])
 }
 
 pub fn run(session: &mut dyn Session, graph: &Graph, inputs: &[Tensor]) -> Vec<Tensor> {

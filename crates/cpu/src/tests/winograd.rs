@@ -68,7 +68,8 @@ fn timed_choices_go_to_the_cache_and_the_plan() {
     let mut case = Case::new(0);
     convolution(&mut case, &[3, 3], [32, 32], 40, 1);
     let (graph, backend, mut timings) = (&case.graph, CpuBackend::new(Some(2)), TimingCache::new());
-    let options = Options { optimization_level: 5, ..options(graph, &case.inputs) };
+    let mut options = options(graph, &case.inputs);
+    options.optimization_level = 5;
     backend.plan(graph, &options, &mut timings, &Silent).unwrap();
     assert_eq!(timings.len(), 1);
     for name in ["winograd 2x2", "winograd 4x4"] {

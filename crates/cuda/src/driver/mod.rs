@@ -115,13 +115,9 @@ impl Gpu {
             call!(cuDeviceTotalMem_v2(&mut memory, device))?;
             let memory_khz = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)? as f64;
             let bus_bits = attribute(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)? as f64;
-            let info = DeviceInfo {
-                name: CStr::from_ptr(name.as_ptr()).to_string_lossy().into(),
-                target: arch.name(),
-                processors,
-                memory_bytes: memory as u64,
-                memory_bandwidth: Some(2e3 * memory_khz * bus_bits / 8.0),
-            };
+            let name = CStr::from_ptr(name.as_ptr()).to_string_lossy().into();
+            let mut info = DeviceInfo::new(name, arch.name(), processors, memory as u64);
+            info.memory_bandwidth = Some(2e3 * memory_khz * bus_bits / 8.0);
             let clock_hz = 1e3 * attribute(Attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE)? as f64;
             let mut gpu =
                 Self { device, joined: None, primary: OnceLock::new(), cublas: OnceLock::new(), arch, info, clock_hz };

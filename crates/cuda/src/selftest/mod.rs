@@ -34,11 +34,10 @@ struct Mode {
     tolerance: f64,
 }
 
-const EXACT: Precision = Precision { tf32: false, fp16: false, bf16: false };
-const FP16: Mode = Mode { name: "fp16", precision: Precision { fp16: true, ..EXACT }, tolerance: 3e-3 };
-const BF16: Mode = Mode { name: "bf16", precision: Precision { bf16: true, ..EXACT }, tolerance: 2e-2 };
-const TF32: Mode = Mode { name: "tf32", precision: Precision { tf32: true, ..EXACT }, tolerance: 3e-3 };
-const FP32: Mode = Mode { name: "fp32", precision: EXACT, tolerance: 1e-5 };
+const FP16: Mode = Mode { name: "fp16", precision: Precision::FP16, tolerance: 3e-3 };
+const BF16: Mode = Mode { name: "bf16", precision: Precision::BF16, tolerance: 2e-2 };
+const TF32: Mode = Mode { name: "tf32", precision: Precision::TF32, tolerance: 3e-3 };
+const FP32: Mode = Mode { name: "fp32", precision: Precision::FP32, tolerance: 1e-5 };
 
 /// Random graphs are many layers deep.
 const RANDOM_FP16: Mode = Mode { tolerance: 1e-2, ..FP16 };
@@ -83,17 +82,7 @@ fn lower(case: &Case, mode: Mode, arch: Arch) -> Result<Lowered> {
         ShapeRange { min: bound(|bounds| bounds.0), opt: tensor.shape().to_vec(), max: bound(|bounds| bounds.1) }
     };
     let profile = Profile { inputs: case.graph.inputs().iter().zip(&case.inputs).map(range).collect() };
-    let options = Options {
-        precision: mode.precision,
-        profiles: Vec::new(),
-        workspace_limit: None,
-        optimization_level: 0,
-        host_fallback: true,
-        max_aux_streams: None,
-        fp32_layers: Vec::new(),
-        cublas: false,
-    };
-    Lowered::new(&case.graph, &options, &profile, arch)
+    Lowered::new(&case.graph, &Options::untuned(mode.precision, Vec::new()), &profile, arch)
 }
 
 /// The first candidates that each bring a family or a setting that none before them had.

@@ -271,12 +271,11 @@ impl Network {
 
     pub(crate) fn provenance(&self) -> Provenance {
         let hash = |bytes: &Bytes| tk_engine::hash(bytes).to_hex().to_string();
-        Provenance {
-            name: self.model.name.clone(),
-            model_hash: self.source.as_ref().map(hash).unwrap_or_default(),
-            model_metadata: self.model.metadata.iter().cloned().collect(),
-            ..Default::default()
-        }
+        let mut provenance = Provenance::default();
+        provenance.name = self.model.name.clone();
+        provenance.model_hash = self.source.as_ref().map(hash).unwrap_or_default();
+        provenance.model_metadata = self.model.metadata.iter().cloned().collect();
+        provenance
     }
 
     /// The network up to and including these layers: its outputs are those of them that feed no other.

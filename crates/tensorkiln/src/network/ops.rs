@@ -10,6 +10,7 @@ macro_rules! choices {
         $(#[$doc])*
         #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
         #[serde(try_from = "usize")]
+        #[non_exhaustive]
         pub enum $name { #[default] $first, $($rest),* }
 
         impl TryFrom<usize> for $name {
@@ -50,6 +51,7 @@ choices! {
 /// A sliding window over the last axes. An empty list means 1 for strides and dilations, and 0 for padding.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Window {
     pub size: Vec<i64>,
     pub strides: Vec<i64>,
