@@ -121,6 +121,8 @@ fn main(py: Python, line: Vec<OsString>) -> u8 {
 
 #[pymodule]
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
+    let python_path = module.py().import("sys")?.getattr("path")?.try_iter()?;
+    tk_cuda::set_python_path(python_path.filter_map(|folder| folder.ok()?.extract().ok()).collect());
     module.add("VERSION", tensorkiln::VERSION)?;
     module.add("TENSORRT_INTERFACE", tensorkiln::TENSORRT_INTERFACE)?;
     module.add("UNBOUNDED", tensorkiln::UNBOUNDED)?;

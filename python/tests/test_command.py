@@ -2,6 +2,7 @@ import json
 import re
 import shutil
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -283,3 +284,12 @@ def test_names_from_a_model_stay_text():
 
 def test_doctor_covers_each_part():
     assert re.findall(r"^([A-Z]\w+)  ", command("doctor").stdout, re.M) == ["CPU", "Driver", "GPU", "NVRTC", "Cache"]
+
+
+def test_nvrtc_is_found_in_an_environment_that_is_not_activated(monkeypatch):
+    for name in "TENSORKILN_NVRTC", "VIRTUAL_ENV", "PATH":
+        monkeypatch.delenv(name, raising=False)
+    execute(
+        sys.executable, "-m", "tensorkiln", f"--onnx={MODEL}", "--target=sm_90", "--saveEngine=e", "--skipInference"
+    )
+    assert "sm_90" in command("inspect", "e").stdout

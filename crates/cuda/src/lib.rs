@@ -24,5 +24,6 @@ mod weights;
 
 pub use backend::CudaBackend;
 pub use driver::{current_device, driver_version};
+pub use libraries::set_python_path;
 pub use nvrtc::nvrtc_version;
 pub use selftest::{SelftestOutcome, selftest};
