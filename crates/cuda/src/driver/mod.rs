@@ -23,6 +23,9 @@ fn check(status: CUresult, call: &str) -> Result<()> {
     if status == CUresult::CUDA_SUCCESS {
         return Ok(());
     }
+    if status == CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION {
+        return Err(Error::StalePlan("its PTX is from an NVRTC that is newer than the driver".into()));
+    }
     let error = cudarc::driver::DriverError(status);
     let text = error.error_string().map(CStr::to_string_lossy).unwrap_or_default();
     Err(Error::Device(format!("CUDA: {text} ({status:?} in {call})")))
