@@ -57,7 +57,8 @@ impl Int8 {
             int8.read_cache(&self.cache)?;
         }
         int8.ranges.extend(self.ranges);
-        (int8.batches, int8.max_error) = (tensors(self.batches)?, self.max_error);
+        int8.batches = tensors(self.batches)?;
+        int8.max_error = self.max_error;
         int8.method = match self.method.as_str() {
             "minmax" => Calibration::MinMax,
             "percentile" => Calibration::Percentile,
@@ -71,7 +72,9 @@ impl Int8 {
 impl Config {
     fn into_native(self) -> Result<BuilderConfig> {
         let mut config = BuilderConfig::default();
-        (config.precision.tf32, config.precision.fp16, config.precision.bf16) = (self.tf32, self.fp16, self.bf16);
+        config.precision.tf32 = self.tf32;
+        config.precision.fp16 = self.fp16;
+        config.precision.bf16 = self.bf16;
         for ranges in self.profiles {
             let mut profile = OptimizationProfile::default();
             ranges.iter().try_for_each(|(name, (min, opt, max))| profile.set_shape(name, min, opt, max))?;
@@ -207,8 +210,9 @@ impl Device {
     #[new]
     fn new(backend: Option<&str>, ordinal: usize, cpu_threads: Option<usize>, watcher: &Bound<PyAny>) -> Result<Self> {
         let mut options = DeviceOptions::default();
-        (options.backend, options.ordinal, options.cpu_threads) =
-            (backend.map(str::parse).transpose()?, ordinal, cpu_threads);
+        options.backend = backend.map(str::parse).transpose()?;
+        options.ordinal = ordinal;
+        options.cpu_threads = cpu_threads;
         Ok(Self(watched(watcher, |logger| tensorkiln::Device::open(&options, &*logger))?, ordinal))
     }
 

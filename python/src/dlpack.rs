@@ -57,7 +57,8 @@ impl Borrowed {
             // SAFETY: a list that is not null has one entry for each axis.
             false => unsafe { std::slice::from_raw_parts(list, rank) },
         };
-        let (shape, mut dense) = (list(tensor.shape), 1);
+        let shape = list(tensor.shape);
+        let mut dense = 1;
         let steps_densely = |(&size, &stride): (&i64, &i64)| std::mem::replace(&mut dense, stride * size) == stride;
         let moving = shape.iter().zip(list(tensor.strides)).filter(|(size, _)| **size != 1);
         Ok(Self {

@@ -53,8 +53,8 @@ impl Network {
 
     /// Parses `model`, or without one the file at `path`, and returns what was wrong.
     fn parse(&mut self, py: Python, model: Option<HostArray>, path: Option<PathBuf>) -> Result<Vec<Complaint>> {
-        let (mut parser, model) =
-            (OnnxParser::default(), model.map(|model| memory::copied(model.as_ref())).transpose()?);
+        let mut parser = OnnxParser::default();
+        let model = model.map(|model| memory::copied(model.as_ref())).transpose()?;
         let _ = py.detach(|| match model {
             Some(model) => parser.parse(&mut self.0, model, path.as_deref()),
             None => parser.parse_file(&mut self.0, path.unwrap_or_default()),

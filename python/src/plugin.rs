@@ -141,7 +141,8 @@ impl Plugin for Adapter {
 impl PluginCreator for Adapter {
     fn create(&self, layer: &str, fields: &BTreeMap<String, Field>) -> tensorkiln::Result<Box<dyn Plugin>> {
         self.call(|creator| {
-            let (py, plain) = (creator.py(), PyDict::new(creator.py()));
+            let py = creator.py();
+            let plain = PyDict::new(creator.py());
             for (name, field) in fields {
                 match field {
                     Field::Numbers(tensor) => plain
@@ -210,7 +211,8 @@ impl Instance {
         let creator = foreign::find_in_library(name, version);
         let creator = creator.ok_or_else(|| refusal(format!("no library has the plugin {name:?}")))?;
         let plugin = creator.create_from(layer, &fields.into_iter().map(field).collect::<Result<Vec<_>>>()?)?;
-        let (outputs, per_item) = (plugin.output_count, plugin.per_item);
+        let outputs = plugin.output_count;
+        let per_item = plugin.per_item;
         Ok(Self { op: PluginOp::new(name, version, outputs, plugin), outputs, per_item })
     }
 }

@@ -85,7 +85,8 @@ impl Context {
     /// waits and returns each layer's milliseconds.
     fn enqueue(&self, py: Python, stream: usize, allocator: Option<Py<PyAny>>, timed: bool) -> Result<Vec<f32>> {
         py.detach(|| {
-            let (mut raised, mut times) = (None, Vec::new());
+            let mut raised = None;
+            let mut times = Vec::new();
             let mut allocate = |output: usize, shape: &[usize], bytes: usize| {
                 let Some(allocator) = &allocator else { return Ok(None) };
                 Python::attach(|py| allocator.call1(py, (output, shape, bytes))?.extract(py)).map_err(|error| {

@@ -46,9 +46,11 @@ pub fn watched<T: Send>(
     work: impl FnOnce(Arc<dyn Logger>) -> tensorkiln::Result<T> + Send,
 ) -> Result<T> {
     const STACK_BYTES: usize = 16 << 20;
-    let ((news, inbox), (answered, answer)) = (channel(), channel());
+    let (news, inbox) = channel();
+    let (answered, answer) = channel();
     let relay = Arc::new(Relay { news, cancelled: AtomicBool::new(false), answer: answer.into() });
-    let (py, watcher) = (watcher.py(), watcher.clone().unbind());
+    let py = watcher.py();
+    let watcher = watcher.clone().unbind();
     py.detach(move || {
         std::thread::scope(|scope| {
             let worker = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || {
@@ -56,7 +58,8 @@ pub fn watched<T: Send>(
                 let _ = relay.news.send(News::Done);
                 result
             });
-            let (worker, mut raised) = (worker.map_err(refusal)?, None);
+            let worker = worker.map_err(refusal)?;
+            let mut raised = None;
             loop {
                 let news = inbox.recv_timeout(Duration::from_millis(50));
                 if matches!(news, Ok(News::Done))

@@ -88,7 +88,8 @@ export! {
     }
 
     fn tk_config_set_shape(config: &mut BuilderConfig, profile: u16, input: Text, shapes: &[Shape; 3]) -> bool {
-        let ([min, opt, max], profile) = (shapes.each_ref().map(real_sizes), usize::from(profile));
+        let [min, opt, max] = shapes.each_ref().map(real_sizes);
+        let profile = usize::from(profile);
         config.profiles.resize(config.profiles.len().max(profile + 1), Default::default());
         config.profiles[profile].set_shape(input.get()?, &min?, &opt?, &max?).map(|()| true)
     }
@@ -106,7 +107,8 @@ export! {
         config: &mut BuilderConfig, device: &Device, types: Array<Type>, addresses: Array<usize>, count: usize
     ) -> bool {
         let read = |(ty, &address): (&Type, &usize)| {
-            let (dtype, shape) = (dtype(ty.dtype)?, real_sizes(&ty.shape)?);
+            let dtype = dtype(ty.dtype)?;
+            let shape = real_sizes(&ty.shape)?;
             let bytes = shape.iter().fold(dtype.size(), |bytes, &size| bytes.saturating_mul(size));
             // SAFETY: the header requires a tensor of this type at the address.
             Ok(Tensor::from_bytes(dtype, shape, unsafe { device.read(address as u64, bytes) }?)?)

@@ -71,7 +71,8 @@ export! {
 
     fn tk_network_parser_error(network: &Network, index: usize, node: &mut i64, unsupported: &mut bool) -> *const c_char {
         let Some(error) = network.parser.errors().get(index) else { return Ok(std::ptr::null()) };
-        (*node, *unsupported) = (error.node.map_or(-1, |node| node as i64), error.unsupported);
+        *node = error.node.map_or(-1, |node| node as i64);
+        *unsupported = error.unsupported;
         Ok(lend(&error.to_string()))
     }
 
@@ -177,7 +178,8 @@ export! {
     }
 
     fn tk_layer_set_input(network: &mut Network, layer: usize, index: u16, tensor: i64) -> bool {
-        let (inputs, index) = (&mut network.inner.layer_mut(layer)?.inputs, usize::from(index));
+        let inputs = &mut network.inner.layer_mut(layer)?.inputs;
+        let index = usize::from(index);
         inputs.resize(inputs.len().max(index + 1), None);
         inputs[index] = optional(&tensor);
         Ok(true)
@@ -219,7 +221,8 @@ export! {
     }
 
     fn tk_plugin_creator_register(name: Text, version: Text, creator: ForeignCreator) -> bool {
-        let (name, version) = (name.get()?, version.get()?);
+        let name = name.get()?;
+        let version = version.get()?;
         api::plugin::register(name, version, Arc::new(creator));
         let key = [name, version].map(|text| &*Box::leak(c_text(text).into_boxed_c_str()));
         CREATORS.lock().unwrap_or_else(PoisonError::into_inner).insert(key, Box::leak(creator.into()));
@@ -227,7 +230,8 @@ export! {
     }
 
     fn tk_plugin_creator_find(name: Text, version: Text) -> Option<&'static ForeignCreator> {
-        let (name, version) = (c_text(name.get()?), c_text(version.get()?));
+        let name = c_text(name.get()?);
+        let version = c_text(version.get()?);
         let creators = CREATORS.lock().unwrap_or_else(PoisonError::into_inner);
         Ok(creators.iter().find(|entry| *entry.0 == [&*name, &*version]).map(|entry| *entry.1))
     }

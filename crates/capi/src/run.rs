@@ -78,7 +78,8 @@ export! {
             let Some(allocate) = allocate else { return Ok(None) };
             Ok(Some(allocate(user, output, &to_shape(shape)?, bytes) as Address).filter(|&address| address != 0))
         };
-        let (mut times, mut options) = (Vec::new(), RunOptions::default());
+        let mut times = Vec::new();
+        let mut options = RunOptions::default();
         options.allocator = Some(&mut allocator);
         options.layer_ms = layer_time.map(|_| &mut times);
         // SAFETY: the header passes the contract on to the caller.

@@ -134,7 +134,8 @@ fn caffe(call: &Call, deploy: &Path) -> Result<Network> {
         tk_import::check_file_size(path.metadata().map_err(Error::file("read", path))?.len())?;
         std::fs::read(path).map_err(Error::file("read", path))
     };
-    let (mut network, weights) = (Network::default(), call.args.path("model"));
+    let mut network = Network::default();
+    let weights = call.args.path("model");
     if weights.is_none() {
         call.console.warn("With no --model the weights are made up: the engine is good for timing only");
     }
@@ -156,7 +157,8 @@ pub fn network(call: &Call, model: &Path) -> Result<Network> {
         let unknown = || Error::Invalid(format!("--output: the model has no tensor named {name:?}"));
         network.mark_output(network.find_tensor(name).ok_or_else(unknown)?)?;
     }
-    let (inputs, outputs) = (network.input_ids().to_vec(), network.output_ids().to_vec());
+    let inputs = network.input_ids().to_vec();
+    let outputs = network.output_ids().to_vec();
     set_io_formats(&call.args, "inputIOFormats", &mut network, &inputs)?;
     set_io_formats(&call.args, "outputIOFormats", &mut network, &outputs)?;
     // A layer that is asked to be a 16-bit float stays out of INT8.
@@ -229,7 +231,8 @@ pub fn targets(args: &Args) -> Vec<String> {
 }
 
 pub fn config(call: &Call, network: &Network) -> Result<BuilderConfig> {
-    let (args, mut config) = (&call.args, BuilderConfig::default());
+    let args = &call.args;
+    let mut config = BuilderConfig::default();
     config.precision.tf32 = !args.has("noTF32");
     if !args.has("stronglyTyped") {
         config.precision.fp16 = args.has("fp16") || args.has("best");

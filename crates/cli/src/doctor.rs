@@ -11,7 +11,8 @@ use crate::console::say;
 
 fn open(backend: BackendKind, ordinal: usize) -> Result<Device> {
     let mut options = DeviceOptions::default();
-    (options.backend, options.ordinal) = (Some(backend), ordinal);
+    options.backend = Some(backend);
+    options.ordinal = ordinal;
     Device::open(&options, &StderrLogger(Severity::Warning))
 }
 
@@ -87,8 +88,8 @@ pub fn doctor(call: &Call) -> Result<()> {
 }
 
 pub fn selftest(call: &Call) -> Result<()> {
-    let (filter, ordinal) =
-        (call.args.operands.first().map_or("", String::as_str), call.args.number("device")?.unwrap_or(0));
+    let filter = call.args.operands.first().map_or("", String::as_str);
+    let ordinal = call.args.number("device")?.unwrap_or(0);
     let outcome = tk_cuda::selftest(ordinal, filter, call.args.number("from")?.unwrap_or(0), &mut |line| say(line))?;
     // A kernel that faults ends this process's use of the GPU, so another does the rest.
     if let Some(next) = outcome.resume_at {

@@ -77,7 +77,9 @@ fn section(call: &Call, title: &str, entries: &[(&str, String)]) {
 }
 
 fn print_options(call: &Call, settings: &Settings, device: &Device) {
-    let (args, schedule, info) = (&call.args, &settings.schedule, device.info());
+    let args = &call.args;
+    let schedule = &settings.schedule;
+    let info = device.info();
     let text = |flag| args.value(flag).unwrap_or_default().to_owned();
     let switch = |on: bool| if on { "Enabled" } else { "Disabled" }.to_owned();
     let permitted = |flag: &&str| args.has(flag) || (args.has("best") && *flag != "bf16");
@@ -225,7 +227,9 @@ fn report_tensors(call: &Call, engine: &Engine, inputs: &[Tensor], outputs: &[Te
 }
 
 fn infer(call: &Call, settings: &Settings, engine: &Engine) -> Result<()> {
-    let (args, console, schedule) = (&call.args, &call.console, &settings.schedule);
+    let args = &call.args;
+    let console = &call.console;
+    let schedule = &settings.schedule;
     let ((inputs, mut lanes), _) = step(call, "Inference set up failed", || {
         let inputs = inputs::for_timing(call, engine)?;
         let lanes = (0..settings.streams).map(|_| Lane::new(engine, call.profile()?, &inputs, schedule.spin));
@@ -251,7 +255,8 @@ fn infer(call: &Call, settings: &Settings, engine: &Engine) -> Result<()> {
     std::thread::sleep(settings.delay);
     let ((warm_up, runs), _) = step(call, "Error occurred during inference", || timing::measure(&mut lanes, schedule))?;
     let Settings { runs_per_average, ref percentiles, streams, .. } = *settings;
-    let (warm_up_ms, on_cpu) = (schedule.warm_up_ms, engine.device().is_cpu());
+    let warm_up_ms = schedule.warm_up_ms;
+    let on_cpu = engine.device().is_cpu();
     Summary { warm_up: &warm_up, warm_up_ms, runs: &runs, runs_per_average, percentiles, streams, on_cpu }
         .print(console);
     if let Some(path) = args.path("exportTimes") {
@@ -271,7 +276,8 @@ fn infer(call: &Call, settings: &Settings, engine: &Engine) -> Result<()> {
 }
 
 pub fn exec(call: &Call) -> Result<()> {
-    let (args, console) = (&call.args, &call.console);
+    let args = &call.args;
+    let console = &call.console;
     let Some(source) = args.path("loadEngine").or(args.path("onnx")).or(args.path("deploy")) else {
         return Err(Error::Invalid(
             "Model missing or format not recognized; give --onnx=MODEL or --loadEngine=ENGINE".into(),
@@ -289,7 +295,8 @@ pub fn exec(call: &Call) -> Result<()> {
         ));
         return Ok(());
     }
-    let (settings, device) = (Settings::new(call)?, call.device()?);
+    let settings = Settings::new(call)?;
+    let device = call.device()?;
     print_options(call, &settings, &device);
     let serialized = if loading { open_engine(call, &source, &device)? } else { build_engine(call, &source, &device)? };
     if args.has("dumpOptimizationProfile") {
@@ -301,7 +308,8 @@ pub fn exec(call: &Call) -> Result<()> {
         }
     }
 
-    let (targets, here) = (serialized.targets(), device.info().target.as_str());
+    let targets = serialized.targets();
+    let here = device.info().target.as_str();
     let runs_here = loading || targets.iter().any(|target| device.runs(target));
     if args.has("skipInference") || !runs_here {
         if !args.has("skipInference") {

@@ -73,7 +73,8 @@ fn load(file: &Path, input @ IoTensor { name, dtype, .. }: &IoTensor, shape: &[u
 pub fn for_timing(call: &Call, engine: &SerializedEngine) -> Result<Vec<Tensor>> {
     let files = files(call, engine.inputs())?;
     let one = |(position, (input, (shape, guessed))): (usize, (&IoTensor, (Vec<usize>, bool)))| {
-        let (name, file) = (&input.name, values::lookup(&files, &input.name));
+        let name = &input.name;
+        let file = values::lookup(&files, &input.name);
         if let Some(contents) = build::shape_contents(&call.args, input).filter(|_| file.is_none()) {
             call.console.info(format!("Using the values of the shape flags for input {name}"));
             return Ok(contents);
@@ -102,7 +103,8 @@ pub fn tuned_shape(input: &IoTensor, profile: &OptimizationProfile) -> Vec<usize
 
 /// The files of `--loadInputs` as a sample for the builder, if every input has one.
 pub fn sample(call: &Call, inputs: &[IoTensor], profile: &OptimizationProfile) -> Result<Option<Vec<Tensor>>> {
-    let (files, given) = (files(call, inputs)?, build::run_shapes(&call.args, inputs)?);
+    let files = files(call, inputs)?;
+    let given = build::run_shapes(&call.args, inputs)?;
     let one = |input: &IoTensor| {
         let shape = values::lookup(&given, &input.name).cloned().unwrap_or_else(|| tuned_shape(input, profile));
         Some(load(values::lookup(&files, &input.name)?, input, &shape))

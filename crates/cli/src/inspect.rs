@@ -25,8 +25,9 @@ pub fn profile_lines(engine: &SerializedEngine) -> Vec<String> {
     let mut lines = Vec::new();
     for (number, profile) in engine.options().profiles.iter().enumerate() {
         for (input, range) in engine.inputs().iter().zip(&profile.inputs) {
-            let (min, opt, max) =
-                (shape_text(&range.min), shape_text(&range.opt), shape_text(&limit(range)).replace("-1", "ANY"));
+            let min = shape_text(&range.min);
+            let opt = shape_text(&range.opt);
+            let max = shape_text(&limit(range)).replace("-1", "ANY");
             lines.push(format!("Profile {number}, {}: min {min}, opt {opt}, max {max}", input.name));
         }
     }
@@ -51,7 +52,8 @@ fn precision(engine: &SerializedEngine) -> Vec<&'static str> {
 
 /// Known only if this machine can load the target's plan.
 fn activation_bytes(call: &Call, engine: &SerializedEngine, target: &str) -> Option<usize> {
-    let (logger, mut options) = (Arc::new(StderrLogger(Severity::Error)), DeviceOptions::default());
+    let logger = Arc::new(StderrLogger(Severity::Error));
+    let mut options = DeviceOptions::default();
     options.backend = Some(if target == "cpu" { BackendKind::Cpu } else { BackendKind::Cuda });
     let device = Device::open(&options, &*logger).ok().filter(|device| device.info().target == target)?;
     let loaded = Runtime::new(&device, logger).allow_replan(false).deserialize(engine).ok()?;
@@ -59,7 +61,8 @@ fn activation_bytes(call: &Call, engine: &SerializedEngine, target: &str) -> Opt
 }
 
 fn to_json(engine: &SerializedEngine, target: &str, layers: &[Layer], activations: Option<usize>) -> Value {
-    let (provenance, options) = (engine.provenance(), engine.options());
+    let provenance = engine.provenance();
+    let options = engine.options();
     let tensors = |tensors: &[IoTensor]| -> Value {
         let one = |IoTensor { name, dtype, shape, format, .. }: &IoTensor| json!({ "name": name, "type": dtype.to_string(), "shape": shape, "format": format!("{format:?}") });
         tensors.iter().map(one).collect()
@@ -97,7 +100,8 @@ fn to_json(engine: &SerializedEngine, target: &str, layers: &[Layer], activation
 }
 
 fn print(engine: &SerializedEngine, target: &str, layers: &[Layer], activations: Option<usize>) {
-    let (provenance, options) = (engine.provenance(), engine.options());
+    let provenance = engine.provenance();
+    let options = engine.options();
     say(format!(
         "Engine {:?}, built by tensorkiln {} for {}",
         provenance.name,
@@ -138,7 +142,9 @@ fn page(call: &Call, serialized: &SerializedEngine) -> Result<String> {
     let engine = call.runtime(&call.device()?).deserialize(serialized)?;
     call.console.clear_progress();
     let mut lane = Lane::new(&engine, call.profile()?, &inputs::for_timing(call, &engine)?, true)?;
-    let (times, layers, device) = (lane.layer_times(10, 1.0)?, lane.context.layers()?, engine.device().info());
+    let times = lane.layer_times(10, 1.0)?;
+    let layers = lane.context.layers()?;
+    let device = engine.device().info();
     let data = json!({
         "engine": to_json(&engine, &device.target, &layers, Some(lane.context.activation_bytes()?)),
         "device": { "name": device.name, "bandwidth": device.memory_bandwidth },

@@ -80,8 +80,9 @@ impl Summary<'_> {
         for (position, group) in runs.chunks_exact(runs_per_average).enumerate() {
             if !hidden.contains(&position) {
                 let mean = |field| g(sample(group, field).mean());
-                let (compute, host, enqueue) =
-                    (mean(|run| run.compute.ms), mean(Trace::latency), mean(|run| run.enqueue.ms));
+                let compute = mean(|run| run.compute.ms);
+                let host = mean(Trace::latency);
+                let enqueue = mean(|run| run.enqueue.ms);
                 console.info(format!(
                     "Average on {runs_per_average} runs - GPU latency: {compute} ms - Host latency: {host} ms (enqueue {enqueue} ms)"
                 ));
@@ -89,8 +90,10 @@ impl Summary<'_> {
                 console.info(format!("... {} more; --exportTimes writes every run", hidden.len()));
             }
         }
-        let (enqueue, compute) = (sample(runs, |run| run.enqueue.ms), sample(runs, |run| run.compute.ms));
-        let (upload, download) = (sample(runs, |run| run.upload.ms), sample(runs, |run| run.download.ms));
+        let enqueue = sample(runs, |run| run.enqueue.ms);
+        let compute = sample(runs, |run| run.compute.ms);
+        let upload = sample(runs, |run| run.upload.ms);
+        let download = sample(runs, |run| run.download.ms);
         console.info("");
         console.info("=== Performance summary ===");
         console.info(format!("Throughput: {} qps", g(runs.len() as f64 / wall)));
@@ -161,7 +164,8 @@ impl Profile {
     pub fn print(&self, console: &Console) {
         let total = self.total(Sample::sum);
         let row = |sum: f64, median: f64, name: &str| {
-            let (mean, share) = (sum / self.runs as f64, 100.0 * sum / total);
+            let mean = sum / self.runs as f64;
+            let share = 100.0 * sum / total;
             console.info(format!("{sum:>12.2}{mean:>13.4}{median:>13.4}{share:>10.1}   {name}"));
         };
         console.info("");

@@ -6,8 +6,10 @@ use crate::console::say;
 use crate::{Call, build, tensor_files};
 
 pub fn retarget(call: &Call) -> Result<()> {
-    let (path, targets) = (call.args.operand(), build::targets(&call.args));
-    let (builder, engine) = (call.builder(&call.device()?), SerializedEngine::open(&path)?);
+    let path = call.args.operand();
+    let targets = build::targets(&call.args);
+    let builder = call.builder(&call.device()?);
+    let engine = SerializedEngine::open(&path)?;
     let retargeted = build::with_timing_cache(call, |cache| builder.retarget(&engine, &targets, cache))?;
     // Windows cannot replace a file that is still mapped.
     drop(engine);
@@ -22,7 +24,8 @@ pub fn refit(call: &Call) -> Result<()> {
     let usage =
         || Error::Invalid("refit needs --saveEngine=FILE, and either --onnx=MODEL or --weights=FILE.npz".into());
     let destination = args.path("saveEngine").ok_or_else(usage)?;
-    let (builder, engine) = (call.builder(&call.device()?), SerializedEngine::open(args.operand())?);
+    let builder = call.builder(&call.device()?);
+    let engine = SerializedEngine::open(args.operand())?;
     let refitted = match (args.path("onnx"), args.path("weights")) {
         (Some(model), None) => builder.refit(&engine, &Network::from_onnx_file(model)?)?,
         (None, Some(weights)) => {

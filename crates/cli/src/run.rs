@@ -54,15 +54,16 @@ pub fn given_inputs(call: &Call) -> Result<Vec<Found>> {
 /// `arr_K`. A lone tensor fits a lone place whatever its name.
 pub fn arrange(found: Vec<Found>, wanted: &[IoTensor]) -> Result<Vec<Tensor>> {
     let names: Vec<&String> = wanted.iter().map(|tensor| &tensor.name).collect();
-    let (mut placed, lone): (Vec<Option<Found>>, _) =
-        (names.iter().map(|_| None).collect(), found.len() == 1 && names.len() == 1);
+    let mut placed: Vec<Option<Found>> = names.iter().map(|_| None).collect();
+    let lone = found.len() == 1 && names.len() == 1;
     for one in found {
         let by_name = || one.names.iter().find_map(|name| names.iter().position(|other| *other == name));
         let number =
             || ["input_", "output_", "arr_"].iter().find_map(|prefix| one.names[0].strip_prefix(prefix)?.parse().ok());
         let Some(position) = by_name().or_else(number).filter(|&position| position < names.len()).or(lone.then_some(0))
         else {
-            let (name, file) = (&one.names[0], one.file.display());
+            let name = &one.names[0];
+            let file = one.file.display();
             return Err(Error::Invalid(format!(
                 "{name:?} in {file} is none of {names:?}; say which it is, as in --inputs=NAME:FILE"
             )));

@@ -81,7 +81,8 @@ fn decode_npz(bytes: Vec<u8>) -> Result<Vec<Named>> {
     let mut archive = zip::ZipArchive::new(Cursor::new(bytes)).map_err(invalid)?;
     let count = archive.len();
     let one = |position| {
-        let (mut entry, mut bytes) = (archive.by_index(position).map_err(invalid)?, Vec::new());
+        let mut entry = archive.by_index(position).map_err(invalid)?;
+        let mut bytes = Vec::new();
         entry.read_to_end(&mut bytes).map_err(invalid)?;
         let name = String::from_utf8_lossy(entry.name_raw());
         let tensor = decode_npy(&bytes).map_err(|why| invalid(format!("{name}: {why}")))?;

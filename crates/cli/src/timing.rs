@@ -123,7 +123,9 @@ impl Lane {
     }
 
     fn compute(&mut self, layer_ms: Option<&mut Vec<f32>>) -> Result<()> {
-        let (streams, outputs, engine) = (&self.streams, &mut self.outputs, self.context.engine().clone());
+        let streams = &self.streams;
+        let outputs = &mut self.outputs;
+        let engine = self.context.engine().clone();
         let mut allocate = |output: usize, _: &[usize], bytes: usize| {
             if bytes > outputs[output].device.bytes() {
                 streams.iter().try_for_each(Stream::synchronize)?;
@@ -204,7 +206,8 @@ impl Lane {
     pub fn layer_times(&mut self, iterations: usize, seconds: f64) -> Result<Vec<Vec<f32>>> {
         const MOST_RUNS: usize = 1000;
         self.compute(Some(&mut Vec::new()))?;
-        let (start, mut runs) = (Instant::now(), Vec::new());
+        let start = Instant::now();
+        let mut runs = Vec::new();
         while runs.len() < iterations.max(1) || (runs.len() < MOST_RUNS && start.elapsed().as_secs_f64() < seconds) {
             let mut times = Vec::new();
             self.compute(Some(&mut times))?;
@@ -216,7 +219,8 @@ impl Lane {
 
 /// Steps the lanes in turn until each has had its runs and its time.
 fn drive(lanes: &mut [Lane], schedule: &Schedule, origin: &Origin) -> Result<Vec<Trace>> {
-    let (mut traces, mut timed) = (Vec::new(), 0);
+    let mut traces = Vec::new();
+    let mut timed = 0;
     loop {
         let now = origin.host_ms();
         if timed >= schedule.iterations.max(1) && now >= schedule.warm_up_ms + schedule.seconds * 1e3 {

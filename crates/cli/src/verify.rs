@@ -50,7 +50,8 @@ fn own_trial(call: &Call, engine: &Engine) -> Result<Trial> {
 fn verify_with(call: &Call, cache: &mut TimingCache) -> Result<()> {
     let operand = call.args.operand();
     let network = build::network(call, &if operand.is_dir() { operand.join("model.onnx") } else { operand.clone() })?;
-    let (mut config, device) = (build::config(call, &network)?, call.device()?);
+    let mut config = build::config(call, &network)?;
+    let device = call.device()?;
     let precision = config.precision;
     let exact = !(precision.fp16 || precision.bf16 || config.int8.is_some() || (precision.tf32 && !device.is_cpu()));
     let tolerance = call.args.number("tolerance")?.unwrap_or(if exact { 1e-4 } else { 2e-2 });

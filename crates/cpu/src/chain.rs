@@ -75,8 +75,10 @@ pub fn join(kernels: &[&Kernel], stages: Vec<Vec<Stage>>, sizes: &Sizes, machine
     /// A task should be this many times as high as the lines that its neighbour computes too.
     const LINES_PER_OVERLAP: usize = 6;
     let mut links = kernels.iter().map(|kernel| Link::new(kernel, sizes)).collect::<Result<Vec<_>>>()?;
-    let (images, last) = (evaluate(&kernels[0].outputs[0].shape[0], sizes)? as usize, links.len() - 1);
-    let (lines, threads) = (images * links[last].height, machine.threads);
+    let images = evaluate(&kernels[0].outputs[0].shape[0], sizes)? as usize;
+    let last = links.len() - 1;
+    let lines = images * links[last].height;
+    let threads = machine.threads;
     let overlap = links[1..].iter().map(|link| link.taps.len().saturating_sub(link.step)).sum::<usize>();
     if stages.iter().any(Vec::is_empty) || (images < threads && lines < threads * (LINES_PER_OVERLAP * overlap).max(2))
     {
@@ -95,19 +97,24 @@ pub fn join(kernels: &[&Kernel], stages: Vec<Vec<Stage>>, sizes: &Sizes, machine
 
 impl Chain {
     unsafe fn run(&self, task: usize, frame: &Frame) {
-        let (links, last) = (&self.links, self.links.len() - 1);
-        let (Range { mut start, end }, height) = (share(self.lines, self.tasks, task), links[last].height);
+        let links = &self.links;
+        let last = self.links.len() - 1;
+        let Range { mut start, end } = share(self.lines, self.tasks, task);
+        let height = links[last].height;
         let mut held = [const { 0..0 }; MOST_LINKS];
         while start < end {
-            let (image, line) = (start / height, start % height);
+            let image = start / height;
+            let line = start % height;
             if line == 0 {
                 held.fill(0..0);
             }
             // From the last layer back: the lines that each must compute, and where its band then lies.
-            let (mut missing, mut bands) = ([const { 0..0 }; MOST_LINKS], [(0, 0); MOST_LINKS]);
+            let mut missing = [const { 0..0 }; MOST_LINKS];
+            let mut bands = [(0, 0); MOST_LINKS];
             missing[last] = line..height.min(line + self.band_lines.min(end - start));
             for (at, link) in links[..last].iter().enumerate().rev() {
-                let (needed, band) = (links[at + 1].reads(&missing[at + 1], link.height), frame.scratch.add(link.band));
+                let needed = links[at + 1].reads(&missing[at + 1], link.height);
+                let band = frame.scratch.add(link.band);
                 let kept =
                     if held[at].contains(&needed.start) { held[at].end.min(needed.end) - needed.start } else { 0 };
                 if kept > 0 {
@@ -117,8 +124,9 @@ impl Chain {
                     );
                 }
                 let base = band.wrapping_sub((image * link.height + needed.start) * link.line_floats);
-                (bands[at], missing[at], held[at]) =
-                    ((link.buffer, base as usize), needed.start + kept..needed.end, needed);
+                bands[at] = (link.buffer, base as usize);
+                missing[at] = needed.start + kept..needed.end;
+                held[at] = needed;
             }
             let frame = Frame { bands: &bands[..last], ..frame.after(self.band_floats) };
             for (link, lines) in links.iter().zip(&missing) {

@@ -84,7 +84,8 @@ fn constant(legal: &Legal, view: &View) -> Result<Option<Tensor>> {
 /// model does not hold them twice.
 fn release_sources(legal: &Legal, view: &View) {
     let Home::Constant(value) = legal.buffers[view.buffer.0].home else { return };
-    let (mut pending, mut seen) = (vec![value], HashSet::new());
+    let mut pending = vec![value];
+    let mut seen = HashSet::new();
     while let Some(value) = pending.pop() {
         legal.graph.constant(value).inspect(|tensor| tk_engine::release_mapped(tensor.bytes()));
         let inputs = legal.graph.producer(value).into_iter().flat_map(|node| &node.inputs);
@@ -114,8 +115,10 @@ impl Loaded {
         let stages = packings.iter().flat_map(|(_, packing)| &packing.stages);
         let scratch_bytes = stages.map(Stage::scratch_bytes).max().unwrap_or(0);
         let scratch = Memory::new(scratch_bytes * pool.threads())?;
-        let (mut packed, mut buffers) = (vec![None; legal.layers.len()], vec![0; legal.buffers.len()]);
-        let (mut address, mut team) = (weights.at(0) as usize, pool.team());
+        let mut packed = vec![None; legal.layers.len()];
+        let mut buffers = vec![0; legal.buffers.len()];
+        let mut address = weights.at(0) as usize;
+        let mut team = pool.team();
         let mut packed_bytes = vec![0; legal.layers.len()];
         for (position, packing) in packings {
             let mut sources = Vec::new();
@@ -128,7 +131,8 @@ impl Loaded {
                 unsafe { stage.run(&mut team, &buffers, address, &scratch, scratch_bytes) };
             }
             release_sources(&legal, &legal.layers[position].kernel.inputs[1]);
-            (packed[position], packed_bytes[position]) = (Some(address), packing.shared * size_of::<f32>());
+            packed[position] = Some(address);
+            packed_bytes[position] = packing.shared * size_of::<f32>();
             address += packed_bytes[position];
         }
         drop(team);

@@ -10,7 +10,8 @@ use crate::strided::Strided;
 /// Calls `visit` with each dense run of a view: its address, its place in row-major order, and its bytes.
 fn each_run(view: &Strided, buffers: &[usize], mut visit: impl FnMut(*mut u8, usize, usize)) {
     let Place::Buffer(buffer) = view.place else { return };
-    let (walk, size) = (view.walk(0..view.rank()), view.dtype.size());
+    let walk = view.walk(0..view.rank());
+    let size = view.dtype.size();
     let run = if walk.stride == 1 { walk.run.max(1) } else { 1 };
     for index in (0..view.elements()).step_by(run) {
         let address = (buffers[buffer] as *mut u8).wrapping_offset((view.offset + walk.offset(index)) * size as isize);
@@ -31,8 +32,10 @@ pub unsafe fn gather(view: &View, sizes: &Sizes, buffers: &[usize]) -> Result<Te
 /// # Safety
 /// `buffers` holds the view, and nothing else uses it.
 pub unsafe fn scatter(tensor: &Tensor, view: &View, sizes: &Sizes, buffers: &[usize]) -> Result<()> {
-    let (strided, tensor) = (Strided::new(view, sizes)?, tk_reference::cast(tensor, view.dtype)?);
-    let (found, planned) = (tensor.shape(), &strided.shape);
+    let strided = Strided::new(view, sizes)?;
+    let tensor = tk_reference::cast(tensor, view.dtype)?;
+    let found = tensor.shape();
+    let planned = &strided.shape;
     tk_ir::ensure!(found == planned, "a result is {found:?}, but its place is {planned:?}");
     each_run(&strided, buffers, |to, at, bytes| to.copy_from_nonoverlapping(tensor.bytes()[at..].as_ptr(), bytes));
     Ok(())

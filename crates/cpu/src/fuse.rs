@@ -36,7 +36,8 @@ impl Legal {
     }
 
     fn can_chain(&self, layer: &Layer) -> bool {
-        let (kernel, is_image) = (&layer.kernel, |view: &View| view.rank() == 4);
+        let kernel = &layer.kernel;
+        let is_image = |view: &View| view.rank() == 4;
         let light = || kernel.inputs[1].elements().as_usize().is_some_and(|weights| weights <= CHAINED_WEIGHTS);
         !layer.interpreted
             && kernel.outputs.first().is_some_and(is_image)
@@ -102,7 +103,8 @@ impl Legal {
     /// The buffer of a residual that a chain's last layer may write over.
     fn spent_residual(&self, chain: &Range<usize>, users: &[Vec<usize>]) -> Option<BufferId> {
         let Layer { kernel, interpreted: false, .. } = &self.layers[chain.end - 1] else { return None };
-        let (epilogue, output) = (kernel.epilogue.as_ref()?, &kernel.outputs[0]);
+        let epilogue = kernel.epilogue.as_ref()?;
+        let output = &kernel.outputs[0];
         let (_, Some(operand)) = kernels::in_registers(&epilogue.expr)? else { return None };
         let residual = &epilogue.operands[operand];
         let [from, to] = [residual, output].map(|view| view.buffer.0);

@@ -150,7 +150,8 @@ impl Legal {
         if interpreted || matches!(kernel.op, Op::Map { .. }) {
             return self.layers.push(Layer { kernel, interpreted, feeds_next: false, picks: Vec::new() });
         }
-        let (result_type, is_coded) = (kernel.inputs[0].logical, reads_codes(&kernel));
+        let result_type = kernel.inputs[0].logical;
+        let is_coded = reads_codes(&kernel);
         // Codes are read as they are, but for the weights of a depthwise convolution.
         let coded_inputs = match kernel.op {
             _ if !is_coded => 0,
@@ -179,8 +180,10 @@ impl Legal {
         }
 
         // The kernel writes where it can, and a map moves the result on, with any epilogue that is left.
-        let (result, name) = (self.temporary(&output, &axes), format!("{} (output)", kernel.name));
-        let (mut expr, mut inputs) = (conversion(DType::F32, result_type), vec![result.clone()]);
+        let result = self.temporary(&output, &axes);
+        let name = format!("{} (output)", kernel.name);
+        let mut expr = conversion(DType::F32, result_type);
+        let mut inputs = vec![result.clone()];
         if let Some(epilogue) = kernel.epilogue.take_if(|_| !fusable) {
             let rounded = expr.root();
             let root = expr
@@ -206,12 +209,14 @@ impl Legal {
     /// A new FP32 tensor of the same shape, with `inner` innermost and the other axes in the same order.
     fn temporary(&mut self, like: &View, inner: &[usize]) -> View {
         let outer = like.axis_order().into_iter().filter(|axis| !inner.contains(axis));
-        let (mut strides, mut len) = (vec![Dim::ZERO; like.rank()], Dim::ONE);
+        let mut strides = vec![Dim::ZERO; like.rank()];
+        let mut len = Dim::ONE;
         for axis in outer.chain(inner.iter().copied()).rev() {
             strides[axis] = len.clone();
             len = len * &like.shape[axis];
         }
-        let (buffer, shape) = (self.add_buffer(Home::Arena, len), like.shape.clone());
+        let buffer = self.add_buffer(Home::Arena, len);
+        let shape = like.shape.clone();
         View { buffer, dtype: DType::F32, logical: DType::F32, offset: Dim::ZERO, shape, strides }
     }
 

@@ -113,8 +113,10 @@ impl Backend for CpuBackend {
         let legal = compile(graph, options)?;
         let choices = Tuner::new(&legal, options, self.machine).choices(plan)?;
         let describe = |chain: Range<usize>| {
-            let (layers, choice) = (&legal.layers[chain.clone()], choices[chain.start]);
-            let (kernels, last) = (|| layers.iter().map(|layer| &layer.kernel), &layers[layers.len() - 1]);
+            let layers = &legal.layers[chain.clone()];
+            let choice = choices[chain.start];
+            let kernels = || layers.iter().map(|layer| &layer.kernel);
+            let last = &layers[layers.len() - 1];
             let passed = || layers.iter().filter(|layer| layer.feeds_next).map(|layer| &layer.kernel.outputs[0]);
             let inputs = kernels().flat_map(Kernel::reads).filter(|view| passed().all(|other| other != *view));
             let spared = passed().fold(Dim::ZERO, |sum, view| sum + view.elements() * (2 * view.dtype.size()));

@@ -48,17 +48,21 @@ impl Legal {
 
     /// Removes each gather of channels that only a pointwise convolution reads.
     pub fn pick_channels(&mut self) {
-        let (users, mut absorbed) = (self.users(), vec![false; self.layers.len()]);
+        let users = self.users();
+        let mut absorbed = vec![false; self.layers.len()];
         for (position, absorbed) in absorbed.iter_mut().enumerate() {
             let gather = &self.layers[position].kernel;
             let Some(picks) = self.gathered(gather) else { continue };
-            let (image, copy) = (gather.inputs[0].clone(), gather.outputs[0].clone());
+            let image = gather.inputs[0].clone();
+            let copy = gather.outputs[0].clone();
             if let (&[_, reader], Home::Arena) = (&users[copy.buffer.0][..], self.buffers[copy.buffer.0].home)
                 && let layer @ Layer { interpreted: false, .. } = &mut self.layers[reader]
                 && is_pointwise(&layer.kernel)
                 && layer.kernel.inputs[0] == copy
             {
-                (layer.kernel.inputs[0], layer.picks, *absorbed) = (image, picks, true);
+                layer.kernel.inputs[0] = image;
+                layer.picks = picks;
+                *absorbed = true;
             }
         }
         let mut absorbed = absorbed.into_iter();

@@ -94,7 +94,8 @@ impl Schedule {
     fn new(loaded: &Loaded, segment: &Segment, sizes: &Sizes) -> Result<Self> {
         let graph = &loaded.legal.graph;
         graph.check(sizes)?;
-        let (stretches, threads) = (loaded.stretches(segment.layers.clone(), sizes), loaded.machine.threads);
+        let stretches = loaded.stretches(segment.layers.clone(), sizes);
+        let threads = loaded.machine.threads;
         let specialize = |chain: Range<usize>| {
             let kernels = || loaded.legal.layers[chain.clone()].iter().map(|layer| &layer.kernel);
             let Some(stretch) = stretches.iter().find(|stretch| stretch.layers.contains(&chain.start)) else {
@@ -162,8 +163,8 @@ impl CpuSession {
 
     /// Makes the first schedule of a segment the one for `sizes`, and gives its buffers their addresses.
     fn enter(&mut self, position: usize, sizes: &Sizes, outputs: &mut dyn Outputs) -> Result<()> {
-        let (segment, SegmentState { schedules, arena }) =
-            (&self.loaded.segments[position], &mut self.segments[position]);
+        let segment = &self.loaded.segments[position];
+        let SegmentState { schedules, arena } = &mut self.segments[position];
         match schedules.iter().position(|schedule| schedule.sizes == *sizes) {
             Some(known) => schedules[..=known].rotate_right(1),
             None => {
@@ -209,7 +210,8 @@ impl CpuSession {
             times.resize(known + chains, 0.0);
             &mut times[known..]
         });
-        let (chains, apart) = (&schedule.layers[at..at + chains], found.filter(|found| found.0.apart));
+        let chains = &schedule.layers[at..at + chains];
+        let apart = found.filter(|found| found.0.apart);
         if let Some(stretch) = apart {
             self.run_apart(schedule, stretch, chains, team, times.as_deref_mut());
         }
@@ -243,8 +245,11 @@ impl CpuSession {
         times: Option<&mut [f32]>,
     ) {
         let nanoseconds: Vec<AtomicU64> = times.iter().flat_map(|times| times.iter()).map(|_| 0.into()).collect();
-        let (start, (shared, table)) = (Instant::now(), schedule.private_areas);
-        let (addresses, private, scratch) = (&self.buffers, &self.private, &self.scratch);
+        let start = Instant::now();
+        let (shared, table) = schedule.private_areas;
+        let addresses = &self.buffers;
+        let private = &self.private;
+        let scratch = &self.scratch;
         team.run((stretch.batch - stretch.rest) / stretch.images, &|slice, thread| {
             let own = private.at(thread * schedule.private_bytes);
             let buffers = std::slice::from_raw_parts_mut(own.add(table).cast::<usize>(), addresses.len());
@@ -291,7 +296,8 @@ impl Session for CpuSession {
         mut layer_ms: Option<&mut Vec<f32>>,
     ) -> Result<()> {
         let loaded = Arc::clone(&self.loaded);
-        let (mut team, mut sizes) = (loaded.pool.team(), std::borrow::Cow::Borrowed(sizes));
+        let mut team = loaded.pool.team();
+        let mut sizes = std::borrow::Cow::Borrowed(sizes);
         for &(input, buffer) in &self.inputs {
             self.buffers[buffer] = inputs[input] as usize;
         }

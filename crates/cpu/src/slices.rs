@@ -35,7 +35,8 @@ type Roles = BTreeMap<usize, Option<usize>>;
 
 /// For each input of an expression, whether it is read at the output's own image. `None` if images mix.
 fn follows_output(expr: &Expr, inputs: &[View], rank: usize) -> Option<Vec<bool>> {
-    let (is_image, mut follows) = (|id: &ExprId| expr[*id] == Scalar::Index(0), vec![None; inputs.len()]);
+    let is_image = |id: &ExprId| expr[*id] == Scalar::Index(0);
+    let mut follows = vec![None; inputs.len()];
     let mut read = |k: usize, own: bool| (*follows[k].get_or_insert(own) == own).then_some(());
     for step in &expr.steps {
         let operands = step.operands();
@@ -57,7 +58,8 @@ fn varies(view: &View, rank: usize) -> bool {
 
 /// For each view that the kernel reads, whether a slice takes a part of it. `None` if images mix.
 fn sliced_reads(kernel: &Kernel) -> Option<Vec<bool>> {
-    let (inputs, rank) = (&kernel.inputs, kernel.outputs.first().map(View::rank).filter(|&rank| rank > 1)?);
+    let inputs = &kernel.inputs;
+    let rank = kernel.outputs.first().map(View::rank).filter(|&rank| rank > 1)?;
     let first = |count: usize| (0..inputs.len()).map(|input| input < count).collect::<Vec<_>>();
     let mut sliced = match &kernel.op {
         Op::Map { expr, .. } => follows_output(expr, inputs, rank)?,
@@ -78,7 +80,8 @@ fn sliced_reads(kernel: &Kernel) -> Option<Vec<bool>> {
 impl Stretch {
     /// One of its kernels, for the first `images` of the batch.
     pub fn narrow(&self, kernel: &Kernel, images: usize, sizes: &Sizes) -> tk_ir::Result<Kernel> {
-        let (mut narrow, sliced) = (kernel.clone(), sliced_reads(kernel).unwrap_or_default());
+        let mut narrow = kernel.clone();
+        let sliced = sliced_reads(kernel).unwrap_or_default();
         let rows = evaluate(&kernel.outputs[0].shape[0], sizes)? as usize / self.batch * images;
         let operands = narrow.epilogue.iter_mut().flat_map(|epilogue| &mut epilogue.operands);
         let reads = narrow.inputs.iter_mut().chain(operands).zip(sliced).filter(|read| read.1).map(|read| read.0);
@@ -99,12 +102,13 @@ impl Loaded {
     fn roles(&self, chain: Range<usize>, batch: usize, sizes: &Sizes) -> Option<Roles> {
         let mut roles = Roles::new();
         for layer in &self.legal.layers[chain] {
-            let (kernel, sliced) = (&layer.kernel, sliced_reads(&layer.kernel).filter(|_| !layer.interpreted)?);
+            let kernel = &layer.kernel;
+            let sliced = sliced_reads(&layer.kernel).filter(|_| !layer.interpreted)?;
             let rows = evaluate(&kernel.outputs[0].shape[0], sizes).ok()?;
             (rows > 0 && rows % batch as isize == 0 && !(self.legal.is_prepacked(layer) && sliced[1])).then_some(())?;
             let image_bytes = |view: &View| {
-                let (len, view) =
-                    (evaluate(&self.legal.buffers[view.buffer.0].len, sizes).ok()?, Strided::new(view, sizes).ok()?);
+                let len = evaluate(&self.legal.buffers[view.buffer.0].len, sizes).ok()?;
+                let view = Strided::new(view, sizes).ok()?;
                 let reaches =
                     view.shape.iter().zip(&view.strides).skip(1).map(|(&size, stride)| (size as isize - 1) * stride);
                 let (low, high) = reaches
@@ -128,20 +132,25 @@ impl Loaded {
         let graph = &self.legal.graph;
         let leading = graph.inputs().iter().filter_map(|port| graph.ty(port.value).shape.first()?.eval(sizes));
         let Some(batch) = leading.into_iter().next().filter(|&batch| batch > 1) else { return Vec::new() };
-        let (batch, users, mut stretches) = (batch as usize, self.legal.users(), Vec::new());
+        let batch = batch as usize;
+        let users = self.legal.users();
+        let mut stretches = Vec::new();
         let with_roles = |chain: Range<usize>| (self.roles(chain.clone(), batch, sizes), chain);
         let mut chains = self.legal.chains(layers).map(with_roles).peekable();
         while let Some((roles, first)) = chains.next() {
             let Some(mut all) = roles else { continue };
-            let (mut layers, mut widest) = (first.clone(), self.bytes_in_memory(&all, &first));
+            let mut layers = first.clone();
+            let mut widest = self.bytes_in_memory(&all, &first);
             while let Some((Some(roles), chain)) = chains.peek()
                 && self.packed_bytes[layers.start..chain.end].iter().sum::<usize>() <= WEIGHT_BYTES
                 && merge(&mut all, roles)
             {
-                (layers.end, widest) = (chain.end, widest.max(self.bytes_in_memory(roles, chain)));
+                layers.end = chain.end;
+                widest = widest.max(self.bytes_in_memory(roles, chain));
                 chains.next();
             }
-            let (threads, fitting) = (self.machine.threads, self.machine.threads * THREAD_BYTES / widest.max(1));
+            let threads = self.machine.threads;
+            let fitting = self.machine.threads * THREAD_BYTES / widest.max(1);
             let apart = threads > 1 && fitting >= threads;
             let images = if apart { fitting / threads } else { fitting.max(1) };
             if layers != first && fitting.max(1) < batch {

@@ -30,9 +30,11 @@ pub struct Strided {
 
 impl Strided {
     pub fn new(view: &View, sizes: &Sizes) -> Result<Self> {
-        let (shape, mut strides) = (evaluate_shape(&view.shape, sizes)?, evaluate_all(&view.strides, sizes)?);
+        let shape = evaluate_shape(&view.shape, sizes)?;
+        let mut strides = evaluate_all(&view.strides, sizes)?;
         strides.iter_mut().zip(&shape).filter(|(_, size)| **size == 1).for_each(|(stride, _)| *stride = 0);
-        let (place, offset) = (Place::Buffer(view.buffer.0), evaluate(&view.offset, sizes)?);
+        let place = Place::Buffer(view.buffer.0);
+        let offset = evaluate(&view.offset, sizes)?;
         Ok(Self { place, dtype: view.dtype, offset, shape, strides })
     }
 
@@ -121,7 +123,8 @@ impl Walk {
         if self.outer.is_empty() {
             return index as isize * self.stride;
         }
-        let (mut offset, mut rest) = ((index % self.run) as isize * self.stride, index / self.run);
+        let mut offset = (index % self.run) as isize * self.stride;
+        let mut rest = index / self.run;
         for &(size, stride) in &self.outer {
             offset += (rest % size) as isize * stride;
             rest /= size;

@@ -89,8 +89,8 @@ impl<'a> Tuner<'a> {
         let estimated = candidates.map(|choice| Some((choice, self.estimate(choice, window, words, &output)?)));
         let mut ranked: Vec<_> = estimated.collect::<Option<_>>()?;
         ranked.sort_by(|a, b| a.1.total_cmp(&b.1));
-        let (Window { kernel: kernel_size, strides, dilations, .. }, state) =
-            (window, if self.cold { "cold" } else { "hot" });
+        let Window { kernel: kernel_size, strides, dilations, .. } = window;
+        let state = if self.cold { "cold" } else { "hot" };
         let kind = if is_coded { "int8 conv" } else { "conv" };
         let key = format!(
             "{kind} {kernel_size:?} by {strides:?} dilated {dilations:?} from {channels} to {output:?} {state}"
@@ -104,13 +104,16 @@ impl<'a> Tuner<'a> {
         let transform = if window.taps() == 3 { 4.0 } else { 6.0 };
         /// The cycles to find a tile.
         const TILE: f64 = 100.0;
-        let (lanes, threads) = (self.machine.isa.lanes(), self.machine.threads as f64);
+        let lanes = self.machine.isa.lanes();
+        let threads = self.machine.threads as f64;
         let (rows, products) = match choice {
             Some(tile) => (output[0] * tile.count(window, &self.sizes).ok()?, tile.products()),
             None => (output[0] * output[2..].iter().product::<usize>(), window.taps()),
         };
         let [inputs, outputs] = [channels, output[1]].map(|channels| channels.div_ceil(lanes) as f64);
-        let (rows, products, channels) = (rows.max(4) as f64, products as f64, channels as f64);
+        let rows = rows.max(4) as f64;
+        let products = products as f64;
+        let channels = channels as f64;
         let overhead = if choice.is_some() { transform * (inputs + outputs) + TILE / products } else { inputs / 2.0 };
         let arithmetic = rows * products * (channels * outputs / 2.0 + overhead) / threads;
         let bytes_per_cycle = if self.cold { 8.0 } else { 16.0 } * (threads / 2.0).sqrt();
@@ -153,7 +156,8 @@ impl<'a> Tuner<'a> {
     /// By layer.
     pub fn choices(&self, plan: &[u8]) -> Result<Vec<Choice>> {
         let plan = String::from_utf8_lossy(plan);
-        let (mut lines, header) = (plan.lines(), self.header());
+        let mut lines = plan.lines();
+        let header = self.header();
         if let Some(made_for) = lines.next().filter(|&line| line != header) {
             return Err(Error::StalePlan(format!("it was tuned for {made_for:?}, and this is {header:?}")));
         }
@@ -167,8 +171,10 @@ impl<'a> Tuner<'a> {
 
     /// The least time of each candidate, with its share of the time to load. They take turns, so that a busy spell hurts all alike.
     fn time(&self, kernel: &Kernel, candidates: &[Choice], rounds: usize) -> Result<Vec<Duration>> {
-        let (machine, pool) = (&self.machine, Pool::shared(self.machine.threads));
-        let (mut buffers, mut memories) = (vec![0; self.legal.buffers.len()], Vec::new());
+        let machine = &self.machine;
+        let pool = Pool::shared(self.machine.threads);
+        let mut buffers = vec![0; self.legal.buffers.len()];
+        let mut memories = Vec::new();
         for view in kernel.reads().chain(&kernel.outputs) {
             let bytes = evaluate(&self.legal.buffers[view.buffer.0].len, &self.sizes)?.max(0) as usize;
             memories.push(resident(bytes.saturating_mul(view.dtype.size()))?);
@@ -178,7 +184,8 @@ impl<'a> Tuner<'a> {
             |&choice: &Choice| Ok(kernels::pack(kernel, choice, &self.sizes, machine)?.shared * size_of::<f32>());
         let sizes = candidates.iter().map(packed_bytes).collect::<Result<Vec<_>>>()?;
         let largest = sizes.iter().copied().max().unwrap_or(0);
-        let (weights, evictor) = (resident(largest)?, resident(if self.cold { 2 * CACHE_BYTES } else { 0 })?);
+        let weights = resident(largest)?;
+        let evictor = resident(if self.cold { 2 * CACHE_BYTES } else { 0 })?;
         let specialize = |&choice: &Choice| {
             kernels::specialize((kernel, &[]), choice, Some(weights.at(0) as usize), &self.sizes, machine)
         };
@@ -186,7 +193,8 @@ impl<'a> Tuner<'a> {
         let scratch_bytes = all.iter().flat_map(|one| &one.stages).map(Stage::scratch_bytes).max().unwrap_or(0);
         let scratch = resident(scratch_bytes * machine.threads)?;
         let shared = resident(all.iter().map(|one| one.shared * size_of::<f32>()).max().unwrap_or(0))?;
-        let (mut best, mut team) = (vec![Duration::MAX; all.len()], pool.team());
+        let mut best = vec![Duration::MAX; all.len()];
+        let mut team = pool.team();
         for _ in 0..rounds {
             for (candidate, best) in all.iter().zip(&mut best) {
                 for memory in

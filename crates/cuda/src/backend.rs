@@ -98,7 +98,8 @@ impl Backend for CudaBackend {
         timings: &mut TimingCache,
         observer: &dyn Observer,
     ) -> Result<Vec<u8>> {
-        let (mut profiles, mut sources) = (Vec::new(), vec![service::SOURCE.to_string()]);
+        let mut profiles = Vec::new();
+        let mut sources = vec![service::SOURCE.to_string()];
         let mut without_library = options.clone();
         without_library.cublas = false;
         let missing = options.cublas && !(self.gpu.is_some() && has_cublas());
@@ -129,7 +130,8 @@ impl Backend for CudaBackend {
             Arch { multiprocessors: plan.multiprocessors, ..self.arch },
         )?;
         lowered.adopt(plan.profiles.get(profile).ok_or_else(stale)?)?;
-        let (program, setting) = (&lowered.program, lowered.setting(0));
+        let program = &lowered.program;
+        let setting = lowered.setting(0);
         let tactics = plan.profiles.get(profile).and_then(|plan| plan.tactics.first());
         let tactics = tactics.filter(|tactics| tactics.len() == program.kernels.len()).ok_or_else(stale)?;
         let layers = program.kernels.iter().zip(tactics).enumerate().map(|(position, (kernel, tactic))| {

@@ -35,13 +35,15 @@ impl<'a> Finder<'a> {
 
     /// The chain that ends with kernel `last`, and the position of its first kernel. It runs in the place of `last`.
     pub fn ending_at(&self, last: usize, setting: &Setting) -> Option<(usize, Chain)> {
-        let (kernels, second) = (&self.program.kernels, self.program.kernels.get(last)?);
+        let kernels = &self.program.kernels;
+        let second = self.program.kernels.get(last)?;
         // A product sees 8-bit codes as floats, and their writer does not.
         let link = &second.inputs.first().map(|read| View { logical: read.dtype, ..read.clone() })?;
         let is_link = |views: &[View]| matches!(views, [view] if View { logical: view.dtype, ..view.clone() } == *link);
         let &position =
             self.writers[link.buffer.0].iter().find(|&&writer| writer < last && is_link(&kernels[writer].outputs))?;
-        let (first, readers) = (&kernels[position], &self.readers[link.buffer.0]);
+        let first = &kernels[position];
+        let readers = &self.readers[link.buffer.0];
         let count = |sorted: &[usize], start: usize, end: usize| {
             sorted.partition_point(|&at| at < end) - sorted.partition_point(|&at| at < start)
         };

@@ -103,8 +103,9 @@ impl Nvrtc {
             let compile =
                 self.library.get::<unsafe extern "C" fn(Program, c_int, Texts) -> c_int>("nvrtcCompileProgram");
             let destroy = self.library.get::<unsafe extern "C" fn(*mut Program) -> c_int>("nvrtcDestroyProgram");
-            let (create, compile, destroy) =
-                (create.map_err(missing)?, compile.map_err(missing)?, destroy.map_err(missing)?);
+            let create = create.map_err(missing)?;
+            let compile = compile.map_err(missing)?;
+            let destroy = destroy.map_err(missing)?;
             let mut program = ptr::null_mut();
             create(
                 &mut program,
@@ -130,8 +131,8 @@ impl Nvrtc {
                 }
                 Ok(bytes)
             };
-            let (log, image) =
-                (fetch("ProgramLog"), fetch(if target.starts_with("compute") { "PTX" } else { "CUBIN" }));
+            let log = fetch("ProgramLog");
+            let image = fetch(if target.starts_with("compute") { "PTX" } else { "CUBIN" });
             destroy(&mut program);
             let log = String::from_utf8_lossy(&log.map_err(missing)?).trim_matches(['\0', '\n']).to_string();
             if status != 0 {

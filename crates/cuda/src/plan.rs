@@ -110,7 +110,8 @@ impl Lowered {
         mut opt: Sizes,
         mut guessed: Vec<u32>,
     ) -> Result<Self> {
-        let (mut program, arch) = (tk_passes::compile(graph, symbols, target)?, target.arch);
+        let mut program = tk_passes::compile(graph, symbols, target)?;
+        let arch = target.arch;
         add_scratch(&mut program);
         for symbol in program.kernels.iter().flat_map(|kernel| kernel.op.binds()) {
             opt.set(symbol.id, GUESSED_SIZE.max(symbol.min).min(symbol.max));
@@ -131,7 +132,8 @@ impl Lowered {
                 .for_each(|symbol| sizes.set(symbol.id, pick(symbol)));
             sizes
         };
-        let (smallest, largest) = (at(|symbol| symbol.min.max(1).min(symbol.max)), at(|symbol| symbol.max));
+        let smallest = at(|symbol| symbol.min.max(1).min(symbol.max));
+        let largest = at(|symbol| symbol.max);
         let long_positions =
             program.buffers.iter().any(|buffer| buffer.len.eval(&largest).is_some_and(|len| len > Self::SHORT_LIMIT));
         let mut this = Self {
@@ -161,7 +163,8 @@ impl Lowered {
             self.program.kernels.iter().map(|kernel| Some((kernel.clone(), None))).collect();
         for &last in &plan.chains {
             let (first, chain) = finder.ending_at(last, &self.setting(0)).ok_or_else(stale)?;
-            (kernels[first], kernels[last]) = (None, Some((chain.whole.clone(), Some(chain))));
+            kernels[first] = None;
+            kernels[last] = Some((chain.whole.clone(), Some(chain)));
         }
         for (position, (kernel, inner)) in self.nested.iter_mut().enumerate() {
             *kernel = kernels[..*kernel].iter().flatten().count();
@@ -270,7 +273,8 @@ impl Lowered {
                 > 3 * OUTGROWS_L2;
         let at_point = |(point, tactics): (usize, &Vec<Tactic>)| {
             let setting = self.setting(point);
-            let (mut launches, mut ahead) = (Vec::new(), None);
+            let mut launches = Vec::new();
+            let mut ahead = None;
             for (position, ((kernel, tactic), form)) in
                 kernels.iter().zip(tactics).zip(self.directions(&setting)).enumerate().rev()
             {

@@ -18,7 +18,9 @@ impl Schedule {
     pub fn new(program: &Program, most_lanes: usize) -> Self {
         let buffers = vec![Vec::new(); program.buffers.len()];
         let mut this = Self { edges: Vec::new(), lanes: Vec::new(), clocks: Vec::new(), users: buffers.clone() };
-        let (mut writers, mut tails, mut depths) = (buffers, Vec::<usize>::new(), Vec::<usize>::new());
+        let mut writers = buffers;
+        let mut tails = Vec::<usize>::new();
+        let mut depths = Vec::<usize>::new();
         for (position, kernel) in program.kernels.iter().enumerate() {
             // Each element is written once, so a kernel waits only for the writers of what it reads.
             let mut waits: Vec<usize> = kernel.reads().flat_map(|view| &writers[view.buffer.0]).copied().collect();

@@ -27,7 +27,8 @@ unsafe fn launch(function: Function, elements: usize, words: &[u64], stream: &St
 impl Service {
     pub fn load(gpu: &Arc<Gpu>, image: &[u8]) -> Result<Self> {
         let module = Module::load(gpu, image)?;
-        let (pack, fill) = (module.function(c"pack_weights", 0)?, module.function(c"fill_random", 0)?);
+        let pack = module.function(c"pack_weights", 0)?;
+        let fill = module.function(c"fill_random", 0)?;
         Ok(Self { pack, fill, compare: module.function(c"count_differences", 0)?, _module: module })
     }
 
@@ -41,7 +42,8 @@ impl Service {
         runs: Address,
         stream: &Stream,
     ) -> Result<()> {
-        let (count, length) = (packing.runs.len(), packing.run_length);
+        let count = packing.runs.len();
+        let length = packing.run_length;
         let words = [
             to,
             from,

@@ -33,8 +33,11 @@ impl Weights {
         service: &Service,
         stream: &Stream,
     ) -> Result<Self> {
-        let (mut packed, mut plain, mut bytes) = (HashMap::new(), HashMap::new(), 0);
-        let (mut by_source, mut table) = (BTreeMap::<ValueId, Derived>::new(), Vec::new());
+        let mut packed = HashMap::new();
+        let mut plain = HashMap::new();
+        let mut bytes = 0;
+        let mut by_source = BTreeMap::<ValueId, Derived>::new();
+        let mut table = Vec::new();
         let size_of = |value: ValueId| {
             program.graph.ty(value).elements().constant_term() as usize * program.graph.ty(value).dtype.size()
         };
@@ -76,7 +79,8 @@ impl Weights {
             };
             staging.write(table_bytes, tensor.bytes(), stream)?;
             for (packing, offset, runs) in derived.packings {
-                let (to, from) = (memory.address + offset as u64, staging.address + table_bytes as u64);
+                let to = memory.address + offset as u64;
+                let from = staging.address + table_bytes as u64;
                 // SAFETY: all three were sized and filled above, and outlive the wait below.
                 unsafe { service.pack(packing, to, (from, format), staging.address + runs as u64, stream) }?;
             }

@@ -249,7 +249,8 @@ impl EngineFile {
         let plans = manifest.plans.into_iter().map(|StoredPlan { target, release, section: place }| {
             Ok::<_, FormatError>(Plan { target, release, bytes: section(place)? })
         });
-        let (plans, options) = (plans.collect::<Result<_, _>>()?, Options::from(manifest.options));
+        let plans = plans.collect::<Result<_, _>>()?;
+        let options = Options::from(manifest.options);
         if options.profiles.is_empty() || !options.profiles.iter().all(|profile| covers(profile, &graph)) {
             return Err(FormatError::Damaged("its profiles do not match its inputs".into()));
         }

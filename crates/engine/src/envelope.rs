@@ -75,7 +75,8 @@ impl Envelope {
         let file = file.get(..number(LENGTH) as usize).ok_or(truncated(number(LENGTH)))?;
         let damaged = || FormatError::Damaged("its checksum does not match".into());
         let head = file.get(HEADER_BYTES..).and_then(|body| body.get(..number(HEAD_LENGTH) as usize));
-        let (head, checksum) = (head.ok_or_else(damaged)?, checksum(file));
+        let head = head.ok_or_else(damaged)?;
+        let checksum = checksum(file);
         if checksum != file[CHECKSUM] {
             return Err(damaged());
         }

@@ -116,7 +116,8 @@ mod tests {
 
     #[test]
     fn released_bytes_read_the_same() {
-        let (file, bytes) = (tempfile::NamedTempFile::new().unwrap(), vec![7u8; 2 << 20]);
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let bytes = vec![7u8; 2 << 20];
         fs::write(&file, &bytes).unwrap();
         let mapped = map_file(file.path()).unwrap();
         release_mapped(&mapped[100..]);
@@ -128,7 +129,8 @@ mod tests {
     #[test]
     fn a_link_stays_a_link() {
         let folder = tempfile::tempdir().unwrap();
-        let (file, link) = (folder.path().join("file"), folder.path().join("link"));
+        let file = folder.path().join("file");
+        let link = folder.path().join("link");
         fs::write(&file, b"old").unwrap();
         std::os::unix::fs::symlink(&file, &link).unwrap();
         write_atomically(&link, b"new").unwrap();

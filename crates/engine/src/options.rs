@@ -41,7 +41,8 @@ impl Profile {
 
     /// The symbols of the graph's inputs with this profile's bounds, and the sizes to tune for.
     pub fn symbols(&self, graph: &Graph) -> (Vec<Symbol>, Sizes) {
-        let (mut symbols, mut opt) = (Vec::<Symbol>::new(), Sizes::default());
+        let mut symbols = Vec::<Symbol>::new();
+        let mut opt = Sizes::default();
         for (port, range) in graph.inputs().iter().zip(&self.inputs) {
             for (axis, dim) in graph.ty(port.value).shape.iter().enumerate() {
                 if let Some(Symbol { id, .. }) = dim.as_symbol()

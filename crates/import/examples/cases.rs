@@ -19,15 +19,16 @@ fn tensors(folder: &Path, role: &str) -> Result<Vec<(String, Tensor)>> {
 }
 
 fn compare(got: &Tensor, want: &Tensor, settings: &serde_json::Value) -> Result<()> {
-    let (a, b) = (got.to_f64(), want.to_f64());
+    let a = got.to_f64();
+    let b = want.to_f64();
     let pairs = || a.iter().zip(&b);
     let rounding = match want.dtype() {
         DType::F16 => 2f64.powi(-8),
         DType::BF16 => 2f64.powi(-5),
         _ => 0.0,
     };
-    let (rtol, atol) =
-        (settings["rtol"].as_f64().unwrap_or(1e-3).max(rounding), settings["atol"].as_f64().unwrap_or(1e-6));
+    let rtol = settings["rtol"].as_f64().unwrap_or(1e-3).max(rounding);
+    let atol = settings["atol"].as_f64().unwrap_or(1e-6);
     let close = |(x, y): (&f64, &f64)| {
         x == y || (x.is_nan() && y.is_nan()) || (y.is_finite() && (x - y).abs() <= atol + rtol * y.abs())
     };

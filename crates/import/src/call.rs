@@ -120,7 +120,8 @@ impl Call<'_> {
     pub fn counts(&self, name: &str, length: usize, default: i64) -> Result<Vec<usize>> {
         let values = self.ints(name)?.filter(|values| !values.is_empty()).unwrap_or_else(|| vec![default; length]);
         ensure!(values.len() == length, "the attribute {name:?} is {values:?}, but must have {length} values");
-        let (least, range) = (default.min(1), default.min(1)..=MOST_COUNT);
+        let least = default.min(1);
+        let range = default.min(1)..=MOST_COUNT;
         ensure!(values.iter().all(|value| range.contains(value)), "{name} is {values:?}, but must be {least} or more");
         Ok(values.into_iter().map(|value| value as usize).collect())
     }

@@ -34,7 +34,8 @@ impl Network {
             Ok(positions) => positions,
             Err(error) => return Problems::from(error).0,
         };
-        let (mut problems, mut seen) = (Vec::new(), HashSet::new());
+        let mut problems = Vec::new();
+        let mut seen = HashSet::new();
         for position in positions {
             let mut pending = vec![&self.layers[position]];
             while let Some(layer) = pending.pop() {
@@ -56,7 +57,8 @@ impl Network {
         if self.outputs.is_empty() {
             return Err(invalid!("the network has no outputs").into());
         }
-        let (library, mut b) = (Library::new(self, settings.plugins), Builder::default());
+        let library = Library::new(self, settings.plugins);
+        let mut b = Builder::default();
         let (mut scope, inputs) = self.enter(&library, &mut b, settings)?;
         let positions = order(&self.layers, Some(&self.outputs))?;
         let problems = self.lower_layers(&mut scope, &mut b, &positions, self.problems(settings.plugins));
@@ -72,7 +74,8 @@ impl Network {
 
     /// The type of every tensor that can be lowered, whether or not an output needs it.
     pub fn tensor_types(&self, settings: &Settings) -> HashMap<String, Type> {
-        let (library, mut b) = (Library::new(self, settings.plugins), Builder::default());
+        let library = Library::new(self, settings.plugins);
+        let mut b = Builder::default();
         let Ok((mut scope, _)) = self.enter(&library, &mut b, settings) else { return HashMap::new() };
         self.lower_layers(&mut scope, &mut b, &order(&self.layers, None).unwrap_or_default(), Vec::new());
         scope.types()
@@ -88,8 +91,8 @@ impl Network {
     ) -> Vec<Problem> {
         let refused: HashSet<usize> = problems.iter().filter_map(|problem| problem.index).collect();
         let mut missing: HashSet<&str> = HashSet::new();
-        let (layers, mut next): (Vec<&Layer>, _) =
-            (positions.iter().map(|&position| &self.layers[position]).collect(), 0);
+        let layers: Vec<&Layer> = positions.iter().map(|&position| &self.layers[position]).collect();
+        let mut next = 0;
         while let Some((&position, &layer)) = positions.get(next).zip(layers.get(next)) {
             let can_run = !refused.contains(&position) && reads(layer).iter().all(|name| !missing.contains(name));
             let done = can_run.then(|| scope.step(b, &layers[next..], &self.outputs));
@@ -108,7 +111,9 @@ impl Network {
         b: &mut Builder,
         settings: &Settings,
     ) -> Result<(Scope<'a>, Vec<(String, Val)>)> {
-        let (mut scope, mut inputs, mut named) = (Scope::new(library), Vec::new(), HashMap::new());
+        let mut scope = Scope::new(library);
+        let mut inputs = Vec::new();
+        let mut named = HashMap::new();
         scope.define_weights(&self.weights)?;
         let growing = self.growing_axes();
         for input in &self.inputs {
@@ -137,7 +142,8 @@ impl Network {
 
     /// The tensors, with an axis, that layers append to. Such a cache is empty in the first run.
     fn growing_axes(&self) -> HashSet<(&str, i64)> {
-        let (mut pending, mut growing): (Vec<&Layer>, _) = (self.layers.iter().collect(), HashSet::new());
+        let mut pending: Vec<&Layer> = self.layers.iter().collect();
+        let mut growing = HashSet::new();
         while let Some(layer) = pending.pop() {
             let (axis, first) = match (layer.op_type.as_str(), layer.attributes.get("axis")) {
                 ("Concat", Some(Attribute::Int(axis))) => (*axis, 0),
@@ -159,7 +165,8 @@ fn axes<'a>(input: &'a Input, settings: &Settings, growing: &HashSet<(&str, i64)
     at_most(rank, MOST_AXES, "axes")?;
     ensure!(ranges.is_none_or(|ranges| ranges.len() == rank), "it has {rank} axes, but the shapes given for it do not");
     let axis = |position: usize| {
-        let (range, unbounded) = (ranges.map(|ranges| ranges[position]), Symbol::UNBOUNDED as usize);
+        let range = ranges.map(|ranges| ranges[position]);
+        let unbounded = Symbol::UNBOUNDED as usize;
         let grows = [0, rank as i64].iter().any(|back| growing.contains(&(&*input.name, position as i64 - back)));
         let any = (usize::from(!grows), unbounded);
         let (name, (min, max)) = match input.shape.as_ref().map(|shape| &shape[position]) {

@@ -93,7 +93,8 @@ impl Layer {
     /// An unnamed layer of the newest standard operator set.
     pub fn new(op_type: &str, inputs: &[&str], outputs: &[&str]) -> Self {
         let owned = |names: &[&str]| names.iter().map(|&name| name.into()).collect();
-        let (inputs, outputs) = (owned(inputs), owned(outputs));
+        let inputs = owned(inputs);
+        let outputs = owned(outputs);
         Self { op_type: op_type.into(), opset: NEWEST_OPSET, inputs, outputs, ..Self::default() }
     }
 

@@ -18,7 +18,8 @@ impl Numbers {
         buffer: &mut impl Buf,
         context: DecodeContext,
     ) -> Result<(), DecodeError> {
-        let (mut word, mut run) = (0, Bytes::new());
+        let mut word = 0;
+        let mut run = Bytes::new();
         match wire_type {
             WireType::ThirtyTwoBit => {
                 let mut half = 0;
@@ -83,7 +84,8 @@ mod tests {
     #[test]
     fn packed_and_single_numbers_mix() {
         let read = |fields: &[&[u8]]| read_tensor(fields.concat().into()).map(|named| named.1.to_f64());
-        let (one, two) = (1f32.to_le_bytes(), 2f32.to_le_bytes());
+        let one = 1f32.to_le_bytes();
+        let two = 2f32.to_le_bytes();
         assert_eq!(read(&[b"\x08\x03\x10\x01\x22\x08", &one, &two, b"\x25", &one]).unwrap(), [1.0, 2.0, 1.0]);
         assert_eq!(read(&[b"\x08\x01\x10\x0b\x51", &0.5f64.to_le_bytes()]).unwrap(), [0.5]);
         let minus_one = b"\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01";

@@ -37,7 +37,9 @@ pub fn order(layers: &[Layer], outputs: Option<&[String]>) -> Result<Vec<usize>>
             pending.extend(&sources[position]);
         }
     }
-    let (mut sorted, mut entered, mut done) = (Vec::new(), vec![false; layers.len()], vec![false; layers.len()]);
+    let mut sorted = Vec::new();
+    let mut entered = vec![false; layers.len()];
+    let mut done = vec![false; layers.len()];
     let mut pending: Vec<(usize, bool)> =
         (0..layers.len()).rev().filter(|&at| needed[at]).map(|at| (at, false)).collect();
     while let Some((position, is_ready)) = pending.pop() {

@@ -140,7 +140,8 @@ impl<'a> Scope<'a> {
     /// Lowers the first of `layers`, and returns how many are done. An `If` whose branches differ in rank
     /// takes the layers after it into both, as many as it needs for the ranks to agree again.
     pub fn step(&mut self, b: &mut Builder, layers: &[&Layer], outputs: &[String]) -> Result<usize> {
-        let (mut result, mut taken) = (self.lower(b, layers[0]), 1);
+        let mut result = self.lower(b, layers[0]);
+        let mut taken = 1;
         while result == Err(ranks_differ()) && layers[0].op_type == "If" && taken < layers.len() {
             taken = layers.len().min(2 * taken);
             result = self.fork(b, &layers[..taken], &layers[taken..], outputs);
@@ -159,8 +160,10 @@ impl<'a> Scope<'a> {
             .collect();
         let call = self.prepare(b, layers[0])?;
         let results = ops::branch(b, call.input(0)?, &|b, holds| {
-            let (mut scope, block) = (self.child()?, call.block(ops::branch_name(holds))?);
-            let (inputs, outputs) = (block.outputs.clone(), call.layer.outputs.clone());
+            let mut scope = self.child()?;
+            let block = call.block(ops::branch_name(holds))?;
+            let inputs = block.outputs.clone();
+            let outputs = call.layer.outputs.clone();
             let exit = Layer { inputs, outputs, ..Layer::new("Identity", &[], &[]) };
             scope.define_weights(&block.weights)?;
             scope.run_layers(b, &[&in_order(block)?[..], &[&exit], &layers[1..]].concat(), &names)
@@ -202,7 +205,8 @@ impl<'a> Scope<'a> {
     }
 
     fn call(&self, b: &mut Builder, function: &Function, call: Call) -> Result<Vec<Item>> {
-        let (mut body, mut arguments) = (function.body.clone(), call.items);
+        let mut body = function.body.clone();
+        let mut arguments = call.items;
         let argument =
             |name: &str| call.layer.attributes.get(name).or(function.attributes.get(name)?.as_ref()).cloned();
         substitute(&mut body, &argument);

@@ -176,7 +176,9 @@ impl Dim {
     /// The quotient, if `divisor` is a factor of this polynomial.
     pub fn exact_div(&self, divisor: &Self) -> Option<Self> {
         let leading = |dim: &Self| dim.all_terms().max_by_key(|term| (term.factors.len(), term.factors.clone()));
-        let (lead, mut rest, mut quotient) = (leading(divisor)?, self.clone(), Self::ZERO);
+        let lead = leading(divisor)?;
+        let mut rest = self.clone();
+        let mut quotient = Self::ZERO;
         while let Some(mut term) = leading(&rest) {
             for factor in &lead.factors {
                 let position = term.factors.iter().position(|other| other == factor)?;
@@ -383,7 +385,8 @@ mod tests {
 
     #[test]
     fn polynomials_divide_exactly() {
-        let (a, b) = (symbol(0) + 1, symbol(1).floor_div(2) + 3);
+        let a = symbol(0) + 1;
+        let b = symbol(1).floor_div(2) + 3;
         assert_eq!((&a * &b * 12).floor_div(&b * 4), &a * 3);
         assert_eq!((&a * &b + 1).exact_div(&b), None);
     }

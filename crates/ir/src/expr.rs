@@ -190,7 +190,8 @@ impl Expr {
                 self.steps[position].operands().into_iter().for_each(|id| live[id.index()] = true);
             }
         }
-        let (mut steps, mut moved) = (Vec::new(), Vec::new());
+        let mut steps = Vec::new();
+        let mut moved = Vec::new();
         for (step, live) in self.steps.iter().zip(live) {
             moved.push(ExprId(steps.len() as u32));
             if live {

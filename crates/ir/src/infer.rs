@@ -70,7 +70,8 @@ fn infer(op: &Op, inputs: &[&Type], needs: &mut Needs) -> Result<Vec<Type>> {
             like_first(shape.clone())
         }
         Op::Transpose { perm } => {
-            let (rank, complete) = (inputs[0].rank(), (0..perm.len()).all(|axis| perm.contains(&axis)));
+            let rank = inputs[0].rank();
+            let complete = (0..perm.len()).all(|axis| perm.contains(&axis));
             ensure!(complete && perm.len() == rank, "{perm:?} is not a permutation of {rank} axes");
             like_first(perm.iter().map(|&axis| inputs[0].shape[axis].clone()).collect())
         }
@@ -125,7 +126,8 @@ fn infer(op: &Op, inputs: &[&Type], needs: &mut Needs) -> Result<Vec<Type>> {
             inputs[0].clone()
         }
         Op::Scatter { combine } => {
-            let ([_, width], [count]) = (sizes(inputs[0])?, sizes(inputs[1])?);
+            let [_, width] = sizes(inputs[0])?;
+            let [count] = sizes(inputs[1])?;
             needs.typed(inputs[1], DType::I64, &[count])?;
             needs.typed(inputs[2], inputs[0].dtype, &[count, width])?;
             let known = matches!(combine, None | Some(Binary::Add | Binary::Mul | Binary::Min | Binary::Max));
@@ -189,12 +191,14 @@ fn weights_and_bias(inputs: &[&Type], columns: &Dim, needs: &mut Needs) -> Resul
 }
 
 fn conv(inputs: &[&Type], window: &Window, groups: usize, transposed: bool, needs: &mut Needs) -> Result<Vec<Dim>> {
-    let (mut shape, weights) = (windowed(inputs[0], window)?, &inputs[1].shape);
+    let mut shape = windowed(inputs[0], window)?;
+    let weights = &inputs[1].shape;
     ensure!(groups > 0 && weights.len() == shape.len(), "weights {} do not suit the input {}", inputs[1], inputs[0]);
     let kernel: Vec<Dim> = window.kernel.iter().map(|&size| size.into()).collect();
     needs.all_equal(&weights[2..], &kernel, "the weights do not match the kernel shape")?;
     needs.equal(&weights[0].modulo(groups), &Dim::ZERO, "the groups do not divide the channels");
-    let (whole, grouped) = (weights[0].clone(), &weights[1] * groups);
+    let whole = weights[0].clone();
+    let grouped = &weights[1] * groups;
     let (read, written) = if transposed { (whole, grouped) } else { (grouped, whole) };
     needs.equal(&shape[1], &read, "the input's channels do not match the weights");
     weights_and_bias(inputs, &written, needs)?;
@@ -216,7 +220,9 @@ fn matmul(inputs: &[&Type], needs: &mut Needs) -> Result<Vec<Dim>> {
 
 fn attention(inputs: &[&Type], needs: &mut Needs) -> Result<Vec<Dim>> {
     ensure!(inputs.iter().all(|input| input.rank() == 4 && input.dtype.is_float()), "inputs are floats of rank 4");
-    let (q, k, v) = (&inputs[0].shape, &inputs[1].shape, &inputs[2].shape);
+    let q = &inputs[0].shape;
+    let k = &inputs[1].shape;
+    let v = &inputs[2].shape;
     needs.all_equal(&q[..2], &k[..2], "batch or heads differ")?;
     needs.all_equal(&k[..3], &v[..3], "keys and values differ in number")?;
     needs.equal(&q[3], &k[3], "queries and keys differ in width");
@@ -232,10 +238,14 @@ fn sizes<const RANK: usize>(input: &Type) -> Result<[&Dim; RANK]> {
 }
 
 fn recurrent(inputs: &[&Type], cell: Cell, directions: usize, needs: &mut Needs) -> Result<Vec<Type>> {
-    let ([steps, _, batch, _], [_, _, hidden]) = (sizes(inputs[0])?, sizes(inputs[3])?);
-    let (dtype, directions, is_lstm) = (inputs[0].dtype, &Dim::from(directions), cell == Cell::Lstm);
+    let [steps, _, batch, _] = sizes(inputs[0])?;
+    let [_, _, hidden] = sizes(inputs[3])?;
+    let dtype = inputs[0].dtype;
+    let directions = &Dim::from(directions);
+    let is_lstm = cell == Cell::Lstm;
     ensure!(dtype.is_float(), "the gates are {dtype}, but must be floats");
-    let (gates, state) = (&(hidden * if is_lstm { 4 } else { 3 }), [directions, batch, hidden]);
+    let gates = &(hidden * if is_lstm { 4 } else { 3 });
+    let state = [directions, batch, hidden];
     needs.typed(inputs[0], dtype, &[steps, directions, batch, gates])?;
     needs.typed(inputs[1], dtype, &[directions, hidden, gates])?;
     needs.typed(inputs[2], DType::I64, &[batch])?;
@@ -268,7 +278,9 @@ fn repetition(inputs: &[&Type], carried: usize, body: &Nested, needs: &mut Needs
     needs.typed(inputs[0], DType::I64, &[])?;
     needs.typed(inputs[1], DType::Bool, &[])?;
     ensure!(body.graphs.len() == 1 && body.outputs.len() >= carried, "the body does not suit the loop");
-    let (graph, given, outputs) = (&body.graphs[0], kinds(inputs.iter().copied()), kinds(&body.outputs));
+    let graph = &body.graphs[0];
+    let given = kinds(inputs.iter().copied());
+    let outputs = kinds(&body.outputs);
     ensure!(port_kinds(graph, graph.inputs()) == [&given[..1], &given[2..]].concat(), "the body takes other types");
     let stacked = outputs[carried..].iter().map(|&(dtype, rank)| (dtype, rank.wrapping_sub(1)));
     let results: Vec<_> = given[1..2 + carried].iter().copied().chain(stacked).collect();

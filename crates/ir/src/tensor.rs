@@ -49,7 +49,8 @@ impl Tensor {
 
     /// Shares little-endian `data` if it is aligned, and copies it otherwise.
     pub fn from_bytes(dtype: DType, shape: impl Into<Vec<usize>>, data: impl Into<Bytes>) -> Result<Self> {
-        let (shape, mut data): (Vec<usize>, Bytes) = (shape.into(), data.into());
+        let shape: Vec<usize> = shape.into();
+        let mut data: Bytes = data.into();
         let needed = shape.iter().try_fold(dtype.size(), |bytes, &size| bytes.checked_mul(size));
         ensure!(needed == Some(data.len()), "{} bytes of data do not make a {dtype}{shape:?} tensor", data.len());
         if !data.as_ptr().addr().is_multiple_of(dtype.size()) {

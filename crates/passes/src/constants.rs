@@ -38,7 +38,9 @@ impl<'a> Constants<'a> {
     }
 
     pub fn get(&self, value: ValueId) -> Result<Tensor> {
-        let (mut recipe, mut known, mut pending) = (BTreeSet::new(), HashMap::new(), vec![value]);
+        let mut recipe = BTreeSet::new();
+        let mut known = HashMap::new();
+        let mut pending = vec![value];
         while let Some(next) = pending.pop() {
             match self.graph.source(next) {
                 Source::Constant { tensor, .. } => drop(known.insert(next, tensor.clone())),

@@ -39,7 +39,8 @@ fn fits(weights: &Tensor, narrow: DType) -> bool {
         return peak(values) <= bf16::MAX.to_f32();
     }
     let rows = values.chunks(values.len() / weights.shape().first().copied().unwrap_or(1));
-    let (count, mut faint) = (rows.len(), 0);
+    let count = rows.len();
+    let mut faint = 0;
     let mut peaks = rows.map(peak).inspect(|&peak| faint += usize::from(peak > 0.0 && peak < F16_SMALLEST_PEAK));
     // Trained models have a few dead channels, whose weights have decayed to nothing.
     peaks.all(|peak| peak <= F16_MAX) && faint * 2 < count
@@ -58,7 +59,8 @@ fn narrowed(weights: &Tensor, narrow: DType) -> Result<Tensor> {
 
 /// The nodes that take the value as their weights, perhaps through views; `None` if anything else reads it.
 fn weight_readers<'a>(rewriter: &Rewriter<'a>, value: ValueId) -> Option<Vec<&'a Node>> {
-    let (mut products, mut pending) = (Vec::new(), vec![value]);
+    let mut products = Vec::new();
+    let mut pending = vec![value];
     while let Some(value) = pending.pop() {
         (!rewriter.uses.is_output(value)).then_some(())?;
         for node in rewriter.uses.readers(value).iter().map(|&position| &rewriter.old.nodes()[position]) {
@@ -164,7 +166,9 @@ pub fn assign(graph: &Graph, constant: &[bool], target: &dyn Target) -> Result<P
     let Some(narrow) = target.narrow_type() else { return Ok(Precisions { storage, math }) };
 
     let count = storage.len();
-    let (mut from_product, mut operand, mut needs_wide) = (vec![false; count], vec![false; count], vec![false; count]);
+    let mut from_product = vec![false; count];
+    let mut operand = vec![false; count];
+    let mut needs_wide = vec![false; count];
     for (node, &math) in graph.nodes().iter().zip(&math) {
         let flows = passes_through(&node.op) && node.inputs.iter().any(|input| from_product[input.index()]);
         let starts = (operand_count(&node.op) > 0 && math == narrow) && !sums_bytes(graph, node);

@@ -53,11 +53,15 @@ fn peaks(graph: &Graph, samples: &[Vec<Tensor>]) -> Result<Vec<f32>> {
 /// The layers to add to `fp32_layers` so that no tensor near FP16's limit on these samples is rounded to it.
 /// Large tensors that stay in FP32 anyway, such as masks, cost nothing.
 pub fn overflowing_layers(graph: &Graph, fp32_layers: &[String], samples: &[Vec<Tensor>]) -> Result<Vec<Overflow>> {
-    let (mut target, mut found) = (Narrowest(fp32_layers.to_vec()), Vec::new());
+    let mut target = Narrowest(fp32_layers.to_vec());
+    let mut found = Vec::new();
     let graph = &optimize(graph, &[], &target)?;
-    let (peaks, constant, uses) = (peaks(graph, samples)?, constant_values(graph), Uses::new(graph));
+    let peaks = peaks(graph, samples)?;
+    let constant = constant_values(graph);
+    let uses = Uses::new(graph);
     loop {
-        let (precisions, before) = (assign(graph, &constant, &target)?, found.len());
+        let precisions = assign(graph, &constant, &target)?;
+        let before = found.len();
         for value in graph.values().filter(|value| peaks[value.index()] > SAFE_PEAK) {
             let rounds = |&reader: &usize| {
                 let node = &graph.nodes()[reader];

@@ -20,14 +20,16 @@ pub struct Uses {
 
 impl Uses {
     pub fn new(graph: &Graph) -> Self {
-        let (mut counts, mut total) = (vec![0; graph.values().len()], 0);
+        let mut counts = vec![0; graph.values().len()];
+        let mut total = 0;
         graph.nodes().iter().flat_map(|node| &node.inputs).for_each(|input| counts[input.index()] += 1);
         let empty_place = |count: &usize| {
             total += count;
             total - count..total - count
         };
         let mut places: Vec<Range<usize>> = counts.iter().map(empty_place).collect();
-        let (mut readers, mut outputs) = (vec![0; total], vec![false; places.len()]);
+        let mut readers = vec![0; total];
+        let mut outputs = vec![false; places.len()];
         for (position, node) in graph.nodes().iter().enumerate() {
             for input in &node.inputs {
                 let place = &mut places[input.index()];
@@ -103,7 +105,8 @@ impl<'a> Rewriter<'a> {
 
     /// Applies `size` to the inputs' sizes, and makes a constant of each input that has one in `fixed`.
     pub fn with_inputs(old: &'a Graph, size: &dyn Fn(&Dim) -> Dim, fixed: &[Option<Tensor>]) -> Result<Self> {
-        let (mut new, mut moved) = (Graph::default(), vec![None; old.values().len()]);
+        let mut new = Graph::default();
+        let mut moved = vec![None; old.values().len()];
         for name in old.symbols() {
             new.add_symbol(name, 0, Symbol::UNBOUNDED);
         }
@@ -212,8 +215,10 @@ impl<'a> Rewriter<'a> {
 }
 
 pub fn slice_along(shape: &[Dim], axis: usize, start: Dim, size: Dim) -> Op {
-    let (mut starts, mut shape) = (vec![Dim::ZERO; shape.len()], shape.to_vec());
-    (starts[axis], shape[axis]) = (start, size);
+    let mut starts = vec![Dim::ZERO; shape.len()];
+    let mut shape = shape.to_vec();
+    starts[axis] = start;
+    shape[axis] = size;
     Op::Slice { starts, steps: vec![1; shape.len()], shape }
 }
 
@@ -226,7 +231,8 @@ pub fn rewrite(graph: &Graph, rule: impl Fn(&mut Rewriter, &Node) -> Result<Opti
             rewriter.copy(node)?;
             continue;
         };
-        let (before, after) = (graph.ty(node.outputs[0]), rewriter.new.ty(new));
+        let before = graph.ty(node.outputs[0]);
+        let after = rewriter.new.ty(new);
         let kept = (before.dtype, before.rank()) == (after.dtype, after.rank());
         ensure!(kept, "internal error: a rewrite of node {:?} made {after} of {before}", node.name);
         rewriter.replace(node.outputs[0], new);
@@ -235,7 +241,8 @@ pub fn rewrite(graph: &Graph, rule: impl Fn(&mut Rewriter, &Node) -> Result<Opti
 }
 
 fn live_nodes(graph: &Graph) -> Vec<bool> {
-    let (mut needed, mut live) = (vec![false; graph.values().len()], vec![false; graph.nodes().len()]);
+    let mut needed = vec![false; graph.values().len()];
+    let mut live = vec![false; graph.nodes().len()];
     graph.outputs().iter().for_each(|port| needed[port.value.index()] = true);
     for (node, live) in graph.nodes().iter().zip(&mut live).rev() {
         *live = !node.op.binds().is_empty() || node.outputs.iter().any(|output| needed[output.index()]);

@@ -22,7 +22,8 @@ struct Machine<'a> {
 
 /// The outputs of the program for inputs that lie inside the bounds that it was compiled for.
 pub fn simulate(program: &Program, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    let (graph, buffers) = (&program.graph, program.buffers.iter().map(|_| None).collect());
+    let graph = &program.graph;
+    let buffers = program.buffers.iter().map(|_| None).collect();
     let sizes = graph.bind(&inputs.iter().map(Tensor::shape).collect::<Vec<_>>())?;
     let mut machine = Machine { program, inputs, sizes, buffers };
     for kernel in &program.kernels {
@@ -44,9 +45,11 @@ impl Machine<'_> {
 
     /// The view's shape, the offset of each of its elements, and the memory that they lie in.
     fn locate(&mut self, view: &View) -> Result<(Vec<usize>, Vec<usize>, &mut Memory)> {
-        let (mut shape, mut offsets) = (Vec::new(), vec![self.number(&view.offset)?]);
+        let mut shape = Vec::new();
+        let mut offsets = vec![self.number(&view.offset)?];
         for (size, stride) in view.shape.iter().zip(&view.strides) {
-            let (size, stride) = (self.number(size)?.max(0), self.number(stride)?);
+            let size = self.number(size)?.max(0);
+            let stride = self.number(stride)?;
             offsets = offsets.iter().flat_map(|offset| (0..size).map(move |at| offset + at * stride)).collect();
             shape.push(size as usize);
         }
@@ -76,7 +79,8 @@ impl Machine<'_> {
     }
 
     fn read(&mut self, view: &View) -> Result<Tensor> {
-        let ((shape, offsets, memory), size) = (self.locate(view)?, view.dtype.size());
+        let (shape, offsets, memory) = self.locate(view)?;
+        let size = view.dtype.size();
         ensure!(offsets.iter().all(|&offset| memory.written[offset]), "nothing has written all of {view:?}");
         let bytes: Vec<u8> =
             offsets.iter().flat_map(|offset| &memory.bytes[offset * size..][..size]).copied().collect();
@@ -84,7 +88,8 @@ impl Machine<'_> {
     }
 
     fn write(&mut self, view: &View, tensor: &Tensor) -> Result<()> {
-        let ((shape, offsets, memory), size) = (self.locate(view)?, view.dtype.size());
+        let (shape, offsets, memory) = self.locate(view)?;
+        let size = view.dtype.size();
         ensure!((view.logical, &shape[..]) == (tensor.dtype(), tensor.shape()), "{tensor:?} does not fit {view:?}");
         for (offset, element) in offsets.into_iter().zip(cast(tensor, view.dtype)?.bytes().chunks(size)) {
             ensure!(!std::mem::replace(&mut memory.written[offset], true), "{view:?} overwrites an element");

@@ -20,7 +20,8 @@ impl View {
     /// A tensor that fills `buffer` with its axes in `order`, outermost first, and the buffer's length.
     /// The innermost axis is padded to a multiple of `multiple`, unless it is shorter than that.
     pub fn dense(buffer: BufferId, ty: &Type, order: &[usize], multiple: usize) -> (Self, Dim) {
-        let (mut strides, mut len) = (vec![Dim::ONE; ty.rank()], Dim::ONE);
+        let mut strides = vec![Dim::ONE; ty.rank()];
+        let mut len = Dim::ONE;
         for (depth, &axis) in order.iter().rev().enumerate() {
             strides[axis] = len.clone();
             len = match ty.shape[axis].as_usize() {
@@ -95,7 +96,9 @@ impl View {
 
     /// The result of a reshape, transpose, slice or expand, if strides can express it.
     pub fn apply(&self, op: &Op) -> Option<Self> {
-        let (shape, strides, mut offset) = (&self.shape, &self.strides, self.offset.clone());
+        let shape = &self.shape;
+        let strides = &self.strides;
+        let mut offset = self.offset.clone();
         let (shape, strides) = match op {
             Op::Reshape { shape } => (shape.clone(), self.reshaped_strides(shape)?),
             Op::Transpose { perm } => perm.iter().map(|&axis| (shape[axis].clone(), strides[axis].clone())).unzip(),
@@ -124,14 +127,16 @@ impl View {
                 _ => runs.push((size.clone(), stride.clone())),
             }
         }
-        let (mut strides, mut taken) = (vec![Dim::ZERO; shape.len()], Dim::ONE);
+        let mut strides = vec![Dim::ZERO; shape.len()];
+        let mut taken = Dim::ONE;
         let (mut size, mut stride) = runs.pop().unwrap_or((Dim::ONE, Dim::ONE));
         for (axis, new) in shape.iter().enumerate().rev() {
             if taken == size
                 && !new.is(1)
                 && let Some(outer) = runs.pop()
             {
-                ((size, stride), taken) = (outer, Dim::ONE);
+                (size, stride) = outer;
+                taken = Dim::ONE;
             }
             strides[axis] = &stride * &taken;
             taken = taken * new;

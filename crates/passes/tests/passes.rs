@@ -58,7 +58,8 @@ impl Target for Gpu {
 /// The program, and the distance of its worst output from the interpreter's.
 fn planned(graph: &Graph, inputs: &[Tensor], target: &Gpu) -> tk_ir::Result<(Program, f64)> {
     let program = compile(&prepare_for_storage(graph, target.narrow, &target.pinned)?, &[], target)?;
-    let (found, expected) = (simulate(&program, inputs)?, tk_reference::run(graph, inputs)?);
+    let found = simulate(&program, inputs)?;
+    let expected = tk_reference::run(graph, inputs)?;
     let distances = found.iter().zip(&expected).map(|(found, expected)| distance(found, expected));
     Ok((
         program,
@@ -69,8 +70,8 @@ fn planned(graph: &Graph, inputs: &[Tensor], target: &Gpu) -> tk_ir::Result<(Pro
 /// `TENSORKILN_SEEDS=20000` makes it a long test.
 #[test]
 fn random_graphs_keep_their_meaning() {
-    let (seeds, mut failures) =
-        (std::env::var("TENSORKILN_SEEDS").map_or(150, |count| count.parse().unwrap()), Vec::new());
+    let seeds = std::env::var("TENSORKILN_SEEDS").map_or(150, |count| count.parse().unwrap());
+    let mut failures = Vec::new();
     for seed in 0..seeds {
         let (graph, inputs) = random::graph(seed);
         for (target, tolerance) in [(EXACT, 1e-5), (HALF, 1e-2)] {
@@ -249,7 +250,8 @@ fn fp16_keeps_squares_masks_and_residual_streams_wide() {
 fn measured_ranges_pin_what_would_overflow() {
     let model = image().constant("huge", wavy(&[16, 16, 1, 1], 4e4)).constant("tiny", wavy(&[16, 16, 1, 1], 1e-4));
     let model = model.layers("a = Conv x w; b = Relu a; c = Conv b huge; p = MaxPool c kernel_shape=2,2; d = Conv p tiny; e = Relu d; y = Conv e v");
-    let (graph, samples) = (model.graph("y"), [vec![model.1.clone()]]);
+    let graph = model.graph("y");
+    let samples = [vec![model.1.clone()]];
     assert_eq!(planned(&graph, &samples[0], &HALF).unwrap().1, f64::INFINITY);
     let pinned: Vec<String> =
         overflowing_layers(&graph, &[], &samples).unwrap().into_iter().map(|found| found.layer).collect();
@@ -364,8 +366,8 @@ fn percentile_and_entropy_clip_an_outlier() {
     let mut values = wavy(&[20_000, 16], 1.0).to_f32();
     values[7] = 8.0;
     let graph = Model::new(&[20_000, 16], 1.0).weights("w", &[16, 2]).layers("y = MatMul x w").graph("y");
-    let (quantizer, batches) =
-        (Quantizer::new(&graph, &|_| None, &[]).unwrap(), [vec![Tensor::new([20_000, 16], values)]]);
+    let quantizer = Quantizer::new(&graph, &|_| None, &[]).unwrap();
+    let batches = [vec![Tensor::new([20_000, 16], values)]];
     let range = |method| quantizer.calibrate(&batches, method, &interpret).unwrap()["x"];
     assert_eq!(range(Calibration::MinMax), 8.0);
     assert!([Calibration::Percentile, Calibration::Entropy].map(range).iter().all(|range| (0.95..1.1).contains(range)));
@@ -386,7 +388,8 @@ fn calibration_caches_come_back() {
 fn quantized_random_graphs_keep_their_meaning() {
     for seed in 0..std::env::var("TENSORKILN_SEEDS").map_or(100, |count| count.parse().unwrap()) {
         let (graph, inputs) = random::graph(seed);
-        let (quantizer, batches) = (Quantizer::new(&graph, &|layer| Some(layer.into()), &[]).unwrap(), [inputs]);
+        let quantizer = Quantizer::new(&graph, &|layer| Some(layer.into()), &[]).unwrap();
+        let batches = [inputs];
         let graph = quantizer.apply(&quantizer.calibrate(&batches, Calibration::MinMax, &interpret).unwrap()).unwrap();
         // A rounding error may move a code by one.
         let distance = planned(&graph, &batches[0], &HALF).unwrap_or_else(|why| panic!("seed {seed}: {why}")).1;

@@ -43,7 +43,8 @@ pub fn choose(branches: &Nested, inputs: &[&Tensor], sizes: &mut Sizes) -> Resul
 }
 
 pub fn repeat(body: &Nested, carried: usize, inputs: &[&Tensor], sizes: &mut Sizes) -> Result<Vec<Tensor>> {
-    let (most, mut goes_on) = (inputs[0].to_i64()[0], holds(inputs[1]));
+    let most = inputs[0].to_i64()[0];
+    let mut goes_on = holds(inputs[1]);
     let mut arguments: Vec<Tensor> = inputs[1..].iter().copied().cloned().collect();
     let mut stacks = vec![Vec::new(); body.outputs.len() - carried];
     for round in 0..most {

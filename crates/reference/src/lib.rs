@@ -31,7 +31,8 @@ pub type Watcher<'a> = &'a mut dyn FnMut(ValueId, &Tensor);
 pub fn run_watched(graph: &Graph, inputs: &[Tensor], watch: Watcher) -> Result<Vec<Tensor>> {
     let mut sizes = graph.bind(&inputs.iter().map(Tensor::shape).collect::<Vec<_>>())?;
     for (port, input) in graph.inputs().iter().zip(inputs) {
-        let (given, needed) = (input.dtype(), graph.ty(port.value).dtype);
+        let given = input.dtype();
+        let needed = graph.ty(port.value).dtype;
         ensure!(given == needed, "input {:?} is {given}, but must be {needed}", port.name);
     }
     run_bound(graph, inputs, &mut sizes, watch)

@@ -16,7 +16,8 @@ pub fn add_product<T: Number>(a: &[T], b: &[T], c: &mut [T], k: usize, n: usize)
         let b_row = |row: usize| &b[row * n + left..][..width];
         for top in (0..k).step_by(DEPTH) {
             for (a, c) in a.chunks_exact(k).zip(c.chunks_exact_mut(n)) {
-                let (c, (fours, rest)) = (&mut c[left..left + width], a[top..k.min(top + DEPTH)].as_chunks::<4>());
+                let c = &mut c[left..left + width];
+                let (fours, rest) = a[top..k.min(top + DEPTH)].as_chunks::<4>();
                 for (a, row) in fours.iter().zip((top..).step_by(4)) {
                     let b = [b_row(row), b_row(row + 1), b_row(row + 2), b_row(row + 3)];
                     for (j, c) in c.iter_mut().enumerate() {
@@ -37,11 +38,15 @@ pub fn matmul(inputs: &[&Tensor]) -> Result<Tensor> {
 }
 
 fn matmul_as<T: Number>(inputs: &[&Tensor]) -> Result<Tensor> {
-    let (left, right) = (inputs[0].shape(), inputs[1].shape());
-    let (k, n) = (right[right.len() - 2], right[right.len() - 1]);
+    let left = inputs[0].shape();
+    let right = inputs[1].shape();
+    let k = right[right.len() - 2];
+    let n = right[right.len() - 1];
     ensure!(left[left.len() - 1] == k, "inner sizes differ: {left:?} x {right:?}");
     let shape = [&left[..left.len() - 1], &[n]].concat();
-    let (a, b, mut c) = (T::all(inputs[0])?, T::all(inputs[1])?, walk::filled(&shape, T::default())?);
+    let a = T::all(inputs[0])?;
+    let b = T::all(inputs[1])?;
+    let mut c = walk::filled(&shape, T::default())?;
     if let Some(bias) = inputs.get(2) {
         c.iter_mut().zip(T::all(bias)?.iter().cycle()).for_each(|(c, &bias)| *c = bias);
     }
@@ -56,8 +61,10 @@ fn matmul_as<T: Number>(inputs: &[&Tensor]) -> Result<Tensor> {
 
 pub fn attention(inputs: &[&Tensor], scale: f32, zero_nan: bool) -> Result<Tensor> {
     let &[batch, heads, s, d] = inputs[0].shape() else { unreachable!("the graph checks the rank") };
-    let (t, e) = (inputs[2].shape()[2], inputs[2].shape()[3]);
-    let (q, v) = (f64::all(inputs[0])?, f64::all(inputs[2])?);
+    let t = inputs[2].shape()[2];
+    let e = inputs[2].shape()[3];
+    let q = f64::all(inputs[0])?;
+    let v = f64::all(inputs[2])?;
     let k = f64::all(&movement::transpose(inputs[1], &[0, 1, 3, 2])?)?;
     let mut mask = match inputs.get(3) {
         Some(mask) => {

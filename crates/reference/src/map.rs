@@ -10,7 +10,8 @@ const CHUNK: usize = 1024;
 
 pub fn map(expr: &Expr, inputs: &[&Tensor], shape: &[usize], sizes: &Sizes) -> Result<Tensor> {
     let dtypes = expr.dtypes(&inputs.iter().map(|input| input.dtype()).collect::<Vec<_>>());
-    let (dtype, total) = (dtypes[expr.root().index()], walk::count(shape)?);
+    let dtype = dtypes[expr.root().index()];
+    let total = walk::count(shape)?;
     let mut walks = expr.steps.iter().map(|step| walk_of(step, inputs, shape)).collect::<Result<Vec<_>>>()?;
     build(dtype, shape, |bytes| {
         for (chunk, bytes) in bytes.chunks_mut(CHUNK * dtype.size()).enumerate() {
@@ -188,7 +189,9 @@ fn binary(op: Binary, a: &Column, b: &Column, dtype: DType) -> Column {
 }
 
 fn integer_binary(op: Binary, a: &[i64], b: &[i64], dtype: DType) -> Vec<i64> {
-    let (flip, signed, bits) = (order_flip(dtype), dtype.is_signed_integer(), 8 * dtype.size() as u64);
+    let flip = order_flip(dtype);
+    let signed = dtype.is_signed_integer();
+    let bits = 8 * dtype.size() as u64;
     match op {
         Binary::Add => pairs(a, b, i64::wrapping_add),
         Binary::Sub => pairs(a, b, i64::wrapping_sub),
@@ -218,7 +221,8 @@ fn power(mut base: i64, mut exponent: u64) -> i64 {
     let mut result = 1i64;
     while exponent > 0 {
         result = if exponent & 1 == 1 { result.wrapping_mul(base) } else { result };
-        (base, exponent) = (base.wrapping_mul(base), exponent >> 1);
+        base = base.wrapping_mul(base);
+        exponent = exponent >> 1;
     }
     result
 }

@@ -7,7 +7,8 @@ use crate::column::build;
 use crate::walk::{self, Walk};
 
 fn copy<T: Pod>(from: &[u8], to: &mut [u8], mut walk: Walk) {
-    let (from, to): (&[T], &mut [T]) = (cast_slice(from), cast_slice_mut(to));
+    let from: &[T] = cast_slice(from);
+    let to: &mut [T] = cast_slice_mut(to);
     let mut done = 0;
     walk.runs(to.len(), |first, stride, length| {
         let run = &mut to[done..done + length];
@@ -43,9 +44,11 @@ pub fn transpose(input: &Tensor, perm: &[usize]) -> Result<Tensor> {
 }
 
 pub fn slice(input: &Tensor, starts: &[i64], steps: &[i64], shape: &[usize]) -> Result<Tensor> {
-    let (mut strides, mut offset) = (walk::strides(input.shape()), 0);
+    let mut strides = walk::strides(input.shape());
+    let mut offset = 0;
     for axis in (0..shape.len()).filter(|_| !shape.contains(&0)) {
-        let (inside, step) = (0..input.shape()[axis] as i64, if shape[axis] == 1 { 0 } else { steps[axis] });
+        let inside = 0..input.shape()[axis] as i64;
+        let step = if shape[axis] == 1 { 0 } else { steps[axis] };
         let last = step.saturating_mul(shape[axis] as i64 - 1).saturating_add(starts[axis]);
         ensure!(inside.contains(&starts[axis]) && inside.contains(&last), "the slice leaves {:?}", input.shape());
         offset += starts[axis] * strides[axis];

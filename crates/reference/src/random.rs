@@ -24,7 +24,8 @@ pub fn distance(found: &Tensor, expected: &Tensor) -> f64 {
     if (found.dtype(), found.shape()) != (expected.dtype(), expected.shape()) {
         return f64::INFINITY;
     }
-    let (found, expected) = (found.to_f64(), expected.to_f64());
+    let found = found.to_f64();
+    let expected = expected.to_f64();
     let off: f64 = found.iter().zip(&expected).map(|(a, b)| (a - b).powi(2)).sum();
     (off / expected.iter().map(|x| x * x).sum::<f64>().max(expected.len().max(1) as f64)).sqrt()
 }
@@ -152,13 +153,15 @@ impl Maker {
     }
 
     fn fill(&mut self) -> Result<()> {
-        let (batch, channels) = (self.size(&[1, 1, 2, 3]), Dim::from(self.pick(&CHANNELS)));
+        let batch = self.size(&[1, 1, 2, 3]);
+        let channels = Dim::from(self.pick(&CHANNELS));
         let shape = match self.below(8) {
             0 | 1 => vec![batch, self.size(&[1, 5, 17, 33, 70]), channels],
             2 => vec![batch, channels, self.size(&LENGTHS[..4]), self.size(&LENGTHS[..4]), self.size(&LENGTHS[..5])],
             _ => vec![batch, channels, self.size(&LENGTHS), self.size(&LENGTHS)],
         };
-        let (mut values, blocks) = (vec![self.input(shape)], 2 + self.below(9));
+        let mut values = vec![self.input(shape)];
+        let blocks = 2 + self.below(9);
         while values.len() <= blocks {
             let x = if self.one_in(6) { self.pick(&values) } else { values[values.len() - 1] };
             let result = self.pick(&BLOCKS)(self, x)?;
@@ -186,7 +189,8 @@ impl Maker {
             !keeps_size && image.len() == 2 && image.iter().all(|size| size.proves_multiple(8)) && self.one_in(2);
         let (mut kernel, mut strides, mut dilations, mut pads, mut output) =
             <(Vec<_>, Vec<_>, Vec<_>, Vec<_>, Vec<_>)>::default();
-        let (usual, usual_stride) = (self.pick(&[1, 1, 3, 3, 3, 2, 5]), self.pick(&[1, 1, 2, 3]));
+        let usual = self.pick(&[1, 1, 3, 3, 3, 2, 5]);
+        let usual_stride = self.pick(&[1, 1, 2, 3]);
         for size in image {
             let taps = if self.one_in(6) || image.len() == 3 { self.pick(&[1, 3]) } else { usual };
             let (taps, stride, dilation) = if tiles {
@@ -224,13 +228,16 @@ impl Maker {
 
     fn conv(&mut self, x: ValueId) -> Result<Option<ValueId>> {
         let Some(channels) = self.channels(x) else { return Ok(None) };
-        let (window, filters) = (self.window(x, false), if self.one_in(3) { channels } else { self.pick(&CHANNELS) });
+        let window = self.window(x, false);
+        let filters = if self.one_in(3) { channels } else { self.pick(&CHANNELS) };
         self.conv_to(x, window, channels, filters).and_then(|y| self.tail(y))
     }
 
     fn deconv(&mut self, x: ValueId) -> Result<Option<ValueId>> {
         let Some(channels) = self.channels(x) else { return Ok(None) };
-        let (mut window, stride, groups) = (self.window(x, true), self.pick(&[1, 2, 2]), self.pick(&[1, 1, channels]));
+        let mut window = self.window(x, true);
+        let stride = self.pick(&[1, 2, 2]);
+        let groups = self.pick(&[1, 1, channels]);
         window.strides.fill(stride);
         window.output.iter_mut().for_each(|size| *size = &*size * stride);
         let filters = if groups == 1 { self.pick(&CHANNELS) } else { channels };
@@ -273,19 +280,23 @@ impl Maker {
         if length.eval(&self.sizes).is_none_or(|length| length > 100) {
             return Ok(None);
         }
-        let (heads, depth) = (self.pick(&[1, 2, 3]), self.pick(&[4, 8, 16, 24, 64]));
+        let heads = self.pick(&[1, 2, 3]);
+        let depth = self.pick(&[4, 8, 16, 24, 64]);
         let mut operand = |perm: [usize; 4]| {
             let flat = self.project(x, width, heads * depth)?;
             let split = self
                 .add(Op::Reshape { shape: vec![batch.clone(), length.clone(), heads.into(), depth.into()] }, &[flat])?;
             self.add(Op::Transpose { perm: perm.into() }, &[split])
         };
-        let (queries, keys, values) = (operand([0, 2, 1, 3])?, operand([0, 2, 3, 1])?, operand([0, 2, 1, 3])?);
+        let queries = operand([0, 2, 1, 3])?;
+        let keys = operand([0, 2, 3, 1])?;
+        let values = operand([0, 2, 1, 3])?;
         let products = self.add(Op::MatMul, &[queries, keys])?;
         let mut scores = self.with(Binary::Div, products, (depth as f64).sqrt())?;
         if !self.one_in(3) {
             let mut expr = Expr::default();
-            let (key, is_causal) = (expr.push(Scalar::Index(3)), self.one_in(2));
+            let key = expr.push(Scalar::Index(3));
+            let is_causal = self.one_in(2);
             let is_seen = apply(
                 &mut expr,
                 Binary::LessEqual,
@@ -312,12 +323,14 @@ impl Maker {
     }
 
     fn affine(&mut self, x: ValueId) -> Result<Option<ValueId>> {
-        let (axis, shape) = (self.axis(x), self.shape(x));
+        let axis = self.axis(x);
+        let shape = self.shape(x);
         let Some(size) = shape[axis].as_usize() else { return Ok(None) };
         let own = [vec![size], vec![1; shape.len() - axis - 1]].concat();
-        let (scale, shift) = (self.constant(&own, 1.0, 0.4), self.constant(&own, 0.0, 0.5));
-        let (scales, shifts) =
-            (self.pick(&[Binary::Mul, Binary::Mul, Binary::Div]), self.pick(&[Binary::Add, Binary::Sub]));
+        let scale = self.constant(&own, 1.0, 0.4);
+        let shift = self.constant(&own, 0.0, 0.5);
+        let scales = self.pick(&[Binary::Mul, Binary::Mul, Binary::Div]);
+        let shifts = self.pick(&[Binary::Add, Binary::Sub]);
         self.binary(scales, x, scale).and_then(|scaled| self.binary(shifts, scaled, shift)).map(Some)
     }
 
@@ -350,13 +363,15 @@ impl Maker {
     }
 
     fn residual(&mut self, x: ValueId) -> Result<Option<ValueId>> {
-        let (left, right) = (self.sibling(x)?, if self.one_in(3) { self.sibling(x)? } else { x });
+        let left = self.sibling(x)?;
+        let right = if self.one_in(3) { self.sibling(x)? } else { x };
         let op = self.pick(&[Binary::Add, Binary::Add, Binary::Sub, Binary::Max]);
         self.binary(op, left, right).and_then(|sum| self.tail(sum))
     }
 
     fn branches(&mut self, x: ValueId) -> Result<Option<ValueId>> {
-        let (axis, count) = (self.axis(x), 2 + self.below(2));
+        let axis = self.axis(x);
+        let count = 2 + self.below(2);
         let parts =
             (0..count).map(|_| if self.one_in(4) { Ok(x) } else { self.sibling(x) }).collect::<Result<Vec<_>>>()?;
         self.add(Op::Concat { axis }, &parts).and_then(|joined| self.tail(joined))
@@ -373,8 +388,11 @@ impl Maker {
     }
 
     fn slice(&mut self, x: ValueId) -> Result<Option<ValueId>> {
-        let (axis, mut shape) = (self.axis(x), self.shape(x));
-        let (size, mut starts, mut steps) = (shape[axis].clone(), vec![Dim::ZERO; shape.len()], vec![1; shape.len()]);
+        let axis = self.axis(x);
+        let mut shape = self.shape(x);
+        let size = shape[axis].clone();
+        let mut starts = vec![Dim::ZERO; shape.len()];
+        let mut steps = vec![1; shape.len()];
         let half = size.ceil_div(2);
         (starts[axis], steps[axis], shape[axis]) = self.pick(&[
             (Dim::ZERO, 1, half.clone()),
@@ -394,7 +412,8 @@ impl Maker {
 
     /// Merges two axes, or cuts one in two.
     fn reshape(&mut self, x: ValueId) -> Result<Option<ValueId>> {
-        let (mut shape, factor) = (self.shape(x), self.pick(&[1, 2, 2, 3, 4]));
+        let mut shape = self.shape(x);
+        let factor = self.pick(&[1, 2, 2, 3, 4]);
         let axis = self.below(shape.len());
         if axis > 0 && shape.len() > 2 && self.one_in(2) {
             let inner = shape.remove(axis);
@@ -407,7 +426,8 @@ impl Maker {
     }
 
     fn reduce(&mut self, x: ValueId) -> Result<Option<ValueId>> {
-        let (axis, rank) = (self.axis(x), self.graph.ty(x).rank());
+        let axis = self.axis(x);
+        let rank = self.graph.ty(x).rank();
         let axes = if self.one_in(2) {
             vec![axis]
         } else {
@@ -437,7 +457,9 @@ impl Maker {
 
     fn normalize(&mut self, x: ValueId) -> Result<Option<ValueId>> {
         // So large an epsilon keeps short rows from magnifying errors.
-        let (axis, centre, epsilon) = (self.axis(x), !self.one_in(3), 0.25);
+        let axis = self.axis(x);
+        let centre = !self.one_in(3);
+        let epsilon = 0.25;
         if self.one_in(2) {
             return self.add(Op::Normalize { first_axis: axis, epsilon, centre }, &[x]).and_then(|y| self.tail(y));
         }
@@ -452,11 +474,13 @@ impl Maker {
 
     /// Nearest enlargement, or padding with the edge, along one axis.
     fn upsample(&mut self, x: ValueId) -> Result<Option<ValueId>> {
-        let (axis, mut shape, mut expr) = (self.axis(x), self.shape(x), Expr::default());
+        let axis = self.axis(x);
+        let mut shape = self.shape(x);
+        let mut expr = Expr::default();
         let mut at: Vec<ExprId> = (0..shape.len()).map(|axis| expr.push(Scalar::Index(axis))).collect();
         let (op, size) = self.pick(&[(Binary::Div, &shape[axis] * 2), (Binary::Sub, &shape[axis] + 3)]);
-        (at[axis], shape[axis]) =
-            (apply(&mut expr, op, at[axis], Scalar::Const(Literal::integer(DType::I64, 2))), size);
+        at[axis] = apply(&mut expr, op, at[axis], Scalar::Const(Literal::integer(DType::I64, 2)));
+        shape[axis] = size;
         expr.push(Scalar::Load(0, at));
         self.add(Op::Map { shape, expr }, &[x]).map(Some)
     }
@@ -487,8 +511,11 @@ impl Maker {
         if !self.one_in(3) {
             return Ok(None);
         }
-        let (length, mut shape, mut expr) = (self.pick(&[1, 3, 5]), self.shape(x), Expr::default());
-        let (scores, count) = (self.input(vec![length.into()]), self.graph.add_symbol("found", 0, length));
+        let length = self.pick(&[1, 3, 5]);
+        let mut shape = self.shape(x);
+        let mut expr = Expr::default();
+        let scores = self.input(vec![length.into()]);
+        let count = self.graph.add_symbol("found", 0, length);
         self.sizes.set(
             count.id,
             self.inputs[self.inputs.len() - 1].to_f32().iter().filter(|&&score| score < 0.5).count() as i64,
@@ -496,7 +523,8 @@ impl Maker {
         let mask = self.map(&[scores], |expr, score| apply(expr, Binary::Less, score, real(0.5)))?;
         let rows = self.add(Op::NonZero { count }, &[mask])?;
         let mut at: Vec<ExprId> = (0..shape.len()).map(|axis| expr.push(Scalar::Index(axis))).collect();
-        (at[0], shape[0]) = (expr.push(Scalar::Load(1, vec![at[0]])), count.into());
+        at[0] = expr.push(Scalar::Load(1, vec![at[0]]));
+        shape[0] = count.into();
         expr.push(Scalar::Load(0, at));
         let picked = self.add(Op::Map { shape, expr }, &[x, rows])?;
         // One more row keeps later reductions from being empty.

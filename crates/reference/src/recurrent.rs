@@ -11,16 +11,25 @@ fn sigmoid(x: f64) -> f64 {
 }
 
 pub fn recurrent(inputs: &[&Tensor], cell: Cell, reverse: &[bool]) -> Result<Vec<Tensor>> {
-    let (steps, batch, parts) = (inputs[0].shape()[0], inputs[0].shape()[2], inputs[0].shape()[3]);
-    let (state_shape, hidden) = (inputs[3].shape(), inputs[3].shape()[2]);
-    let (gates, weights, lengths) = (f64::all(inputs[0])?, f64::all(inputs[1])?, i64::all(inputs[2])?);
-    let (mut states, mut extra) = (f64::all(inputs[3])?, f64::all(inputs[4])?);
-    let (shape, rows) = ([&[steps], state_shape].concat(), reverse.len() * batch);
+    let steps = inputs[0].shape()[0];
+    let batch = inputs[0].shape()[2];
+    let parts = inputs[0].shape()[3];
+    let state_shape = inputs[3].shape();
+    let hidden = inputs[3].shape()[2];
+    let gates = f64::all(inputs[0])?;
+    let weights = f64::all(inputs[1])?;
+    let lengths = i64::all(inputs[2])?;
+    let mut states = f64::all(inputs[3])?;
+    let mut extra = f64::all(inputs[4])?;
+    let shape = [&[steps], state_shape].concat();
+    let rows = reverse.len() * batch;
     let mut history = walk::filled(&shape, 0.0)?;
     for (row, h) in states.chunks_mut(hidden.max(1)).enumerate() {
-        let (direction, length) = (row / batch, lengths[row % batch].clamp(0, steps as i64) as usize);
+        let direction = row / batch;
+        let length = lengths[row % batch].clamp(0, steps as i64) as usize;
         for step in (0..length).map(|step| if reverse[direction] { length - 1 - step } else { step }) {
-            let (x, mut r) = (&gates[(step * rows + row) * parts..][..parts], vec![0.0; parts]);
+            let x = &gates[(step * rows + row) * parts..][..parts];
+            let mut r = vec![0.0; parts];
             add_product(h, &weights[direction * hidden * parts..][..hidden * parts], &mut r, hidden, parts);
             for (j, h) in h.iter_mut().enumerate() {
                 let sum = |part: usize| x[part * hidden + j] + r[part * hidden + j];

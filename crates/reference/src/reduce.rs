@@ -32,7 +32,8 @@ fn along(input: &Tensor, axis: usize, f: impl FnOnce(&mut Column, usize)) -> Res
 }
 
 pub fn reduce(input: &Tensor, kind: ReduceKind, axes: &[usize]) -> Result<Tensor> {
-    let (mut shape, dtype) = (input.shape().to_vec(), input.dtype());
+    let mut shape = input.shape().to_vec();
+    let dtype = input.dtype();
     let length = axes.iter().map(|&axis| std::mem::replace(&mut shape[axis], 1)).product();
     let rows = walk::count(&shape)?;
     let result = match Column::whole(&transpose(input, &axes_last(shape.len(), axes))?)? {
@@ -58,7 +59,8 @@ fn reduce_rows<T: Number>(
     let sum = |row: &[T]| row.iter().copied().fold(T::default(), T::plus);
     let winner = |row: &[T], greatest: bool, last: bool| {
         (0..length).reduce(|best, i| {
-            let (x, y) = (key(row[i]), key(row[best]));
+            let x = key(row[i]);
+            let y = key(row[best]);
             if beats(x, y, greatest) || (last && !beats(y, x, greatest)) { i } else { best }
         })
     };
@@ -106,7 +108,8 @@ pub fn cumulate(input: &Tensor, kind: CumulateKind, axis: usize) -> Result<Tenso
 }
 
 pub fn normalize(input: &Tensor, first_axis: usize, epsilon: f32, centre: bool) -> Result<Tensor> {
-    let (mut values, length) = (f64::all(input)?, input.shape()[first_axis..].iter().product::<usize>());
+    let mut values = f64::all(input)?;
+    let length = input.shape()[first_axis..].iter().product::<usize>();
     for row in values.chunks_mut(length.max(1)) {
         let mean = if centre { row.iter().sum::<f64>().per(length) } else { 0.0 };
         let variance = row.iter().map(|x| (x - mean) * (x - mean)).sum::<f64>().per(length);

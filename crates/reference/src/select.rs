@@ -8,8 +8,11 @@ use crate::column::{Column, Number, build, order_flip};
 use crate::reduce::beats;
 
 pub fn scatter(inputs: &[&Tensor], combine: Option<Binary>) -> Result<Tensor> {
-    let (data, rows, updates) = (inputs[0], i64::all(inputs[1])?, inputs[2]);
-    let (count, width) = (data.shape()[0], data.shape()[1]);
+    let data = inputs[0];
+    let rows = i64::all(inputs[1])?;
+    let updates = inputs[2];
+    let count = data.shape()[0];
+    let width = data.shape()[1];
     let targets = rows.iter().enumerate().filter(|(_, row)| (0..count as i64).contains(row));
     let targets = targets.map(|(update, &row)| (update * width, row as usize * width));
     let Some(op) = combine else {
@@ -23,7 +26,9 @@ pub fn scatter(inputs: &[&Tensor], combine: Option<Binary>) -> Result<Tensor> {
         });
     };
     let elements = targets.flat_map(|(from, to)| (from..from + width).zip(to..));
-    let (mut values, updates, flip) = (Column::whole(data)?, Column::whole(updates)?, order_flip(data.dtype()));
+    let mut values = Column::whole(data)?;
+    let updates = Column::whole(updates)?;
+    let flip = order_flip(data.dtype());
     match &mut values {
         Column::Float(values) => {
             elements.for_each(|(from, to)| values[to] = combined(op, values[to], updates.floats()[from], |x| x));
@@ -46,7 +51,9 @@ fn combined<T: Number>(op: Binary, old: T, new: T, key: impl Fn(T) -> T) -> T {
 }
 
 pub fn top_k(input: &Tensor, k: usize, largest: bool) -> Result<Tensor> {
-    let (rows, length, flip) = (input.shape()[0], input.shape()[1], order_flip(input.dtype()));
+    let rows = input.shape()[0];
+    let length = input.shape()[1];
+    let flip = order_flip(input.dtype());
     ensure!(k <= length, "k is {k}, but the axis has {length} elements");
     let values = Column::whole(input)?;
     let ascending = |a: usize, b: usize| match &values {
@@ -67,9 +74,11 @@ pub fn top_k(input: &Tensor, k: usize, largest: bool) -> Result<Tensor> {
 }
 
 pub fn suppress(inputs: &[&Tensor], limit: usize) -> Result<Tensor> {
-    let (corners, labels, threshold) =
-        (memory::converted(inputs[0], Tensor::to_f32)?, i64::all(inputs[1])?, inputs[2].to_f32()[0]);
-    let (boxes, count) = (corners.as_chunks::<4>().0, inputs[1].shape()[1]);
+    let corners = memory::converted(inputs[0], Tensor::to_f32)?;
+    let labels = i64::all(inputs[1])?;
+    let threshold = inputs[2].to_f32()[0];
+    let boxes = corners.as_chunks::<4>().0;
+    let count = inputs[1].shape()[1];
     let area = |b: [f32; 4]| (b[2] - b[0]).max(0.0) * (b[3] - b[1]).max(0.0);
     let overlaps = |a: [f32; 4], b: [f32; 4]| {
         let shared = area([a[0].max(b[0]), a[1].max(b[1]), a[2].min(b[2]), a[3].min(b[3])]);

@@ -11,14 +11,16 @@ fn eval(op: Op, inputs: &[&Tensor]) -> Vec<f32> {
 }
 
 fn line(kernel: usize, stride: usize, pad: i64, output: i64) -> Window {
-    let (pads, output) = (vec![pad.into()], vec![output.into()]);
+    let pads = vec![pad.into()];
+    let output = vec![output.into()];
     Window { kernel: vec![kernel], strides: vec![stride], dilations: vec![1], pads, output }
 }
 
 #[test]
 fn maps_broadcast_across_chunks() {
     let mut expr = Expr::identity();
-    let (a, b) = (expr.root(), expr.push(Scalar::Input(1)));
+    let a = expr.root();
+    let b = expr.push(Scalar::Input(1));
     expr.push(Scalar::Binary(Binary::Mul, a, b));
     let product = eval(Op::Map { shape: vec![3.into(), 1001.into()], expr }, &[&counting(&[3, 1]), &counting(&[1001])]);
     assert!(product.iter().enumerate().all(|(i, &x)| x == ((i / 1001 + 1) * (i % 1001 + 1)) as f32));
@@ -42,7 +44,8 @@ fn elements_move() {
 
 #[test]
 fn windows_slide() {
-    let (x, w) = (counting(&[1, 1, 4]), counting(&[1, 1, 3]));
+    let x = counting(&[1, 1, 4]);
+    let w = counting(&[1, 1, 3]);
     assert_eq!(eval(Op::Conv { window: line(3, 2, 1, 2), groups: 1 }, &[&x, &w, &counting(&[1])]), [9.0, 21.0]);
     assert_eq!(eval(Op::ConvTranspose { window: line(3, 2, 1, 4), groups: 1 }, &[&x, &w]), [2.0, 5.0, 4.0, 9.0]);
     assert_eq!(eval(Op::Pool { kind: PoolKind::Average, window: line(3, 2, 1, 3) }, &[&x]), [1.5, 3.0, 4.0]);

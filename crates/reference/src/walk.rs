@@ -64,7 +64,8 @@ impl Walk {
                 if *position < size {
                     break;
                 }
-                (*position, carry) = (0, 1);
+                *position = 0;
+                carry = 1;
                 self.offset -= stride * size as i64;
             }
         }

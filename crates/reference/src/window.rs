@@ -22,13 +22,18 @@ impl Taps<'_> {
     fn of(&self, place: usize, mut visit: impl FnMut(usize, Option<usize>)) {
         let Window { kernel, strides, dilations, .. } = self.window;
         for tap in 0..self.window.taps() {
-            let (mut place_left, mut tap_left, mut offset, mut stride, mut inside) = (place, tap, 0, 1, true);
+            let mut place_left = place;
+            let mut tap_left = tap;
+            let mut offset = 0;
+            let mut stride = 1;
+            let mut inside = true;
             for axis in (0..kernel.len()).rev() {
                 let reach = place_left % self.places[axis] * strides[axis] + tap_left % kernel[axis] * dilations[axis];
                 let at = reach as i64 - self.pads[axis];
                 inside &= (0..self.image[axis] as i64).contains(&at);
                 offset += if inside { at as usize * stride } else { 0 };
-                (place_left, tap_left) = (place_left / self.places[axis], tap_left / kernel[axis]);
+                place_left = place_left / self.places[axis];
+                tap_left = tap_left / kernel[axis];
                 stride *= self.image[axis];
             }
             visit(tap, inside.then_some(offset));
@@ -57,21 +62,27 @@ fn conv_as<T: Number>(
     transposed: bool,
     sizes: &Sizes,
 ) -> Result<Tensor> {
-    let (given, filter, spatial) = (inputs[0].shape(), inputs[1].shape(), concrete(&window.output, sizes)?);
+    let given = inputs[0].shape();
+    let filter = inputs[1].shape();
+    let spatial = concrete(&window.output, sizes)?;
     let channels = if transposed { filter[1] * groups } else { filter[0] };
     let shape = [&[given[0], channels], &spatial[..]].concat();
-    let (x, mut y) = (T::all(inputs[0])?, walk::filled(&shape, T::default())?);
-    let (x_area, y_area): (usize, usize) = (given[2..].iter().product(), spatial.iter().product());
+    let x = T::all(inputs[0])?;
+    let mut y = walk::filled(&shape, T::default())?;
+    let x_area: usize = given[2..].iter().product();
+    let y_area: usize = spatial.iter().product();
     if let Some(bias) = inputs.get(2) {
         y.chunks_mut(y_area.max(1)).zip(T::all(bias)?.iter().cycle()).for_each(|(plane, &bias)| plane.fill(bias));
     }
     if x.is_empty() || y.is_empty() {
         return T::column(y).into_tensor(inputs[0].dtype(), &shape);
     }
-    let (x_depth, y_depth) = (given[1] / groups, channels / groups);
+    let x_depth = given[1] / groups;
+    let y_depth = channels / groups;
     let (image, places) = if transposed { (&spatial[..], &given[2..]) } else { (&given[2..], &spatial[..]) };
     let taps = Taps { window, pads: signed(&window.pads, sizes)?, image, places };
-    let (area, unfolded_rows) = (places.iter().product::<usize>(), filter[1] * window.taps());
+    let area = places.iter().product::<usize>();
+    let unfolded_rows = filter[1] * window.taps();
     let weights = match transposed {
         true => T::all(&movement::transpose(&inputs[1].reshaped([groups, x_depth, unfolded_rows])?, &[0, 2, 1])?)?,
         false => T::all(inputs[1])?,
@@ -116,7 +127,9 @@ pub fn pool(input: &Tensor, kind: &PoolKind, window: &Window, sizes: &Sizes) -> 
 }
 
 fn pool_as<T: Number>(input: &Tensor, kind: &PoolKind, window: &Window, sizes: &Sizes, lowest: T) -> Result<Tensor> {
-    let (image, places, pads) = (&input.shape()[2..], concrete(&window.output, sizes)?, signed(&window.pads, sizes)?);
+    let image = &input.shape()[2..];
+    let places = concrete(&window.output, sizes)?;
+    let pads = signed(&window.pads, sizes)?;
     let padded = match kind {
         PoolKind::PaddedAverage { pads_after } => {
             let both = image.iter().zip(&pads).zip(signed(pads_after, sizes)?);
@@ -129,8 +142,10 @@ fn pool_as<T: Number>(input: &Tensor, kind: &PoolKind, window: &Window, sizes: &
     let padded = padded.as_ref().map(|image| Taps { window, pads: vec![0; pads.len()], image, places: &places });
     let taps = Taps { window, pads, image, places: &places };
     let shape = [&input.shape()[..2], &places[..]].concat();
-    let (x, mut y) = (T::all(input)?, walk::filled(&shape, T::default())?);
-    let (x_area, y_area): (usize, usize) = (image.iter().product(), places.iter().product());
+    let x = T::all(input)?;
+    let mut y = walk::filled(&shape, T::default())?;
+    let x_area: usize = image.iter().product();
+    let y_area: usize = places.iter().product();
     for place in 0..y_area {
         let mut offsets = Vec::new();
         taps.of(place, |_, offset| offsets.extend(offset));

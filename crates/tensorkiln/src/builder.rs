@@ -101,7 +101,8 @@ pub(crate) fn lower(network: &Network, config: &BuilderConfig) -> Result<(Graph,
         }
     }
     let ranges = profile::union(&profiles, &model.inputs)?;
-    let (mut plugins, Precision { fp16, bf16, .. }) = (network.plugins(), config.precision);
+    let mut plugins = network.plugins();
+    let Precision { fp16, bf16, .. } = config.precision;
     plugins.floats.retain(|&dtype| (fp16 || dtype != DType::F16) && (bf16 || dtype != DType::BF16));
     let graph = model.lower(&tk_import::Settings { ranges, plugins: Some(&plugins) })?;
     let profiles = profiles.iter().map(|given| profile::complete(given, &graph)).collect::<Result<_>>()?;

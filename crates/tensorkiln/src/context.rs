@@ -149,7 +149,8 @@ impl Context {
         if self.input_shapes[input].as_deref() == Some(shape) {
             return Ok(());
         }
-        let (tensor, profile) = (&self.engine.inputs()[input], self.profile);
+        let tensor = &self.engine.inputs()[input];
+        let profile = self.profile;
         let ShapeRange { min, max, .. } = &self.engine.profile(profile)?[input];
         let refuse =
             |why: String| Err(Error::Invalid(format!("input {:?} is {}, but {why}", tensor.name, shape_text(shape))));
@@ -165,7 +166,8 @@ impl Context {
             return refuse("that is more than any device holds".into());
         }
         shape.clone_into(self.input_shapes[input].get_or_insert_default());
-        (self.sizes, self.has_run) = (None, false);
+        self.sizes = None;
+        self.has_run = false;
         Ok(())
     }
 
@@ -215,7 +217,9 @@ impl Context {
 
     /// The step in device memory along each axis of [`Context::tensor_shape`], in the vectors of the tensor's format.
     pub fn tensor_strides(&mut self, name: &str) -> Result<Vec<Option<usize>>> {
-        let (position, shape, engine) = (self.position(name)?, self.tensor_shape(name)?, &self.engine);
+        let position = self.position(name)?;
+        let shape = self.tensor_shape(name)?;
+        let engine = &self.engine;
         let inputs = engine.inputs();
         Ok(inputs.get(position).unwrap_or_else(|| &engine.outputs()[position - inputs.len()]).strides(&shape))
     }
@@ -251,7 +255,8 @@ impl Context {
 
     /// The activation memory for the present input shapes.
     pub fn activation_bytes(&mut self) -> Result<usize> {
-        let (executable, profile) = (self.engine.executable.clone(), self.profile);
+        let executable = self.engine.executable.clone();
+        let profile = self.profile;
         Ok(executable.activation_bytes(profile, self.bind()?))
     }
 

@@ -101,13 +101,16 @@ impl Packing {
     fn positions(self, shape: &[usize]) -> impl Iterator<Item = usize> {
         let pixels: usize = shape[self.axis + 1..].iter().product();
         (0..shape.iter().product()).map(move |at: usize| {
-            let (item, channel, pixel) = (at / pixels / self.channels, at / pixels % self.channels, at % pixels);
+            let item = at / pixels / self.channels;
+            let channel = at / pixels % self.channels;
+            let pixel = at % pixels;
             ((item * self.blocks + channel / self.lanes) * pixels + pixel) * self.lanes + channel % self.lanes
         })
     }
 
     fn add_input(self, graph: &mut Graph, name: &str, Type { dtype, shape }: &Type) -> tk_ir::Result<ValueId> {
-        let (rank, after) = (shape.len(), self.axis + 1);
+        let rank = shape.len();
+        let after = self.axis + 1;
         let stored = graph.add_input(name, Type::new(*dtype, self.stored(shape)));
         let perm = (0..after).chain([rank]).chain(after..rank).collect();
         let blocks = graph.add(name, Op::Transpose { perm }, &[stored])?;
@@ -122,7 +125,9 @@ impl Packing {
 
     fn pack(self, graph: &mut Graph, name: &str, mut value: ValueId) -> tk_ir::Result<ValueId> {
         let Type { dtype, shape } = graph.ty(value).clone();
-        let (rank, after, padding) = (shape.len(), self.axis + 1, self.blocks * self.lanes - self.channels);
+        let rank = shape.len();
+        let after = self.axis + 1;
+        let padding = self.blocks * self.lanes - self.channels;
         if padding > 0 {
             let zero = graph.add_constant("", Tensor::from_bytes(dtype, vec![1; rank], vec![0; dtype.size()])?);
             let zeros = graph.add(name, Op::Expand { shape: self.with_channels(&shape, &[padding]) }, &[zero])?;
@@ -179,7 +184,8 @@ impl IoTensor {
 
     fn packing_at(&self, shape: &[usize]) -> Result<Option<Packing>> {
         let fits = |packing: Packing| shape.len() == self.shape.len() && shape[packing.axis] == packing.channels;
-        let (given, own) = (|| shape_text(shape), || shape_text(&self.shape));
+        let given = || shape_text(shape);
+        let own = || shape_text(&self.shape);
         ensure!(self.packing().is_none_or(fits), "{:?} cannot be {}: the engine has {}", self.name, given(), own());
         Ok(self.packing())
     }
@@ -187,7 +193,8 @@ impl IoTensor {
     /// A row-major tensor's elements as they lie in device memory in this format, with zeros for padding.
     pub fn pack(&self, tensor: &Tensor) -> Result<Tensor> {
         let Some(packing) = self.packing_at(tensor.shape())? else { return Ok(tensor.clone()) };
-        let (shape, size) = (packing.stored(tensor.shape()), tensor.dtype().size());
+        let shape = packing.stored(tensor.shape());
+        let size = tensor.dtype().size();
         let mut bytes = memory::zeroed::<u8>(shape.iter().product::<usize>() * size)?;
         for (at, element) in packing.positions(tensor.shape()).zip(tensor.bytes().chunks_exact(size)) {
             bytes[at * size..][..size].copy_from_slice(element);
@@ -198,7 +205,8 @@ impl IoTensor {
     /// The row-major tensor of this shape, from a copy of its device memory.
     pub fn unpack(&self, shape: &[usize], memory: impl Into<bytes::Bytes>) -> Result<Tensor> {
         let packing = self.packing_at(shape)?;
-        let (stored, size) = (Tensor::from_bytes(self.dtype, self.stored_shape(shape), memory)?, self.dtype.size());
+        let stored = Tensor::from_bytes(self.dtype, self.stored_shape(shape), memory)?;
+        let size = self.dtype.size();
         let Some(packing) = packing else { return Ok(stored) };
         let bytes = packing.positions(shape).flat_map(|at| &stored.bytes()[at * size..][..size]).copied();
         let bytes = memory::collect(shape.iter().product::<usize>() * size, bytes)?;
@@ -212,7 +220,8 @@ pub(crate) fn apply(
     graph: &mut Graph,
     options: &mut Options,
 ) -> Result<BTreeMap<String, IoFormat>> {
-    let (mut packings, mut kept) = (HashMap::new(), BTreeMap::new());
+    let mut packings = HashMap::new();
+    let mut kept = BTreeMap::new();
     for IoTensor { name, shape, .. } in
         [graph.inputs(), graph.outputs()].iter().flat_map(|ports| IoTensor::all(graph, ports))
     {
@@ -240,7 +249,8 @@ pub(crate) fn apply(
 }
 
 fn wrapped(inner: &Graph, packings: &HashMap<String, Packing>) -> tk_ir::Result<Graph> {
-    let (mut graph, mut own) = (Graph::default(), HashMap::new());
+    let mut graph = Graph::default();
+    let mut own = HashMap::new();
     for name in inner.symbols() {
         graph.add_symbol(name, 0, 0);
     }

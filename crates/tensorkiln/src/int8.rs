@@ -60,7 +60,8 @@ fn run(
     let device = Device::open(&host, &Silent)?;
     // Timing kernels would take longer than the runs, and make the ranges differ between builds.
     let mut options = options.clone();
-    (options.precision, options.optimization_level) = (Precision::FP32, 0);
+    options.precision = Precision::FP32;
+    options.optimization_level = 0;
     let backend = crate::device::backend_for(crate::device::CPU, Some(&device))?;
     let bytes = backend.plan(graph, &options, &mut Default::default(), &Observing(&Silent))?.into();
     let plans = vec![Plan { target: backend.target(), release: RELEASE.into(), bytes }];
@@ -94,7 +95,8 @@ fn measure(quantizer: &Quantizer, int8: &Int8, host: (&Options, &Builder)) -> Re
 impl Builder {
     /// The ranges that the batches of [`BuilderConfig::int8`] give, as a TensorRT calibration cache.
     pub fn calibrate(&self, network: &Network, config: &BuilderConfig) -> Result<String> {
-        let (int8, (graph, options)) = (config.int8.clone().unwrap_or_default(), lower(network, config)?);
+        let int8 = config.int8.clone().unwrap_or_default();
+        let (graph, options) = lower(network, config)?;
         ensure!(!int8.batches.is_empty(), "calibration needs at least one batch");
         Ok(write_cache(&measure(&quantizer(network, &graph, &options)?, &int8, (&options, self))?, int8.method))
     }
@@ -160,7 +162,8 @@ impl Builder {
         fit.spared
             .iter()
             .for_each(|layer| self.logger.log(Severity::Info, &format!("INT8: {layer} stays in floating point")));
-        let (count, error) = (covered - spared.len() - fit.spared.len(), fit.error);
+        let count = covered - spared.len() - fit.spared.len();
+        let error = fit.error;
         self.logger.log(
             Severity::Info,
             &format!("INT8: {count} layers quantized; relative error {error:.4} on the calibration data"),

@@ -31,7 +31,8 @@ struct Race<'a> {
 
 impl Race<'_> {
     fn engine(&self, spared: &BTreeSet<usize>, cache: &mut TimingCache) -> Result<SerializedEngine> {
-        let (options, graph) = (self.options.clone(), self.quantizer.apply_except(self.ranges, spared)?);
+        let options = self.options.clone();
+        let graph = self.quantizer.apply_except(self.ranges, spared)?;
         let graph = tk_passes::prepare_for_storage(&graph, narrow_type(options.precision), &options.fp32_layers)?;
         let mut file = EngineFile { provenance: Provenance::default(), options, graph, plans: Vec::new() };
         self.builder.add_plans(&mut file, &[self.builder.device.info().target.clone()], cache)?;
@@ -42,7 +43,9 @@ impl Race<'_> {
     fn time(&self, spared: &BTreeSet<usize>, cache: &mut TimingCache) -> Result<Timing> {
         let Builder { device, logger } = self.builder;
         let engine = Runtime::new(device, Arc::clone(logger)).deserialize(&self.engine(spared, cache)?)?;
-        let (stream, mut buffers, mut context) = (device.create_stream()?, Vec::new(), engine.create_context(0)?);
+        let stream = device.create_stream()?;
+        let mut buffers = Vec::new();
+        let mut context = engine.create_context(0)?;
         for (input, range) in engine.inputs().iter().zip(engine.profile(0)?) {
             context.set_input_shape(&input.name, &range.opt)?;
             let zeros = tk_ir::memory::zeroed(range.opt.iter().product::<usize>() * input.dtype.size())?;
@@ -57,7 +60,9 @@ impl Race<'_> {
             context.set_tensor_address(&output.name, buffer.address())?;
             buffers.push(buffer);
         }
-        let (mut launch_ms, mut start, mut end) = (Vec::new(), device.create_event(true)?, device.create_event(true)?);
+        let mut launch_ms = Vec::new();
+        let mut start = device.create_event(true)?;
+        let mut end = device.create_event(true)?;
         let profile = RunOptions { layer_ms: Some(&mut launch_ms), ..RunOptions::default() };
         // SAFETY: every tensor has a buffer of its own, of its full size since no size depends on data. The call waits.
         unsafe { context.enqueue_with(stream.handle(), profile) }?;
@@ -77,7 +82,8 @@ impl Race<'_> {
 
     fn shares<'n>(&self, launches: impl Iterator<Item = (&'n str, f32)>) -> Vec<f32> {
         let own = self.layers.iter().enumerate().filter_map(|(at, (_, name))| Some((name.split(" + ").next()?, at)));
-        let (by_name, mut shares) = (own.collect::<HashMap<_, _>>(), vec![0.0; self.layers.len()]);
+        let by_name = own.collect::<HashMap<_, _>>();
+        let mut shares = vec![0.0; self.layers.len()];
         for (name, milliseconds) in launches {
             let held: BTreeSet<usize> = name.split(" + ").filter_map(|layer| by_name.get(layer)).copied().collect();
             held.iter().for_each(|&at| shares[at] += milliseconds / held.len() as f32);
@@ -88,7 +94,8 @@ impl Race<'_> {
     /// Conversions make a layer's time depend on its neighbours, so whole engines have the last word.
     fn run(&self, cache: &mut TimingCache) -> Result<BTreeSet<usize>> {
         let all: BTreeSet<usize> = self.layers.iter().map(|layer| layer.0).collect();
-        let (integer, float) = (self.time(&BTreeSet::new(), cache)?, self.time(&all, cache)?);
+        let integer = self.time(&BTreeSet::new(), cache)?;
+        let float = self.time(&all, cache)?;
         let is_slower = |&at: &usize| integer.layers[at] * (1.0 - LEAST_GAIN) > float.layers[at];
         let slower: BTreeSet<usize> = (0..all.len()).filter(is_slower).map(|at| self.layers[at].0).collect();
         let mut entries = vec![(BTreeSet::new(), integer.milliseconds)];
@@ -116,7 +123,8 @@ impl Builder {
         targets: &[String],
         cache: &mut TimingCache,
     ) -> Result<BTreeSet<usize>> {
-        let (layers, target) = (quantizer.layers(ranges), &targets[0]);
+        let layers = quantizer.layers(ranges);
+        let target = &targets[0];
         let shapes: Vec<_> = options.profiles[0].inputs.iter().map(|range| &range.opt[..]).collect();
         let problem = format!("{graph} {layers:?} {shapes:?} {:?}", options.precision);
         let key = format!("{target}/int8/{}", &blake3::hash(problem.as_bytes()).to_hex()[..24]);

@@ -60,7 +60,8 @@ pub(crate) fn union(
         let bounds = union.entry(name.clone()).or_insert_with(|| declared.iter().map(start).collect());
         ensure!(bounds.len() == min.len(), "the profiles give {name:?} different ranks");
         for (axis, (low, high)) in bounds.iter_mut().enumerate() {
-            (*low, *high) = ((*low).min(min[axis]), (*high).max(max[axis]));
+            *low = (*low).min(min[axis]);
+            *high = (*high).max(max[axis]);
         }
     }
     Ok(union)
@@ -75,7 +76,8 @@ pub(crate) fn complete(profile: &OptimizationProfile, graph: &Graph) -> Result<P
             let Some(symbol) = dim.as_symbol() else { continue };
             let [low, tuned, high] =
                 given.entry(symbol.id).or_insert([symbol.min as usize, opt[axis], symbol.max as usize]);
-            (*low, *high) = ((*low).max(min[axis]), (*high).min(max[axis]));
+            *low = (*low).max(min[axis]);
+            *high = (*high).min(max[axis]);
             let shared = &graph.symbols()[symbol.id as usize];
             ensure!(
                 low <= high,
@@ -92,7 +94,8 @@ pub(crate) fn complete(profile: &OptimizationProfile, graph: &Graph) -> Result<P
             let free = shape.iter().skip(1).filter(|dim| dim.as_const().is_none()).count();
             let axes = shape.iter().enumerate().map(|(axis, dim)| match dim.as_symbol() {
                 Some(Symbol { id, min, max }) => {
-                    let (min, max) = (min as usize, max as usize);
+                    let min = min as usize;
+                    let max = max as usize;
                     *sizes.entry(id).or_insert([min, guess(axis, free).clamp(min, max), max])
                 }
                 None => [dim.as_usize().unwrap_or(0); 3],

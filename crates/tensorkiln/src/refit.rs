@@ -21,7 +21,8 @@ fn first_difference(old: &Graph, new: &Graph) -> String {
 impl Builder {
     /// The engine with the weights of a network that differs from its own in nothing else.
     pub fn refit(&self, engine: &SerializedEngine, network: &Network) -> Result<SerializedEngine> {
-        let (old, mut network) = (engine.file(), network.clone());
+        let old = engine.file();
+        let mut network = network.clone();
         for tensor in engine.inputs().iter().chain(engine.outputs()) {
             network.set_io_type(&tensor.name, tensor.dtype)?;
             network.find_tensor(&tensor.name).map_or(Ok(()), |id| network.set_tensor_format(id, tensor.format))?;
@@ -45,7 +46,8 @@ impl Builder {
         );
         let Provenance { model_hash, model_metadata, .. } = provenance;
         let mut provenance = old.provenance.clone();
-        (provenance.model_hash, provenance.model_metadata) = (model_hash, model_metadata);
+        provenance.model_hash = model_hash;
+        provenance.model_metadata = model_metadata;
         SerializedEngine::encode(&EngineFile {
             graph,
             provenance,

@@ -80,8 +80,9 @@ impl SerializedEngine {
             None => Ok(tensor),
         };
         let all = |ports| IoTensor::all(&file.graph, ports).into_iter().map(shown).collect::<Result<Vec<_>>>();
-        let (inputs, outputs, mut options) =
-            (all(file.graph.inputs())?, all(file.graph.outputs())?, file.options.clone());
+        let inputs = all(file.graph.inputs())?;
+        let outputs = all(file.graph.outputs())?;
+        let mut options = file.options.clone();
         for Profile { inputs: ranges } in &mut options.profiles {
             for (input, ShapeRange { min, opt, max }) in inputs.iter().zip(ranges) {
                 [min, opt, max].into_iter().for_each(|shape| input.restore_shape(shape));

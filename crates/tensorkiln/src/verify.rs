@@ -24,7 +24,8 @@ pub fn relative_error(got: &Tensor, expected: &Tensor) -> f64 {
             elements(got, Tensor::to_i64).zip(elements(expected, Tensor::to_i64)).filter(|(a, b)| a != b).count();
         return differing as f64 / got.len().max(1) as f64;
     }
-    let (mut off, mut size) = (0.0, 0.0);
+    let mut off = 0.0;
+    let mut size = 0.0;
     for (got, expected) in elements(got, Tensor::to_f64).zip(elements(expected, Tensor::to_f64)) {
         if got.is_finite() && expected.is_finite() {
             off += (got - expected).powi(2);
@@ -75,7 +76,9 @@ impl Builder {
                 .map(|(got, expected)| relative_error(got, &expected))
                 .fold(0.0, f64::max))
         };
-        let (mut good, mut bad, mut found) = (0, layers.len() + 1, None);
+        let mut good = 0;
+        let mut bad = layers.len() + 1;
+        let mut found = None;
         while bad - good > 1 {
             let middle = good.midpoint(bad);
             match error_after(middle)? {

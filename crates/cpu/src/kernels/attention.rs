@@ -24,7 +24,8 @@ pub struct Attention {
 
 impl Attention {
     pub fn new(inputs: &[Strided], output: Strided, scale: f32, zero_nan: bool, machine: &Machine) -> Self {
-        let (query, value) = (&inputs[0].shape, &inputs[2].shape);
+        let query = &inputs[0].shape;
+        let value = &inputs[2].shape;
         let heads = query[0] * query[1];
         let parts = if heads.is_multiple_of(machine.threads) { 1 } else { (2 * machine.threads).div_ceil(heads) };
         Self {
@@ -64,7 +65,8 @@ impl Attention {
     /// The factor that makes a row's weights sum to one.
     #[inline(always)]
     unsafe fn normalizer<V: Vector>(&self, scores: *mut f32) -> f32 {
-        let (length, sum) = (self.keys.columns, sum::<V>(scores, self.keys.columns));
+        let length = self.keys.columns;
+        let sum = sum::<V>(scores, self.keys.columns);
         if length == 0 || (self.zero_nan && sum.is_nan()) {
             scores.write_bytes(0, length);
             return 1.0;
@@ -84,23 +86,27 @@ impl Routine for Attention {
 
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, task: usize, frame: &Frame) {
-        let (head, heads) = (task / self.parts, self.output.shape[1]);
+        let head = task / self.parts;
+        let heads = self.output.shape[1];
         let rows_of = |view: &Strided| {
             let offset = (head / heads) as isize * view.strides[0] + (head % heads) as isize * view.strides[1];
             Rows { start: view.floats(frame).wrapping_offset(offset), stride: view.strides[2] }
         };
         let [query, key, value] = &self.inputs;
-        let (keys, values) = (frame.scratch, frame.scratch.add(self.keys.floats()));
+        let keys = frame.scratch;
+        let values = frame.scratch.add(self.keys.floats());
         let scores = Rows::new(values.add(self.values.floats()), self.score_pitch());
         for (view, depth_axis, panels, packed) in [(key, 3, &self.keys, keys), (value, 2, &self.values, values)] {
-            let (channel_stride, column_stride) = (view.strides[depth_axis], view.strides[5 - depth_axis]);
+            let channel_stride = view.strides[depth_axis];
+            let column_stride = view.strides[5 - depth_axis];
             let source = Source { start: rows_of(view).start, taps: &[0], channel_stride, column_stride };
             for panel in (0..panels.count).filter(|_| panels.columns > 0) {
                 source.pack::<V>(panels, panel, packed);
             }
         }
         let rows = share(self.output.shape[2], self.parts, task % self.parts);
-        let (tiles, blocks) = (rows.len().div_ceil(TILE_ROWS), rows.len().div_ceil(BLOCK_ROWS));
+        let tiles = rows.len().div_ceil(TILE_ROWS);
+        let blocks = rows.len().div_ceil(BLOCK_ROWS);
         for tiles in (0..blocks).map(|block| share(tiles, blocks, block)) {
             let block = tiles.start * TILE_ROWS..rows.len().min(tiles.end * TILE_ROWS);
             let first = rows.start + block.start;

@@ -66,20 +66,23 @@ impl Channelwise {
 
     #[inline(always)]
     unsafe fn line<V: Vector>(&self, line: usize, frame: &Frame) {
-        let (sliding, width) = (&self.sliding, self.sliding.width());
+        let sliding = &self.sliding;
+        let width = self.sliding.width();
         let (bias, pitch) = match self.combine {
             Combine::Weighted { place, start, pitch } => (frame.floats(place).add(start).cast_const(), pitch),
             _ => (std::ptr::null(), 0),
         };
         let mut pixel = sliding.pixel(line * width);
-        let (list, mut count) = (frame.scratch.cast::<Tap>(), 0);
+        let list = frame.scratch.cast::<Tap>();
+        let mut count = 0;
         for (position, &([z, y, x], offset)) in sliding.taps.iter().enumerate() {
             if sliding.is_inside(pixel, [z, y, 0]) {
                 list.add(count).write(Tap { offset, weights: bias.wrapping_add((position + 1) * pitch), x });
                 count += 1;
             }
         }
-        let (taps, edge_list) = (std::slice::from_raw_parts(list, count), list.add(count));
+        let taps = std::slice::from_raw_parts(list, count);
+        let edge_list = list.add(count);
         let input = Rows {
             start: sliding.input.floats(frame).wrapping_offset(sliding.origin(pixel)),
             stride: sliding.advance(),

@@ -32,7 +32,8 @@ struct Phase {
 
 impl Convolution<'_> {
     fn phases(&self) -> Vec<Phase> {
-        let (kernel, dilations) = (spatial(&self.window.kernel, 1), spatial(&self.window.dilations, 1));
+        let kernel = spatial(&self.window.kernel, 1);
+        let dilations = spatial(&self.window.dilations, 1);
         let periods = if self.transposed { spatial(&self.window.strides, 1) } else { [1; AXES] };
         let remainders = periods.map(|period| (0..period).collect::<Vec<_>>());
         let phase = |remainders: [usize; AXES]| {
@@ -46,7 +47,8 @@ impl Convolution<'_> {
 
     /// The input and output channels of a group.
     fn channels(&self) -> (usize, usize) {
-        let (outer, inner) = (self.weights.shape[0] / self.groups, self.weights.shape[1]);
+        let outer = self.weights.shape[0] / self.groups;
+        let inner = self.weights.shape[1];
         if self.transposed { (outer, inner) } else { (inner, outer) }
     }
 
@@ -56,8 +58,11 @@ impl Convolution<'_> {
 
     /// How each phase's weights are packed, one after another.
     fn packs(&self, bias: Option<&Strided>) -> Vec<(Phase, Pack)> {
-        let (weights, isa, (inputs, outputs)) = (self.weights, self.machine.isa, self.channels());
-        let (strides, mut start) = (spatial(&weights.strides[2..], 0), 0);
+        let weights = self.weights;
+        let isa = self.machine.isa;
+        let (inputs, outputs) = self.channels();
+        let strides = spatial(&weights.strides[2..], 0);
+        let mut start = 0;
         let terms = self.coding.map_or(1, |coding| coding.terms);
         let pack = |phase: Phase| {
             let offset = |tap: [usize; AXES]| tap.iter().zip(strides).map(|(&at, stride)| at as isize * stride).sum();
@@ -109,11 +114,13 @@ impl Convolution<'_> {
     ) -> Result<Stages> {
         let mut stages = Stages::default();
         for (phase, Pack { panels, start, .. }) in self.packs(None) {
-            let (mut lines, mut destination) = (Line::all(self.window, sizes)?, destination.clone());
+            let mut lines = Line::all(self.window, sizes)?;
+            let mut destination = destination.clone();
             let mut written = Lines::all(&destination.output.shape);
             if self.transposed {
                 for (axis, line) in lines.iter_mut().enumerate().skip(AXES - self.window.kernel.len()) {
-                    let (period, pad) = (line.step, -line.taps[0]);
+                    let period = line.step;
+                    let pad = -line.taps[0];
                     let first = (phase.remainders[axis] as isize - pad).rem_euclid(period as isize);
                     let output = line.output.saturating_sub(first as usize).div_ceil(period);
                     destination.subsample(axis + input.rank() - AXES, first as usize, period, output);
@@ -128,7 +135,9 @@ impl Convolution<'_> {
             if destination.output.elements() == 0 {
                 continue;
             }
-            let (sliding, machine, pitch) = (Sliding::new(input, lines), self.machine, panels.pitch(0));
+            let sliding = Sliding::new(input, lines);
+            let machine = self.machine;
+            let pitch = panels.pitch(0);
             let right = Right { place: packed, start, panels, groups: self.groups, rows_per_matrix: usize::MAX };
             let finish = || Finish::new(&destination, 1, sizes);
             let stage = match (self.coding, self.is_depthwise()) {

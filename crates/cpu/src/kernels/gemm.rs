@@ -26,7 +26,8 @@ pub struct Panels {
 
 impl Panels {
     pub fn new(columns: usize, depth: usize, isa: Isa) -> Self {
-        let (lanes, vectors) = (isa.lanes(), isa.registers() / 8);
+        let lanes = isa.lanes();
+        let vectors = isa.registers() / 8;
         let needed = columns.div_ceil(lanes);
         // A panel of one vector has too few sums to hide their latency, so with two vectors to a
         // panel the odd one joins the last; it then runs as four rows by three vectors.
@@ -120,7 +121,8 @@ impl Strip {
     /// A product with nothing added, of a left operand whose depth is dense.
     #[inline(always)]
     pub fn bare(left: Rows, depth: usize, weights: *const f32, columns: usize, output: Rows) -> Self {
-        let (offsets, bias) = (std::ptr::null(), std::ptr::null());
+        let offsets = std::ptr::null();
+        let bias = std::ptr::null();
         Self { left, offsets, depth, weights, bias, columns, addend: Rows::NONE, activation: Activation::None, output }
     }
 
@@ -148,7 +150,8 @@ impl Strip {
         let vectors = self.columns.div_ceil(V::LANES);
         // Tiles of nearly equal height, since a low one would wait on its few sums.
         let tiles = if vectors == 3 && V::REGISTERS < 32 { rows.div_ceil(4) } else { rows.div_ceil(TILE_ROWS) };
-        let (height, taller) = (rows / tiles, rows % tiles);
+        let height = rows / tiles;
+        let taller = rows % tiles;
         if taller > 0 {
             self.dispatch::<V, FULL, TERMS>(height + 1, vectors, 0, taller, lookahead);
         }
@@ -187,16 +190,21 @@ impl Strip {
         if const { !fits::<V>(ROWS, VECTORS) } {
             return;
         }
-        let (pitch, lines) = (VECTORS * V::LANES, (VECTORS * V::LANES).div_ceil(MAX_LANES));
-        let (mut ahead, depth, offsets) = (*lookahead, self.depth, self.offsets);
+        let pitch = VECTORS * V::LANES;
+        let lines = (VECTORS * V::LANES).div_ceil(MAX_LANES);
+        let mut ahead = *lookahead;
+        let depth = self.depth;
+        let offsets = self.offsets;
         for row in (first_row..).step_by(ROWS).take(tiles) {
-            let (output, addend) = (self.output.from(row, 0), self.addend.from(row, 0));
+            let output = self.output.from(row, 0);
+            let addend = self.addend.from(row, 0);
             let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
             let mut left = [self.left.start.cast_const(); ROWS];
             for r in 0..ROWS {
                 left[r] = self.left.at(row + r, 0);
                 for line in 0..if FULL { lines } else { 0 } {
-                    let (r, column) = (r + ahead.output.0, ahead.output.1 + line * MAX_LANES);
+                    let r = r + ahead.output.0;
+                    let column = ahead.output.1 + line * MAX_LANES;
                     prefetch(output.at(r, column));
                     if !addend.start.is_null() {
                         prefetch(addend.at(r, column));
@@ -226,12 +234,14 @@ impl Strip {
                                 }
                             }
                             rank_one::<V, TERMS, ROWS, VECTORS>(&mut sums, &left, $offset, weights);
-                            ($k, weights) = ($k + 1, weights.add(pitch));
+                            $k = $k + 1;
+                            weights = weights.add(pitch);
                         }
                     }
                     for _ in 0..depth % 4 {
                         rank_one::<V, TERMS, ROWS, VECTORS>(&mut sums, &left, $offset, weights);
-                        ($k, weights) = ($k + 1, weights.add(pitch));
+                        $k = $k + 1;
+                        weights = weights.add(pitch);
                     }
                 }};
             }
@@ -246,7 +256,8 @@ impl Strip {
                 ($last:expr, |$sum:ident, $r:ident, $at:ident, $count:ident| $body:expr) => {
                     for $r in 0..ROWS {
                         for v in 0..VECTORS {
-                            let ($sum, $at) = (&mut sums[$r][v], v * V::LANES);
+                            let $sum = &mut sums[$r][v];
+                            let $at = v * V::LANES;
                             let $count = if v + 1 == VECTORS { $last } else { V::LANES };
                             $body;
                         }
@@ -307,7 +318,8 @@ unsafe fn rank_one<V: Vector, const TERMS: usize, const ROWS: usize, const VECTO
 #[inline(always)]
 pub unsafe fn multiply_all<V: Vector>(left: Rows, rows: usize, packed: *const f32, panels: &Panels, output: Rows) {
     for panel in 0..panels.count {
-        let (columns, start) = (panels.columns_of(panel..panel + 1), packed.add(panels.offset(panel)));
+        let columns = panels.columns_of(panel..panel + 1);
+        let start = packed.add(panels.offset(panel));
         let weights = start.add(panels.pitch(panel));
         let strip = Strip::bare(left, panels.depth, weights, columns.len(), output.from(0, columns.start));
         strip.multiply::<V, false>(rows, &mut Lookahead::idle(start));

@@ -76,15 +76,18 @@ impl Runs {
     #[inline(always)]
     pub fn push(&mut self, start: *const f32, floats: usize) {
         if let Some(run) = self.runs.get_mut(self.waiting.end) {
-            (*run, self.waiting.end) = ((start, floats), self.waiting.end + 1);
+            *run = (start, floats);
+            self.waiting.end = self.waiting.end + 1;
         }
     }
 
     #[inline(always)]
     pub fn take(&mut self, fetches: usize) -> Option<Stream> {
         let (start, floats) = self.runs[self.waiting.clone()].first_mut()?;
-        let (stream, taken) = (Stream::over(*start, *floats, fetches), (fetches * MAX_LANES).min(*floats));
-        (*start, *floats) = (start.wrapping_add(taken), *floats - taken);
+        let stream = Stream::over(*start, *floats, fetches);
+        let taken = (fetches * MAX_LANES).min(*floats);
+        *start = start.wrapping_add(taken);
+        *floats = *floats - taken;
         self.waiting.start += usize::from(*floats == 0);
         Some(stream)
     }

@@ -85,7 +85,8 @@ fn convolution<'a>(
 }
 
 fn matrix_pack(weights: &Strided, bias: Option<&Strided>, coding: Option<Coding>, machine: &Machine) -> Pack {
-    let (depth, column) = (weights.rank() - 2, weights.rank() - 1);
+    let depth = weights.rank() - 2;
+    let column = weights.rank() - 1;
     Pack {
         weights: weights.clone(),
         matrices: weights.walk(0..depth),
@@ -125,7 +126,8 @@ pub fn specialize(
     sizes: &Sizes,
     machine: &Machine,
 ) -> Result<Stages> {
-    let (inputs, output) = (concrete(&kernel.inputs, sizes)?, Strided::new(&kernel.outputs[0], sizes)?);
+    let inputs = concrete(&kernel.inputs, sizes)?;
+    let output = Strided::new(&kernel.outputs[0], sizes)?;
     if output.elements() == 0 {
         return Ok(Stages::default());
     }
@@ -151,8 +153,8 @@ pub fn specialize(
     if let Some(convolution) = convolution(&kernel.op, &inputs[1], coding, machine) {
         all.stages.extend(convolution.compute((&inputs[0], picks), place, &destination, sizes)?.stages);
     } else {
-        let (Pack { panels, matrices, .. }, last) =
-            (matrix_pack(&inputs[1], None, coding, machine), inputs[0].rank() - 1);
+        let Pack { panels, matrices, .. } = matrix_pack(&inputs[1], None, coding, machine);
+        let last = inputs[0].rank() - 1;
         let rows_per_matrix = if matrices.count() > 1 { inputs[0].shape[last - 1] } else { usize::MAX };
         let left = Left::Matrix(inputs[0].clone(), inputs[0].rows(last), inputs[0].strides[last]);
         let right = Right { place, start: 0, panels, groups: 1, rows_per_matrix };
@@ -168,7 +170,8 @@ pub fn specialize(
 
 /// The stages of a `Map` over images that a chain runs.
 pub fn chained_map(kernel: &Kernel, expr: &Expr, sizes: &Sizes, machine: &Machine) -> Result<Vec<Stage>> {
-    let (inputs, output) = (concrete(&kernel.inputs, sizes)?, Strided::new(&kernel.outputs[0], sizes)?);
+    let inputs = concrete(&kernel.inputs, sizes)?;
+    let output = Strided::new(&kernel.outputs[0], sizes)?;
     let map = (output.elements() > 0).then(|| Map::new(expr, &inputs, &output, Some(1), sizes, machine)).transpose()?;
     Ok(map.map(|map| machine.stage(map).writing(Lines::all(&output.shape))).into_iter().collect())
 }

@@ -21,8 +21,10 @@ impl Source<'_> {
     /// The source has the depth and columns of `panels`, and `packed` has room for them.
     #[inline(always)]
     pub unsafe fn pack<V: Vector>(&self, panels: &Panels, panel: usize, packed: *mut f32) {
-        let (columns, pitch) = (panels.columns_of(panel..panel + 1), panels.pitch(panel));
-        let (channels, to) = (panels.depth / self.taps.len().max(1), packed.add(panels.offset(panel) + pitch));
+        let columns = panels.columns_of(panel..panel + 1);
+        let pitch = panels.pitch(panel);
+        let channels = panels.depth / self.taps.len().max(1);
+        let to = packed.add(panels.offset(panel) + pitch);
         if columns.len() < pitch {
             to.write_bytes(0, pitch * panels.depth);
         }
@@ -34,8 +36,8 @@ impl Source<'_> {
                 continue;
             }
             for channel in 0..channels {
-                let (from, to) =
-                    (from.wrapping_offset(channel as isize * self.channel_stride), to.add(channel * pitch));
+                let from = from.wrapping_offset(channel as isize * self.channel_stride);
+                let to = to.add(channel * pitch);
                 if self.column_stride == 1 {
                     copy::<V>(from, to, columns.len());
                 } else {
@@ -78,7 +80,8 @@ impl Routine for Pack {
     unsafe fn run<V: Vector>(&self, task: usize, frame: &Frame) {
         let Self { panels, channel_stride, column_stride, .. } = *self;
         for at in share(self.matrices.count() * panels.count, self.tasks(), task) {
-            let (matrix, panel) = (at / panels.count, at % panels.count);
+            let matrix = at / panels.count;
+            let panel = at % panels.count;
             let packed = frame.floats(Place::Shared).add(self.start + matrix * panels.floats());
             let start = self.weights.floats(frame).wrapping_offset(self.matrices.offset(matrix));
             Source { start, taps: &self.taps, channel_stride, column_stride }.pack::<V>(&panels, panel, packed);

@@ -71,7 +71,8 @@ struct Piece {
 
 impl Product {
     pub fn new(left: Left, right: Right, finish: Finish, machine: &Machine) -> Self {
-        let (panels, rows) = (right.panels, finish.rows());
+        let panels = right.panels;
+        let rows = finish.rows();
         let mut segment = finish.run().min(right.rows_per_matrix);
         let (channels, taps) = match &left {
             Left::Matrix(_, walk, stride) => {
@@ -142,17 +143,19 @@ impl Product {
         let weights =
             |panel: usize, k: usize| packed.wrapping_add(panels.offset(panel) + (k + 1) * panels.pitch(panel));
         let (output, residual) = self.finish.locate(rows.start, frame);
-        let (first_column, mut unfinished) = (group * panels.columns, own.start);
+        let first_column = group * panels.columns;
+        let mut unfinished = own.start;
         let mut storage = [MaybeUninit::<Piece>::uninit(); MAX_BLOCK_TILES];
         for k in (0..panels.depth.max(1)).step_by(self.pass_depth.max(1)) {
             let depth = k..panels.depth.min(k + self.pass_depth);
-            let (is_first, is_last) = (k == 0, depth.end == panels.depth);
+            let is_first = k == 0;
+            let is_last = depth.end == panels.depth;
             let pieces = self.pieces::<V>(group, rows.clone(), depth.clone(), &mut storage, frame);
             let mut lookahead = Lookahead::idle(packed);
             if self.resident {
                 let fetches = Stream::fetches(rows.len(), depth.len(), panels.columns_of(own.clone()).len());
-                (lookahead.activations, lookahead.output) =
-                    (self.next_input(rows.clone(), fetches, frame), (rows.len(), 0));
+                lookahead.activations = self.next_input(rows.clone(), fetches, frame);
+                lookahead.output = (rows.len(), 0);
             } else {
                 lookahead.output = (TILE_ROWS, 0);
             }
@@ -165,7 +168,8 @@ impl Product {
                 };
                 lookahead.weights = Stream::weights(next, rows.len());
                 let columns = panels.columns_of(panel..panel + 1);
-                let (mut row, column) = (0, first_column + columns.start);
+                let mut row = 0;
+                let column = first_column + columns.start;
                 for piece in pieces {
                     let strip = Strip {
                         left: piece.left,
@@ -236,25 +240,32 @@ impl Product {
         // Copying single floats costs more than a low tile does, so then only the border is copied.
         let exact = self.copies_singly::<V>() && sliding.interior[2].len() >= 3 * TILE_ROWS;
         let mut copies = Rows::new(frame.scratch, self.window_pitch());
-        let (mut pixel, mut left, mut count, mut was_copied) = (sliding.pixel(rows.start), rows.len(), 0, false);
+        let mut pixel = sliding.pixel(rows.start);
+        let mut left = rows.len();
+        let mut count = 0;
+        let mut was_copied = false;
         while left > 0 {
             let inside = sliding.interior_run(pixel);
             let direct = if inside >= left || exact { inside.min(left) } else { inside - inside % TILE_ROWS };
             if direct > 0 {
                 storage[count].write(in_place(image.wrapping_offset(sliding.origin(pixel)), sliding.advance(), direct));
                 sliding.skip(&mut pixel, direct);
-                (left, count, was_copied) = (left - direct, count + 1, false);
+                left = left - direct;
+                count = count + 1;
+                was_copied = false;
                 continue;
             }
             if !was_copied {
                 storage[count].write(Piece { left: copies, offsets: std::ptr::null(), rows: 0 });
-                (count, was_copied) = (count + 1, true);
+                count = count + 1;
+                was_copied = true;
             }
             for _ in 0..if exact { 1 } else { left.min(TILE_ROWS) } {
                 self.copy_window::<V>(sliding, image, pixel, depth.clone(), copies.start);
                 sliding.skip(&mut pixel, 1);
                 storage[count - 1].assume_init_mut().rows += 1;
-                (left, copies) = (left - 1, copies.from(1, 0));
+                left = left - 1;
+                copies = copies.from(1, 0);
             }
         }
         std::slice::from_raw_parts(storage.as_ptr().cast(), count)
@@ -274,13 +285,15 @@ impl Product {
         depth: Range<usize>,
         to: *mut f32,
     ) {
-        let ((channels, stride), origin) = (self.channels, image.wrapping_offset(sliding.origin(pixel)));
+        let (channels, stride) = self.channels;
+        let origin = image.wrapping_offset(sliding.origin(pixel));
         if depth.is_empty() {
             return;
         }
         if self.copies_singly::<V>() && depth.len() == self.right.panels.depth {
             for (at, &(tap, offset)) in sliding.taps.iter().enumerate() {
-                let (inside, to) = (sliding.is_inside(pixel, tap), to.add(at * channels));
+                let inside = sliding.is_inside(pixel, tap);
+                let to = to.add(at * channels);
                 // Volatile, or the compiler makes calls and vector loops of these few floats.
                 for channel in 0..channels {
                     to.add(channel).write_volatile(if inside {
@@ -292,10 +305,12 @@ impl Product {
             }
             return;
         }
-        let (mut at, mut channel) = (0, depth.start % channels);
+        let mut at = 0;
+        let mut channel = depth.start % channels;
         for &(tap, offset) in &sliding.taps[depth.start / channels..depth.end.div_ceil(channels)] {
             let count = (channels - channel).min(depth.len() - at);
-            let (from, to) = (origin.wrapping_offset(offset + channel as isize * stride), to.add(at));
+            let from = origin.wrapping_offset(offset + channel as isize * stride);
+            let to = to.add(at);
             if !sliding.is_inside(pixel, tap) {
                 // Whole vectors: the next tap overwrites the excess, and the row has a line to spare.
                 each_vector!(V, count, |at, _count| V::splat(0.0).store(to.add(at)));
@@ -304,7 +319,8 @@ impl Product {
             } else {
                 (0..count).for_each(|at| *to.add(at) = *from.offset(at as isize * stride));
             }
-            (at, channel) = (at + count, 0);
+            at = at + count;
+            channel = 0;
         }
     }
 }
@@ -321,7 +337,8 @@ impl Routine for Product {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, task: usize, frame: &Frame) {
         let Split { rows: row_parts, columns: column_parts } = self.split;
-        let (group, task) = (task / (row_parts * column_parts), task % (row_parts * column_parts));
+        let group = task / (row_parts * column_parts);
+        let task = task % (row_parts * column_parts);
         let (rows, panels) = self.split.part(task, self.finish.rows(), &self.right.panels, self.weights_stay);
         let (groups, rows, panels) = match frame.pixels {
             Some((start, end)) => (0..self.right.groups, start..end, 0..self.right.panels.count),

@@ -34,8 +34,8 @@ impl Reduce {
         let mut kept = by_stride((0..input.rank()).filter(|axis| !axes.contains(axis)).collect());
         let dense = kept.iter().position(|&axis| input.strides[axis] == 1).filter(|_| !finds_position(kind));
         let lanes = dense.map(|at| kept.remove(at)).map(|axis| (input.shape[axis], output.strides[axis]));
-        let (reduced, kept) =
-            (input.walk(by_stride(axes.to_vec())), [&input, &output].map(|view| view.walk(kept.clone())));
+        let reduced = input.walk(by_stride(axes.to_vec()));
+        let kept = [&input, &output].map(|view| view.walk(kept.clone()));
         let mut reduce = Self { kind, input, output, reduced, kept, lanes, tasks: 0 };
         reduce.tasks = machine.tasks(reduce.input.elements() / 2).min(reduce.pieces());
         reduce
@@ -85,11 +85,13 @@ impl Reduce {
     /// Reduces `width` neighbouring results at once.
     #[inline(always)]
     unsafe fn strip<V: Vector>(&self, from: *const f32, width: usize, to: *mut f32, stride: isize) {
-        let (mut totals, terms) = ([f64::from(self.identity()); STRIP], self.reduced.count());
+        let mut totals = [f64::from(self.identity()); STRIP];
+        let terms = self.reduced.count();
         for first in (0..terms).step_by(TERMS) {
             let mut partial = [self.identity(); STRIP];
             for term in first..terms.min(first + TERMS) {
-                let (from, partial) = (from.offset(self.reduced.offset(term)), partial.as_mut_ptr());
+                let from = from.offset(self.reduced.offset(term));
+                let partial = partial.as_mut_ptr();
                 each_vector!(V, width, |at, count| {
                     self.combine(V::load(partial.add(at)), V::load_up_to(from.add(at), count)).store(partial.add(at));
                 });
@@ -105,7 +107,8 @@ impl Reduce {
 
     #[inline(always)]
     unsafe fn single<V: Vector>(&self, from: *const f32) -> f32 {
-        let (Walk { run, stride, .. }, identity) = (&self.reduced, self.identity());
+        let Walk { run, stride, .. } = &self.reduced;
+        let identity = self.identity();
         let mut total = f64::from(identity);
         for first in (0..self.reduced.count()).step_by((*run).max(1)) {
             let from = from.offset(self.reduced.offset(first));
@@ -158,9 +161,11 @@ impl Routine for Reduce {
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, task: usize, frame: &Frame) {
         for piece in share(self.pieces(), self.tasks, task) {
-            let (index, lane) = (piece / self.strips(), piece % self.strips() * STRIP);
+            let index = piece / self.strips();
+            let lane = piece % self.strips() * STRIP;
             let from = self.input.floats(frame).wrapping_offset(self.kept[0].offset(index));
-            let (output, at) = (frame.floats(self.output.place), self.output.offset + self.kept[1].offset(index));
+            let output = frame.floats(self.output.place);
+            let at = self.output.offset + self.kept[1].offset(index);
             match self.lanes {
                 Some((size, stride)) => {
                     let to = output.offset(at + lane as isize * stride);

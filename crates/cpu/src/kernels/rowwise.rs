@@ -14,10 +14,12 @@ use crate::strided::{Strided, Walk};
 #[inline(always)]
 pub unsafe fn sum_of<V: Vector>(length: usize, term: impl Fn(usize, usize) -> V) -> f32 {
     const BLOCK: usize = 2048;
-    let (mut total, mut start) = (0.0, 0);
+    let mut total = 0.0;
+    let mut start = 0;
     while start < length {
         // Two sums in turn halve the chain of dependent additions.
-        let (mut sum, mut other) = (V::splat(0.0), V::splat(0.0));
+        let mut sum = V::splat(0.0);
+        let mut other = V::splat(0.0);
         each_vector!(V, BLOCK.min(length - start), |at, count| {
             (sum, other) = (other + term(start + at, count).first(count, 0.0), sum);
         });
@@ -105,8 +107,10 @@ impl Rowwise {
         if !finish.has_formula() {
             others.sort_by_key(|&axis| std::cmp::Reverse(input.strides[axis]));
         }
-        let (input_rows, output_rows) = (input.walk(others.clone()), finish.output.walk(others));
-        let (rows, length) = (input_rows.count(), input.elements() / input_rows.count());
+        let input_rows = input.walk(others.clone());
+        let output_rows = finish.output.walk(others);
+        let rows = input_rows.count();
+        let length = input.elements() / input_rows.count();
         let tasks = machine.tasks(rows * (length + 40)).min(rows);
         Self { function, input: (input, input_rows), output_rows, length, finish, tasks }
     }
@@ -139,7 +143,8 @@ impl Rowwise {
             }
             Function::Normalize { epsilon, centre } => {
                 for row in 0..rows {
-                    let (from, to) = (from.at(row, 0), to.at(row, 0));
+                    let from = from.at(row, 0);
+                    let to = to.at(row, 0);
                     let value = inlined!(|at, count| V::load_up_to(from.add(at), count));
                     let mean = V::splat(if centre { sum_of(length, value) / length as f32 } else { 0.0 });
                     let squares =
@@ -166,8 +171,10 @@ impl Routine for Rowwise {
         const FINISH_FLOATS: usize = 4096;
         let (input, input_rows) = &self.input;
         let rows = share(input_rows.count(), self.tasks, task);
-        let (parts, batch) = (self.finish.rows() / input_rows.count(), FINISH_FLOATS.div_ceil(self.length));
-        let (run, mut end) = (input_rows.run.min(self.output_rows.run), rows.start);
+        let parts = self.finish.rows() / input_rows.count();
+        let batch = FINISH_FLOATS.div_ceil(self.length);
+        let run = input_rows.run.min(self.output_rows.run);
+        let mut end = rows.start;
         while end < rows.end {
             let first = end;
             end = rows.end.min(first + batch.min(run - first % run));

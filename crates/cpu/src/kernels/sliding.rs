@@ -23,8 +23,10 @@ pub struct Line {
 
 impl Line {
     pub fn all(window: &Window, sizes: &Sizes) -> Result<[Self; AXES]> {
-        let (kernel, steps) = (spatial(&window.kernel, 1), spatial(&window.strides, 1));
-        let (dilations, pads) = (spatial(&window.dilations, 1), spatial(&evaluate_all(&window.pads, sizes)?, 0));
+        let kernel = spatial(&window.kernel, 1);
+        let steps = spatial(&window.strides, 1);
+        let dilations = spatial(&window.dilations, 1);
+        let pads = spatial(&evaluate_all(&window.pads, sizes)?, 0);
         let output = spatial(&evaluate_shape(&window.output, sizes)?, 1);
         Ok(std::array::from_fn(|axis| Self {
             output: output[axis],
@@ -67,7 +69,8 @@ pub struct Sliding {
 
 impl Sliding {
     pub fn new(input: &Strided, lines: [Line; AXES]) -> Self {
-        let (size, strides) = (spatial(&input.shape[2..], 1), spatial(&input.strides[2..], 0));
+        let size = spatial(&input.shape[2..], 1);
+        let strides = spatial(&input.strides[2..], 0);
         let with_offset = |tap: [isize; AXES]| (tap, tap.iter().zip(strides).map(|(at, stride)| at * stride).sum());
         let taps = combinations(lines.each_ref().map(|line| &line.taps[..])).into_iter().map(with_offset).collect();
         let interior = std::array::from_fn(|axis| lines[axis].interior(size[axis]));
@@ -89,7 +92,8 @@ impl Sliding {
     #[inline(always)]
     pub fn pixel(&self, index: usize) -> Pixel {
         let [depth, height, width] = [0, 1, 2].map(|axis| self.lines[axis].output);
-        let (line, plane) = (index / width, index / width / height);
+        let line = index / width;
+        let plane = index / width / height;
         Pixel { image: plane / depth, at: [plane % depth, line % height, index % width] }
     }
 
@@ -101,9 +105,11 @@ impl Sliding {
             pixel.at[2] -= self.width();
             pixel.at[1] += 1;
             if pixel.at[1] == self.lines[1].output {
-                (pixel.at[0], pixel.at[1]) = (pixel.at[0] + 1, 0);
+                pixel.at[0] = pixel.at[0] + 1;
+                pixel.at[1] = 0;
                 if pixel.at[0] == self.lines[0].output {
-                    (pixel.image, pixel.at[0]) = (pixel.image + 1, 0);
+                    pixel.image = pixel.image + 1;
+                    pixel.at[0] = 0;
                 }
             }
         }

@@ -61,8 +61,10 @@ impl Work<'_> {
     /// The split whose last thread ends first, if one thread falls behind by a part of a task.
     pub fn split(&self, machine: &Machine) -> Split {
         const LAG: f64 = 0.25;
-        let (Self { rows, panels, groups, .. }, lanes) = (*self, machine.isa.lanes() as f64);
-        let (tiles, columns) = (rows.div_ceil(TILE_ROWS), panels.padded_columns());
+        let Self { rows, panels, groups, .. } = *self;
+        let lanes = machine.isa.lanes() as f64;
+        let tiles = rows.div_ceil(TILE_ROWS);
+        let columns = panels.padded_columns();
         let finish = |split: &Split| {
             let usual = self.cycles(rows as f64 / split.rows as f64, columns as f64 / split.columns as f64, lanes);
             let most_rows = rows.min(tiles.div_ceil(split.rows) * TILE_ROWS);

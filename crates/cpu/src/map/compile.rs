@@ -244,17 +244,20 @@ impl Formula {
             let action = match step {
                 Scalar::Input(k) => {
                     let access = access(&inputs[*k].broadcast_to(&output.shape));
-                    (wide, tall) = (access.column_stride != 0, access.row_stride != 0);
+                    wide = access.column_stride != 0;
+                    tall = access.row_stride != 0;
                     Action::Read(access)
                 }
                 Scalar::Load(k, _) if inputs[*k].elements() == 0 => {
-                    (wide, tall) = (false, false);
+                    wide = false;
+                    tall = false;
                     constant(Literal::integer(dtype, 0))
                 }
                 Scalar::Load(k, at) => Action::Load(lookup(&inputs[*k], at, &instructions, groups[0].size)),
                 Scalar::Index(axis) => {
                     let position = groups.iter().position(|group| group.axis == Some(*axis));
-                    (wide, tall) = (position == Some(0), position == Some(1));
+                    wide = position == Some(0);
+                    tall = position == Some(1);
                     match position {
                         Some(0) => Action::Index(Axis::Column),
                         Some(1) => Action::Index(Axis::Row),
@@ -273,7 +276,8 @@ impl Formula {
         }
         let spare = assign_registers(&mut instructions);
 
-        let (output, root) = (access(output), &instructions[expr.root().index()]);
+        let output = access(output);
+        let root = &instructions[expr.root().index()];
         let computed = matches!(
             root.action,
             Action::Unary(..) | Action::Binary(..) | Action::TimesSigmoid(..) | Action::Select(..) | Action::Load(_)
@@ -321,8 +325,8 @@ fn lookup(view: &Strided, at: &[ExprId], earlier: &[Instruction], columns: usize
     let Strided { place, offset, .. } = *view;
     let mut lookup = Lookup { place, offset, column_stride: 0, narrow: vec![], wide: vec![], scattered: false };
     for ((id, &size), &stride) in at.iter().zip(&view.shape).zip(&view.strides).filter(|(_, stride)| **stride != 0) {
-        let (source, coordinate) =
-            (&earlier[id.index()], Coordinate { value: id.index(), last: size as i64 - 1, stride });
+        let source = &earlier[id.index()];
+        let coordinate = Coordinate { value: id.index(), last: size as i64 - 1, stride };
         match source.action {
             Action::Index(Axis::Column) if columns <= size => lookup.column_stride += stride,
             _ if source.wide => {

@@ -75,7 +75,8 @@ impl Formula {
                 while row < rows.end {
                     let mut rest = row / self.run;
                     for (position, size) in tile.outer.iter_mut().zip(&self.outer) {
-                        (*position, rest) = (rest % size, rest / size);
+                        *position = rest % size;
+                        rest = rest / size;
                     }
                     tile.row = row % self.run;
                     tile.rows = (TILE / pitch).min(self.run - tile.row).min(rows.end - row);
@@ -91,7 +92,8 @@ impl Formula {
 
     #[inline(always)]
     unsafe fn evaluate<V: Vector>(&self, tile: &Tile) {
-        let (root, output) = (self.instructions.len() - 1, tile.locate(&self.output));
+        let root = self.instructions.len() - 1;
+        let output = tile.locate(&self.output);
         for (position, instruction) in self.instructions.iter().enumerate() {
             let Instruction { ref action, dtype, class, wide, tall, register } = *instruction;
             let (columns, pitch) = match (wide, class) {
@@ -201,7 +203,8 @@ unsafe fn gather_row(
     to: Target,
 ) {
     with_conversions!(held, |Stored, widen, _| {
-        let (from, row) = (base.cast::<Stored>().wrapping_offset(start), to.lanes.row_stride * row as isize);
+        let from = base.cast::<Stored>().wrapping_offset(start);
+        let row = to.lanes.row_stride * row as isize;
         for column in 0..to.columns {
             let value = widen(*from.wrapping_offset(*offsets.add(column)));
             write_lane(to.lanes.start, row + column as isize, value);
@@ -260,8 +263,8 @@ unsafe fn write<V: Vector>(access: &Access, class: Class, from: Lanes, to: Targe
         }
         DType::F32 if from.column_mask != 0 => {
             for row in 0..to.rows {
-                let (values, start) =
-                    (std::slice::from_raw_parts(from.at::<f32>(row, 0), to.columns), to.lanes.at::<f32>(row, 0));
+                let values = std::slice::from_raw_parts(from.at::<f32>(row, 0), to.columns);
+                let start = to.lanes.at::<f32>(row, 0);
                 values.iter().enumerate().for_each(|(column, &value)| *start.offset(column as isize * step) = value);
             }
         }

@@ -82,7 +82,8 @@ impl Target {
             return (0..self.rows).for_each(|row| *self.lanes.at(row, 0) = f(*a.at(row, 0)));
         }
         for row in 0..self.rows {
-            let (from, to) = (a.at::<A>(row, 0), self.lanes.at::<R>(row, 0));
+            let from = a.at::<A>(row, 0);
+            let to = self.lanes.at::<R>(row, 0);
             for column in 0..self.columns {
                 *to.add(column) = f(*from.add(if a.column_mask == 0 { 0 } else { column }));
             }

@@ -58,7 +58,8 @@ impl Routine for Map {
 
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, task: usize, frame: &Frame) {
-        let (formula, parts) = (&self.formula, self.column_parts);
+        let formula = &self.formula;
+        let parts = self.column_parts;
         if let Some((start, end)) = frame.pixels {
             return formula.apply::<V>(start..end, 0..formula.columns, frame);
         }

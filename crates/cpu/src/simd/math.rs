@@ -105,7 +105,9 @@ impl<V: Vector, const N: usize> Group<V, N> {
 /// function from a position to the address of its vector.
 macro_rules! in_groups {
     ($vector:ty, $length:expr, $to:expr, [$($value:ident in $operand:expr),*] => $body:expr) => {{
-        let (length, to, mut start): (usize, *mut f32, usize) = ($length, $to, 0);
+        let length: usize = $length;
+        let to: *mut f32 = $to;
+        let mut start: usize = 0;
         while start + 4 * <$vector>::LANES <= length {
             in_groups!(@ $vector, 4, <$vector>::LANES, start, to, $($value $operand),*; $body);
         }

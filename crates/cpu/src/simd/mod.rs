@@ -112,7 +112,8 @@ pub trait Vector: Words + Add<Output = Self> + Sub<Output = Self> + Mul<Output =
 /// The body is compiled twice, so that whole vectors pay for no test.
 macro_rules! each_vector {
     ($vector:ty, $length:expr, |$at:ident, $count:ident| $body:expr) => {{
-        let (length, mut $at): (usize, usize) = ($length, 0);
+        let length: usize = $length;
+        let mut $at: usize = 0;
         while $at + <$vector>::LANES <= length {
             let $count = <$vector>::LANES;
             $body;

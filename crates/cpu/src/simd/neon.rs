@@ -28,7 +28,8 @@ impl Words for Neon {
     intrinsics! {
         fn round(self) -> Self = Self(vrndnq_f32(self.0));
         fn dot_pairs(self, left: Self, right: Self) -> Self = {
-            let (left, right) = (vreinterpretq_s16_f32(left.0), vreinterpretq_s16_f32(right.0));
+            let left = vreinterpretq_s16_f32(left.0);
+            let right = vreinterpretq_s16_f32(right.0);
             let pairs = vpaddq_s32(vmull_s16(vget_low_s16(left), vget_low_s16(right)), vmull_high_s16(left, right));
             Self(vreinterpretq_f32_s32(vaddq_s32(vreinterpretq_s32_f32(self.0), pairs)))
         };
@@ -65,7 +66,8 @@ impl Vector for Neon {
         let mut rest = vget_low_f32(self.0);
         if count & 2 != 0 {
             vst1_f32(to, rest);
-            (rest, to) = (vget_high_f32(self.0), to.add(2));
+            rest = vget_high_f32(self.0);
+            to = to.add(2);
         }
         if count & 1 != 0 {
             vst1_lane_f32::<0>(to, rest);
@@ -92,8 +94,10 @@ impl Vector for Neon {
 #[inline(always)]
 pub unsafe fn transpose_4x4(from: *const f32, from_stride: isize, to: *mut f32, to_stride: isize) {
     let [a, b, c, d] = [0, 1, 2, 3].map(|row| vld1q_f32(from.offset(row * from_stride)));
-    let (even, odd) = (vzipq_f32(a, c), vzipq_f32(b, d));
-    let (low, high) = (vzipq_f32(even.0, odd.0), vzipq_f32(even.1, odd.1));
+    let even = vzipq_f32(a, c);
+    let odd = vzipq_f32(b, d);
+    let low = vzipq_f32(even.0, odd.0);
+    let high = vzipq_f32(even.1, odd.1);
     for (row, values) in [(0, low.0), (1, low.1), (2, high.0), (3, high.1)] {
         vst1q_f32(to.offset(row * to_stride), values);
     }

@@ -10,7 +10,8 @@ pub struct Portable([f32; 4]);
 impl Portable {
     #[inline(always)]
     fn zip<R>(self, other: Self, f: impl Fn(f32, f32) -> R) -> [R; 4] {
-        let (a, b) = (self.0, other.0);
+        let a = self.0;
+        let b = other.0;
         [f(a[0], b[0]), f(a[1], b[1]), f(a[2], b[2]), f(a[3], b[3])]
     }
 }

@@ -16,7 +16,8 @@ fn window(case: &Case, x: ValueId, kernel: usize, stride: usize) -> Window {
 
 fn conv(case: &mut Case, x: ValueId, [outputs, groups]: [usize; 2], kernel: usize, stride: usize) -> ValueId {
     let inputs = case.graph.ty(x).shape[1].as_usize().unwrap() / groups;
-    let (weights, window) = (case.constant(&[outputs, inputs, kernel, kernel]), window(case, x, kernel, stride));
+    let weights = case.constant(&[outputs, inputs, kernel, kernel]);
+    let window = window(case, x, kernel, stride);
     case.add(Op::Conv { window, groups }, &[x, weights])
 }
 
@@ -69,7 +70,8 @@ fn a_stem_chains_with_its_pool() {
 fn an_upsampler_chains_with_the_copy_to_its_output() {
     let tactics = check(5, |case, x| {
         let output = case.graph.ty(x).shape[2..].iter().map(|size| size * 2 - 1).collect();
-        let (weights, window) = (case.constant(&[5, 7, 3, 3]), Window { output, ..window(case, x, 3, 2) });
+        let weights = case.constant(&[5, 7, 3, 3]);
+        let window = Window { output, ..window(case, x, 3, 2) };
         case.add(Op::ConvTranspose { window, groups: 1 }, &[x, weights])
     });
     assert!(tactics.iter().any(|tactic| tactic.ends_with("chain of 2")), "{tactics:?}");

@@ -7,10 +7,13 @@ fn window(random: &mut Random, kernel: Vec<usize>, transposed: bool) -> (Window,
     let rank = kernel.len();
     let strides: Vec<usize> = (0..rank).map(|_| random.pick(&[1, 1, 2, 3])).collect();
     let dilations: Vec<usize> = (0..rank).map(|_| random.pick(&[1, 1, 2])).collect();
-    let (mut pads, mut output, mut image) = (Vec::new(), Vec::new(), Vec::new());
+    let mut pads = Vec::new();
+    let mut output = Vec::new();
+    let mut image = Vec::new();
     for axis in 0..rank {
         let span = (kernel[axis] - 1) * dilations[axis] + 1;
-        let (before, after) = (random.within(0..span + 1), random.within(0..span));
+        let before = random.within(0..span + 1);
+        let after = random.within(0..span);
         let size = random.within(1..if axis + 1 == rank { 60 / rank } else { 7 });
         let size = if transposed { size } else { size.max(span.saturating_sub(before + after)) };
         output.push(match transposed {
@@ -31,7 +34,8 @@ pub fn random_window(random: &mut Random, transposed: bool) -> (Window, Vec<usiz
 /// Keeps the output channels-last, as it is between two layers, by pooling single pixels.
 pub fn then_read_as_image(case: &mut Case, x: ValueId) -> ValueId {
     let output = case.graph.ty(x).shape[2..].to_vec();
-    let (ones, pads) = (vec![1; output.len()], vec![Dim::ZERO; output.len()]);
+    let ones = vec![1; output.len()];
+    let pads = vec![Dim::ZERO; output.len()];
     let window = Window { kernel: ones.clone(), strides: ones.clone(), dilations: ones, pads, output };
     case.add(Op::Pool { kind: PoolKind::Max, window }, &[x])
 }
@@ -87,7 +91,8 @@ fn matrix_products_of_awkward_sizes() {
     for seed in 0..120 {
         let mut case = Case::new(seed);
         let m = case.random.pick(&[0, 1, 5, 7, 13, 49, 211]);
-        let (k, n) = (case.random.pick(&[0, 1, 3, 16, 65, 801]), case.random.pick(&[0, 1, 9, 24, 33, 64, 130]));
+        let k = case.random.pick(&[0, 1, 3, 16, 65, 801]);
+        let n = case.random.pick(&[0, 1, 9, 24, 33, 64, 130]);
         let batch = case.random.pick(&[&[][..], &[], &[3], &[2, 2]]);
         let a = case.permuted_input(&[batch, &[m, k]].concat());
         let shape = [if seed % 2 == 0 { batch } else { &[] }, &[k, n]].concat();
@@ -103,7 +108,8 @@ fn matrix_products_of_awkward_sizes() {
 fn sixteen_bit_weights_and_activations() {
     for (activations, weights) in [(DType::F32, DType::F16), (DType::F16, DType::F16), (DType::BF16, DType::F32)] {
         let mut case = Case::new(1);
-        let (a, b) = (case.random.tensor(&[9, 20]), case.random.tensor(&[20, 11]));
+        let a = case.random.tensor(&[9, 20]);
+        let b = case.random.tensor(&[20, 11]);
         let a = case.given(tk_reference::cast(&a, activations).unwrap());
         let b = case.graph.add_constant("", tk_reference::cast(&b, weights).unwrap());
         let y = case.add(Op::MatMul, &[a, b]);

@@ -36,7 +36,8 @@ fn product(case: &mut Case, op: Op, x: ValueId, weights: Tensor) -> ValueId {
 }
 
 fn quantized(s: &Steps, x: ExprId, scale: f64, zero: f64, dtype: DType) -> ExprId {
-    let ([low, high], steps) = (limits(dtype), s.unary(Unary::Round, s.with(Binary::Div, x, scale)));
+    let [low, high] = limits(dtype);
+    let steps = s.unary(Unary::Round, s.with(Binary::Div, x, scale));
     s.cast(dtype, s.with(Binary::Min, s.with(Binary::Max, s.with(Binary::Add, steps, zero), low), high))
 }
 
@@ -46,16 +47,20 @@ fn dequantized(s: &Steps, codes: ExprId, scale: f64, zero: f64) -> ExprId {
 
 /// One of the epilogues of quantized models, or one that the steps in registers cannot take whole.
 fn requantize(case: &mut Case, sums: ValueId, axis: usize, depth: usize) -> ValueId {
-    let (shape, kind) = (case.shape(sums), case.random.within(0..9));
+    let shape = case.shape(sums);
+    let kind = case.random.within(0..9);
     let by_channel = [vec![shape[axis]], vec![1; shape.len() - axis - 1]].concat();
-    let (scale, bias, residual) = (case.constant(&by_channel), case.constant(&by_channel), coded_input(case, &shape));
+    let scale = case.constant(&by_channel);
+    let bias = case.constant(&by_channel);
+    let residual = coded_input(case, &shape);
     let residual =
         if axis == 1 && shape.len() > 2 && kind != 8 { then_read_as_image(case, residual) } else { residual };
-    let (to, unit) = (case.random.pick(&[DType::U8, DType::I8]), 1e-4 / (depth as f64).sqrt());
+    let to = case.random.pick(&[DType::U8, DType::I8]);
+    let unit = 1e-4 / (depth as f64).sqrt();
     case.map(&[sums, scale, bias, residual], |s| {
         let scaled = |sums: ExprId| s.binary(Binary::Mul, sums, s.with(Binary::Mul, s.input(1), unit));
-        let (y, residual) =
-            (s.binary(Binary::Add, scaled(s.input(0)), s.input(2)), dequantized(s, s.input(3), 0.01, 3.0));
+        let y = s.binary(Binary::Add, scaled(s.input(0)), s.input(2));
+        let residual = dequantized(s, s.input(3), 0.01, 3.0);
         match kind {
             0 => s.input(0),
             1 => s.with(Binary::Max, y, 0.0),
@@ -121,14 +126,16 @@ fn convolutions_of_codes() {
     let names: Vec<String> = Isa::detect().into_iter().map(Isa::integer_name).collect();
     println!("instruction sets: {}", names.join(", "));
     for seed in 0..150 {
-        let (mut case, transposed) = (Case::new(seed), seed % 5 == 0);
+        let mut case = Case::new(seed);
+        let transposed = seed % 5 == 0;
         let (window, image) = random_window(&mut case.random, transposed);
         let (groups, inputs, outputs) = match case.random.within(0..5) {
             0 if !transposed => (case.random.pick(&[2, 8, 19, 37]), 1, 1),
             1 if !transposed => (case.random.within(2..4), case.random.within(8..12), case.random.within(1..20)),
             _ => (1, case.random.pick(&[1, 3, 8, 17, 67]), case.random.pick(&[1, 5, 16, 23, 40, 71])),
         };
-        let (batch, depth) = (case.random.within(1..3), inputs * window.taps());
+        let batch = case.random.within(1..3);
+        let depth = inputs * window.taps();
         let x = coded_input(&mut case, &[&[batch, groups * inputs], &image[..]].concat());
         let channels = if transposed { [inputs, outputs] } else { [groups * outputs, inputs] };
         let weights = codes(&mut case.random, DType::I8, &[&channels, &window.kernel[..]].concat());
@@ -139,7 +146,9 @@ fn convolutions_of_codes() {
 }
 
 fn three_by_three(pads: [usize; 2], output: [usize; 2]) -> Op {
-    let (ones, pads, output) = (vec![1; 2], dims(&pads), dims(&output));
+    let ones = vec![1; 2];
+    let pads = dims(&pads);
+    let output = dims(&output);
     Op::Conv { window: Window { kernel: vec![3; 2], strides: ones.clone(), dilations: ones, pads, output }, groups: 1 }
 }
 
@@ -181,7 +190,8 @@ fn matrix_products_of_codes() {
     for seed in 0..60 {
         let mut case = Case::new(seed);
         let m = case.random.pick(&[0, 1, 5, 7, 13, 49, 131]);
-        let (k, n) = (case.random.pick(&[2, 3, 16, 65, 801]), case.random.pick(&[1, 9, 24, 33, 64, 230]));
+        let k = case.random.pick(&[2, 3, 16, 65, 801]);
+        let n = case.random.pick(&[1, 9, 24, 33, 64, 230]);
         let batch = case.random.pick(&[&[][..], &[], &[2]]);
         let x = coded_input(&mut case, &[batch, &if seed % 4 == 0 { [k, m] } else { [m, k] }].concat());
         let perm = (0..batch.len()).chain([batch.len() + 1, batch.len()]).collect();
@@ -204,7 +214,8 @@ fn matrix_products_of_codes() {
 fn maximum_pools_of_codes() {
     for seed in 0..30 {
         let mut case = Case::new(seed);
-        let ((window, image), channels) = (random_window(&mut case.random, false), case.random.pick(&[1, 3, 16, 37]));
+        let (window, image) = random_window(&mut case.random, false);
+        let channels = case.random.pick(&[1, 3, 16, 37]);
         let x = coded_input(&mut case, &[&[2, channels], &image[..]].concat());
         let y = case.add(Op::Pool { kind: PoolKind::Max, window }, &[x]);
         let y = if seed % 3 > 0 { then_read_as_image(&mut case, y) } else { y };
@@ -215,7 +226,8 @@ fn maximum_pools_of_codes() {
 #[test]
 fn zero_points_fill_the_padding() {
     for seed in 0..8 {
-        let (mut case, inputs) = (Case::new(seed), if seed % 2 == 0 { 3 } else { 32 });
+        let mut case = Case::new(seed);
+        let inputs = if seed % 2 == 0 { 3 } else { 32 };
         let x = case.input(&[2, inputs, 9, 21]);
         let x = case.map(&[x], |s| quantized(s, s.input(0), 1.0 / 64.0, 101.0, DType::U8));
         let weights = codes(&mut case.random, DType::I8, &[20, inputs, 3, 3]);
@@ -248,7 +260,8 @@ fn a_float_layer_between_codes_runs_as_a_chain() {
 #[test]
 fn weights_may_be_unsigned_and_have_zero_points() {
     for seed in 0..16 {
-        let (mut case, dtype) = (Case::new(seed), [DType::U8, DType::I8][seed as usize % 2]);
+        let mut case = Case::new(seed);
+        let dtype = [DType::U8, DType::I8][seed as usize % 2];
         let Op::Conv { window, .. } = three_by_three([1, 1], [5, 9]) else { unreachable!() };
         let (op, input, weights, zeros): (Op, &[usize], &[usize], &[usize]) = match seed / 2 % 4 {
             0 => (Op::Conv { window, groups: 1 }, &[2, 6, 5, 9], &[20, 6, 3, 3], &[20, 1, 1, 1]),
@@ -256,7 +269,8 @@ fn weights_may_be_unsigned_and_have_zero_points() {
             2 => (Op::MatMul, &[7, 40], &[40, 19], &[19]),
             _ => (Op::MatMul, &[2, 7, 40], &[40, 19], &[]),
         };
-        let (x, wide) = (coded_input(&mut case, input), if seed < 8 { DType::F32 } else { DType::I32 });
+        let x = coded_input(&mut case, input);
+        let wide = if seed < 8 { DType::F32 } else { DType::I32 };
         let [weights, zeros] =
             [weights, zeros].map(|shape| case.graph.add_constant("", codes(&mut case.random, dtype, shape)));
         let x = case.map(&[x], |s| s.binary(Binary::Sub, s.cast(wide, s.input(0)), s.number(wide, 11.0)));

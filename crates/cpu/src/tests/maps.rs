@@ -24,7 +24,8 @@ fn every_operation_on_every_type() {
     let first = ExprId(0);
     for dtype in TYPES {
         let mut case = Case::new(dtype.size() as u64);
-        let (a, b) = (typed_input(&mut case, dtype, &[3, 21]), typed_input(&mut case, dtype, &[3, 1]));
+        let a = typed_input(&mut case, dtype, &[3, 21]);
+        let b = typed_input(&mut case, dtype, &[3, 1]);
         let mut results = Vec::new();
         for op in
             [Neg, Abs, Sign, Not, IsNan, Floor, Ceil, Round, Sqrt, Exp, Expm1, Log, Erf, Sigmoid, Sin, Tanh, Asinh]

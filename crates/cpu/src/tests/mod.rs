@@ -146,7 +146,8 @@ impl Case {
         let kind = self.random.within(0..8);
         let other = if kind == 6 { self.input(&shape[shape.len() - 1..]) } else { self.permuted_input(&shape) };
         self.map(&[x, other], |s| {
-            let (x, other) = (s.input(0), s.input(1));
+            let x = s.input(0);
+            let other = s.input(1);
             match kind {
                 0 => x,
                 1 => s.with(Binary::Max, x, 0.0),
@@ -202,8 +203,8 @@ pub fn run(session: &mut dyn Session, graph: &Graph, inputs: &[Tensor]) -> Vec<T
     // SAFETY: the inputs outlive the run, and `Placed` gives each output room for its widest type.
     unsafe { session.enqueue(&sizes, &addresses, &mut placed, Default::default(), None) }.unwrap();
     let tensor = |((shape, words), port): ((Vec<usize>, Vec<u64>), &tk_ir::Port)| {
-        let (dtype, mut bytes) =
-            (graph.ty(port.value).dtype, words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>());
+        let dtype = graph.ty(port.value).dtype;
+        let mut bytes = words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
         let guard = bytes.split_off(shape.iter().product::<usize>() * dtype.size());
         assert!(guard.iter().all(|&byte| byte == u8::MAX), "wrote past the end of an output");
         Tensor::from_bytes(dtype, shape, bytes).unwrap()
@@ -218,7 +219,8 @@ pub fn assert_close(found: &Tensor, expected: &Tensor, context: &dyn Fn() -> Str
         return assert!(found == expected, "{:?} against {:?} in {}", found.to_i64(), expected.to_i64(), context());
     }
     let fraction = if found.dtype().size() == 2 { 1e-2 } else { 1e-5 };
-    let (found, expected) = (found.to_f64(), expected.to_f64());
+    let found = found.to_f64();
+    let expected = expected.to_f64();
     let largest = expected.iter().filter(|x| x.is_finite()).fold(1.0, |largest, x| x.abs().max(largest));
     for (at, (x, y)) in found.into_iter().zip(expected).enumerate() {
         let close = x == y || (x.is_nan() && y.is_nan()) || (x - y).abs() <= fraction * largest;
@@ -234,7 +236,8 @@ pub fn machines() -> impl Iterator<Item = Machine> {
 pub fn check_runs(graph: &Graph, runs: &[Vec<Tensor>]) {
     let expected: Vec<_> = runs.iter().map(|inputs| tk_reference::run(graph, inputs).unwrap()).collect();
     for machine in machines() {
-        let (backend, options) = (CpuBackend::on(machine), options(graph, &runs[0]));
+        let backend = CpuBackend::on(machine);
+        let options = options(graph, &runs[0]);
         let plan = backend.plan(graph, &options, &mut TimingCache::new(), &Silent).unwrap();
         let mut session = backend.load(graph, &options, &plan).unwrap().session(0).unwrap();
         for (inputs, expected) in runs.iter().zip(&expected) {

@@ -11,7 +11,8 @@ fn softmax_and_normalization_on_any_axis() {
     for seed in 0..80 {
         let mut case = Case::new(seed);
         let shape = random_shape(&mut case.random);
-        let (axis, flag) = (case.random.within(0..shape.len()), seed % 4 < 2);
+        let axis = case.random.within(0..shape.len());
+        let flag = seed % 4 < 2;
         let x = case.permuted_input(&shape);
         let op = match seed % 2 {
             0 => Op::Softmax { axis, log: flag },
@@ -54,8 +55,10 @@ fn reductions_over_any_axes() {
 fn attention_with_masks_and_rows_masked_whole() {
     for seed in 0..40 {
         let mut case = Case::new(seed);
-        let (s, t) = (case.random.pick(&[1, 7, 53]), case.random.pick(&[0, 1, 2, 19, 70]));
-        let (d, e) = (case.random.pick(&[1, 8, 33]), case.random.pick(&[3, 24, 64]));
+        let s = case.random.pick(&[1, 7, 53]);
+        let t = case.random.pick(&[0, 1, 2, 19, 70]);
+        let d = case.random.pick(&[1, 8, 33]);
+        let e = case.random.pick(&[3, 24, 64]);
         let mut inputs = [[2, 2, s, d], [2, 2, t, d], [2, 2, t, e]].map(|shape| case.permuted_input(&shape)).to_vec();
         if seed % 4 > 0 {
             let shape = case.random.pick(&[[2, 1, 1, t], [1, 2, s, t], [2, 2, s, 1]]);

@@ -30,7 +30,9 @@ fn model() -> Case {
     let batch = Dim::from(case.graph.add_symbol("batch", 1, 8));
     let mut x = case.graph.add_input("x", Type::new(DType::F32, [batch, 32.into(), 20.into(), 20.into()]));
     for (kernel, groups) in [(3, 1), (3, 32), (1, 1)] {
-        let (ones, pads, output) = (vec![1; 2], dims(&[kernel / 2; 2]), dims(&[20, 20]));
+        let ones = vec![1; 2];
+        let pads = dims(&[kernel / 2; 2]);
+        let output = dims(&[20, 20]);
         let window = Window { kernel: vec![kernel; 2], strides: ones.clone(), dilations: ones, pads, output };
         let weights = case.constant(&[32, 32 / groups, kernel, kernel]);
         x = case.add(Op::Conv { window, groups }, &[x, weights]);
@@ -52,10 +54,12 @@ fn runs_at_known_sizes_allocate_nothing() {
     }
     let Case { graph, inputs, .. } = model();
     let loaded = CpuBackend::new(Some(1)).load(&graph, &options(&graph, &inputs), &[]).unwrap();
-    let (mut session, mut output) = (loaded.session(0).unwrap(), Fixed(vec![0.0; inputs[0].len()]));
+    let mut session = loaded.session(0).unwrap();
+    let mut output = Fixed(vec![0.0; inputs[0].len()]);
     let sizes = [1, 2].map(|batch| graph.bind(&[&[batch, 32, 20, 20]]).unwrap());
     let allocations = [0, 1, 0, 1].map(|which| {
-        let (before, input) = (ALLOCATIONS.get(), inputs[0].bytes().as_ptr() as Address);
+        let before = ALLOCATIONS.get();
+        let input = inputs[0].bytes().as_ptr() as Address;
         // SAFETY: the input and the output have room for the larger batch.
         unsafe { session.enqueue(&sizes[which], &[input], &mut output, Default::default(), None) }.unwrap();
         ALLOCATIONS.get() - before

@@ -4,7 +4,8 @@ use super::*;
 
 fn convolution(case: &mut Case, x: ValueId, outputs: usize, [kernel, stride]: [usize; 2], depthwise: bool) -> ValueId {
     let shape = case.shape(x);
-    let (pads, output) = (dims(&[kernel / 2; 2]), dims(&[2, 3].map(|axis| shape[axis].div_ceil(stride))));
+    let pads = dims(&[kernel / 2; 2]);
+    let output = dims(&[2, 3].map(|axis| shape[axis].div_ceil(stride)));
     let window = Window { kernel: vec![kernel; 2], strides: vec![stride; 2], dilations: vec![1; 2], pads, output };
     let groups = if depthwise { outputs } else { 1 };
     let operands = [x, case.constant(&[outputs, shape[1] / groups, kernel, kernel]), case.constant(&[outputs])];

@@ -10,7 +10,8 @@ const SHAPE: [usize; 4] = [11, 8, 96, 96];
 fn model(kind: usize) -> Case {
     let mut case = Case::new(kind as u64);
     let pointwise = |case: &mut Case, x: ValueId| {
-        let (ones, weights) = (vec![1; 2], case.constant(&[8, 8, 1, 1]));
+        let ones = vec![1; 2];
+        let weights = case.constant(&[8, 8, 1, 1]);
         let window = Window {
             kernel: ones.clone(),
             strides: ones.clone(),
@@ -54,7 +55,8 @@ fn only_layers_that_keep_images_apart_run_in_slices() {
         let Case { graph, inputs, .. } = model(kind);
         for threads in [1, 3] {
             let legal = crate::compile(&graph, &options(&graph, &inputs)).unwrap();
-            let (layers, machine) = (legal.layers.len(), Machine { isa: Isa::detect()[0], threads });
+            let layers = legal.layers.len();
+            let machine = Machine { isa: Isa::detect()[0], threads };
             let loaded = Loaded::new(legal, vec![None; layers], machine, Pool::shared(threads)).unwrap();
             let stretches = loaded.stretches(0..layers, &graph.bind(&[&SHAPE]).unwrap());
             let covers_all = stretches

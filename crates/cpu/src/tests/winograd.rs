@@ -10,11 +10,9 @@ use crate::pool::Pool;
 /// A convolution with an epilogue, as the output of the case.
 fn convolution(case: &mut Case, kernel: &[usize], [inputs, outputs]: [usize; 2], side: usize, stride: usize) -> Window {
     let mut each = |range: Range<usize>| kernel.iter().map(|_| case.random.within(range.clone())).collect::<Vec<_>>();
-    let (dilations, pads, output) = (
-        each(0..4).iter().map(|&d| if stride == 1 { d.max(1) } else { 1 }).collect(),
-        each(0..3),
-        each(side / 2..side),
-    );
+    let dilations = each(0..4).iter().map(|&d| if stride == 1 { d.max(1) } else { 1 }).collect();
+    let pads = each(0..3);
+    let output = each(side / 2..side);
     let image = each(stride * side / 2..stride * side);
     let window = Window {
         kernel: kernel.to_vec(),
@@ -28,8 +26,8 @@ fn convolution(case: &mut Case, kernel: &[usize], [inputs, outputs]: [usize; 2],
     // As in a trained model, the sums are of the inputs' size. A clamp would hide the size of larger ones.
     let weights = case.random.tensor(&[&[outputs, inputs], kernel].concat());
     let scaled = weights.to_f32().iter().map(|weight| weight / ((inputs * window.taps()) as f32).sqrt()).collect();
-    let (weights, bias) =
-        (case.graph.add_constant("", Tensor::new(weights.shape(), scaled)), case.constant(&[outputs]));
+    let weights = case.graph.add_constant("", Tensor::new(weights.shape(), scaled));
+    let bias = case.constant(&[outputs]);
     let y = case.add(Op::Conv { window: window.clone(), groups: 1 }, &[x, weights, bias]);
     let y = case.epilogue(y);
     let y = then_read_as_image(case, y);
@@ -67,7 +65,9 @@ fn every_tile_agrees_with_the_interpreter() {
 fn timed_choices_go_to_the_cache_and_the_plan() {
     let mut case = Case::new(0);
     convolution(&mut case, &[3, 3], [32, 32], 40, 1);
-    let (graph, backend, mut timings) = (&case.graph, CpuBackend::new(Some(2)), TimingCache::new());
+    let graph = &case.graph;
+    let backend = CpuBackend::new(Some(2));
+    let mut timings = TimingCache::new();
     let mut options = options(graph, &case.inputs);
     options.optimization_level = 5;
     backend.plan(graph, &options, &mut timings, &Silent).unwrap();

@@ -16,8 +16,10 @@ pub fn fits_32_bits(expr: &Expr, dtypes: &[DType], shape: &[Dim], long_positions
             Scalar::Size(dim) => Some(dim.bounds()),
             Scalar::Const(literal) => Some((literal.to_i64(), literal.to_i64())),
             Scalar::Binary(_, a, b) | Scalar::Select(_, a, b) => {
-                let (a, b) = (ranges[a.index()]?, ranges[b.index()]?);
-                let (reach_a, reach_b) = (a.0.abs().max(a.1.abs()), b.0.abs().max(b.1.abs()));
+                let a = ranges[a.index()]?;
+                let b = ranges[b.index()]?;
+                let reach_a = a.0.abs().max(a.1.abs());
+                let reach_b = b.0.abs().max(b.1.abs());
                 match step {
                     Scalar::Binary(Binary::Add, ..) => Some((a.0 + b.0, a.1 + b.1)),
                     Scalar::Binary(Binary::Sub, ..) => Some((a.0 - b.1, a.1 - b.0)),

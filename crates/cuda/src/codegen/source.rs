@@ -169,7 +169,8 @@ impl Source {
     /// Ends the source with the family's template, which defines `run`.
     pub fn finish(self, template: &str, grid: Grid) -> Launch {
         let Grid { blocks, threads, resident_blocks, cluster, shared_bytes } = grid;
-        let (backward, position) = (self.form == Form::Backward, if self.long_positions { "long long" } else { "int" });
+        let backward = self.form == Form::Backward;
+        let position = if self.long_positions { "long long" } else { "int" };
         let cluster_dims = if cluster > 1 { format!(" __cluster_dims__(1, 1, {cluster})") } else { String::new() };
         let declarations = match &self.earlier {
             Some(first) => format!(

@@ -69,7 +69,8 @@ impl Tail {
     /// If the expression ends by rounding a float, adding a whole number and saturating to the output's 8
     /// bits, that float and that number.
     fn requantization(&self) -> Option<(ExprId, i64)> {
-        let (expr, dtype) = (&self.expr, self.output.dtype);
+        let expr = &self.expr;
+        let dtype = self.output.dtype;
         let (low, high) = match dtype {
             DType::U8 => (0.0, 255.0),
             DType::I8 => (-128.0, 127.0),
@@ -93,10 +94,12 @@ impl Tail {
     pub fn add_first(&mut self, vector: &View, axis: usize) {
         let trailing = self.output.rank() - 1 - axis;
         let pad = |first: &Dim, fill: Dim| [vec![first.clone()], vec![fill; trailing]].concat();
-        let (shape, strides) = (pad(&vector.shape[0], Dim::ONE), pad(&vector.strides[0], Dim::ZERO));
+        let shape = pad(&vector.shape[0], Dim::ONE);
+        let strides = pad(&vector.strides[0], Dim::ZERO);
         self.inputs.push(Some(View { shape, strides, logical: self.result, ..vector.clone() }));
         let mut expr = Expr::default();
-        let (result, added) = (expr.push(Scalar::Input(0)), expr.push(Scalar::Input(self.inputs.len() - 1)));
+        let result = expr.push(Scalar::Input(0));
+        let added = expr.push(Scalar::Input(self.inputs.len() - 1));
         let sum = expr.push(Scalar::Binary(Binary::Add, result, added));
         let root = expr.inline(&self.expr, |expr, step| if step == Scalar::Input(0) { sum } else { expr.push(step) });
         self.expr = expr.rooted_at(root);
@@ -173,9 +176,11 @@ impl Tail {
         }
         let requantization = self.requantization().filter(|(x, _)| writer.dtypes[x.index()] == DType::F32);
         let Writer { fields, loads, column_fields, column_loads, .. } = writer;
-        let (lanes, output, stored) =
-            (domain.lanes, self.output.broadcast_to(&domain.shape), stored_type(self.output.dtype));
-        let (offset, stride) = (domain.offset(source, &output), source.size(domain.lane_stride(&output)));
+        let lanes = domain.lanes;
+        let output = self.output.broadcast_to(&domain.shape);
+        let stored = stored_type(self.output.dtype);
+        let offset = domain.offset(source, &output);
+        let stride = source.size(domain.lane_stride(&output));
         emit!(
             source,
             "using Result = {};\nstruct Tail {{\n  struct Operands {{\n{fields}  }};",
@@ -193,11 +198,9 @@ impl Tail {
             Some((x, zero)) => ("int".into(), format!("round_and_shift<{zero}>(t{})", x.0), "pack_saturated"),
             None => (format!("Wide<{stored}>"), format!("t{}", self.expr.root().0), "pack"),
         };
-        let (results, parameters) = (
-            format!("Lanes<{stored}, {lanes}>"),
-            format!(
-                "const Args& a, const Place& p, const Operands& o, const Result (&result)[{lanes}], const Columns& c = {{}}"
-            ),
+        let results = format!("Lanes<{stored}, {lanes}>");
+        let parameters = format!(
+            "const Args& a, const Place& p, const Operands& o, const Result (&result)[{lanes}], const Columns& c = {{}}"
         );
         emit!(source, "  static DEVICE {results} compute({parameters}) {{\n    {value_type} values[{lanes}];");
         emit!(source, "    UNROLL for (int l = 0; l < {lanes}; l++) {{\n{lane_code}    values[l] = {value};\n    }}");
@@ -235,8 +238,10 @@ impl Writer<'_> {
     }
 
     fn step(&mut self, position: usize) -> (String, Varies) {
-        let (expr, step) = (&self.tail.expr, &self.tail.expr.steps[position]);
-        let (name, dtype) = (|id: &ExprId| format!("t{}", id.0), |id: &ExprId| self.dtypes[id.index()]);
+        let expr = &self.tail.expr;
+        let step = &self.tail.expr.steps[position];
+        let name = |id: &ExprId| format!("t{}", id.0);
+        let dtype = |id: &ExprId| self.dtypes[id.index()];
         let stored = self.tail.output.dtype;
         let quick =
             matches!(stored, DType::F16 | DType::BF16) || (self.tail.is_sum && matches!(stored, DType::I8 | DType::U8));
@@ -307,12 +312,13 @@ impl Writer<'_> {
 
     fn input(&mut self, position: usize, k: usize) -> (String, Varies) {
         let Some(view) = &self.tail.inputs[k] else { return ("result[l]".into(), Varies::ByLane) };
-        let (shared, view) =
-            (self.tail.shares_columns && self.tail.is_broadcast(view), view.broadcast_to(&self.domain.shape));
+        let shared = self.tail.shares_columns && self.tail.is_broadcast(view);
+        let view = view.broadcast_to(&self.domain.shape);
         let offset = self.domain.offset(self.source, &view);
         if shared && !self.domain.lane_stride(&view).is(0) {
-            let (lanes, width, stride) =
-                (self.domain.lanes, self.domain.width(&view), self.source.size(self.domain.lane_stride(&view)));
+            let lanes = self.domain.lanes;
+            let width = self.domain.width(&view);
+            let stride = self.source.size(self.domain.lane_stride(&view));
             self.column_fields += &format!("    Lanes<{}, {lanes}> v{position};\n", stored_type(view.dtype));
             self.column_loads +=
                 &format!("    c.v{position} = ::load<{lanes}, {width}>(a.in{k} + {offset}, {stride}, p.count);\n");
@@ -323,7 +329,8 @@ impl Writer<'_> {
 
     /// A load at computed coordinates. It is a wide one if the lanes differ in nothing but their own position.
     fn gather(&mut self, position: usize, k: usize, coordinates: &[ExprId]) -> (String, Varies) {
-        let (view, domain) = (self.tail.inputs[k].as_ref().expect("the result is never loaded"), self.domain);
+        let view = self.tail.inputs[k].as_ref().expect("the result is never loaded");
+        let domain = self.domain;
         let own_axis = |axis: usize| match self.tail.expr[coordinates[axis]] {
             Scalar::Index(own) if domain.shape[own].proves_le(&view.shape[axis]) => Some(own),
             _ => None,
@@ -333,7 +340,8 @@ impl Writer<'_> {
         let wide = varying.len() <= 1 && varying.iter().all(|&axis| own_axis(axis).is_some());
         let mut offset = String::from("(0");
         for axis in (0..view.rank()).filter(|&axis| !view.shape[axis].is(1)) {
-            let (id, ty) = (coordinates[axis].0, self.type_of(coordinates[axis]));
+            let id = coordinates[axis].0;
+            let ty = self.type_of(coordinates[axis]);
             let coordinate = match own_axis(axis) {
                 Some(own) => domain.position(own, if wide { "0" } else { "l" }),
                 None => {

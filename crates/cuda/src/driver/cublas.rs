@@ -108,12 +108,11 @@ pub unsafe fn multiply(product: LibraryProduct, words: &[u64], stream: &Stream) 
             set("cublasLtMatmulPreferenceSetAttribute", &preference, attribute, &16u32.to_ne_bytes())
         })?;
         // The library is column-major, so it computes the transposed result: weights first.
-        let (a, b) = (
-            layout(product.operands, depth, columns, weight_pitch)?,
-            layout(product.operands, depth, rows, row_pitch)?,
-        );
+        let a = layout(product.operands, depth, columns, weight_pitch)?;
+        let b = layout(product.operands, depth, rows, row_pitch)?;
         let d = layout(product.result, columns, rows, result_pitch)?;
-        let (mut best, mut found) = ([0u64; 12], 0);
+        let mut best = [0u64; 12];
+        let mut found = 0;
         lt!("cublasLtMatmulAlgoGetHeuristic", handle.0 => Object, operation.0 => Object, a.0 => Object, b.0 => Object, d.0 => Object,
             d.0 => Object, preference.0 => Object, 1 => c_int, best.as_mut_ptr() => *mut u64, &mut found => *mut c_int)?;
         lt!("cublasLtMatmul", handle.0 => Object, operation.0 => Object, from_ref(&1f32) => *const f32, weights_at => u64, a.0 => Object,

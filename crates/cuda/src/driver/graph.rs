@@ -27,7 +27,8 @@ impl LaunchGraph {
         edges: &[(usize, usize)],
         early: bool,
     ) -> Result<Self> {
-        let (mut graph, mut executable) = (null_mut(), null_mut());
+        let mut graph = null_mut();
+        let mut executable = null_mut();
         // SAFETY: outputs are locals, handles come from the calls before, and each array has one entry an edge.
         unsafe {
             call!(cuGraphCreate(&mut graph, 0))?;
@@ -63,7 +64,8 @@ impl LaunchGraph {
 
     /// The kernels of a library call, in a graph that is not instantiated.
     fn capture(gpu: &Arc<Gpu>, launch: &Bound) -> Result<Self> {
-        let (stream, mut graph) = (Stream::new(gpu)?, null_mut());
+        let stream = Stream::new(gpu)?;
+        let mut graph = null_mut();
         // SAFETY: the stream is ours, and nothing that is launched into a capture runs.
         unsafe {
             call!(cuStreamBeginCapture_v2(

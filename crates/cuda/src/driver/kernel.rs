@@ -32,7 +32,8 @@ impl Module {
 
     /// A kernel that may be launched with up to `shared_bytes` of dynamic shared memory.
     pub fn function(&self, name: &CStr, shared_bytes: usize) -> Result<Function> {
-        let (mut function, mut allowed) = (null_mut(), 0);
+        let mut function = null_mut();
+        let mut allowed = 0;
         let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         // SAFETY: the module is live, and the outputs are locals.
         unsafe {

@@ -41,7 +41,8 @@ use call;
 
 /// The number of the GPU that the calling thread's context is on, if it has one.
 pub fn current_device() -> Option<usize> {
-    let (mut context, mut device) = (std::ptr::null_mut(), 0);
+    let mut context = std::ptr::null_mut();
+    let mut device = 0;
     // SAFETY: the library is present, and the outputs are live locals.
     let found = unsafe {
         sys::is_culib_present()
@@ -87,7 +88,9 @@ impl Gpu {
             if !sys::is_culib_present() {
                 return Err(Error::Device("no NVIDIA driver was found".into()));
             }
-            let (mut version, mut count, mut device) = (0, 0, 0);
+            let mut version = 0;
+            let mut count = 0;
+            let mut device = 0;
             call!(cuInit(0))?;
             call!(cuDriverGetVersion(&mut version))?;
             call!(cuDeviceGetCount(&mut count))?;
@@ -113,7 +116,8 @@ impl Gpu {
             }
             let processors = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
             let arch = Arch { version: capability as u32, portable: false, multiprocessors: processors };
-            let (mut name, mut memory) = ([0 as c_char; 256], 0);
+            let mut name = [0 as c_char; 256];
+            let mut memory = 0;
             call!(cuDeviceGetName(name.as_mut_ptr(), 255, device))?;
             call!(cuDeviceTotalMem_v2(&mut memory, device))?;
             let memory_khz = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)? as f64;
@@ -146,7 +150,8 @@ impl Gpu {
 
     /// Whether kernels may use the address. Our context must be current.
     pub fn reaches(&self, address: u64) -> bool {
-        let (mut kind, mut pageable) = (0u32, 0);
+        let mut kind = 0u32;
+        let mut pageable = 0;
         let which = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
         // SAFETY: the address is only looked up, and the outputs are live locals of the types that are written.
         unsafe {

@@ -15,7 +15,8 @@ struct Aligned(CUtensorMap);
 
 pub fn encode(map: &TensorMap, base: Address, value: &dyn Fn(&Dim) -> Result<i64>) -> Result<[u64; 16]> {
     let numbers = |dims: &[Dim]| dims.iter().map(value).collect::<Result<Vec<i64>>>();
-    let (sizes, strides) = (numbers(&map.sizes)?, numbers(&map.strides)?);
+    let sizes = numbers(&map.sizes)?;
+    let strides = numbers(&map.strides)?;
     let dtype = match map.format {
         Format::F32 => DataType::CU_TENSOR_MAP_DATA_TYPE_FLOAT32,
         Format::Tf32 => DataType::CU_TENSOR_MAP_DATA_TYPE_TFLOAT32,
@@ -31,8 +32,10 @@ pub fn encode(map: &TensorMap, base: Address, value: &dyn Fn(&Dim) -> Result<i64
     let interleave = CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE;
     let promotion = CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
     let zeros = CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE;
-    let (rank, row) = (sizes.len() as u32, (map.row_bytes / map.format.size()) as u32);
-    let (size_list, stride_list) = (sizes.as_ptr().cast(), strides.as_ptr().cast());
+    let rank = sizes.len() as u32;
+    let row = (map.row_bytes / map.format.size()) as u32;
+    let size_list = sizes.as_ptr().cast();
+    let stride_list = strides.as_ptr().cast();
     let mut encoded = Aligned(CUtensorMap { opaque: [0; 16] });
     match &map.traversal {
         Traversal::Tiled(outer) => {
@@ -58,7 +61,9 @@ pub fn encode(map: &TensorMap, base: Address, value: &dyn Fn(&Dim) -> Result<i64
         }
         Traversal::Im2col { lower, upper, steps, pixels } => {
             let corner = |dims: &[Dim]| numbers(dims).map(|corner| [corner[0] as i32, corner[1] as i32]);
-            let (lower, upper, steps) = (corner(lower)?, corner(upper)?, [1, steps[0] as u32, steps[1] as u32, 1]);
+            let lower = corner(lower)?;
+            let upper = corner(upper)?;
+            let steps = [1, steps[0] as u32, steps[1] as u32, 1];
             assert!(rank == 4 && strides.len() == 3);
             // SAFETY: the arrays have the lengths that rank 4 asks for.
             unsafe {

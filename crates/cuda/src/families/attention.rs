@@ -39,8 +39,8 @@ impl Config {
             let [key_panels, value_panels] = [key_width, value_width].map(|width| width.div_ceil(64));
             return (self.queries * key_panels + self.stages * self.keys * (key_panels + value_panels) + 1) * 128;
         }
-        let (key_pitch, columns) =
-            ((key_width * format.size()).next_multiple_of(32) + 16, value_width.next_multiple_of(16));
+        let key_pitch = (key_width * format.size()).next_multiple_of(32) + 16;
+        let columns = value_width.next_multiple_of(16);
         let ring = self.queries * key_pitch + self.stages * self.keys * (key_pitch + columns * format.size() + 16);
         ring.max((self.split - 1) * (columns / 2 + 4) * self.queries * 8)
     }
@@ -73,7 +73,8 @@ fn wgmma_configs(kernel: &Kernel, setting: &Setting, widths: (usize, usize), for
     counts.dedup();
     let shapes = counts.into_iter().flat_map(|chunks| [(64, chunks), (128, chunks)]);
     let estimates = shapes.map(|(queries, chunks)| {
-        let (keys, stages) = (length.div_ceil(chunks).next_multiple_of(16), chunks.min(2));
+        let keys = length.div_ceil(chunks).next_multiple_of(16);
+        let stages = chunks.min(2);
         let rounds = (batch * heads * rows.div_ceil(queries)).div_ceil(setting.arch.multiprocessors);
         let busy = rounds * chunks * (keys + 16) * (queries + 40) / 2;
         (busy.max(chunks * (keys + 16) * 150) as f64, Config { wgmma: true, queries, keys, split: 1, stages })
@@ -138,8 +139,11 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
 
 pub fn emit(kernel: &Kernel, config: &Config, setting: &Setting, mut source: Source) -> Option<Launch> {
     let Op::Attention { scale, zero_nan } = kernel.op else { return None };
-    let (widths, format, tail) = (widths(kernel)?, setting.arithmetic(kernel)?.0, Tail::of(kernel));
-    let (shape, keys) = (&tail.output.shape, &kernel.inputs[1].shape[2]);
+    let widths = widths(kernel)?;
+    let format = setting.arithmetic(kernel)?.0;
+    let tail = Tail::of(kernel);
+    let shape = &tail.output.shape;
+    let keys = &kernel.inputs[1].shape[2];
     let axes = || (0..4).map(|axis| vec![axis]).collect();
     let scores = Domain::new(&[&shape[..3], std::slice::from_ref(keys)].concat(), axes(), 2);
     let mask = kernel.inputs.get(3).map(|mask| mask.broadcast_to(&scores.shape));

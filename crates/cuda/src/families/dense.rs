@@ -45,7 +45,8 @@ fn unless_empty(blocks: &Dim, work: &Dim) -> Dim {
 }
 
 pub fn emit(kernel: &Kernel, setting: &Setting, mut source: Source) -> Option<Launch> {
-    let (first, results) = (&kernel.inputs[0], kernel.outputs.len() - usize::from(scratch_bytes(kernel).is_some()));
+    let first = &kernel.inputs[0];
+    let results = kernel.outputs.len() - usize::from(scratch_bytes(kernel).is_some());
     kernel.inputs.iter().enumerate().for_each(|(k, view)| source.pointer(&format!("in{k}"), view.dtype, view));
     kernel.outputs[results..].iter().for_each(|view| source.pointer("scratch", DType::U8, view));
     let known = if kernel.op.binds().is_empty() { results } else { 0 };
@@ -58,7 +59,8 @@ pub fn emit(kernel: &Kernel, setting: &Setting, mut source: Source) -> Option<La
     let shape = &first.shape;
     let (template, grid) = match &kernel.op {
         Op::Cumulate { kind, axis } => {
-            let (length, inner) = (&shape[*axis], Dim::product(&shape[axis + 1..]));
+            let length = &shape[*axis];
+            let inner = Dim::product(&shape[axis + 1..]);
             let lines = Dim::product(&shape[..*axis]) * &inner;
             let by_block = setting.size(length) >= 64 && (inner.is(1) || setting.size(&lines) < 1024);
             let kind = [CumulateKind::Sum, CumulateKind::Product, CumulateKind::LogSumExp]
@@ -96,8 +98,8 @@ pub fn emit(kernel: &Kernel, setting: &Setting, mut source: Source) -> Option<La
             ("scatter", Grid::new(shape[0].ceil_div(patch_height) * across, 256))
         }
         Op::Recurrent { cell, reverse } => {
-            let (hidden, lstm) =
-                (kernel.inputs[3].shape[2].as_usize().filter(|&hidden| hidden > 0)?, *cell == Cell::Lstm);
+            let hidden = kernel.inputs[3].shape[2].as_usize().filter(|&hidden| hidden > 0)?;
+            let lstm = *cell == Cell::Lstm;
             ((2 * hidden + (4 * hidden).max(1024)) * first.dtype.size().max(4) <= STATIC_SHARED_BYTES).then_some(())?;
             let reversed = reverse.iter().rev().fold(0, |bits, &reversed| bits * 2 + usize::from(reversed));
             source.constants([("LSTM", lstm.into()), ("HIDDEN", hidden), ("REVERSED", reversed)]);

@@ -17,7 +17,8 @@ fn element(source: &mut Source, name: &str, view: &View, coordinates: &[String])
 
 /// Opens the loops over a convolution's channels and taps, and gives the coordinates in both operands.
 fn open_window(source: &mut Source, kernel: &Kernel, window: &Window, groups: usize) -> [Vec<String>; 2] {
-    let (input, transposed) = (&kernel.inputs[0], matches!(kernel.op, Op::ConvTranspose { .. }));
+    let input = &kernel.inputs[0];
+    let transposed = matches!(kernel.op, Op::ConvTranspose { .. });
     let [channels, filters] = [input, &kernel.outputs[0]].map(|view| source.size(view.shape[1].floor_div(groups)));
     emit!(source, "  for (idx c = 0; c < {channels}; c++)");
     let channel = format!("p.at[1] / {filters} * {channels} + c");
@@ -28,9 +29,11 @@ fn open_window(source: &mut Source, kernel: &Kernel, window: &Window, groups: us
     };
     let mut image = vec!["p.at[0]".into(), channel];
     for axis in 0..window.kernel.len() {
-        let (size, pad, own) =
-            (source.size(&input.shape[axis + 2]), source.size(&window.pads[axis]), format!("p.at[{}]", axis + 2));
-        let (stride, tap) = (window.strides[axis], format!("k{axis} * {}", window.dilations[axis]));
+        let size = source.size(&input.shape[axis + 2]);
+        let pad = source.size(&window.pads[axis]);
+        let own = format!("p.at[{}]", axis + 2);
+        let stride = window.strides[axis];
+        let tap = format!("k{axis} * {}", window.dilations[axis]);
         let (reach, step) = if transposed {
             (format!("{own} + {pad} - {tap}"), stride)
         } else {
@@ -49,14 +52,18 @@ fn open_window(source: &mut Source, kernel: &Kernel, window: &Window, groups: us
 
 pub fn emit(kernel: &Kernel, mut source: Source) -> Option<Launch> {
     matches!(kernel.op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul).then_some(())?;
-    let (mut tail, left, right) = (Tail::of(kernel), &kernel.inputs[0], &kernel.inputs[1]);
-    let (shape, rank) = (&kernel.outputs[0].shape, left.rank());
+    let mut tail = Tail::of(kernel);
+    let left = &kernel.inputs[0];
+    let right = &kernel.inputs[1];
+    let shape = &kernel.outputs[0].shape;
+    let rank = left.rank();
     kernel
         .inputs
         .get(2)
         .into_iter()
         .for_each(|bias| tail.add_first(bias, if kernel.op == Op::MatMul { rank - 1 } else { 1 }));
-    let (domain, runs) = (Domain::new(shape, (0..rank).map(|axis| vec![axis]).collect(), 1), Dim::product(shape));
+    let domain = Domain::new(shape, (0..rank).map(|axis| vec![axis]).collect(), 1);
+    let runs = Dim::product(shape);
     source.sizes([("runs", &runs)]);
     source.pointer("left", left.dtype, left);
     source.pointer("right", right.dtype, right);
@@ -78,7 +85,8 @@ pub fn emit(kernel: &Kernel, mut source: Source) -> Option<Launch> {
             (rank - right.rank()..rank).map(|axis| at(axis, rank - 2)).collect(),
         ]
     };
-    let (x, y) = (element(&mut source, "left", left, &in_left), element(&mut source, "right", right, &in_right));
+    let x = element(&mut source, "left", left, &in_left);
+    let y = element(&mut source, "right", right, &in_right);
     let product = combination(Binary::Mul, left.logical, &x, &y);
     emit!(
         source,

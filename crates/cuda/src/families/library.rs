@@ -6,7 +6,10 @@ use super::product::{Product, packed_bias};
 use crate::launch::{Format, Launch, LibraryProduct};
 
 pub fn emit(product: &Product) -> Option<Launch> {
-    let (kernel, input, output, operands) = (product.kernel, product.input(), &product.tail.output, product.format);
+    let kernel = product.kernel;
+    let input = product.input();
+    let output = &product.tail.output;
+    let operands = product.format;
     let result = Format::of(output.dtype)
         .filter(|result| result.dtype() == operands.dtype() && input.dtype == operands.dtype())?;
     let plain = product.packed
@@ -15,7 +18,8 @@ pub fn emit(product: &Product) -> Option<Launch> {
         && !product.has_phases()
         && kernel.epilogue.is_none();
     let multiple = 16 / operands.size();
-    let (depth, columns) = (product.channels.as_usize()?, product.columns.as_usize()?);
+    let depth = product.channels.as_usize()?;
+    let columns = product.columns.as_usize()?;
     let constant_bias = kernel.inputs.get(2).is_none_or(|bias| product.setting.constant(bias).is_some());
     (plain && constant_bias && depth > 0 && depth % multiple == 0 && columns % multiple == 0).then_some(())?;
     let pitch = |view: &tk_passes::View, width: usize| {

@@ -126,7 +126,8 @@ fn chain_candidates(Chain { parts: [first, second], keeps_input, whole }: &Chain
 }
 
 pub fn can_run(chain: &Chain, setting: &Setting) -> bool {
-    let ([first, second], setting) = (&chain.parts, setting.with_chain(Some(chain)));
+    let [first, second] = &chain.parts;
+    let setting = setting.with_chain(Some(chain));
     // A wgmma chain always has candidates, and they take long to list.
     let products = Product::of(first, &setting).zip(Product::of(second, &setting));
     products.is_some_and(|(first, second)| wgmma::can_chain(&first, &second))
@@ -155,10 +156,8 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Tactic> {
         }
         _ if window::applies(kernel, setting) => wrap(window::candidates(kernel, setting), Tactic::Window),
         _ => Product::of(kernel, setting).map_or(Vec::new(), |product| {
-            let (mut fast, tiled) = (
-                wrap(wgmma::candidates(&product, None), Tactic::Wgmma),
-                wrap(tiled::candidates(&product), Tactic::Tiled),
-            );
+            let mut fast = wrap(wgmma::candidates(&product, None), Tactic::Wgmma);
+            let tiled = wrap(tiled::candidates(&product), Tactic::Tiled);
             fast.splice(0..0, wrap(stem::candidates(&product, None), Tactic::Stem));
             // The general family gets a few early places: it wins on small layers, and checks the others.
             let early = if fast.is_empty() { tiled.len() } else { tiled.len().min(2) };

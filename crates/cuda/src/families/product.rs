@@ -64,7 +64,9 @@ pub fn slot_of_column(column: usize, lanes: usize) -> usize {
 
 /// Where a column lies if a quad's threads take turns with `together` of their `lanes` columns.
 pub fn slot_in_fragment(column: usize, lanes: usize, together: usize) -> usize {
-    let (run, turn, thread) = (column / (4 * lanes), column % lanes / together, column / lanes % 4);
+    let run = column / (4 * lanes);
+    let turn = column % lanes / together;
+    let thread = column / lanes % 4;
     run * 4 * lanes + (turn * 4 + thread) * together + column % together
 }
 
@@ -85,20 +87,25 @@ pub fn packed_bias(
 }
 
 fn as_phases(window: &Window, channels: usize, output: &View) -> Option<(Window, Phases)> {
-    let (mut plain, mut taps) = (window.clone(), Vec::new());
+    let mut plain = window.clone();
+    let mut taps = Vec::new();
     for axis in 0..window.kernel.len() {
-        let (stride, pad) = (window.strides[axis] as i64, window.pads[axis].as_const()?);
+        let stride = window.strides[axis] as i64;
+        let pad = window.pads[axis].as_const()?;
         // Tap k reaches output `q * stride + phase` from input `q + shift`.
         let shift = |phase: i64, k: usize| {
             Some(phase + pad - (k * window.dilations[axis]) as i64).filter(|at| at % stride == 0).map(|at| at / stride)
         };
         let shifts = || (0..stride).flat_map(|phase| (0..window.kernel[axis]).filter_map(move |k| shift(phase, k)));
-        let (low, high) = (shifts().min()?, shifts().max()?);
+        let low = shifts().min()?;
+        let high = shifts().max()?;
         let original = |phase: i64| {
             (low..=high).map(|at| (0..window.kernel[axis]).find(|&k| shift(phase, k) == Some(at))).collect()
         };
         taps.push((0..stride).map(original).collect());
-        (plain.kernel[axis], plain.strides[axis], plain.dilations[axis]) = ((high - low + 1) as usize, 1, 1);
+        plain.kernel[axis] = (high - low + 1) as usize;
+        plain.strides[axis] = 1;
+        plain.dilations[axis] = 1;
         (plain.pads[axis], plain.output[axis]) = ((-low).into(), window.output[axis].ceil_div(stride));
     }
     let in_pairs = !output.is_unit(1) && output.is_unit(output.rank() - 1) && window.strides.last()?.is_multiple_of(2);
@@ -117,14 +124,17 @@ impl<'a> Product<'a> {
         };
         let (format, tensor_cores) = setting.arithmetic(kernel)?;
         kernel.inputs.iter().all(|view| Format::of_operand(view.dtype).is_some()).then_some(())?;
-        let (input, weights, mut tail) = (&kernel.inputs[0], &kernel.inputs[1], Tail::of(kernel));
-        let (rank, shape) = (input.rank(), &kernel.outputs[0].shape);
+        let input = &kernel.inputs[0];
+        let weights = &kernel.inputs[1];
+        let mut tail = Tail::of(kernel);
+        let rank = input.rank();
+        let shape = &kernel.outputs[0].shape;
         let batch_axes: Vec<usize> =
             if window.is_none() && weights.rank() > 2 { (0..rank - 2).collect() } else { Vec::new() };
         let channel_axis = if window.is_some() { 1 } else { rank - 1 };
         let row_axes: Vec<usize> = (batch_axes.len()..rank).filter(|&axis| axis != channel_axis).collect();
-        let (channels, mut columns) =
-            (input.shape[channel_axis].floor_div(&batch), shape[channel_axis].floor_div(&batch));
+        let channels = input.shape[channel_axis].floor_div(&batch);
+        let mut columns = shape[channel_axis].floor_div(&batch);
         let mut rows = Dim::product(row_axes.iter().map(|&axis| &shape[axis]));
         batch = batch * Dim::product(&shape[..batch_axes.len()]);
         let fixed = columns.as_const().is_some() && channels.as_const().is_some();
@@ -133,7 +143,8 @@ impl<'a> Product<'a> {
             tail.add_first(bias, channel_axis);
         }
 
-        let (mut scatters, mut phases) = (matches!(kernel.op, Op::ConvTranspose { .. }), None);
+        let mut scatters = matches!(kernel.op, Op::ConvTranspose { .. });
+        let mut phases = None;
         if let Some((plain, found)) = window
             .as_ref()
             .filter(|_| scatters && packed)
@@ -141,7 +152,9 @@ impl<'a> Product<'a> {
         {
             columns = (found.pitch * found.taps.iter().map(Vec::len).product::<usize>()).into();
             rows = &shape[0] * Dim::product(&plain.output);
-            (window, phases, scatters) = (Some(plain), Some(found), false);
+            window = Some(plain);
+            phases = Some(found);
+            scatters = false;
         }
         if phases.as_ref().is_none_or(|phases| phases.together == 1) {
             tail.share_columns();
@@ -211,10 +224,12 @@ impl<'a> Product<'a> {
 
     /// Packs constant weights. `place(group, column, tap)` says where that run of channels goes.
     pub fn pack(&self, len: usize, place: impl Fn(usize, usize, usize) -> usize) -> Pointer {
-        let (weights, (k_axis, column_axis)) = (&self.kernel.inputs[1], self.weight_axes());
+        let weights = &self.kernel.inputs[1];
+        let (k_axis, column_axis) = self.weight_axes();
         let number = |dim: &Dim| dim.constant_term() as usize;
         let stride = |axis: usize| weights.strides[axis].constant_term();
-        let (own_columns, group_stride) = (number(&self.own_columns()), self.weight_group_stride().constant_term());
+        let own_columns = number(&self.own_columns());
+        let group_stride = self.weight_group_stride().constant_term();
         let spatial = if self.kernel.op == Op::MatMul { 0 } else { weights.rank() - 2 };
         let start = |column: usize, mut tap: usize| {
             let (mut phase, channel) = self.phases.as_ref().map_or((0, column), |phases| phases.split(column));
@@ -223,9 +238,11 @@ impl<'a> Product<'a> {
                 let size = self.window.as_ref().map_or(1, |window| window.kernel[axis]);
                 let mut own = tap % size;
                 if let Some(by_phase) = self.phases.as_ref().map(|phases| &phases.taps[axis]) {
-                    (own, phase) = (by_phase[phase % by_phase.len()][own]?, phase / by_phase.len());
+                    own = by_phase[phase % by_phase.len()][own]?;
+                    phase = phase / by_phase.len();
                 }
-                (offset, tap) = (offset + own as i64 * stride(axis + 2), tap / size);
+                offset = offset + own as i64 * stride(axis + 2);
+                tap = tap / size;
             }
             (channel < own_columns).then_some(offset)
         };
@@ -238,7 +255,8 @@ impl<'a> Product<'a> {
             };
             runs.extend((0..self.taps()).filter_map(run));
         }
-        let (source, run_length) = (self.setting.constant(weights), number(&self.channels));
+        let source = self.setting.constant(weights);
+        let run_length = number(&self.channels);
         Pointer::Packed(Arc::new(Packing {
             source,
             format: if self.format == Format::U8 { Format::I8 } else { self.format },
@@ -294,7 +312,8 @@ impl<'a> Product<'a> {
             if self.format.size() == 1 { "int" } else { "float" }
         );
         let shape = &self.tail.output.shape;
-        let (views, pinned) = (self.tail.views(shape), self.tail.pinned_axes());
+        let views = self.tail.views(shape);
+        let pinned = self.tail.pinned_axes();
         let mut groups = coalesce(self.batch_axes.iter().copied(), &views, &pinned);
         let batch_groups = groups.len();
         match self.phases {
@@ -302,7 +321,8 @@ impl<'a> Product<'a> {
             None => groups.extend(coalesce(self.row_axes.iter().copied(), &views, &pinned)),
         }
         groups.push(vec![self.channel_axis]);
-        let (channel_group, together) = (groups.len() - 1, self.phases.as_ref().map_or(1, |phases| phases.together));
+        let channel_group = groups.len() - 1;
+        let together = self.phases.as_ref().map_or(1, |phases| phases.together);
         let mut domain = Domain { stretch: self.own_columns(), ..Domain::new(shape, groups, lanes) };
         if together > 1 {
             (domain.lane_group, domain.stretch) = (channel_group - 1, domain.size(channel_group - 1));
@@ -317,7 +337,8 @@ impl<'a> Product<'a> {
                 source.size(phases.pitch)
             );
             for (axis, stride) in phases.taps.iter().map(Vec::len).enumerate().rev() {
-                let (at, size) = (format!("p.at[{}]", axis + 1), &shape[axis + 2]);
+                let at = format!("p.at[{}]", axis + 1);
+                let size = &shape[axis + 2];
                 emit!(
                     source,
                     "  {at} = take_digit(row, {}) * {stride} + take_digit(phase, {stride});",

@@ -32,7 +32,8 @@ struct Problem {
 impl Problem {
     fn of(kernel: &Kernel, maker: Option<&Kernel>) -> Self {
         let maker = maker.map(Tail::of);
-        let (shape, tail) = (&kernel.inputs[0].shape, Tail::of(kernel));
+        let shape = &kernel.inputs[0].shape;
+        let tail = Tail::of(kernel);
         let reduced: Vec<usize> = match &kernel.op {
             Op::Reduce { axes, .. } => axes.clone(),
             Op::Softmax { axis, .. } => vec![*axis],
@@ -42,7 +43,8 @@ impl Problem {
         let input = kernel.inputs[0].broadcast_to(shape);
         let tails = || [&tail].into_iter().chain(&maker);
         let views: Vec<View> = tails().flat_map(|tail| tail.views(shape)).chain([input.clone()]).collect();
-        let (order, pinned) = (input.axis_order(), tails().flat_map(Tail::pinned_axes).collect::<Vec<_>>());
+        let order = input.axis_order();
+        let pinned = tails().flat_map(Tail::pinned_axes).collect::<Vec<_>>();
         let along = order.last().is_none_or(|innermost| reduced.contains(innermost));
         let [mut groups, mut within] = [false, true].map(|inside| {
             coalesce(order.iter().copied().filter(|axis| reduced.contains(axis) == inside), &views, &pinned)
@@ -89,12 +91,14 @@ fn parts<'a>(kernel: &'a Kernel, setting: &Setting<'a>) -> (&'a Kernel, Option<&
 pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
     let (kernel, maker) = parts(kernel, setting);
     let problem = Problem::of(kernel, maker);
-    let (rows, items) = (setting.size(&problem.rows()), setting.size(&problem.items()).max(1));
+    let rows = setting.size(&problem.rows());
+    let items = setting.size(&problem.items()).max(1);
     let largest = if problem.along { 512 } else { 128 };
     let teams = (0..10).map(|power| 1usize << power).filter(|&team| team <= items.next_power_of_two().min(largest));
     let teams = teams.filter(|&team| maker.is_none() || problem.cached(team) > 0);
     let estimate = |team: usize| {
-        let (share, threads) = (items.div_ceil(team), if problem.along { team.max(128) } else { (team * 4).max(128) });
+        let share = items.div_ceil(team);
+        let threads = if problem.along { team.max(128) } else { (team * 4).max(128) };
         let waves = ((rows * team) as f64 / (setting.arch.multiprocessors * 1024) as f64).max(1.0);
         let scattered = if problem.along && team < items.min(8) { 4.0 } else { 1.0 };
         let exchange = team.ilog2() as f64 * 0.5 + if team > 32 || (!problem.along && team > 1) { 2.0 } else { 0.0 };

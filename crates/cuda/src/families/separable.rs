@@ -71,7 +71,8 @@ impl<'a> Problem<'a> {
     }
 
     fn clocks(&self, config: &Config) -> f64 {
-        let (setting, patch) = (self.second.setting, &config.patch);
+        let setting = self.second.setting;
+        let patch = &config.patch;
         let tiles = setting.size(&window::patches(self.first, patch)).div_ceil(self.tile_patches(config));
         let per_sm = (tiles * self.column_tiles(config)).div_ceil(setting.arch.multiprocessors);
         let (taps, loads) = window::window(self.first).map_or((1, 1), |window| {
@@ -80,7 +81,8 @@ impl<'a> Problem<'a> {
         });
         let depthwise =
             config.passes * (patch.lanes * patch.tile_y * patch.tile_x * (taps + 4) + loads * (patch.lanes + 4) + 40);
-        let (items, steps) = (self.slabs(config) * config.chunks, self.pitch() / 32);
+        let items = self.slabs(config) * config.chunks;
+        let steps = self.pitch() / 32;
         let item = steps * (4 + config.width / 2) + 3 * config.width + 80;
         let issued = 2 * depthwise + items * item / 4;
         let waited =
@@ -113,8 +115,10 @@ pub fn candidates(first: &Kernel, second: &Product) -> Vec<Config> {
 }
 
 pub fn emit(first: &Kernel, second: &Product, config: &Config, mut source: Source) -> Option<Launch> {
-    let (problem, lanes) = (Problem::of(first, second)?, second.lanes(config.width));
-    let (column_tiles, row) = (problem.column_tiles(config), problem.pitch() / second.format.size());
+    let problem = Problem::of(first, second)?;
+    let lanes = second.lanes(config.width);
+    let column_tiles = problem.column_tiles(config);
+    let row = problem.pitch() / second.format.size();
     let tiles = window::patches(first, &config.patch).ceil_div(problem.tile_patches(config));
     window::declare(first, &config.patch, second.setting, &mut source)?;
     source.begin_next();

@@ -164,12 +164,17 @@ fn declare_pool((kernel, pool): (&Kernel, &Window), config: &Config, source: &mu
 }
 
 pub fn emit(product: &Product, pool: Option<&Kernel>, config: &Config, mut source: Source) -> Option<Launch> {
-    let (problem, input, lanes) = (Problem::of(product, pool)?, product.input(), product.lanes(config.columns));
-    let (column_tiles, per_tile) = (problem.filters.div_ceil(config.columns), problem.weights(config));
+    let problem = Problem::of(product, pool)?;
+    let input = product.input();
+    let lanes = product.lanes(config.columns);
+    let column_tiles = problem.filters.div_ceil(config.columns);
+    let per_tile = problem.weights(config);
     let taps = product.taps();
     let place = |run: usize, channel: usize| {
-        let (column, tap) = (run / taps, run % taps);
-        let (slot, half) = (slot_of_column(column % config.columns, lanes), tap / 4 * problem.planes() + channel / 2);
+        let column = run / taps;
+        let tap = run % taps;
+        let slot = slot_of_column(column % config.columns, lanes);
+        let half = tap / 4 * problem.planes() + channel / 2;
         let row = column / config.columns * per_tile + (half / 2 * config.columns + slot) * 16;
         row + (half ^ (slot / 4)) % 2 * 8 + tap % 4 * 2 + channel % 2
     };
@@ -178,7 +183,9 @@ pub fn emit(product: &Product, pool: Option<&Kernel>, config: &Config, mut sourc
     source.pointer("input", input.dtype, input);
     emit!(source, "using Input = {};", stored_type(input.dtype));
     source.constants([("BN", config.columns), ("SLABS", config.slabs), ("CHANNELS", product.channels.as_usize()?)]);
-    let (window, tiles, counts) = (problem.window, problem.tiles(config), problem.tile_counts(config));
+    let window = problem.window;
+    let tiles = problem.tiles(config);
+    let counts = problem.tile_counts(config);
     for (axis, (name, stored)) in [("y", config.tile_y), ("x", config.tile_x)].into_iter().enumerate() {
         let (step, lead) =
             problem.pool.map_or((1, Dim::ZERO), |(_, pool)| (pool.strides[axis], pool.pads[axis].clone()));

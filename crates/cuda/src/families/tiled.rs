@@ -52,7 +52,8 @@ fn width(product: &Product, view: &View, k_axis: usize) -> usize {
 }
 
 pub fn candidates(product: &Product) -> Vec<Config> {
-    let (setting, size) = (product.setting, product.format.size());
+    let setting = product.setting;
+    let size = product.format.size();
     let [batch, m, n] = [&product.batch, &product.rows, &product.columns].map(|dim| setting.size(dim));
     let k_bytes = (setting.size(&product.channels) * product.taps() * size).max(1);
     let piece = width(product, product.input(), product.channel_axis) * size;
@@ -103,7 +104,8 @@ struct Addressing {
 }
 
 fn declare_operand(source: &mut Source, name: &str, stored: &str, flags: (usize, bool, bool), code: &Addressing) {
-    let (Addressing { fields, row, element }, (width, across, packed)) = (code, flags);
+    let Addressing { fields, row, element } = code;
+    let (width, across, packed) = flags;
     emit!(source, "struct {name} {{\n  static constexpr int WIDTH = {width}, ACROSS = {across}, PACKED = {packed};");
     emit!(source, "  struct Row {{ idx offset; bool inside; {fields} }};");
     emit!(source, "  static DEVICE const {stored}* base(const Args& a) {{ return a.{}; }}", name.to_lowercase());
@@ -131,7 +133,8 @@ fn window_addressing(product: &Product, window: &Window, source: &mut Source, co
         let [size, stride, pad, output] =
             [&input.shape[axis + 2], &input.strides[axis + 2], &window.pads[axis], &window.output[axis]]
                 .map(|dim| source.size(dim));
-        let (step, dilation) = (window.strides[axis], window.dilations[axis]);
+        let step = window.strides[axis];
+        let dilation = window.dilations[axis];
         let tap = format!("take_digit(k, {}) * {dilation}", window.kernel[axis]);
         if product.scatters {
             code.row += &format!("    r.at[{axis}] = take_digit(row, {output}) + {pad};\n");
@@ -149,7 +152,8 @@ fn window_addressing(product: &Product, window: &Window, source: &mut Source, co
 }
 
 fn declare_input(product: &Product, source: &mut Source) {
-    let (input, axis) = (product.input(), product.channel_axis);
+    let input = product.input();
+    let axis = product.channel_axis;
     let mut code =
         Addressing { fields: String::new(), row: "    r.inside = row < a.rows();\n".into(), element: String::new() };
     if !product.batch_axes.is_empty() {
@@ -187,7 +191,8 @@ fn declare_weights(product: &Product, source: &mut Source) {
         code.element += "    offset += k;\n";
         return declare_operand(source, "B", "Operand", (16 / product.format.size(), false, true), &code);
     }
-    let (weights, (k_axis, column_axis)) = (&product.kernel.inputs[1], product.weight_axes());
+    let weights = &product.kernel.inputs[1];
+    let (k_axis, column_axis) = product.weight_axes();
     code.row += &format!("    r.offset = batch * {};\n", source.size(product.weight_group_stride()));
     code.row += &(walk(source, weights, &product.batch_axes, "batch", "r.offset")
         + &walk(source, weights, &[column_axis], "row", "r.offset"));
@@ -210,7 +215,8 @@ fn declare_weights(product: &Product, source: &mut Source) {
 }
 
 pub fn emit(product: &Product, config: &Config, mut source: Source) -> Launch {
-    let (row_tiles, column_tiles) = (product.rows.ceil_div(config.rows), product.columns.ceil_div(config.columns));
+    let row_tiles = product.rows.ceil_div(config.rows);
+    let column_tiles = product.columns.ceil_div(config.columns);
     let depth = &product.channels * product.taps();
     source.constants([
         ("BM", config.rows),

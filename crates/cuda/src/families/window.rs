@@ -45,7 +45,8 @@ pub fn applies(kernel: &Kernel, setting: &Setting) -> bool {
 /// What one thread can make.
 pub fn patch_shapes(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
     let Some(window) = window(kernel) else { return Vec::new() };
-    let (input, output) = (&kernel.inputs[0], &kernel.outputs[0]);
+    let input = &kernel.inputs[0];
+    let output = &kernel.outputs[0];
     let most = if matches!(kernel.op, Op::Pool { kind: PoolKind::Max, .. }) { 16 } else { 8 };
     let widest = (16 / input.dtype.size()).min(most).min(setting.size(&output.shape[1]).next_power_of_two());
     let overlaps =
@@ -78,7 +79,8 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
 /// The weights as `[tap][channel]`, and the bias.
 fn declare_weights(kernel: &Kernel, setting: &Setting, source: &mut Source) -> Option<()> {
     let weights: &View = &kernel.inputs[1];
-    let (channels, taps) = (weights.shape[0].as_usize()?, window(kernel)?.taps());
+    let channels = weights.shape[0].as_usize()?;
+    let taps = window(kernel)?.taps();
     let pitch = channels.next_multiple_of(8);
     let start = |tap: usize| {
         let digits = (2..weights.rank()).rev().scan(tap as i64, |rest, axis| {
@@ -110,7 +112,8 @@ fn declare_weights(kernel: &Kernel, setting: &Setting, source: &mut Source) -> O
 /// Declares `locate` and the tail, for runs of `lanes` channels.
 pub fn declare_results(kernel: &Kernel, lanes: usize, source: &mut Source) -> Domain {
     let tail = Tail::of(kernel);
-    let (shape, rank) = (&tail.output.shape, tail.output.rank() - 2);
+    let shape = &tail.output.shape;
+    let rank = tail.output.rank() - 2;
     let axes = [0].into_iter().chain(2..rank + 2).chain([1]);
     let domain = Domain::new(shape, axes.map(|axis| vec![axis]).collect(), lanes);
     source.constants([("V", lanes)]);
@@ -132,8 +135,11 @@ pub fn patches(kernel: &Kernel, config: &Config) -> Dim {
 
 /// Declares what `taps.cuh` needs.
 pub fn declare(kernel: &Kernel, config: &Config, setting: &Setting, source: &mut Source) -> Option<()> {
-    let (window, input, shape) = (window(kernel)?, &kernel.inputs[0], &kernel.outputs[0].shape);
-    let (rank, domain) = (window.kernel.len(), declare_results(kernel, config.lanes, source));
+    let window = window(kernel)?;
+    let input = &kernel.inputs[0];
+    let shape = &kernel.outputs[0].shape;
+    let rank = window.kernel.len();
+    let domain = declare_results(kernel, config.lanes, source);
     let (kind, pads_after) = match &kernel.op {
         Op::Pool { kind: PoolKind::Max, .. } => (0, None),
         Op::Pool { kind: PoolKind::Average, .. } => (1, None),

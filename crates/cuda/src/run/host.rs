@@ -10,7 +10,8 @@ use super::stepwise::Walk;
 fn positions(view: &View, sizes: &Sizes) -> Result<(Vec<usize>, Vec<usize>)> {
     let shape = sizes.shape(&view.shape);
     ensure!(shape.is_some(), "internal error: a host layer's shape is not known");
-    let (shape, mut positions) = (shape.unwrap_or_default(), vec![view.offset.eval(sizes).unwrap_or(0)]);
+    let shape = shape.unwrap_or_default();
+    let mut positions = vec![view.offset.eval(sizes).unwrap_or(0)];
     for (&size, stride) in shape.iter().zip(&view.strides) {
         let stride = stride.eval(sizes).unwrap_or(0);
         let along = positions.iter().flat_map(|&start| (0..size as i64).map(move |at| start + at * stride));
@@ -20,7 +21,9 @@ fn positions(view: &View, sizes: &Sizes) -> Result<(Vec<usize>, Vec<usize>)> {
 }
 
 fn download(walk: &mut Walk, id: BufferId) -> Result<Vec<u8>> {
-    let (base, buffer, stream) = (walk.base(id)?, &walk.profile.lowered.program.buffers[id.0], walk.stream);
+    let base = walk.base(id)?;
+    let buffer = &walk.profile.lowered.program.buffers[id.0];
+    let stream = walk.stream;
     let mut bytes = memory::zeroed(buffer.len.eval(&walk.sizes).unwrap_or(0).max(0) as usize * buffer.dtype.size())?;
     // SAFETY: both sides have the buffer's length, and the wait comes before `bytes` is used.
     unsafe { stream.gpu.download(bytes.as_mut_ptr(), base, bytes.len(), stream.handle) }?;
@@ -34,13 +37,15 @@ fn evaluate(name: &str, op: Op, inputs: &[Tensor], outputs: usize, sizes: &mut S
 }
 
 pub fn run(walk: &mut Walk, kernel: &Kernel) -> Result<()> {
-    let (program, mut inputs) = (&walk.profile.lowered.program, Vec::new());
+    let program = &walk.profile.lowered.program;
+    let mut inputs = Vec::new();
     for view in kernel.reads() {
         let whole = match program.buffers[view.buffer.0].home {
             Home::Constant(value) => Constants::new(&program.graph).get(value)?.bytes().clone(),
             _ => download(walk, view.buffer)?.into(),
         };
-        let ((shape, positions), size) = (positions(view, &walk.sizes)?, view.dtype.size());
+        let (shape, positions) = positions(view, &walk.sizes)?;
+        let size = view.dtype.size();
         let bytes = positions.iter().flat_map(|&position| &whole[position * size..][..size]).copied();
         let bytes = memory::collect(positions.len() * size, bytes)?;
         inputs.push(tk_reference::cast(&Tensor::from_bytes(view.dtype, shape, bytes)?, view.logical)?);
@@ -54,8 +59,9 @@ pub fn run(walk: &mut Walk, kernel: &Kernel) -> Result<()> {
     }
     for (view, result) in kernel.outputs.iter().zip(results) {
         // Other layers may have written other parts of the buffer.
-        let (mut whole, size, result) =
-            (download(walk, view.buffer)?, view.dtype.size(), tk_reference::cast(&result, view.dtype)?);
+        let mut whole = download(walk, view.buffer)?;
+        let size = view.dtype.size();
+        let result = tk_reference::cast(&result, view.dtype)?;
         for (position, element) in positions(view, &walk.sizes)?.1.into_iter().zip(result.bytes().chunks(size)) {
             whole[position * size..][..size].copy_from_slice(element);
         }

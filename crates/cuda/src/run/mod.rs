@@ -102,7 +102,8 @@ struct Loader<'a> {
 
 impl LoadedProfile {
     fn new(mut lowered: Lowered, choices: &ProfilePlan, loader: &mut Loader) -> Result<Self> {
-        let (launches, mut nested) = (lowered.launches(choices)?, HashMap::<_, Vec<_>>::new());
+        let launches = lowered.launches(choices)?;
+        let mut nested = HashMap::<_, Vec<_>>::new();
         for (position, (kernel, inner)) in std::mem::take(&mut lowered.nested).into_iter().enumerate() {
             nested.entry(kernel).or_default().push(Self::new(
                 inner,

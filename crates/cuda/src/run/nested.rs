@@ -72,7 +72,9 @@ unsafe fn call(
     varying: &[Symbol],
     sizes: &Sizes,
 ) -> Result<Vec<Value>> {
-    let (graph, mut sizes, stream) = (&profile.lowered.program.graph, sizes.clone(), results.stream);
+    let graph = &profile.lowered.program.graph;
+    let mut sizes = sizes.clone();
+    let stream = results.stream;
     graph
         .inputs()
         .iter()

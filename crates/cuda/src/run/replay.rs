@@ -43,8 +43,9 @@ impl Replay {
             _ => None,
         };
         // If this fails halfway, the next run starts afresh.
-        let (before, mut launches, mut graph) =
-            (std::mem::take(&mut self.addresses), std::mem::take(&mut self.launches), self.graph.take());
+        let before = std::mem::take(&mut self.addresses);
+        let mut launches = std::mem::take(&mut self.launches);
+        let mut graph = self.graph.take();
         let fresh = launches.is_empty();
         launches.resize(profile.unbroken, None);
         for (position, (kernel, step)) in
@@ -65,14 +66,17 @@ impl Replay {
                 }
             }
         }
-        (self.addresses, self.launches, self.graph) = (addresses.to_vec(), launches, graph);
+        self.addresses = addresses.to_vec();
+        self.launches = launches;
+        self.graph = graph;
         Ok(())
     }
 
     /// # Safety
     /// `addresses` hold the inputs and then the outputs, and they and the arena outlive the run.
     pub unsafe fn run(&mut self, profile: &LoadedProfile, addresses: &[Address], stream: &Stream) -> Result<()> {
-        let (recurs, early) = (!self.launches.is_empty(), profile.lowered.arch.has_dependent_launch());
+        let recurs = !self.launches.is_empty();
+        let early = profile.lowered.arch.has_dependent_launch();
         if !recurs || self.addresses != addresses {
             self.point_at(profile, addresses)?;
         }

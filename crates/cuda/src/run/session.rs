@@ -103,7 +103,8 @@ impl Runner {
         layer_ms: Option<&mut Vec<f32>>,
     ) -> Result<()> {
         self.prepare(profile, sizes, stream)?;
-        let (program, replay) = (&profile.lowered.program, self.replays.last_mut().expect("one was just prepared"));
+        let program = &profile.lowered.program;
+        let replay = self.replays.last_mut().expect("one was just prepared");
         self.addresses.clear();
         self.addresses.extend(inputs);
         for (position, (shape, port)) in replay.output_shapes.iter().zip(program.graph.outputs()).enumerate() {
@@ -163,7 +164,8 @@ impl Session for GpuSession {
         stream: StreamHandle,
         layer_ms: Option<&mut Vec<f32>>,
     ) -> Result<()> {
-        let (gpu, profile) = (&self.loaded.gpu, &self.loaded.profiles[self.profile]);
+        let gpu = &self.loaded.gpu;
+        let profile = &self.loaded.profiles[self.profile];
         gpu.enter()?;
         let ports = profile.lowered.program.graph.inputs();
         inputs.iter().zip(ports).try_for_each(|(&address, port)| check_address(address, &port.name).map(drop))?;

@@ -39,7 +39,8 @@ impl Walk<'_> {
         if let Some(base) = self.bases[id.0] {
             return Ok(base);
         }
-        let (graph, buffer) = (&self.profile.lowered.program.graph, &self.profile.lowered.program.buffers[id.0]);
+        let graph = &self.profile.lowered.program.graph;
+        let buffer = &self.profile.lowered.program.buffers[id.0];
         let len = buffer.len.eval(&self.sizes);
         ensure!(len.is_some(), "internal error: a tensor is used before its shape is known");
         let len = len.unwrap_or(0).max(0);
@@ -81,7 +82,8 @@ impl Walk<'_> {
         let written = if kernel.op.binds().is_empty() { &kernel.outputs[..] } else { &kernel.outputs[1..] };
         kernel.reads().chain(written).try_for_each(|view| self.base(view.buffer).map(drop))?;
         let Some(bound) = step.bind(&self.sizes, |buffer| self.bases[buffer.0].unwrap_or(0))? else { return Ok(0.0) };
-        let (stream, early) = (self.stream, self.profile.lowered.arch.has_dependent_launch());
+        let stream = self.stream;
+        let early = self.profile.lowered.arch.has_dependent_launch();
         // SAFETY: every buffer has its full size. A kernel never reads what it wrote in an earlier launch, so it may repeat.
         unsafe {
             if !timed {
@@ -97,7 +99,8 @@ impl Walk<'_> {
 
     /// The part of a layer that needs to see the GPU's results.
     fn consult(&mut self, position: usize, kernel: &Kernel, launched: bool) -> Result<()> {
-        let (profile, stream) = (self.profile, self.stream);
+        let profile = self.profile;
+        let stream = self.stream;
         ensure!(
             !stream.is_capturing()?,
             "layer {:?} waits for the GPU, so this engine cannot run in a stream capture",

@@ -116,7 +116,8 @@ impl Case {
         groups: usize,
         transposed: bool,
     ) -> Result<ValueId> {
-        let (window, channels) = (self.window(x, geometry, transposed), self.shape(x)[1].constant_term() as usize);
+        let window = self.window(x, geometry, transposed);
+        let channels = self.shape(x)[1].constant_term() as usize;
         let lead = if transposed { [channels, filters / groups] } else { [filters, channels / groups] };
         let inputs = [
             x,
@@ -138,7 +139,8 @@ impl Case {
         geometry: Geometry,
         residual: Option<ValueId>,
     ) -> Result<ValueId> {
-        let (dtype, window) = (self.graph.ty(codes).dtype, self.window(codes, geometry, false));
+        let dtype = self.graph.ty(codes).dtype;
+        let window = self.window(codes, geometry, false);
         let shape = [&[filters, self.shape(codes)[1].constant_term() as usize][..], &window.kernel].concat();
         let weights = tk_reference::cast(&self.random(&shape, 20.0), DType::I8).expect("the cases are small");
         let scales =
@@ -154,8 +156,8 @@ impl Case {
             let added = self.map(&[residual], [widen(), halve].concat())?;
             scaled = self.binary(Binary::Add, scaled, added)?;
         }
-        let (low, limit) =
-            (if dtype == DType::U8 { 0.0 } else { -128.0 }, |limit| Scalar::Const(Literal::float(DType::F32, limit)));
+        let low = if dtype == DType::U8 { 0.0 } else { -128.0 };
+        let limit = |limit| Scalar::Const(Literal::float(DType::F32, limit));
         let rounded = [Scalar::Input(0), Scalar::Unary(Unary::Round, step(0)), limit(low), limit(low + 255.0)];
         let clamped = [Scalar::Binary(Binary::Max, step(1), step(2)), Scalar::Binary(Binary::Min, step(4), step(3))];
         self.map(&[scaled], [&rounded[..], &clamped, &[Scalar::Cast(dtype, step(5))]].concat())
@@ -180,8 +182,10 @@ impl Case {
     }
 
     fn channels(&mut self, x: ValueId, start: usize, count: usize) -> Result<ValueId> {
-        let (mut shape, mut starts) = (self.shape(x), vec![Dim::ZERO; 4]);
-        (shape[1], starts[1]) = (count.into(), start.into());
+        let mut shape = self.shape(x);
+        let mut starts = vec![Dim::ZERO; 4];
+        shape[1] = count.into();
+        starts[1] = start.into();
         self.add(Op::Slice { starts, steps: vec![1; 4], shape }, &[x])
     }
 }
@@ -309,12 +313,14 @@ impl Cases {
             let x = c.input(&[2, 3, 40, 36]);
             let x = c.conv(x, 24, HALVING)?;
             let x = c.pool(x, PoolKind::Max, HALVING)?;
-            let (left, right) = (c.conv(x, 58, POINT)?, c.conv(x, 58, SQUARE)?);
+            let left = c.conv(x, 58, POINT)?;
+            let right = c.conv(x, 58, SQUARE)?;
             let x = c.add(Op::Concat { axis: 1 }, &[left, right])?;
             let x = c.reshape(x, &[2, 2, 58, 10, 9])?;
             let x = c.transpose(x, &[0, 2, 1, 3, 4])?;
             let x = c.reshape(x, &[2, 116, 10, 9])?;
-            let (left, right) = (c.channels(x, 0, 58)?, c.channels(x, 58, 58)?);
+            let left = c.channels(x, 0, 58)?;
+            let right = c.channels(x, 58, 58)?;
             let right = c.conv(right, 58, POINT)?;
             let right = c.convolve(right, 58, SQUARE, 58, false)?;
             let right = c.conv(right, 58, POINT)?;
@@ -364,7 +370,8 @@ impl Cases {
 
     fn generated(&mut self) -> Result<()> {
         self.add("pools", |c| {
-            let (x, volume) = (c.input(&[2, 20, 13, 12]), c.input(&[1, 3, 5, 6, 7]));
+            let x = c.input(&[2, 20, 13, 12]);
+            let volume = c.input(&[1, 3, 5, 6, 7]);
             let padded = PoolKind::PaddedAverage { pads_after: vec![Dim::ONE; 2] };
             let large = c.pool(x, PoolKind::Average, &[(9, 2, 1), (9, 1, 1)])?;
             Ok(vec![
@@ -375,7 +382,8 @@ impl Cases {
             ])
         })?;
         self.add("reductions", |c| {
-            let (x, integers) = (c.input(&[3, 70, 36]), c.typed_input(DType::I64, &[5, 301], &[], 9.0));
+            let x = c.input(&[3, 70, 36]);
+            let integers = c.typed_input(DType::I64, &[5, 301], &[], 9.0);
             let kinds = [
                 (ReduceKind::Sum, x, vec![0, 2]),
                 (ReduceKind::Max, x, vec![1]),
@@ -386,8 +394,9 @@ impl Cases {
             kinds.into_iter().chain(on_integers).map(|(kind, x, axes)| c.add(Op::Reduce { kind, axes }, &[x])).collect()
         })?;
         self.add("softmax and norms", |c| {
-            let (x, long, scale) =
-                (c.input(&[5, 17, 96]), c.typed_input(DType::F32, &[2, 40001], &[1], 3.0), c.weights(&[96], 1));
+            let x = c.input(&[5, 17, 96]);
+            let long = c.typed_input(DType::F32, &[2, 40001], &[1], 3.0);
+            let scale = c.weights(&[96], 1);
             let normal = c.add(Op::Normalize { first_axis: 2, epsilon: 1e-5, centre: true }, &[x])?;
             let rms = c.add(Op::Normalize { first_axis: 1, epsilon: 1e-5, centre: false }, &[x])?;
             Ok(vec![
@@ -398,7 +407,8 @@ impl Cases {
             ])
         })?;
         self.add("residuals and norms", |c| {
-            let (x, added) = (c.input(&[5, 17, 200]), c.input(&[17, 200]));
+            let x = c.input(&[5, 17, 200]);
+            let added = c.input(&[17, 200]);
             let sum = c.binary(Binary::Add, x, added)?;
             let normal = c.add(Op::Normalize { first_axis: 2, epsilon: 1e-5, centre: true }, &[sum])?;
             let again = c.binary(Binary::Sub, x, added)?;
@@ -406,7 +416,8 @@ impl Cases {
             Ok(vec![sum, normal, weights])
         })?;
         self.add("scans and scatter", |c| {
-            let (x, counts) = (c.input(&[3, 700, 5]), c.typed_input(DType::I32, &[2, 1000], &[], 50.0));
+            let x = c.input(&[3, 700, 5]);
+            let counts = c.typed_input(DType::I32, &[2, 1000], &[], 50.0);
             let inputs = [c.input(&[37, 600]), c.typed_input(DType::I64, &[900], &[], 45.0), c.input(&[900, 600])];
             let scans =
                 [(CumulateKind::Sum, counts, 1), (CumulateKind::LogSumExp, x, 1), (CumulateKind::Product, x, 2)];
@@ -422,26 +433,30 @@ impl Cases {
             Ok(outputs)
         })?;
         self.add("selection", |c| {
-            let (scores, ties) = (c.input(&[2, 40000]), c.typed_input(DType::I64, &[5, 333], &[], 9.0));
+            let scores = c.input(&[2, 40000]);
+            let ties = c.typed_input(DType::I64, &[5, 333], &[], 9.0);
             let selections = [(scores, 7, true), (scores, 33000, false), (ties, 100, true), (ties, 333, false)];
             let mut outputs = selections
                 .into_iter()
                 .map(|(x, k, largest)| c.add(Op::TopK { k: k.into(), largest }, &[x]))
                 .collect::<Result<Vec<_>>>()?;
-            let (corners, labels) = (c.input(&[3, 900, 4]), c.typed_input(DType::I64, &[3, 900], &[], 3.0));
+            let corners = c.input(&[3, 900, 4]);
+            let labels = c.typed_input(DType::I64, &[3, 900], &[], 3.0);
             let [sizes, threshold] = [Tensor::new([4], vec![0f32, 0.0, 1.5, 1.5]), Tensor::scalar(0.5f32)]
                 .map(|tensor| c.graph.add_constant("", tensor));
             let boxes = c.binary(Binary::Add, corners, sizes)?;
             for limit in [900, 50] {
                 outputs.push(c.add(Op::Suppress { limit: limit.into() }, &[boxes, labels, threshold])?);
             }
-            let (flags, count) = (c.reshape(outputs[4], &[2700])?, c.graph.add_symbol("count", 0, 2700));
+            let flags = c.reshape(outputs[4], &[2700])?;
+            let count = c.graph.add_symbol("count", 0, 2700);
             let positions = c.add(Op::NonZero { count }, &[flags])?;
             outputs.push(c.binary(Binary::Mul, positions, positions)?);
             Ok(outputs)
         })?;
         self.add("recurrence", |c| {
-            let (lengths, mut outputs) = (c.graph.add_constant("", Tensor::new([3], vec![6i64, 0, 4])), Vec::new());
+            let lengths = c.graph.add_constant("", Tensor::new([3], vec![6i64, 0, 4]));
+            let mut outputs = Vec::new();
             for (cell, parts, hidden) in [(Cell::Lstm, 4, 300), (Cell::Gru, 3, 21)] {
                 let extra = if cell == Cell::Lstm { c.input(&[2, 3, hidden]) } else { c.input(&[2, hidden]) };
                 let inputs = [
@@ -472,7 +487,8 @@ impl Cases {
             ])
         })?;
         self.add("maps", |c| {
-            let (x, rows) = (c.input(&[9, 24]), c.typed_input(DType::I64, &[31, 1], &[], 14.0));
+            let x = c.input(&[9, 24]);
+            let rows = c.typed_input(DType::I64, &[31, 1], &[], 14.0);
             let expr =
                 Expr { steps: vec![Scalar::Input(1), Scalar::Index(1), Scalar::Load(0, vec![step(0), step(1)])] };
             let mut outputs = vec![

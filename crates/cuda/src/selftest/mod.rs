@@ -87,7 +87,8 @@ fn lower(case: &Case, mode: Mode, arch: Arch) -> Result<Lowered> {
 
 /// The first candidates that each bring a family or a setting that none before them had.
 fn varied(candidates: Vec<Tactic>, most: usize) -> Vec<Tactic> {
-    let (mut seen, mut rest) = (HashSet::new(), candidates);
+    let mut seen = HashSet::new();
+    let mut rest = candidates;
     let features = |tactic: &Tactic| {
         let text = tactic.to_string();
         let family = text.split(' ').next().unwrap_or_default().to_string();
@@ -119,7 +120,9 @@ fn varied(candidates: Vec<Tactic>, most: usize) -> Vec<Tactic> {
 /// For each kernel, the tactic whose turn it is in this round.
 fn choose(lowered: &mut Lowered, most: usize, round: usize) -> Result<ProfilePlan> {
     let nested = lowered.nested.iter_mut().map(|(_, inner)| choose(inner, most, round)).collect::<Result<_>>()?;
-    let (finder, mut taken, mut chains) = (Finder::new(&lowered.program), HashSet::new(), Vec::new());
+    let finder = Finder::new(&lowered.program);
+    let mut taken = HashSet::new();
+    let mut chains = Vec::new();
     // Rounds take turns: chains from the front, chains from the back, and none.
     let count = lowered.program.kernels.len();
     for last in
@@ -174,7 +177,8 @@ fn trials<'a>(cases: &'a [Case], targets: &[(Arch, Mode, usize)], filter: &str) 
 impl Trial<'_> {
     /// Any message from the compiler is a failure: it may have serialized the tensor cores.
     fn build(&self) -> Result<(Lowered, Plan)> {
-        let (mut lowered, warnings) = (lower(self.case, self.mode, self.arch)?, Warnings(Default::default()));
+        let mut lowered = lower(self.case, self.mode, self.arch)?;
+        let warnings = Warnings(Default::default());
         tk_ir::ensure!(lowered.host_layers().is_empty(), "a layer would run on the host");
         lowered.adopt(&self.choices)?;
         let sources = lowered.sources(&self.choices)?;
@@ -187,7 +191,8 @@ impl Trial<'_> {
 
     /// The worst relative error of any output, launched directly and then as a graph at new addresses.
     fn run(&self, gpu: &Arc<Gpu>, (lowered, plan): (Lowered, Plan), expected: &[Tensor]) -> Result<f64> {
-        let (graph, stream) = (&self.case.graph, Stream::new(gpu)?);
+        let graph = &self.case.graph;
+        let stream = Stream::new(gpu)?;
         let mut session = Arc::new(Loaded::new(gpu, vec![lowered], &plan)?).session(0)?;
         let sizes = graph.bind(&self.case.inputs.iter().map(Tensor::shape).collect::<Vec<_>>())?;
         let upload = |tensor: &Tensor| {
@@ -247,7 +252,8 @@ impl Outputs for Results<'_> {
 /// Runs the trials whose names contain `filter`, from number `first` on, and reports a line for each.
 /// The kernels of older generations run too, through PTX.
 pub fn selftest(ordinal: usize, filter: &str, first: usize, report: &mut dyn FnMut(&str)) -> Result<SelftestOutcome> {
-    let (gpu, cases) = (Gpu::open(ordinal)?, cases::all()?);
+    let gpu = Gpu::open(ordinal)?;
+    let cases = cases::all()?;
     let random = cases::random(if filter.starts_with("random") { MANY_RANDOM_GRAPHS } else { RANDOM_GRAPHS });
     let mut targets = vec![(gpu.arch, FP16, 6), (gpu.arch, TF32, 2), (gpu.arch, FP32, 3), (gpu.arch, BF16, 1)];
     let older = [80, 75].into_iter().filter(|&version| version < gpu.arch.version);

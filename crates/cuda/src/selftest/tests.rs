@@ -61,7 +61,8 @@ fn gpu_agrees_with_the_interpreter() {
 
 #[test]
 fn each_kind_of_chain_is_tried() {
-    let (cases, targets) = (cases::all().unwrap(), [(Arch::parse("sm_90").unwrap(), FP16, 2)]);
+    let cases = cases::all().unwrap();
+    let targets = [(Arch::parse("sm_90").unwrap(), FP16, 2)];
     let kinds =
         [("bottlenecks", "Wgmma"), ("uint8 bottleneck", "Wgmma"), ("pooled", "Stem"), ("separable", "Separable")];
     for (name, family) in kinds {

@@ -31,7 +31,8 @@ pub struct Bench {
 impl Bench {
     pub fn new(gpu: &Arc<Gpu>, arch: Arch, images: Images) -> Result<Self> {
         let service = Service::load(gpu, &images[&compiler::key(service::SOURCE)])?;
-        let (stream, counter) = (Stream::new(gpu)?, Memory::new(gpu, 4)?);
+        let stream = Stream::new(gpu)?;
+        let counter = Memory::new(gpu, 4)?;
         Ok(Self { stream, service, modules: Modules::new(gpu), images, counter, early: arch.has_dependent_launch() })
     }
 
@@ -70,7 +71,8 @@ impl Bench {
             }
         }
         let output = kernel.outputs[0].buffer;
-        let (got, want) = (&memories[&output], filled(output)?);
+        let got = &memories[&output];
+        let want = filled(output)?;
         let run = |step: &Step, into: &Memory| -> Result<Option<(Bound, f32)>> {
             // A chain names the buffer between its parts even if it never stores there.
             let address = |buffer| {
@@ -85,7 +87,8 @@ impl Bench {
             Ok(Some((bound, 1e3 * self.stream.mark()?.ms_since(&start)?)))
         };
         run(&steps[reference], &want)?;
-        let (mut times, mut repeats) = (Vec::new(), None);
+        let mut times = Vec::new();
+        let mut repeats = None;
         for step in &steps {
             fill(output, got)?;
             let (bound, rough) = match run(step, got) {

@@ -33,7 +33,8 @@ fn time(lowered: &Lowered, gpu: &Arc<Gpu>, problems: &mut [&mut Problem], observ
         Bench::new(gpu, lowered.arch, compiler::compile(lowered.arch, sources, "Compiling candidates", observer)?)?;
     let total = problems.len();
     for (done, (problem, launches)) in problems.iter_mut().zip(&launches).enumerate() {
-        let (name, candidates) = (&problem.kernel.name, &problem.candidates);
+        let name = &problem.kernel.name;
+        let candidates = &problem.candidates;
         let reference = candidates.iter().position(|tactic| matches!(tactic, Tactic::Tiled(_))).unwrap_or(0);
         let times = bench.race(&lowered.program, problem.kernel, problem.setting.sizes, launches, reference)?;
         for (tactic, time) in candidates.iter().zip(&times) {
@@ -76,10 +77,12 @@ pub fn tune(
     timings: &mut TimingCache,
     observer: &dyn Observer,
 ) -> Result<ProfilePlan> {
-    let (kernels, finder) = (&lowered.program.kernels, Finder::new(&lowered.program));
+    let kernels = &lowered.program.kernels;
+    let finder = Finder::new(&lowered.program);
     let chain_at = |last: usize| finder.ending_at(last, &lowered.setting(0)).map(|(first, chain)| (first, last, chain));
     let chains: Vec<(usize, usize, Chain)> = (0..kernels.len()).filter_map(chain_at).collect();
-    let (mut problems, mut by_key) = (Vec::new(), HashMap::new());
+    let mut problems = Vec::new();
+    let mut by_key = HashMap::new();
     // For each point: the problem of each kernel, and then of each chain.
     let mut tables: Vec<Vec<usize>> = Vec::new();
     for point in 0..lowered.points.len() {
@@ -124,7 +127,8 @@ pub fn tune(
         };
         tables.iter().zip(&totals).map(share).sum()
     };
-    let (mut slots, mut ends): (Vec<Option<usize>>, _) = ((0..kernels.len()).map(Some).collect(), Vec::new());
+    let mut slots: Vec<Option<usize>> = (0..kernels.len()).map(Some).collect();
+    let mut ends = Vec::new();
     for at in best_chains(&chains.iter().map(|chain| (chain.0, chain.1)).collect::<Vec<_>>(), saving) {
         (slots[chains[at].0], slots[chains[at].1]) = (None, Some(kernels.len() + at));
         ends.push(chains[at].1);

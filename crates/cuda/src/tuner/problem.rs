@@ -84,7 +84,8 @@ impl<'a> Problem<'a> {
     }
 
     pub fn settle(&mut self, candidate: usize, microseconds: f32) {
-        (self.candidates, self.microseconds) = (vec![self.candidates.swap_remove(candidate)], Some(microseconds));
+        self.candidates = vec![self.candidates.swap_remove(candidate)];
+        self.microseconds = Some(microseconds);
     }
 
     pub fn cache_entry(&self) -> Option<(String, String)> {

@@ -63,7 +63,9 @@ impl Reader<'_> {
     }
 
     fn formula(&self, stored: &schema::Dim) -> Result<Formula> {
-        let (mut dim, mut atoms, mut levels) = (Dim::from(stored.constant), 0, 0);
+        let mut dim = Dim::from(stored.constant);
+        let mut atoms = 0;
+        let mut levels = 0;
         for term in &stored.terms {
             let mut product = Dim::from(term.coefficient);
             for factor in &term.factors {
@@ -71,8 +73,10 @@ impl Reader<'_> {
                 let factor = if let (atom::SYMBOL, Some(symbol)) = (factor.kind, &factor.symbol) {
                     self.symbol(symbol)?.into()
                 } else {
-                    let (left, right) = (self.earlier(factor.left_dim.into())?, self.earlier(factor.right_dim.into())?);
-                    (atoms, levels) = (atoms + left.atoms + right.atoms, levels.max(left.levels.max(right.levels) + 1));
+                    let left = self.earlier(factor.left_dim.into())?;
+                    let right = self.earlier(factor.right_dim.into())?;
+                    atoms = atoms + left.atoms + right.atoms;
+                    levels = levels.max(left.levels.max(right.levels) + 1);
                     match factor.kind {
                         atom::DIV => left.dim.floor_div(&right.dim),
                         atom::MIN => left.dim.minimum(&right.dim),
@@ -129,8 +133,11 @@ impl Reader<'_> {
     }
 
     fn op(&self, entry: &Entry) -> Result<Op> {
-        let (number, flag, choice) = (entry.number as usize, entry.flag, u64::from(entry.choice));
-        let (shape, axes) = (self.dims(&entry.dims)?, entry.axes.iter().map(|&axis| axis as usize).collect());
+        let number = entry.number as usize;
+        let flag = entry.flag;
+        let choice = u64::from(entry.choice);
+        let shape = self.dims(&entry.dims)?;
+        let axes = entry.axes.iter().map(|&axis| axis as usize).collect();
         let symbols = entry.symbols.iter().map(|symbol| self.symbol(symbol)).collect::<Result<Vec<_>>>()?;
         let window = || self.window(entry.window.as_ref().ok_or_else(|| damaged("a window is missing"))?);
         let nested = |symbols| -> Result<Nested> {
@@ -191,8 +198,8 @@ impl Reader<'_> {
     }
 
     fn step(&self, stored: &schema::Step) -> Result<Scalar> {
-        let (operands, number): (Vec<ExprId>, _) =
-            (stored.operands.iter().copied().map(ExprId).collect(), stored.number);
+        let operands: Vec<ExprId> = stored.operands.iter().copied().map(ExprId).collect();
+        let number = stored.number;
         Ok(match (stored.kind, &operands[..]) {
             (step::INPUT, []) => Scalar::Input(number as usize),
             (step::LOAD, _) => Scalar::Load(number as usize, operands),

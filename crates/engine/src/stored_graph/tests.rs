@@ -14,10 +14,10 @@ fn passing(types: &[Type], outputs: &[usize]) -> Arc<Graph> {
 /// A graph with every op, every kind of step and every kind of size.
 fn sample() -> Result<Graph> {
     let mut g = Graph::default();
-    let (n, found) = (Dim::from(g.add_symbol("n", 1, 64)), g.add_symbol("found", 0, 99));
-    let (ty, dims) = (Type::new(DType::F32, [n.clone(), 2.into(), 4.into()]), |sizes: &[i64]| {
-        sizes.iter().map(|&x| x.into()).collect()
-    });
+    let n = Dim::from(g.add_symbol("n", 1, 64));
+    let found = g.add_symbol("found", 0, 99);
+    let ty = Type::new(DType::F32, [n.clone(), 2.into(), 4.into()]);
+    let dims = |sizes: &[i64]| sizes.iter().map(|&x| x.into()).collect();
     let x = g.add_input("x", ty.clone());
     let zeros = |g: &mut Graph, dtype: DType, shape: &[usize]| {
         let data = vec![0; shape.iter().product::<usize>() * dtype.size()];
@@ -42,7 +42,10 @@ fn sample() -> Result<Graph> {
     let window = Window { kernel: vec![1], strides: vec![2], dilations: vec![3], pads: dims(&[1]), output: dims(&[3]) };
     let nested = |graphs| Nested { graphs, outputs: vec![ty.clone()], symbols: vec![found] };
     let body = passing(&[g.ty(count).clone(), ty.clone(), g.ty(truth).clone()], &[2, 1]);
-    let (name, version, namespace, outputs) = ("p".into(), "2".into(), "ns".into(), vec![ty.clone(); 2]);
+    let name = "p".into();
+    let version = "2".into();
+    let namespace = "ns".into();
+    let outputs = vec![ty.clone(); 2];
     let nodes = [
         (Op::Map { shape: ty.shape.clone(), expr: Expr { steps } }, vec![x]),
         (Op::BindSizes { symbols: vec![found] }, vec![list]),

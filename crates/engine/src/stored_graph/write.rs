@@ -66,7 +66,8 @@ impl Writer {
 
     /// Entries follow the order of the values, so that decoding gives each value its old number.
     fn graph(&mut self, graph: &Graph) -> schema::Graph {
-        let (mut entries, mut nodes_done) = (Vec::new(), 0);
+        let mut entries = Vec::new();
+        let mut nodes_done = 0;
         for value in graph.values().map(Some).chain([None]) {
             let nodes_due = match value.map(|value| (graph.source(value), graph.ty(value))) {
                 Some((Source::Node(id), _)) => id.index() + 1,
@@ -77,7 +78,9 @@ impl Writer {
                     continue;
                 }
                 Some((Source::Constant { name, tensor }, ty)) => {
-                    let (name, types, number) = (name.clone(), self.types([ty]), self.weights.len() as u64);
+                    let name = name.clone();
+                    let types = self.types([ty]);
+                    let number = self.weights.len() as u64;
                     entries.push(Entry { kind: entry::CONSTANT, name, types, number, ..Entry::default() });
                     self.weights.push(tensor.clone());
                     continue;

@@ -77,7 +77,8 @@ impl Builder {
         parameters: &[Val],
         mut bodies: Vec<(Draft, Vec<Val>)>,
     ) -> Result<(Vec<Arc<Graph>>, Vec<Val>)> {
-        let (mut known, mut captured): (HashSet<Val>, Vec<Val>) = (parameters.iter().cloned().collect(), Vec::new());
+        let mut known: HashSet<Val> = parameters.iter().cloned().collect();
+        let mut captured: Vec<Val> = Vec::new();
         for (draft, outputs) in &mut bodies {
             self.hoist(draft);
             let steps = draft.live(outputs.iter());
@@ -99,7 +100,8 @@ impl Builder {
 
     /// The results of the first branch if the condition holds, and of the second if not.
     pub fn join(&mut self, condition: &Val, mark: usize, branches: [(Draft, Vec<Val>); 2]) -> Result<Vec<Val>> {
-        let (mut outputs, mut symbols) = (Vec::new(), Vec::new());
+        let mut outputs = Vec::new();
+        let mut symbols = Vec::new();
         for (yes, no) in branches[0].1.iter().zip(&branches[1].1) {
             if yes.rank() != no.rank() {
                 return Err(ranks_differ());
@@ -133,7 +135,10 @@ impl Builder {
         body: Body<T>,
     ) -> Result<Option<Outcome<T>>> {
         let Some(count) = count.number().filter(|&count| count >= 1.0 && is_true(start)) else { return Ok(None) };
-        let (mut draft, mut carried, mut stacks, before) = (Draft::default(), carried.to_vec(), Vec::new(), self.work);
+        let mut draft = Draft::default();
+        let mut carried = carried.to_vec();
+        let mut stacks = Vec::new();
+        let before = self.work;
         for number in 0..count as usize {
             let round = self.inside(&mut draft, |b| {
                 b.spend().and_then(|()| b.round(body, &Val::scalar(DType::I64, number as f64), &carried))
@@ -158,13 +163,15 @@ impl Builder {
         carried: &[Val],
         body: Body<Val>,
     ) -> Result<Outcome<Val>> {
-        let (mark, number) = (self.mark(), Val::new(Type { dtype: DType::I64, shape: Vec::new() }));
-        let (mut outputs, mut symbols): (Vec<Type>, _) =
-            (carried.iter().map(|value| Type::clone(value)).collect(), Vec::new());
+        let mark = self.mark();
+        let number = Val::new(Type { dtype: DType::I64, shape: Vec::new() });
+        let mut outputs: Vec<Type> = carried.iter().map(|value| Type::clone(value)).collect();
+        let mut symbols = Vec::new();
         let (mut draft, parameters, round) = loop {
-            let (mut draft, parameters): (_, Vec<Val>) =
-                (Draft::default(), outputs.iter().cloned().map(Val::new).collect());
-            let (round, settled) = (self.inside(&mut draft, |b| b.round(body, &number, &parameters))?, symbols.len());
+            let mut draft = Draft::default();
+            let parameters: Vec<Val> = outputs.iter().cloned().map(Val::new).collect();
+            let round = self.inside(&mut draft, |b| b.round(body, &number, &parameters))?;
+            let settled = symbols.len();
             for (ty, next) in outputs.iter_mut().zip(&round.carried) {
                 if (ty.dtype, ty.rank()) != (next.dtype, next.rank()) {
                     return Err(unsupported!("a carried value that changes from {ty} to {}", **next));

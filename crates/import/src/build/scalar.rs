@@ -227,7 +227,9 @@ impl Ex {
 
     /// The values that are read at the output's position.
     pub(super) fn broadcast_inputs(&self) -> Vec<Val> {
-        let (mut pending, mut seen, mut found) = (vec![self], std::collections::HashSet::new(), Vec::new());
+        let mut pending = vec![self];
+        let mut seen = std::collections::HashSet::new();
+        let mut found = Vec::new();
         while let Some(ex) = pending.pop() {
             if seen.insert(Rc::as_ptr(&ex.0)) {
                 found.extend(ex.0.source.iter().filter(|_| matches!(ex.0.step, Scalar::Input(_))).cloned());

@@ -69,14 +69,18 @@ impl Builder {
     }
 
     fn stride(&mut self, value: &Val, axis: usize, start: Dim, step: i64, length: Dim) -> Result<Val> {
-        let (mut starts, mut steps) = (vec![Dim::ZERO; value.rank()], vec![1; value.rank()]);
-        (starts[axis], steps[axis]) = (start, step);
+        let mut starts = vec![Dim::ZERO; value.rank()];
+        let mut steps = vec![1; value.rank()];
+        starts[axis] = start;
+        steps[axis] = step;
         self.add(Op::Slice { starts, steps, shape: value.resized(axis, length) }, &[value])
     }
 
     /// The part of an axis that has this start and length.
     pub fn narrow(&mut self, value: &Val, axis: usize, start: impl Into<Dim>, length: impl Into<Dim>) -> Result<Val> {
-        let (start, length, size) = (start.into(), length.into(), &value.shape[axis]);
+        let start = start.into();
+        let length = length.into();
+        let size = &value.shape[axis];
         if start.is(0) && length == *size {
             return Ok(value.clone());
         }

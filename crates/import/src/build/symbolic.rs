@@ -93,7 +93,8 @@ impl Ratio {
 
 /// The elements of the op's result, if it is small and anything is known of them.
 pub fn evaluate(op: &Op, inputs: &[&Val], ty: &Type) -> Option<Vec<Option<Ratio>>> {
-    let (shape, count) = (Sizes::default().shape(&ty.shape)?, ty.elements().as_usize()?);
+    let shape = Sizes::default().shape(&ty.shape)?;
+    let count = ty.elements().as_usize()?;
     let has_sizes = inputs.iter().any(|input| input.holds_sizes());
     let joins_integers = matches!(op, Op::Concat { .. }) && ty.dtype.is_integer();
     (count <= MOST_SYMBOLIC_ELEMENTS && is_tracked(ty.dtype)).then_some(())?;
@@ -133,9 +134,11 @@ fn coordinates(position: usize, shape: &[usize]) -> Vec<usize> {
 
 /// Moves the elements' numbers with the interpreter, to see where each one goes.
 fn moved(op: &Op, inputs: &[&Val]) -> Option<Vec<Option<Ratio>>> {
-    let (mut elements, mut numbers) = (Vec::new(), Vec::new());
+    let mut elements = Vec::new();
+    let mut numbers = Vec::new();
     for input in inputs {
-        let (first, count) = (elements.len() as i64, input.elements().as_usize()?);
+        let first = elements.len() as i64;
+        let count = input.elements().as_usize()?;
         (count <= MOST_SYMBOLIC_ELEMENTS).then_some(())?;
         elements.extend((0..count).map(|position| input.element(position)));
         numbers.push(Tensor::new(Sizes::default().shape(&input.shape)?, (first..first + count as i64).collect()));
@@ -203,7 +206,9 @@ fn unary(op: Unary, a: &Ratio, dtype: DType) -> Option<Ratio> {
 
 fn binary(op: Binary, a: &Ratio, b: &Ratio, dtype: DType) -> Option<Ratio> {
     (a.is_exact() && b.is_exact()).then_some(())?;
-    let (x, y, below) = (&a.above * &b.below, &b.above * &a.below, &a.below * &b.below);
+    let x = &a.above * &b.below;
+    let y = &b.above * &a.below;
+    let below = &a.below * &b.below;
     let exact = |above: Dim| Some(Ratio::new(above, below.clone())).filter(Ratio::is_exact);
     let quotient = || (y.bounds().0 >= i64::from(dtype.is_float())).then(|| Ratio::new(x.clone(), y.clone()));
     match op {

@@ -52,7 +52,8 @@ impl Val {
 
     /// The element at a row-major position, as a tensor, if this is a constant.
     fn constant_at(&self, position: usize) -> Option<Tensor> {
-        let (tensor, size) = (self.tensor().filter(|tensor| position < tensor.len())?, self.dtype.size());
+        let tensor = self.tensor().filter(|tensor| position < tensor.len())?;
+        let size = self.dtype.size();
         Tensor::from_bytes(self.dtype, [], tensor.bytes().slice(position * size..(position + 1) * size)).ok()
     }
 

@@ -78,7 +78,8 @@ const LAYERS: &[Translation] = &[
         slope => t.only(op("LeakyRelu", x).with("alpha", slope)),
     }),
     layer("reshape", "reshape_param", "shape axis num_axes", |t, p, x, _| {
-        let (rank, count) = (t.shape(x[0])?.len(), p.get("num_axes", -1i32)?);
+        let rank = t.shape(x[0])?.len();
+        let count = p.get("num_axes", -1i32)?;
         let first = axis_of(p.get("axis", 0)?, rank + 1)?;
         Ok(vec![t.reshape(
             x[0],
@@ -139,7 +140,8 @@ impl Translator<'_> {
 
     /// Combines the first input with the second, or with a trained blob, whose axes start at `axis`.
     fn along_axes(&mut self, p: &Message, op_type: &str, x: &[&str], blob: usize) -> Result<String> {
-        let (shape, count) = (self.shape(x[0])?, p.get("num_axes", 1i32)?);
+        let shape = self.shape(x[0])?;
+        let count = p.get("num_axes", 1i32)?;
         let axis = axis_of(p.get("axis", 1)?, shape.len())?;
         let other = match x.get(1) {
             Some(&other) => other.into(),
@@ -178,7 +180,9 @@ fn windowed(layer: Layer, p: &Message, rank: usize) -> Result<Layer> {
 }
 
 fn convolution(t: &mut Translator, p: &Message, x: &str, transposed: bool) -> Result<String> {
-    let (shape, filters, groups) = (t.shape(x)?, Dim::from(p.get("num_output", 0i32)?), p.get("group", 1i64)?);
+    let shape = t.shape(x)?;
+    let filters = Dim::from(p.get("num_output", 0i32)?);
+    let groups = p.get("group", 1i64)?;
     ensure!(shape.len() > 2, "its input {shape:?} is not an image");
     let (whole, grouped) = if transposed { (&shape[1], &filters) } else { (&filters, &shape[1]) };
     let kernel = spatial(p, "kernel_size", shape.len() - 2, 0)?.into_iter().map(Dim::from);
@@ -198,7 +202,9 @@ fn pooling(t: &mut Translator, p: &Message, x: &[&str], _: usize) -> Result<Vec<
     let rounds_up = p.choice("round_mode", &["CEIL", "FLOOR"], 0)? == 0 && p.flag("ceil_mode", true)?;
     let layer = if averages { op("AveragePool", x).with("count_include_pad", 1i64) } else { op("MaxPool", x) };
     let pooled = t.add(windowed(layer, p, 2)?.with("ceil_mode", i64::from(rounds_up)))?;
-    let (kernel, strides, image) = (spatial(p, "kernel_size", 2, 0)?, spatial(p, "stride", 2, 1)?, t.shape(x[0])?);
+    let kernel = spatial(p, "kernel_size", 2, 0)?;
+    let strides = spatial(p, "stride", 2, 1)?;
+    let image = t.shape(x[0])?;
     let misses =
         |axis: usize| (&image[axis + 2] - kernel[axis]).ceil_div(strides[axis]) * strides[axis] - &image[axis + 2];
     if rounds_up && spatial(p, "pad", 2, 0)? == [0, 0] && (0..2).any(|axis| misses(axis).bounds().0 >= 0) {
@@ -208,10 +214,12 @@ fn pooling(t: &mut Translator, p: &Message, x: &[&str], _: usize) -> Result<Vec<
 }
 
 fn inner_product(t: &mut Translator, p: &Message, x: &[&str], _: usize) -> Result<Vec<String>> {
-    let (shape, columns, is_transposed) =
-        (t.shape(x[0])?, Dim::from(p.get("num_output", 0i32)?), p.flag("transpose", false)?);
+    let shape = t.shape(x[0])?;
+    let columns = Dim::from(p.get("num_output", 0i32)?);
+    let is_transposed = p.flag("transpose", false)?;
     let axis = axis_of(p.get("axis", 1)?, shape.len())?;
-    let (rows, inner) = (t.reshape(x[0], axis, &[-1], shape.len())?, Dim::product(&shape[axis..]));
+    let rows = t.reshape(x[0], axis, &[-1], shape.len())?;
+    let inner = Dim::product(&shape[axis..]);
     let weights = t.weight(0, &if is_transposed { [inner, columns.clone()] } else { [columns.clone(), inner] })?;
     let bias = if p.flag("bias_term", true)? { t.weight(1, &[columns])? } else { String::new() };
     t.only(op("Gemm", &[&rows, &weights, &bias]).with("transB", i64::from(!is_transposed)))
@@ -222,10 +230,10 @@ fn batch_norm(t: &mut Translator, p: &Message, x: &[&str], _: usize) -> Result<V
     if !p.flag("use_global_stats", true)? {
         return Err(unsupported!("use_global_stats: false"));
     }
-    let (channels, weight) =
-        ([t.shape(x[0])?.get(1).cloned().unwrap_or(Dim::ONE)], t.blob(2, &[Dim::ONE])?.to_f32()[0]);
-    let (sums, factor) =
-        ([t.blob(0, &channels)?, t.blob(1, &channels)?], if weight == 0.0 { 0.0 } else { weight.recip() });
+    let channels = [t.shape(x[0])?.get(1).cloned().unwrap_or(Dim::ONE)];
+    let weight = t.blob(2, &[Dim::ONE])?.to_f32()[0];
+    let sums = [t.blob(0, &channels)?, t.blob(1, &channels)?];
+    let factor = if weight == 0.0 { 0.0 } else { weight.recip() };
     let mut list = |sum: &Tensor, f: &dyn Fn(f32) -> f32| {
         t.constant(Tensor::new(sum.shape(), sum.to_f32().into_iter().map(f).collect()))
     };
@@ -244,8 +252,8 @@ fn scale(t: &mut Translator, p: &Message, x: &[&str], _: usize) -> Result<Vec<St
 }
 
 fn eltwise(t: &mut Translator, p: &Message, x: &[&str], _: usize) -> Result<Vec<String>> {
-    let (op_type, factors) =
-        (["Mul", "Add", "Max"][p.choice("operation", &["PROD", "SUM", "MAX"], 1)?], p.all::<f32>("coeff")?);
+    let op_type = ["Mul", "Add", "Max"][p.choice("operation", &["PROD", "SUM", "MAX"], 1)?];
+    let factors = p.all::<f32>("coeff")?;
     ensure!(
         x.len() > 1 && (factors.is_empty() || factors.len() == x.len()),
         "it needs two bottoms or more, and a coeff for each or none"
@@ -260,7 +268,9 @@ fn eltwise(t: &mut Translator, p: &Message, x: &[&str], _: usize) -> Result<Vec<
 }
 
 fn local_response(t: &mut Translator, p: &Message, x: &[&str], _: usize) -> Result<Vec<String>> {
-    let (size, alpha, beta) = (p.get("local_size", 5i64)?, p.get("alpha", 1f32)?, p.get("beta", 0.75f32)?);
+    let size = p.get("local_size", 5i64)?;
+    let alpha = p.get("alpha", 1f32)?;
+    let beta = p.get("beta", 0.75f32)?;
     ensure!(size % 2 == 1, "local_size must be odd");
     if p.choice("norm_region", &["ACROSS_CHANNELS", "WITHIN_CHANNEL"], 0)? == 0 {
         return t.only(
@@ -276,9 +286,11 @@ fn local_response(t: &mut Translator, p: &Message, x: &[&str], _: usize) -> Resu
 }
 
 fn slice(t: &mut Translator, p: &Message, x: &[&str], tops: usize) -> Result<Vec<String>> {
-    let (shape, points) = (t.shape(x[0])?, p.all::<i64>("slice_point")?);
+    let shape = t.shape(x[0])?;
+    let points = p.all::<i64>("slice_point")?;
     let axis = axis_of(p.get("axis", p.get("slice_dim", 1)?)?, shape.len())?;
-    let (size, count) = (shape[axis].as_const().ok_or_else(|| unsupported!("slicing the batch"))?, tops.max(1) as i64);
+    let size = shape[axis].as_const().ok_or_else(|| unsupported!("slicing the batch"))?;
+    let count = tops.max(1) as i64;
     ensure!(!points.is_empty() || size % count == 0, "{size} does not divide into {count} parts");
     let edges: Vec<i64> = if points.is_empty() {
         (0..=count).map(|at| size / count * at).collect()
@@ -289,9 +301,11 @@ fn slice(t: &mut Translator, p: &Message, x: &[&str], tops: usize) -> Result<Vec
 }
 
 fn crop(t: &mut Translator, p: &Message, x: &[&str], _: usize) -> Result<Vec<String>> {
-    let (like, offsets) = (t.shape(x[x.len() - 1])?, p.all::<u32>("offset")?);
+    let like = t.shape(x[x.len() - 1])?;
+    let offsets = p.all::<u32>("offset")?;
     ensure!(x.len() == 2 && like.len() == t.shape(x[0])?.len(), "it needs two bottoms of one rank");
-    let (first, mut cropped) = (axis_of(p.get("axis", 2)?, like.len())?, String::from(x[0]));
+    let first = axis_of(p.get("axis", 2)?, like.len())?;
+    let mut cropped = String::from(x[0]);
     for (axis, size) in like.iter().enumerate().skip(first) {
         let offset = offsets.get(axis - first).or(offsets.first()).map_or(0, |&offset| offset.into());
         cropped = t.part(&cropped, axis, offset, offset + number(size))?;

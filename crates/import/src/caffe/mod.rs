@@ -32,7 +32,8 @@ impl Network {
             return Err(invalid!("the deploy file has no layers").into());
         }
         let nothing = Network::default();
-        let (library, mut builder) = (Library::new(&nothing, None), Builder::default());
+        let library = Library::new(&nothing, None);
+        let mut builder = Builder::default();
         let mut translator = Translator {
             network: Network { name: net.get("name", String::new())?, producer: "Caffe".into(), ..Network::default() },
             batch: builder.symbol("batch", 1, Symbol::UNBOUNDED).into(),
@@ -43,7 +44,8 @@ impl Network {
             blobs: HashMap::new(),
             name: String::new(),
         };
-        let (names, old) = (net.all::<String>("input")?, net.all::<i64>("input_dim")?);
+        let names = net.all::<String>("input")?;
+        let old = net.all::<i64>("input_dim")?;
         let shapes =
             net.messages("input_shape").map(|shape| shape.all("dim")).chain(old.chunks(4).map(|dims| Ok(dims.into())));
         translator.inputs(&names, &shapes.collect::<Result<Vec<_>>>()?)?;
@@ -86,12 +88,16 @@ impl Translator<'_> {
     }
 
     fn translate_all(mut self, layers: &[&Message]) -> Result<Network, Problems> {
-        let (mut problems, mut missing, mut unread) = (Vec::new(), HashSet::new(), Vec::<String>::new());
+        let mut problems = Vec::new();
+        let mut missing = HashSet::new();
+        let mut unread = Vec::<String>::new();
         for (index, layer) in layers.iter().enumerate() {
-            let (bottoms, tops): (Vec<String>, Vec<String>) = (layer.all("bottom")?, layer.all("top")?);
-            let (name, op_type) = (layer.get("name", String::new())?, layer.get("type", String::new())?);
-            let (kind, is_blocked) =
-                (op_type.replace('_', "").to_ascii_lowercase(), bottoms.iter().any(|blob| missing.contains(blob)));
+            let bottoms: Vec<String> = layer.all("bottom")?;
+            let tops: Vec<String> = layer.all("top")?;
+            let name = layer.get("name", String::new())?;
+            let op_type = layer.get("type", String::new())?;
+            let kind = op_type.replace('_', "").to_ascii_lowercase();
+            let is_blocked = bottoms.iter().any(|blob| missing.contains(blob));
             self.name = name.clone();
             let outcome = match layers::find(&kind) {
                 None if kind == "input" => {
@@ -194,7 +200,8 @@ impl Translator<'_> {
 
     /// [`Self::blob`] as a weight of the network.
     fn weight(&mut self, position: usize, shape: &[Dim]) -> Result<String> {
-        let (name, blob) = (format!("{} (blob {position})", self.name), self.blob(position, shape)?);
+        let name = format!("{} (blob {position})", self.name);
+        let blob = self.blob(position, shape)?;
         Ok(if self.network.weights.contains_key(&name) { self.constant(blob) } else { self.keep(name, blob) })
     }
 }

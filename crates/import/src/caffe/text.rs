@@ -27,7 +27,8 @@ enum Token {
 
 /// Each token with its line.
 fn tokens(text: &str) -> Result<Vec<(Token, usize)>> {
-    let (mut tokens, is_word) = (Vec::new(), |c: &char| c.is_ascii_alphanumeric() || "_.+-".contains(*c));
+    let mut tokens = Vec::new();
+    let is_word = |c: &char| c.is_ascii_alphanumeric() || "_.+-".contains(*c);
     for (line, number) in text.lines().zip(1..) {
         let mut chars = line.chars().peekable();
         while let Some(first) = chars.next().filter(|&first| first != '#') {
@@ -74,7 +75,8 @@ fn message(tokens: &mut Tokens, depth: usize) -> Result<Message> {
             None if depth == 0 => return Ok(Message { fields }),
             None => return Err(invalid!("the text ends inside braces")),
         };
-        let (has_colon, is_list) = (skip(tokens, ':'), skip(tokens, '['));
+        let has_colon = skip(tokens, ':');
+        let is_list = skip(tokens, '[');
         while !(is_list && skip(tokens, ']')) {
             let value = match tokens.next() {
                 Some((Token::Mark('{'), _)) => Value::Message(message(tokens, depth + 1)?),

@@ -61,7 +61,8 @@ struct Shape {
 impl Blob {
     fn values(self) -> Result<Tensor> {
         let data = self.data.unwrap_or_default();
-        let (floats, doubles) = (data.fixed(FLOATS)?, data.fixed(DOUBLES)?);
+        let floats = data.fixed(FLOATS)?;
+        let doubles = data.fixed(DOUBLES)?;
         let (dtype, bytes) = if floats.is_empty() { (DType::F64, doubles) } else { (DType::F32, floats) };
         tk_reference::cast(&Tensor::from_bytes(dtype, [bytes.len() / dtype.size()], bytes)?, DType::F32)
     }

@@ -35,7 +35,8 @@ impl Network {
         let mut graph = model.graph.ok_or_else(|| invalid!("not an ONNX model: it holds no graph"))?;
         let folder = path.and_then(Path::parent).map(|folder| Path::new(".").join(folder));
         let reader = Reader { folder: folder.as_deref(), opsets: &model.opset_import };
-        let (name, declared) = (std::mem::take(&mut graph.name), std::mem::take(&mut graph.input));
+        let name = std::mem::take(&mut graph.name);
+        let declared = std::mem::take(&mut graph.input);
         let Block { weights, layers, outputs, .. } = reader.block(graph)?;
         // Old files list their weights among the inputs too.
         let inputs = declared.into_iter().filter(|input| !weights.contains_key(&input.name));

@@ -52,7 +52,8 @@ pub fn shape_of(dims: &[i64]) -> Result<Vec<usize>> {
 }
 
 pub fn dense(proto: proto::Tensor, folder: Option<&Path>) -> Result<Tensor> {
-    let (dtype, shape) = (element_type(proto.data_type.into())?, shape_of(&proto.dims)?);
+    let dtype = element_type(proto.data_type.into())?;
+    let shape = shape_of(&proto.dims)?;
     let typed = proto.typed_data.unwrap_or_default();
     let raw = match proto.data_location {
         EXTERNAL => Some(external(&proto.external_data, folder, dtype, &shape)?),
@@ -81,8 +82,10 @@ pub fn dense(proto: proto::Tensor, folder: Option<&Path>) -> Result<Tensor> {
 
 pub fn sparse(proto: proto::SparseTensor, folder: Option<&Path>) -> Result<Tensor> {
     let values = dense(proto.values.unwrap_or_default(), folder)?;
-    let (indices, shape) = (dense(proto.indices.unwrap_or_default(), folder)?, shape_of(&proto.dims)?);
-    let (size, count) = (values.dtype().size(), shape.iter().product::<usize>());
+    let indices = dense(proto.indices.unwrap_or_default(), folder)?;
+    let shape = shape_of(&proto.dims)?;
+    let size = values.dtype().size();
+    let count = shape.iter().product::<usize>();
     if count * size > MOST_SPARSE_BYTES {
         return Err(unsupported!("a sparse tensor of more than {MOST_SPARSE_BYTES} bytes when dense"));
     }
@@ -130,8 +133,10 @@ fn external(entries: &[proto::Entry], folder: Option<&Path>, dtype: DType, shape
         Some(text) => text.parse().map_err(|_| invalid!("its {key} {text:?} is not a number")),
         None => Ok(default),
     };
-    let (location, needed) = (Path::new(entry("location").unwrap_or_default()), stored_bytes(dtype, shape) as u64);
-    let (offset, length) = (number("offset", 0)?, number("length", needed)?);
+    let location = Path::new(entry("location").unwrap_or_default());
+    let needed = stored_bytes(dtype, shape) as u64;
+    let offset = number("offset", 0)?;
+    let length = number("length", needed)?;
     ensure!(length == needed, "{length} bytes of data do not make a {dtype}{shape:?} tensor");
     let Some(folder) = folder else {
         return Err(invalid!("its data is in the file {location:?}; give the model's path to find it"));

@@ -34,7 +34,8 @@ pub fn split_heads(b: &mut Builder, x: &Val, heads: usize) -> Result<Val> {
 }
 
 pub fn merge_heads(b: &mut Builder, x: &Val) -> Result<Val> {
-    let ([batch, heads, length, width], moved) = (x.dims()?, b.transpose(x, &[0, 2, 1, 3])?);
+    let [batch, heads, length, width] = x.dims()?;
+    let moved = b.transpose(x, &[0, 2, 1, 3])?;
     b.reshape(&moved, &[batch, length, heads * width])
 }
 
@@ -59,8 +60,10 @@ fn scaled(b: &mut Builder, n: &Call, x: &Val, width: &Dim) -> Result<Val> {
 
 /// The scaled products of queries and keys, both `[batch, heads, length, width]`.
 pub fn scores(b: &mut Builder, n: &Call, queries: &Val, keys: &Val) -> Result<Val> {
-    let ([_, heads, _, width], [_, _, _, _]) = (queries.dims()?, keys.dims()?);
-    let (queries, keys) = (scaled(b, n, queries, &width)?, share_heads(b, keys, &heads)?);
+    let [_, heads, _, width] = queries.dims()?;
+    let [_, _, _, _] = keys.dims()?;
+    let queries = scaled(b, n, queries, &width)?;
+    let keys = share_heads(b, keys, &heads)?;
     let keys = b.flip_matrix(&keys)?;
     b.matmul(&queries, &keys)
 }
@@ -96,9 +99,11 @@ impl Mask {
 }
 
 fn standard_mask(b: &mut Builder, n: &Call, scores: &Val) -> Result<Mask> {
-    let ([batch, _, queries, keys], mut mask) = (scores.dims()?, Mask::new());
+    let [batch, _, queries, keys] = scores.dims()?;
+    let mut mask = Mask::new();
     let allow = |allowed: Ex| allowed.select(scores.ex().same(0), f64::NEG_INFINITY);
-    let (query, key) = (Ex::index(2), Ex::index(3));
+    let query = Ex::index(2);
+    let key = Ex::index(3);
     if let Some(given) = n.optional(3) {
         let given = b.with_rank(given, 4)?;
         let additive = |entry: Ex| if given.dtype == DType::Bool { allow(entry) } else { entry.cast(scores.dtype) };
@@ -108,13 +113,16 @@ fn standard_mask(b: &mut Builder, n: &Call, scores: &Val) -> Result<Mask> {
         };
         mask.add(b, &given.resized(3, &keys), term)?;
     }
-    let (mut rows, mut offset) = (Dim::ONE, n.optional(4).map_or(Ex::int(0), |past| Ex::size(&past.shape[2])));
+    let mut rows = Dim::ONE;
+    let mut offset = n.optional(4).map_or(Ex::int(0), |past| Ex::size(&past.shape[2]));
     if let Some(lengths) = n.optional(6) {
         let length = b.flatten(lengths)?.at([Ex::index(0)]);
-        (rows, offset) = (batch, &length - &queries);
+        rows = batch;
+        offset = &length - &queries;
         mask.add(b, &[rows.clone(), Dim::ONE, Dim::ONE, keys.clone()], allow(key.lt(length)))?;
     }
-    let (back, left) = (query + offset - key, n.int("left_window_size", -1)?);
+    let back = query + offset - key;
+    let left = n.int("left_window_size", -1)?;
     let right = if n.flag("is_causal", false)? { 0 } else { n.int("right_window_size", -1)? };
     let limits = [(left >= 0).then(|| back.le(left)), (right >= 0).then(|| back.ge(-right))];
     if let Some(allowed) = limits.into_iter().flatten().reduce(|a, b| a & b) {
@@ -134,8 +142,10 @@ fn attention(b: &mut Builder, n: &Call) -> Result<Vec<Val>> {
         past.map_or(Ok(x.clone()), |past| past.dims::<4>().and_then(|_| b.concat(&[past.clone(), x], 2)))
     };
     let queries = operand(0, "q_num_heads", None)?;
-    let (keys, values) = (operand(1, "kv_num_heads", n.optional(4))?, operand(2, "kv_num_heads", n.optional(5))?);
-    let (raw, cap) = (scores(b, n, &queries, &keys)?, n.float("softcap", 0.0)?);
+    let keys = operand(1, "kv_num_heads", n.optional(4))?;
+    let values = operand(2, "kv_num_heads", n.optional(5))?;
+    let raw = scores(b, n, &queries, &keys)?;
+    let cap = n.float("softcap", 0.0)?;
     let capped = if cap > 0.0 { b.each((&raw / cap).tanh() * cap)? } else { raw.clone() };
     let masked = standard_mask(b, n, &capped)?.added_to(b, &capped)?;
     let logits = b.cast(&masked, n.dtype("softmax_precision", masked.dtype)?)?;
@@ -173,7 +183,8 @@ fn rotary(b: &mut Builder, n: &Call) -> Result<Val> {
     let [input, cosines, sines] = n.inputs()?;
     let (x, time) =
         if input.rank() == 3 { (with_heads(b, input, n.given_count("num_heads")?)?, 1) } else { (input.clone(), 2) };
-    let ([_, _, _, width], channel) = (x.dims()?, Ex::index(3));
+    let [_, _, _, width] = x.dims()?;
+    let channel = Ex::index(3);
     let turned = Some(n.count("rotary_embedding_dim", 0)?).filter(|&turned| turned > 0).map_or(width, Dim::from);
     let half = turned.floor_div(2);
     let (pair, is_first, reach) = match n.flag("interleaved", false)? {
@@ -190,8 +201,10 @@ fn rotary(b: &mut Builder, n: &Call) -> Result<Val> {
 }
 
 fn causal_conv(b: &mut Builder, n: &Call) -> Result<Vec<Val>> {
-    let ([x, weights], dilation) = (n.inputs()?, n.count("dilation", 1)?);
-    let ([_, _, length], [channels, _, taps]) = (x.dims()?, weights.dims()?);
+    let [x, weights] = n.inputs()?;
+    let dilation = n.count("dilation", 1)?;
+    let [_, _, length] = x.dims()?;
+    let [channels, _, taps] = weights.dims()?;
     let sizes = channels.as_usize().zip(taps.as_usize()).filter(|sizes| (1..1 << 31).contains(&sizes.1));
     let (groups, taps) = sizes.ok_or_else(|| unsupported!("weights of the shape {:?}", weights.shape))?;
     let history = (taps - 1) * dilation;
@@ -212,7 +225,8 @@ fn causal_conv(b: &mut Builder, n: &Call) -> Result<Vec<Val>> {
 
 fn linear_attention(b: &mut Builder, n: &Call) -> Result<Vec<Val>> {
     let rule = n.choice("update_rule", "gated_delta linear gated delta")?;
-    let (query_heads, key_heads) = (n.given_count("q_num_heads")?, n.given_count("kv_num_heads")?);
+    let query_heads = n.given_count("q_num_heads")?;
+    let key_heads = n.given_count("kv_num_heads")?;
     let heads = Some(n.count("v_num_heads", 0)?).filter(|&heads| heads > 0).unwrap_or(key_heads);
     let output_heads = query_heads.max(heads);
     // Each series becomes `[time, batch, heads, width]`.
@@ -220,18 +234,22 @@ fn linear_attention(b: &mut Builder, n: &Call) -> Result<Vec<Val>> {
         let x = b.widen(n.input(position)?).and_then(|x| split_heads(b, &x, own))?;
         share_heads(b, &x, &shared.into()).and_then(|x| b.move_axis(&x, 2, 0))
     };
-    let (queries, keys, values) =
-        (series(0, query_heads, output_heads)?, series(1, key_heads, heads)?, series(2, heads, heads)?);
+    let queries = series(0, query_heads, output_heads)?;
+    let keys = series(1, key_heads, heads)?;
+    let values = series(2, heads, heads)?;
     let decays = rule.contains("gated").then(|| series(4, heads, heads)).transpose()?;
     let rate_heads =
         if n.optional(5).is_some_and(|rates| rates.shape.last().is_some_and(|size| size.is(1))) { 1 } else { heads };
     let rates = rule.contains("delta").then(|| series(5, rate_heads, heads)).transpose()?;
-    let ([steps, batch, _, key_width], [_, _, _, value_width]) = (keys.dims()?, values.dims()?);
+    let [steps, batch, _, key_width] = keys.dims()?;
+    let [_, _, _, value_width] = values.dims()?;
     let shape = [batch, heads.into(), key_width.clone(), value_width];
     let first = b.map(&shape, n.optional(3).map_or(keys.ex().same(0), |past| past.ex().cast(keys.dtype)))?;
     let (last, stacked) = b.repeat(&steps, &[first], |b, step, state| {
         let mut now = |series: &Val, axis: usize| step_of(b, series, step).and_then(|x| b.insert_axis(&x, axis));
-        let (query, key, mut value) = (now(&queries, 3)?, now(&keys, 3)?, now(&values, 2)?.ex());
+        let query = now(&queries, 3)?;
+        let key = now(&keys, 3)?;
+        let mut value = now(&values, 2)?.ex();
         let [decay, rate] = [&decays, &rates].map(|series| series.as_ref().map(|series| now(series, 3)).transpose());
         let state = b.each(decay?.iter().fold(state[0].ex(), |state, decay| state * decay.ex().exp()))?;
         let read = |b: &mut Builder, state: &Val, by: &Val| {

@@ -84,7 +84,8 @@ pub fn branch(
     if let Some(truth) = condition.number() {
         return side(b, truth != 0.0);
     }
-    let (mark, [mut first, mut second]) = (b.mark(), [Draft::default(), Draft::default()]);
+    let mark = b.mark();
+    let [mut first, mut second] = [Draft::default(), Draft::default()];
     let (holds, results, why) =
         match (b.inside(&mut first, |b| side(b, true)), b.inside(&mut second, |b| side(b, false))) {
             (Ok(yes), Ok(no)) => {
@@ -130,13 +131,15 @@ pub fn repeat_items(
 }
 
 fn looped(b: &mut Builder, n: &Call) -> Result<Vec<Item>> {
-    let (block, carried) = (n.block("body")?, n.items.get(2..).unwrap_or_default());
+    let block = n.block("body")?;
+    let carried = n.items.get(2..).unwrap_or_default();
     ensure!(block.outputs.len() > carried.len(), "the body gives too few values");
     let count = n.optional(0).cloned().unwrap_or_else(|| Tensor::scalar(i64::MAX).into());
     let (last, stacked) = repeat_items(b, &count, n.optional(1), carried, &|b, number, values| {
         let counters = [number.clone(), Val::scalar(DType::Bool, 1.0)].map(Item::Tensor);
         let results = n.scope.enter(b, block, [&counters, values].concat())?;
-        let (more, stacked) = (results[0].tensor()?.clone(), Item::tensors(&results[1 + values.len()..])?);
+        let more = results[0].tensor()?.clone();
+        let stacked = Item::tensors(&results[1 + values.len()..])?;
         Ok(Round { more: Some(more), carried: results[1..=values.len()].to_vec(), stacked })
     })?;
     Ok(last.into_iter().chain(stacked.into_iter().map(Item::Tensor)).collect())
@@ -150,7 +153,8 @@ fn scan(b: &mut Builder, n: &Call) -> Result<Vec<Val>> {
     if n.optional(0).is_some() {
         return Err(unsupported!("sequence_lens"));
     }
-    let (batch, inputs) = (&n.input(1)?.of_rank_from(1)?.shape[0], Item::tensors(&n.items[1..])?);
+    let batch = &n.input(1)?.of_rank_from(1)?.shape[0];
+    let inputs = Item::tensors(&n.items[1..])?;
     let outcome = b.repeat(batch, &[], |b, row, _| {
         let rows = inputs.iter().map(|input| gather(b, input, row, 0)).collect::<Result<Vec<_>>>()?;
         Ok((Vec::new(), scan_over(b, n, &rows)?))
@@ -159,7 +163,8 @@ fn scan(b: &mut Builder, n: &Call) -> Result<Vec<Val>> {
 }
 
 fn scan_over(b: &mut Builder, n: &Call, inputs: &[Val]) -> Result<Vec<Val>> {
-    let (block, scanned) = (n.block("body")?, n.given_count("num_scan_inputs")?);
+    let block = n.block("body")?;
+    let scanned = n.given_count("num_scan_inputs")?;
     ensure!(
         scanned <= inputs.len() && inputs.len() - scanned <= block.outputs.len(),
         "num_scan_inputs does not suit the body"

@@ -44,14 +44,15 @@ fn ordered([x0, y0, x1, y1]: Corners) -> Corners {
 fn suppress(b: &mut Builder, shape: &[Dim], boxes: Corners, labels: Ex, overlap: Ex, limit: Dim) -> Result<Val> {
     let labels = b.map(shape, labels).and_then(|labels| b.as_matrix(&labels, shape.len() - 1))?;
     let boxes = b.map(&[shape, &[4.into()]].concat(), Ex::index(shape.len()).pick(boxes))?;
-    let (boxes, overlap) =
-        (b.reshape(&boxes, &[&labels.shape[..], &[4.into()]].concat())?, b.map(&[], overlap.cast(DType::F32))?);
+    let boxes = b.reshape(&boxes, &[&labels.shape[..], &[4.into()]].concat())?;
+    let overlap = b.map(&[], overlap.cast(DType::F32))?;
     b.add(Op::Suppress { limit }, &[&boxes, &labels, &overlap]).and_then(|kept| b.reshape(&kept, shape))
 }
 
 fn standard(b: &mut Builder, n: &Call) -> Result<Val> {
     let [boxes, scores] = n.inputs()?;
-    let ([batch, classes, count], [_, listed, _]) = (scores.dims()?, boxes.dims()?);
+    let [batch, classes, count] = scores.dims()?;
+    let [_, listed, _] = boxes.dims()?;
     b.require(&count, listed, "the boxes and the scores differ in number")?;
     let limit = match n.filled(2) {
         Some(limit) => b.reshape(limit, &[]).and_then(|limit| b.read_offsets(&limit))?[0].maximum(0).minimum(&count),
@@ -111,15 +112,18 @@ impl Detections {
 
 fn efficient(b: &mut Builder, n: &Call) -> Result<Vec<Val>> {
     let [boxes, scores] = n.needs("iou_threshold score_threshold")?.inputs()?;
-    let ([_, anchors, classes], rows) = (scores.dims()?, n.given_count("max_output_boxes")?);
-    let (is_centred, is_agnostic) = (n.flag("box_coding", false)?, n.flag("class_agnostic", false)?);
+    let [_, anchors, classes] = scores.dims()?;
+    let rows = n.given_count("max_output_boxes")?;
+    let is_centred = n.flag("box_coding", false)?;
+    let is_agnostic = n.flag("class_agnostic", false)?;
     let score = if n.flag("score_activation", false)? { scores.ex().sigmoid() } else { scores.ex() };
     let counts = score.ge(n.float("score_threshold", 0.0)?) & !Ex::index(2).equals(n.int("background_class", -1)?);
     let scores = b.each(counts.select(score, f64::NEG_INFINITY)).and_then(|scores| b.as_matrix(&scores, 1))?;
     let order = top_k(b, &scores, 1, (&anchors * &classes).minimum(MOST_CANDIDATES), true)?;
     let candidate = |position: Ex| {
         let flat = order.along(1, position);
-        let (anchor, class) = (&flat / &classes, &flat % &classes);
+        let anchor = &flat / &classes;
+        let class = &flat % &classes;
         let given = box_of(boxes, &anchor, &class);
         let decoded = match n.optional(2).map(|anchors| box_of(anchors, &anchor, &class)) {
             Some([x, y, width, height]) if is_centred => {
@@ -127,7 +131,8 @@ fn efficient(b: &mut Builder, n: &Call) -> Result<Vec<Val>> {
                 [dx * &width + x, dy * &height + y, dw.exp() * width, dh.exp() * height]
             }
             Some(anchor) => {
-                let (given, anchor) = (ordered(given), ordered(anchor));
+                let given = ordered(given);
+                let anchor = ordered(anchor);
                 std::array::from_fn(|part| &given[part] + &anchor[part])
             }
             None => given,
@@ -147,17 +152,21 @@ fn efficient(b: &mut Builder, n: &Call) -> Result<Vec<Val>> {
 fn batched(b: &mut Builder, n: &Call, is_dynamic: bool) -> Result<Vec<Val>> {
     let [boxes, scores] = n.needs("iouThreshold scoreThreshold")?.inputs()?;
     let scores = b.reshape(scores, &scores.of_rank_from(3)?.shape[..3]).and_then(|scores| b.flip_matrix(&scores))?;
-    let ([_, classes, anchors], is_normalized) = (scores.dims()?, n.flag("isNormalized", true)?);
+    let [_, classes, anchors] = scores.dims()?;
+    let is_normalized = n.flag("isNormalized", true)?;
     b.require(&classes, n.given_count("numClasses")?, "numClasses does not match the scores")?;
     let is_shared = boxes.dims::<4>()?[2].is(1);
     ensure!(is_shared || !n.flag("shareLocation", true)?, "shareLocation is set, but the boxes are {}", **boxes);
     if !is_normalized {
         n.only("caffeSemantics", 1)?;
     }
-    let (each, rows) = (anchors.minimum(n.given_count("topK")?), n.given_count("keepTopK")?);
+    let each = anchors.minimum(n.given_count("topK")?);
+    let rows = n.given_count("keepTopK")?;
     let order = top_k(b, &scores, 2, each.clone(), true)?;
-    let (anchor, class) = (order.at(Ex::indices(0..3)), Ex::index(1));
-    let ([x0, y0, x1, y1], margin) = (ordered(box_of(boxes, &anchor, &class)), i64::from(!is_normalized));
+    let anchor = order.at(Ex::indices(0..3));
+    let class = Ex::index(1);
+    let [x0, y0, x1, y1] = ordered(box_of(boxes, &anchor, &class));
+    let margin = i64::from(!is_normalized);
     let sorted = b.map(&order.shape, scores.along(2, anchor))?;
     let counts = sorted.ex().gt(n.float("scoreThreshold", 0.0)?) & !class.equals(n.int("backgroundLabelId", -1)?);
     let overlap = Val::scalar(DType::F32, n.float("iouThreshold", 0.0)?).ex();
@@ -169,9 +178,12 @@ fn batched(b: &mut Builder, n: &Call, is_dynamic: bool) -> Result<Vec<Val>> {
         overlap,
         rows.into(),
     )?;
-    let (kept, sorted, order) = (b.as_matrix(&kept, 1)?, b.as_matrix(&sorted, 1)?, b.as_matrix(&order, 1)?);
+    let kept = b.as_matrix(&kept, 1)?;
+    let sorted = b.as_matrix(&sorted, 1)?;
+    let order = b.as_matrix(&order, 1)?;
     let detections = Detections::new(b, &kept, sorted.ex(), rows)?;
-    let (class, score) = (&detections.candidate / &each, sorted.along(1, detections.candidate.clone()));
+    let class = &detections.candidate / &each;
+    let score = sorted.along(1, detections.candidate.clone());
     let given = box_of(boxes, &order.along(1, detections.candidate.clone()), &class);
     let given = if n.flag("clipBoxes", true)? { given.map(|edge| edge.clamp(0, 1)) } else { given };
     let mut outputs = detections.outputs(b, given, score, class.cast(scores.dtype), -1)?;

@@ -79,11 +79,13 @@ pub const OPERATORS: &[Operator] = &[
     one("Relu", "", activate),
     one("ScaledTanh", "alpha beta", activate),
     one("Selu", "alpha gamma", |b, n| {
-        let (alpha, gamma) = (n.float("alpha", 1.673_263_2)?, n.float("gamma", 1.050_701)?);
+        let alpha = n.float("alpha", 1.673_263_2)?;
+        let gamma = n.float("gamma", 1.050_701)?;
         b.each(activation("Elu", &n.input(0)?.ex(), Some(alpha), None)? * gamma)
     }),
     one("Shrink", "bias lambd", |b, n| {
-        let (bias, lambd) = (n.float("bias", 0.0)?, n.float("lambd", 0.5)?);
+        let bias = n.float("bias", 0.0)?;
+        let lambd = n.float("lambd", 0.5)?;
         b.each(in_floats(n.input(0)?.ex(), |x| x.lt(-lambd).select(x + bias, x.gt(lambd).select(x - bias, 0))))
     }),
     one("Sigmoid", "", activate),
@@ -133,7 +135,8 @@ fn modulo(b: &mut Builder, n: &Call) -> Result<Val> {
 
 fn power(b: &mut Builder, n: &Call) -> Result<Val> {
     let [base, exponent] = n.inputs()?;
-    let (x, shape) = (base.ex(), b.broadcast_shapes(&base.shape, &exponent.shape)?);
+    let x = base.ex();
+    let shape = b.broadcast_shapes(&base.shape, &exponent.shape)?;
     let result = match exponent.number() {
         Some(1.0) => x,
         Some(2.0) => x.square(),

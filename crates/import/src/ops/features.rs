@@ -17,7 +17,8 @@ pub const OPERATORS: &[Operator] = &[
         count_grams,
     ),
     one("ArrayFeatureExtractor", "", |b, n| {
-        let (x, positions) = (b.with_rank(n.input(0)?, n.input(0)?.rank().max(2))?, b.flatten(n.input(1)?)?);
+        let x = b.with_rank(n.input(0)?, n.input(0)?.rank().max(2))?;
+        let positions = b.flatten(n.input(1)?)?;
         gather(b, &x, &positions, x.rank() - 1)
     })
     .of(ML),
@@ -51,12 +52,12 @@ fn count_grams(b: &mut Builder, n: &Call) -> Result<Val> {
     let x = n.needs("mode ngram_counts ngram_indexes pool_int64s")?.input(0)?;
     let [pool, starts, slots] =
         [n.ints("pool_int64s")?, n.ints("ngram_counts")?, n.ints("ngram_indexes")?].map(Option::unwrap_or_default);
-    let (rows, lengths) =
-        (b.with_rank(x.of_rank_from(1)?, 2)?, n.given_count("min_gram_length")?..=n.given_count("max_gram_length")?);
+    let rows = b.with_rank(x.of_rank_from(1)?, 2)?;
+    let lengths = n.given_count("min_gram_length")?..=n.given_count("max_gram_length")?;
     at_most(starts.len(), MOST_UNROLLED, "words in a gram")?;
     let width = Dim::from(slots.iter().max().map_or(0, |last| last.saturating_add(1)));
-    let (mut counts, mut slots) =
-        (b.map(&[width.clone(), rows.shape[0].clone()], Ex::int(0).cast(DType::F32))?, &slots[..]);
+    let mut counts = b.map(&[width.clone(), rows.shape[0].clone()], Ex::int(0).cast(DType::F32))?;
+    let mut slots = &slots[..];
     for (length, (&start, end)) in
         (1..).zip(starts.iter().zip(starts.iter().skip(1).copied().chain([pool.len() as i64])))
     {
@@ -69,12 +70,13 @@ fn count_grams(b: &mut Builder, n: &Call) -> Result<Val> {
         (own, slots) = slots.split_at(words.len() / length);
         if lengths.contains(&length) {
             let grams = Tensor::new([own.len(), length], words.to_vec()).into();
-            let (found, own) =
-                (occurrences(b, &rows, &grams, length, n.count("max_skip_count", 0)?)?, Val::list(own.to_vec()));
+            let found = occurrences(b, &rows, &grams, length, n.count("max_skip_count", 0)?)?;
+            let own = Val::list(own.to_vec());
             counts = scatter(b, &counts, &own.shape, &[own.ex()], &found, Some(Binary::Add))?;
         }
     }
-    let (counts, weight) = (b.flip_matrix(&counts)?, Val::list(n.floats("weights")?.unwrap_or(vec![1.0])));
+    let counts = b.flip_matrix(&counts)?;
+    let weight = Val::list(n.floats("weights")?.unwrap_or(vec![1.0]));
     let weighted = match n.choice("mode", "TF IDF TFIDF")? {
         "TF" => counts,
         "IDF" => b.each(counts.ex().min(1) * &weight)?,

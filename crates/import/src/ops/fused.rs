@@ -31,22 +31,23 @@ pub const OPERATORS: &[Operator] = &[
     many("EmbedLayerNormalization", "epsilon mask_index_type", embed).of(MICROSOFT),
     one("FastGelu", "", |b, n| b.each(gelu(&biased(n, 1)?, true))).of(MICROSOFT),
     one("FusedConv", "activation activation_params auto_pad dilations group kernel_shape pads strides", |b, n| {
-        let (y, given) =
-            (conv(b, n, n.input(0)?, n.input(1)?, n.optional(2))?, n.floats("activation_params")?.unwrap_or_default());
+        let y = conv(b, n, n.input(0)?, n.input(1)?, n.optional(2))?;
+        let given = n.floats("activation_params")?.unwrap_or_default();
         let y = n.optional(3).iter().fold(y.ex(), |y, &residual| y + residual);
         b.each(activated(n, y, [0, 1].map(|position| given.get(position).copied().map(f64::from)))?)
     })
     .of(MICROSOFT),
     one("FusedGemm", "activation activation_alpha activation_beta alpha beta transA transB", |b, n| {
-        let (y, parameters) =
-            (gemm(b, n)?, [n.optional_float("activation_alpha")?, n.optional_float("activation_beta")?]);
+        let y = gemm(b, n)?;
+        let parameters = [n.optional_float("activation_alpha")?, n.optional_float("activation_beta")?];
         b.each(activated(n, y.ex(), parameters)?)
     })
     .of(MICROSOFT),
     one("FusedMatMul", "alpha transA transB transBatchA transBatchB", fused_matmul).of(MICROSOFT),
     one("Gelu", "", |b, n| b.each(gelu(&n.input(0)?.ex(), false))).of(MICROSOFT),
     one("GroupNorm", "activation channels_last epsilon groups", |b, n| {
-        let ([x, scale, bias], from) = (n.inputs()?, if n.flag("channels_last", true)? { 3 } else { 1 });
+        let [x, scale, bias] = n.inputs()?;
+        let from = if n.flag("channels_last", true)? { 3 } else { 1 };
         let x = b.move_axis(x.of_rank_from(4)?, from, 1)?;
         let [scale, bias] = [b.cast(scale, x.dtype)?, b.cast(bias, x.dtype)?];
         let y = group_norm(b, &x, n.given_count("groups")?, [&scale, &bias], n.float("epsilon", 1e-5)?)?;
@@ -102,13 +103,16 @@ fn fused_matmul(b: &mut Builder, n: &Call) -> Result<Val> {
         }
         if x.rank() > 1 && n.flag(&format!("trans{side}"), false)? { b.flip_matrix(&x) } else { Ok(x) }
     };
-    let (left, right, alpha) = (operand(0, "A")?, operand(1, "B")?, n.float("alpha", 1.0)?);
+    let left = operand(0, "A")?;
+    let right = operand(1, "B")?;
+    let alpha = n.float("alpha", 1.0)?;
     let product = b.matmul(&left, &right)?;
     if alpha == 1.0 { Ok(product) } else { b.each(&product * alpha) }
 }
 
 fn skip_norm(b: &mut Builder, n: &Call, centre: bool) -> Result<Vec<Val>> {
-    let (epsilon, last) = (n.float("epsilon", 1e-12)?, n.input(0)?.of_rank_from(1)?.rank() - 1);
+    let epsilon = n.float("epsilon", 1e-12)?;
+    let last = n.input(0)?.of_rank_from(1)?.rank() - 1;
     let sum = b.map(&n.input(0)?.shape, biased(n, 3 + usize::from(centre))? + n.input(1)?)?;
     let y = normalized(b, &sum, last, epsilon, centre, n.input(2)?, n.optional(3).filter(|_| centre))?;
     let [mean, variance] = moments(b, &sum, &[last], centre)?;
@@ -116,7 +120,8 @@ fn skip_norm(b: &mut Builder, n: &Call, centre: bool) -> Result<Vec<Val>> {
 }
 
 fn embed(b: &mut Builder, n: &Call) -> Result<Vec<Val>> {
-    let ([batch, length], [_, width]) = (n.input(0)?.dims()?, n.input(2)?.dims()?);
+    let [batch, length] = n.input(0)?.dims()?;
+    let [_, width] = n.input(2)?.dims()?;
     let ids = |position: usize| n.optional(position).map(|ids| ids.at(Ex::indices(0..2)).cast(DType::I64));
     let row = |table: usize, id: Option<Ex>| n.optional(table).zip(id).map(|(table, id)| table.at([id, Ex::index(2)]));
     let rows = [row(2, ids(0)), row(3, ids(8).or(Some(Ex::index(1)))), row(4, ids(1))];
@@ -133,8 +138,11 @@ fn embed(b: &mut Builder, n: &Call) -> Result<Vec<Val>> {
 
 /// Attends over heads of `[batch, heads, length, width]`, with the masks of ONNX Runtime's nodes.
 fn attend(b: &mut Builder, n: &Call, [queries, keys, values]: [&Val; 3], padding: Option<&Val>) -> Result<Val> {
-    let (logits, mut mask) = (scores(b, n, queries, keys)?, Mask::new());
-    let ([batch, _, asked, total], zero, key) = (logits.dims()?, logits.ex().same(0), Ex::index(3));
+    let logits = scores(b, n, queries, keys)?;
+    let mut mask = Mask::new();
+    let [batch, _, asked, total] = logits.dims()?;
+    let zero = logits.ex().same(0);
+    let key = Ex::index(3);
     if let Some(padding) = padding {
         let entry = |at: &[Ex]| padding.at(at.to_vec()).cast(DType::I64);
         let (rows, is_open) = match padding.rank() {
@@ -169,7 +177,8 @@ fn attend(b: &mut Builder, n: &Call, [queries, keys, values]: [&Val; 3], padding
 
 fn projected_attention(b: &mut Builder, n: &Call) -> Result<Vec<Val>> {
     n.only("do_rotary", 0).and(n.only("past_present_share_buffer", 0))?;
-    let ([x, weights], heads) = (n.inputs()?, n.given_count("num_heads")?);
+    let [x, weights] = n.inputs()?;
+    let heads = n.given_count("num_heads")?;
     let projected = b.add(Op::MatMul, &[x, weights].into_iter().chain(n.optional(2)).collect::<Vec<_>>())?;
     let widths = match n.has("qkv_hidden_sizes") {
         true => n.counts("qkv_hidden_sizes", 3, 1)?.into_iter().map(Dim::from).collect(),
@@ -191,7 +200,9 @@ fn multi_head_attention(b: &mut Builder, n: &Call) -> Result<Vec<Val>> {
     if n.optional(8).or(n.optional(9)).is_some() || n.wants(3) {
         return Err(unsupported!("past_sequence_length, cache_indirection or the output qk"));
     }
-    let (heads, mut parts, mut start) = (n.given_count("num_heads")?, Vec::new(), Dim::ZERO);
+    let heads = n.given_count("num_heads")?;
+    let mut parts = Vec::new();
+    let mut start = Dim::ZERO;
     for given in (0..3).filter_map(|position| n.filled(position)) {
         match given.rank() {
             // Packed as `[batch, length, heads, parts, width]`.

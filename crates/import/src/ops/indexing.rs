@@ -18,8 +18,10 @@ pub const OPERATORS: &[Operator] = &[
     one("OneHot", "axis", one_hot),
     one("ReverseSequence", "batch_axis time_axis", |b, n| {
         let [x, lengths] = n.inputs()?;
-        let (batch, time) = (n.axis("batch_axis", 1, x.rank())?, n.axis("time_axis", 0, x.rank())?);
-        let (length, step) = (lengths.at([Ex::index(batch)]).cast(DType::I64), Ex::index(time));
+        let batch = n.axis("batch_axis", 1, x.rank())?;
+        let time = n.axis("time_axis", 0, x.rank())?;
+        let length = lengths.at([Ex::index(batch)]).cast(DType::I64);
+        let step = Ex::index(time);
         b.map(&x.shape, x.along(time, step.lt(&length).select(length - 1 - &step, &step)))
     }),
     one("Scatter", "axis", scatter_elements),
@@ -64,17 +66,21 @@ fn listed_coordinates(indices: &Val, sizes: &[Dim]) -> Result<Vec<Ex>> {
 }
 
 fn gather_nd(b: &mut Builder, n: &Call) -> Result<Val> {
-    let ([x, indices], batch) = (n.inputs()?, n.count("batch_dims", 0)?);
+    let [x, indices] = n.inputs()?;
+    let batch = n.count("batch_dims", 0)?;
     ensure!(batch < x.rank().min(indices.rank()), "batch_dims is {batch}, which leaves no axes");
-    let (listed, outer) = (listed_coordinates(indices, &x.shape[batch..])?, indices.rank() - 1);
+    let listed = listed_coordinates(indices, &x.shape[batch..])?;
+    let outer = indices.rank() - 1;
     let shape = [&indices.shape[..outer], &x.shape[batch + listed.len()..]].concat();
     b.map(&shape, x.at([Ex::indices(0..batch), listed, Ex::indices(outer..shape.len())].concat()))
 }
 
 fn one_hot(b: &mut Builder, n: &Call) -> Result<Val> {
     let [indices, depth, values] = n.inputs()?;
-    let (axis, depth) = (n.axis("axis", -1, indices.rank() + 1)?, b.cast(depth, DType::I64)?);
-    let (depth, indices) = (b.read_size(&depth)?, b.insert_axis(indices, axis)?);
+    let axis = n.axis("axis", -1, indices.rank() + 1)?;
+    let depth = b.cast(depth, DType::I64)?;
+    let depth = b.read_size(&depth)?;
+    let indices = b.insert_axis(indices, axis)?;
     let is_hot = indices.ex().position(&depth).equals(Ex::index(axis));
     b.map(&indices.resized(axis, &depth), is_hot.select(values.item(1), values.item(0)))
 }
@@ -90,7 +96,8 @@ pub fn scatter(
 ) -> Result<Val> {
     let inside = super::window::all_inside(coordinates, &x.shape);
     let rows = b.map(places, inside.select(Ex::flat_index(&x.shape, coordinates), -1))?;
-    let (rows, data) = (b.flatten(&rows)?, b.as_matrix(x, coordinates.len())?);
+    let rows = b.flatten(&rows)?;
+    let data = b.as_matrix(x, coordinates.len())?;
     let updates = b.reshape(updates, &[rows.elements(), data.shape[1].clone()])?;
     let result = b.add(Op::Scatter { combine }, &[&data, &rows, &updates])?;
     b.reshape(&result, &x.shape)
@@ -108,11 +115,12 @@ fn reducing(b: &mut Builder, n: &Call, places: &[Dim], coordinates: &[Ex]) -> Re
         _ => {
             let wide = if x.dtype.is_float() { x.ex().wide().dtype() } else { DType::I64 };
             let mut total = |term: fn(Ex) -> Ex| {
-                let (first, rest) =
-                    (b.map(&x.shape, term(x.ex().cast(wide)))?, b.map(&updates.shape, term(updates.ex().cast(wide)))?);
+                let first = b.map(&x.shape, term(x.ex().cast(wide)))?;
+                let rest = b.map(&updates.shape, term(updates.ex().cast(wide)))?;
                 scatter(b, &first, places, coordinates, &rest, Some(Binary::Add))
             };
-            let (sum, count) = (total(|term| term)?.ex(), total(|term| term.same(1))?);
+            let sum = total(|term| term)?.ex();
+            let count = total(|term| term.same(1))?;
             let sum = if x.dtype.is_float() { sum } else { &sum - sum.modulo(&count) };
             return b.each((sum / &count).cast(x.dtype));
         }
@@ -122,7 +130,8 @@ fn reducing(b: &mut Builder, n: &Call, places: &[Dim], coordinates: &[Ex]) -> Re
 
 fn scatter_elements(b: &mut Builder, n: &Call) -> Result<Val> {
     let [x, indices] = n.inputs()?;
-    let (axis, mut coordinates) = (n.axis("axis", 0, x.rank())?, Ex::indices(0..x.rank()));
+    let axis = n.axis("axis", 0, x.rank())?;
+    let mut coordinates = Ex::indices(0..x.rank());
     ensure!(indices.rank() == x.rank(), "{} and the indices {} differ in rank", **x, **indices);
     coordinates[axis] = indices.ex().position(&x.shape[axis]);
     reducing(b, n, &indices.shape, &coordinates)

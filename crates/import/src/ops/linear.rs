@@ -20,9 +20,11 @@ fn flipped(b: &mut Builder, n: &Call, position: usize, attribute: &str) -> Resul
 }
 
 pub fn gemm(b: &mut Builder, n: &Call) -> Result<Val> {
-    let (left, right) = (flipped(b, n, 0, "transA")?, flipped(b, n, 1, "transB")?);
+    let left = flipped(b, n, 0, "transA")?;
+    let right = flipped(b, n, 1, "transB")?;
     let [_, columns] = right.dims()?;
-    let (alpha, beta) = (n.float("alpha", 1.0)?, n.float("beta", 1.0)?);
+    let alpha = n.float("alpha", 1.0)?;
+    let beta = n.float("beta", 1.0)?;
     let addend = n.optional(2).filter(|_| beta != 0.0);
     let is_row = |addend: &&Val| addend.shape == [columns.clone()] || addend.shape == [Dim::ONE, columns.clone()];
     if let Some(bias) = addend.filter(is_row).filter(|_| alpha == 1.0 && beta == 1.0 && left.rank() > 1) {
@@ -36,9 +38,14 @@ pub fn gemm(b: &mut Builder, n: &Call) -> Result<Val> {
 
 /// Multiplies every token by every group and picks the chosen ones, which needs no sizes from the data.
 fn grouped_matmul(b: &mut Builder, n: &Call) -> Result<Val> {
-    let (x, weights, chosen) = (n.input(0)?, flipped(b, n, 1, "transB")?, n.input(2)?);
-    let ([tokens, picks], [_, _, columns], [_, _]) = (chosen.dims()?, weights.dims()?, x.dims()?);
-    let (products, group) = (b.matmul(x, &weights)?, chosen.at(Ex::indices(0..2)).cast(DType::I64));
+    let x = n.input(0)?;
+    let weights = flipped(b, n, 1, "transB")?;
+    let chosen = n.input(2)?;
+    let [tokens, picks] = chosen.dims()?;
+    let [_, _, columns] = weights.dims()?;
+    let [_, _] = x.dims()?;
+    let products = b.matmul(x, &weights)?;
+    let group = chosen.at(Ex::indices(0..2)).cast(DType::I64);
     let bias = n.optional(3).map(|bias| bias.at([group.clone(), Ex::index(2)]));
     b.map(
         &[tokens, picks, columns],
@@ -102,15 +109,16 @@ impl Labelled {
     }
 
     fn times(&self, b: &mut Builder, other: &Self, needed: &[u8]) -> Result<Self> {
-        let (left, right) =
-            (self.keeping(b, &[needed, &other.labels].concat())?, other.keeping(b, &[needed, &self.labels].concat())?);
+        let left = self.keeping(b, &[needed, &other.labels].concat())?;
+        let right = other.keeping(b, &[needed, &self.labels].concat())?;
         let (batch, inner): (Vec<u8>, Vec<u8>) =
             left.those(|label| right.labels.contains(label)).iter().partition(|label| needed.contains(label));
-        let (rows, columns) =
-            (left.those(|label| !right.labels.contains(label)), right.those(|label| !left.labels.contains(label)));
+        let rows = left.those(|label| !right.labels.contains(label));
+        let columns = right.those(|label| !left.labels.contains(label));
         let batch_sizes = b.broadcast_shapes(&left.sizes(&batch), &right.sizes(&batch))?;
         let inner_sizes = b.broadcast_shapes(&left.sizes(&inner), &right.sizes(&inner))?;
-        let (row_sizes, column_sizes) = (left.sizes(&rows), right.sizes(&columns));
+        let row_sizes = left.sizes(&rows);
+        let column_sizes = right.sizes(&columns);
         let left = left.arranged(b, [(&batch, &batch_sizes), (&rows, &row_sizes), (&inner, &inner_sizes)])?;
         let right = right.arranged(b, [(&batch, &batch_sizes), (&inner, &inner_sizes), (&columns, &column_sizes)])?;
         let product = if inner.is_empty() { b.each(&left * &right)? } else { b.matmul(&left, &right)? };

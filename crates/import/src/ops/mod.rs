@@ -81,7 +81,8 @@ impl Operator {
     pub fn lower(&self, b: &mut Builder, call: Call) -> Result<Vec<Item>> {
         match self.lowering {
             Lowering::One(lower) if self.works_wide(b, &call) => {
-                let (narrow, mut call) = (call.input(0)?.dtype, call);
+                let narrow = call.input(0)?.dtype;
+                let mut call = call;
                 for item in &mut call.items {
                     if let Item::Tensor(value) = item
                         && value.dtype == narrow
@@ -184,7 +185,8 @@ mod tests {
             let domain = if domain.is_empty() { "ai.onnx" } else { domain };
             format!("| `{name}` | {domain} | {attributes} | {} |\n", host_work(name))
         });
-        let (path, rule) = (concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/operators.md"), "|---|---|---|---|\n");
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/operators.md");
+        let rule = "|---|---|---|---|\n";
         let page = std::fs::read_to_string(path).unwrap();
         let expected = format!("{}{rule}{}", page.split_once(rule).unwrap().0, rows.collect::<String>());
         if std::env::var_os("TENSORKILN_BLESS").is_some() {

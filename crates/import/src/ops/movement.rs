@@ -18,19 +18,22 @@ pub const OPERATORS: &[Operator] = &[
     }),
     one("DepthToSpace", "blocksize mode", depth_to_space),
     one("Expand", "", |b, n| {
-        let (x, sizes) = (n.input(0)?, b.read_sizes(n.input(1)?)?);
+        let x = n.input(0)?;
+        let sizes = b.read_sizes(n.input(1)?)?;
         let shape = b.broadcast_shapes(&x.shape, &sizes)?;
         b.expand(x, &shape)
     }),
     one("Flatten", "axis", |b, n| {
-        let (x, axis) = (n.input(0)?, n.int("axis", 1)?);
+        let x = n.input(0)?;
+        let axis = n.int("axis", 1)?;
         b.as_matrix(x, if axis == x.rank() as i64 { x.rank() } else { axis_of(axis, x.rank())? })
     }),
     items("Identity", "", |_, n| Ok(n.items.clone())),
     one("Pad", "mode pads value", pad),
     one("Reshape", "allowzero", reshape),
     one("Shape", "end start", |b, n| {
-        let (shape, rank) = (&n.input(0)?.shape, n.input(0)?.rank() as i64);
+        let shape = &n.input(0)?.shape;
+        let rank = n.input(0)?.rank() as i64;
         let [start, end] =
             [n.int("start", 0)?, n.int("end", rank)?].map(|at| (if at < 0 { at + rank } else { at }).clamp(0, rank));
         b.vector(&shape[start as usize..end.max(start) as usize])
@@ -75,7 +78,8 @@ fn size_at(shape: &[Dim], position: &Dim) -> Dim {
 /// Drops the `count` flagged axes, which must have size 1.
 pub fn drop_axes(b: &mut Builder, x: &Val, flags: &[Dim], count: usize) -> Result<Val> {
     ensure!(count <= x.rank(), "{} does not have {count} axes", **x);
-    let (mut shape, mut kept) = (vec![Dim::ZERO; x.rank() - count], Dim::ZERO);
+    let mut shape = vec![Dim::ZERO; x.rank() - count];
+    let mut kept = Dim::ZERO;
     for (size, flag) in x.shape.iter().zip(flags) {
         b.require(&flag.choose(size, 1), 1, "an axis to remove is not of size 1")?;
         let stays = Dim::ONE - flag;
@@ -102,11 +106,13 @@ fn squeeze(b: &mut Builder, n: &Call) -> Result<Val> {
 }
 
 fn unsqueeze(b: &mut Builder, n: &Call) -> Result<Val> {
-    let (x, axes) = (n.input(0)?, n.given_list("axes", 1)?);
+    let x = n.input(0)?;
+    let axes = n.given_list("axes", 1)?;
     let rank = x.rank() + axes.elements().as_usize().unwrap_or(1);
     at_most(rank, MOST_AXES, "axes")?;
     let axes = b.read_axes(&axes, rank)?;
-    let (mut shape, mut taken) = (Vec::new(), Dim::ZERO);
+    let mut shape = Vec::new();
+    let mut taken = Dim::ZERO;
     for flag in listed(b, &axes, rank)? {
         shape.push(flag.choose(1, size_at(&x.shape, &taken)));
         taken = taken + 1 - flag;
@@ -116,12 +122,14 @@ fn unsqueeze(b: &mut Builder, n: &Call) -> Result<Val> {
 }
 
 fn reshape(b: &mut Builder, n: &Call) -> Result<Val> {
-    let ([x, given], copies) = (n.inputs()?, !n.flag("allowzero", false)?);
+    let [x, given] = n.inputs()?;
+    let copies = !n.flag("allowzero", false)?;
     let sizes = b.read_within(given, -1, Symbol::UNBOUNDED)?;
     at_most(sizes.len(), MOST_AXES, "axes")?;
     // A size that is computed from shapes stands for itself. One read from data may be 0 or -1.
     let is_data = |axis: usize| given.tensor().is_none() && given.element(axis).is_none();
-    let (mut shape, mut inferred) = (Vec::new(), Vec::new());
+    let mut shape = Vec::new();
+    let mut inferred = Vec::new();
     for (axis, size) in sizes.iter().enumerate() {
         let is_code = is_data(axis) || size.as_const().is_some();
         ensure!(
@@ -157,7 +165,8 @@ fn place(offset: &Dim, size: &Dim, low: i64, high: Dim) -> Dim {
 
 fn slice(b: &mut Builder, n: &Call) -> Result<Val> {
     let x = n.input(0)?;
-    let (starts, ends) = (b.read_offsets(&n.given_list("starts", 1)?)?, b.read_offsets(&n.given_list("ends", 2)?)?);
+    let starts = b.read_offsets(&n.given_list("starts", 1)?)?;
+    let ends = b.read_offsets(&n.given_list("ends", 2)?)?;
     let axes = n.list("axes", 3)?.unwrap_or_else(|| Val::list((0..starts.len() as i64).collect()));
     let axes = b.read_axes(&axes, x.rank())?;
     let steps = n.optional(4).map_or_else(|| Ok(vec![Dim::ONE; starts.len()]), |steps| b.read_offsets(steps))?;
@@ -165,11 +174,14 @@ fn slice(b: &mut Builder, n: &Call) -> Result<Val> {
         [ends.len(), axes.len(), steps.len()] == [starts.len(); 3],
         "starts, ends, axes and steps differ in length"
     );
-    let (mut firsts, mut lengths) = (Vec::new(), Vec::new());
+    let mut firsts = Vec::new();
+    let mut lengths = Vec::new();
     for (((start, end), step), axis) in starts.iter().zip(&ends).zip(&steps).zip(&axes) {
         b.require(&step.equals(0), 0, "a step is zero")?;
-        let (size, backward) = (size_at(&x.shape, axis), step.is_below(0));
-        let (ahead, behind) = (place(start, &size, 0, size.clone()), place(start, &size, 0, &size - 1));
+        let size = size_at(&x.shape, axis);
+        let backward = step.is_below(0);
+        let ahead = place(start, &size, 0, size.clone());
+        let behind = place(start, &size, 0, &size - 1);
         let span =
             backward.choose(&behind - place(end, &size, -1, &size - 1), place(end, &size, 0, size.clone()) - &ahead);
         lengths.push(span.maximum(0).ceil_div(step.maximum(-step.clone()).maximum(1)));
@@ -177,12 +189,14 @@ fn slice(b: &mut Builder, n: &Call) -> Result<Val> {
     }
     if !are_constant(&axes) || !are_constant(&steps) {
         let frozen = b.freeze(&[firsts, lengths].concat())?;
-        (firsts, lengths) = (frozen[..axes.len()].to_vec(), frozen[axes.len()..].to_vec());
+        firsts = frozen[..axes.len()].to_vec();
+        lengths = frozen[axes.len()..].to_vec();
     }
     let each_axis = |values: &[Dim], default: &dyn Fn(usize) -> Dim| -> Vec<Dim> {
         (0..x.rank()).map(|at| of_axis(&axes, values, at, &default(at))).collect()
     };
-    let (starts, steps) = (each_axis(&firsts, &|_| Dim::ZERO), each_axis(&steps, &|_| Dim::ONE));
+    let starts = each_axis(&firsts, &|_| Dim::ZERO);
+    let steps = each_axis(&steps, &|_| Dim::ONE);
     let shape = each_axis(&lengths, &|at| x.shape[at].clone());
     let shape = if are_constant(&axes) { shape } else { b.freeze(&shape)? };
     match steps.iter().map(Dim::as_const).collect::<Option<Vec<i64>>>() {
@@ -193,7 +207,8 @@ fn slice(b: &mut Builder, n: &Call) -> Result<Val> {
 }
 
 pub fn split_into(b: &mut Builder, x: &Val, axis: usize, lengths: &[Dim]) -> Result<Vec<Val>> {
-    let (mut start, mut parts) = (Dim::ZERO, Vec::new());
+    let mut start = Dim::ZERO;
+    let mut parts = Vec::new();
     for length in lengths {
         parts.push(b.narrow(x, axis, &start, length)?);
         start = start + length;
@@ -203,13 +218,15 @@ pub fn split_into(b: &mut Builder, x: &Val, axis: usize, lengths: &[Dim]) -> Res
 }
 
 fn split(b: &mut Builder, n: &Call) -> Result<Vec<Val>> {
-    let (x, count) = (n.input(0)?, n.layer.outputs.len());
+    let x = n.input(0)?;
+    let count = n.layer.outputs.len();
     let axis = n.axis("axis", 0, x.rank())?;
     ensure!(n.count("num_outputs", count as i64)? == count && count > 0, "num_outputs is not the number of outputs");
     let lengths = match n.list("split", 1)?.filter(|lengths| !lengths.elements().is(0)) {
         Some(lengths) => b.read_sizes(&lengths)?,
         None => {
-            let (size, part) = (&x.shape[axis], x.shape[axis].ceil_div(count));
+            let size = &x.shape[axis];
+            let part = x.shape[axis].ceil_div(count);
             (0..count).map(|at| if at + 1 < count { part.clone() } else { size - &part * at }).collect()
         }
     };
@@ -217,7 +234,8 @@ fn split(b: &mut Builder, n: &Call) -> Result<Vec<Val>> {
 }
 
 fn tile(b: &mut Builder, n: &Call) -> Result<Val> {
-    let (x, repeats) = (n.input(0)?, b.read_sizes(n.input(1)?)?);
+    let x = n.input(0)?;
+    let repeats = b.read_sizes(n.input(1)?)?;
     ensure!(repeats.len() == x.rank(), "{repeats:?} does not give a count for each axis of {}", **x);
     let shape: Vec<Dim> = x.shape.iter().zip(&repeats).map(|(size, count)| size * count).collect();
     if x.shape.iter().zip(&repeats).all(|(size, count)| size.is(1) || count.is(1)) {
@@ -232,7 +250,8 @@ pub fn padded(b: &mut Builder, x: &Val, before: &[Dim], shape: &[Dim], mode: &st
     if x.shape == shape && before.iter().all(|amount| amount.is(0)) {
         return Ok(x.clone());
     }
-    let (mut coordinates, mut inside) = (Vec::new(), Ex::truth(true));
+    let mut coordinates = Vec::new();
+    let mut inside = Ex::truth(true);
     for (axis, (size, before)) in x.shape.iter().zip(before).enumerate() {
         let at = Ex::index(axis) - before;
         let first = (-before.clone()).maximum(0);
@@ -256,13 +275,15 @@ pub fn padded(b: &mut Builder, x: &Val, before: &[Dim], shape: &[Dim], mode: &st
 }
 
 fn pad(b: &mut Builder, n: &Call) -> Result<Val> {
-    let (x, mode) = (n.input(0)?, n.choice("mode", "constant reflect edge wrap")?);
+    let x = n.input(0)?;
+    let mode = n.choice("mode", "constant reflect edge wrap")?;
     let amounts = b.read_offsets(&n.given_list("pads", 1)?)?;
     let axes = n.optional(3).cloned().unwrap_or_else(|| Val::list((0..x.rank() as i64).collect()));
     let axes = b.read_axes(&axes, x.rank())?;
     ensure!(amounts.len() == 2 * axes.len(), "{amounts:?} is not two pads for each of {} axes", axes.len());
     let side = |amounts: &[Dim]| (0..x.rank()).map(|at| of_axis(&axes, amounts, at, &Dim::ZERO)).collect::<Vec<_>>();
-    let (before, after) = (side(&amounts[..axes.len()]), side(&amounts[axes.len()..]));
+    let before = side(&amounts[..axes.len()]);
+    let after = side(&amounts[axes.len()..]);
     let shape: Vec<Dim> = (0..x.rank()).map(|axis| &x.shape[axis] + &before[axis] + &after[axis]).collect();
     let shape = if are_constant(&axes) { shape } else { b.freeze(&shape)? };
     shape.iter().try_for_each(|size| b.require_le(&Dim::ZERO, size, "the pads remove more than the axis has"))?;
@@ -274,10 +295,12 @@ fn pad(b: &mut Builder, n: &Call) -> Result<Val> {
 }
 
 fn center_crop_pad(b: &mut Builder, n: &Call) -> Result<Val> {
-    let (x, sizes) = (n.input(0)?, b.read_sizes(n.input(1)?)?);
+    let x = n.input(0)?;
+    let sizes = b.read_sizes(n.input(1)?)?;
     let axes = distinct_axes(&n.ints("axes")?.unwrap_or_else(|| (0..x.rank() as i64).collect()), x.rank())?;
     ensure!(axes.len() == sizes.len(), "{sizes:?} does not give a size for each of the axes {axes:?}");
-    let (mut before, mut shape) = (vec![Dim::ZERO; x.rank()], x.shape.clone());
+    let mut before = vec![Dim::ZERO; x.rank()];
+    let mut shape = x.shape.clone();
     for (axis, size) in axes.into_iter().zip(sizes) {
         before[axis] = (&size - &shape[axis]).maximum(0).floor_div(2) - (&shape[axis] - &size).maximum(0).floor_div(2);
         shape[axis] = size;
@@ -292,7 +315,8 @@ fn shuffle(b: &mut Builder, x: &Val, parts: [&Dim; 6], perm: [usize; 6], shape: 
 }
 
 fn depth_to_space(b: &mut Builder, n: &Call) -> Result<Val> {
-    let (x, block) = (n.input(0)?, &Dim::from(n.given_count("blocksize")?));
+    let x = n.input(0)?;
+    let block = &Dim::from(n.given_count("blocksize")?);
     let [batch, channels, height, width] = &x.dims()?;
     let depth = &channels.floor_div(block * block);
     let shape = [batch.clone(), depth.clone(), height * block, width * block];
@@ -303,9 +327,11 @@ fn depth_to_space(b: &mut Builder, n: &Call) -> Result<Val> {
 }
 
 fn space_to_depth(b: &mut Builder, n: &Call) -> Result<Val> {
-    let (x, block) = (n.input(0)?, &Dim::from(n.given_count("blocksize")?));
+    let x = n.input(0)?;
+    let block = &Dim::from(n.given_count("blocksize")?);
     let [batch, channels, height, width] = &x.dims()?;
-    let (rows, columns) = (&height.floor_div(block), &width.floor_div(block));
+    let rows = &height.floor_div(block);
+    let columns = &width.floor_div(block);
     let perm = if n.choice("mode", "DCR CRD")? == "DCR" { [0, 3, 5, 1, 2, 4] } else { [0, 1, 3, 5, 2, 4] };
     let shape = [batch.clone(), channels * block * block, rows.clone(), columns.clone()];
     shuffle(b, x, [batch, channels, rows, block, columns, block], perm, shape)

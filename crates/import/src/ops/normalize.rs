@@ -10,7 +10,8 @@ use crate::limits::{MOST_UNROLLED, at_most};
 pub const OPERATORS: &[Operator] = &[
     one("BatchNormalization", "epsilon momentum spatial training_mode", batch_norm),
     one("GroupNormalization", "epsilon num_groups stash_type", |b, n| {
-        let ([x, scale, bias], groups) = (n.inputs()?, n.given_count("num_groups")?);
+        let [x, scale, bias] = n.inputs()?;
+        let groups = n.given_count("num_groups")?;
         group_norm(b, x, groups, [scale, bias], n.float("epsilon", 1e-5)?)
     }),
     one("Hardmax", "axis", |b, n| {
@@ -27,7 +28,8 @@ pub const OPERATORS: &[Operator] = &[
     many("LayerNormalization", "axis epsilon stash_type", |b, n| layer_norm(b, n, true)),
     one("LogSoftmax", "axis", |b, n| on_rows(b, n, |b, x, axis| b.add(Op::Softmax { axis, log: true }, &[x]))),
     one("LpNormalization", "axis p", |b, n| {
-        let (x, p) = (n.input(0)?, n.count("p", 2)?);
+        let x = n.input(0)?;
+        let p = n.count("p", 2)?;
         let powers =
             b.each(if p == 1 { x.ex().wide().abs() } else { n.only("p", 2).map(|_| x.ex().wide().square())? })?;
         let sum = b.reduce(&powers, ReduceKind::Sum, [n.axis("axis", -1, x.rank())?])?.ex();
@@ -97,7 +99,8 @@ pub fn normalized(
 }
 
 pub fn layer_norm(b: &mut Builder, n: &Call, centre: bool) -> Result<Vec<Val>> {
-    let (x, epsilon) = (n.input(0)?, n.float("epsilon", 1e-5)?);
+    let x = n.input(0)?;
+    let epsilon = n.float("epsilon", 1e-5)?;
     let axis = n.axis("axis", -1, x.rank())?;
     let mut outputs = vec![normalized(b, x, axis, epsilon, centre, n.input(1)?, n.optional(2))?];
     if n.wants(1) || n.wants(2) {
@@ -110,13 +113,15 @@ pub fn layer_norm(b: &mut Builder, n: &Call, centre: bool) -> Result<Vec<Val>> {
 }
 
 pub fn instance_norm(b: &mut Builder, x: &Val, [scale, bias]: [&Val; 2], epsilon: f64) -> Result<Val> {
-    let (scale, bias) = (b.on_axis(scale, 1, x.rank())?, b.on_axis(bias, 1, x.rank())?);
+    let scale = b.on_axis(scale, 1, x.rank())?;
+    let bias = b.on_axis(bias, 1, x.rank())?;
     normalized(b, x, 2, epsilon, true, &scale, Some(&bias))
 }
 
 /// The scale and bias are per channel, or per group as in operator set 18.
 pub fn group_norm(b: &mut Builder, x: &Val, groups: usize, affine: [&Val; 2], epsilon: f64) -> Result<Val> {
-    let (channels, groups) = (&x.of_rank_from(2)?.shape[1], Dim::from(groups));
+    let channels = &x.of_rank_from(2)?.shape[1];
+    let groups = Dim::from(groups);
     let width = channels.floor_div(&groups);
     let grouped = b.reshape(x, &[x.shape[0].clone(), groups.clone(), &width * Dim::product(&x.shape[2..])])?;
     let plain = b.add(Op::Normalize { first_axis: 2, epsilon: epsilon as f32, centre: true }, &[&grouped])?;
@@ -132,7 +137,8 @@ pub fn group_norm(b: &mut Builder, x: &Val, groups: usize, affine: [&Val; 2], ep
 }
 
 fn local_response(b: &mut Builder, n: &Call) -> Result<Val> {
-    let (x, size) = (n.input(0)?.of_rank_from(2)?, n.given_count("size")?);
+    let x = n.input(0)?.of_rank_from(2)?;
+    let size = n.given_count("size")?;
     at_most(size, MOST_UNROLLED, "channels in the window")?;
     let mut sum = x.ex().wide().square();
     for offset in (0..size as i64).map(|tap| tap - (size as i64 - 1) / 2).filter(|&offset| offset != 0) {

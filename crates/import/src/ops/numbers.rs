@@ -18,7 +18,8 @@ pub const OPERATORS: &[Operator] = &[
         b.map(&shape, Val::from(value.reshaped([])?).ex())
     }),
     one("EyeLike", "dtype k", |b, n| {
-        let (shape, dtype) = (n.input(0)?.dims::<2>()?, n.dtype("dtype", n.input(0)?.dtype)?);
+        let shape = n.input(0)?.dims::<2>()?;
+        let dtype = n.dtype("dtype", n.input(0)?.dtype)?;
         b.map(&shape, (Ex::index(1) - Ex::index(0)).equals(n.int("k", 0)?).cast(dtype))
     }),
     one("Range", "stash_type", range),
@@ -47,7 +48,8 @@ fn range(b: &mut Builder, n: &Call) -> Result<Val> {
     let dtype = given[0].dtype;
     let working = if dtype.is_float() { n.dtype("stash_type", DType::F32)?.max(dtype) } else { DType::I64 };
     let [start, limit, delta] = given.map(|value| b.reshape(value, &[]).map(|value| value.ex().cast(working)));
-    let (start, delta) = (start?, delta?);
+    let start = start?;
+    let delta = delta?;
     let span = limit? - &start;
     let count = match dtype.is_float() {
         true => (span / &delta).ceil().cast(DType::I64).max(0),
@@ -108,7 +110,8 @@ impl Format {
 
     /// The value of a code without its sign, as if no code were special.
     fn magnitude(&self, code: u32) -> f64 {
-        let (exponent, steps) = ((code >> self.mantissa_bits) as i32, 1 << self.mantissa_bits);
+        let exponent = (code >> self.mantissa_bits) as i32;
+        let steps = 1 << self.mantissa_bits;
         let fraction = f64::from(code % steps) / f64::from(steps);
         match exponent {
             0 if self.mantissa_bits > 0 => fraction * 2f64.powi(1 - self.bias),
@@ -151,11 +154,13 @@ pub fn converted(x: &Ex, to: DType, saturate: bool, rounding: &str) -> Ex {
         let x = range.map_or(x.clone(), |(low, high)| (x.gt(low - 1.0) & x.lt(high + 1.0)).select(x, 0));
         return (x.cast(DType::I32) & ((1 << code.bits()) - 1)).cast(DType::U8).cast(to);
     };
-    let (x, top) = (x.wide(), i64::from(format.top));
+    let x = x.wide();
+    let top = i64::from(format.top);
     let above = |edge: f64| if x.dtype() == DType::F64 { edge.next_up() } else { (edge as f32).next_up().into() };
     // The least magnitude that rounds to more than each code.
     let edge = |below: u32| {
-        let (low, high) = (format.magnitude(below), format.magnitude(below + 1));
+        let low = format.magnitude(below);
+        let high = format.magnitude(below + 1);
         match (code, rounding) {
             (Code::F8E8M0, "up") => above(low),
             (Code::F8E8M0, "down") => high,
@@ -164,7 +169,8 @@ pub fn converted(x: &Ex, to: DType, saturate: bool, rounding: &str) -> Ex {
         }
     };
     let edges = Tensor::new([top as usize + 1], (0..=top as u32).map(edge).collect());
-    let (edges, size) = (Val::from(tk_reference::cast(&edges, x.dtype()).expect("a few hundred bytes")), x.abs());
+    let edges = Val::from(tk_reference::cast(&edges, x.dtype()).expect("a few hundred bytes"));
+    let size = x.abs();
     let mut rounded = Ex::int(0);
     for step in (0..=(top + 1).ilog2()).rev().map(|bit| 1i64 << bit) {
         rounded = size.ge(edges.at([&rounded + (step - 1)])).select(&rounded + step, &rounded);

@@ -22,7 +22,8 @@ pub const OPERATORS: &[Operator] = &[
         requantize(b, n, &sums, [n.input(1)?, &by_channel])
     }),
     one("QLinearMatMul", "", |b, n| {
-        let (sums, by_row) = (integer_matmul(b, n, [0, 2, 3, 5])?, per_row(b, n.input(1)?)?);
+        let sums = integer_matmul(b, n, [0, 2, 3, 5])?;
+        let by_row = per_row(b, n.input(1)?)?;
         requantize(b, n, &sums, [&by_row, n.input(4)?])
     }),
     one("QuantizeLinear", "axis block_size output_dtype precision saturate", |b, n| quantize(b, n, DType::U8)),
@@ -39,7 +40,8 @@ fn parameter(b: &mut Builder, n: &Call, value: &Val) -> Result<Ex> {
     if value.elements().is(1) {
         return Ok(decoded(b.reshape(value, &[])?.ex()));
     }
-    let (rank, block) = (n.input(0)?.rank(), n.count("block_size", 0)?);
+    let rank = n.input(0)?.rank();
+    let block = n.count("block_size", 0)?;
     let axis = n.axis("axis", i64::from(rank > 1), rank)?;
     Ok(decoded(if block > 0 { value.along(axis, Ex::index(axis) / block) } else { b.on_axis(value, axis, rank)?.ex() }))
 }
@@ -59,7 +61,8 @@ fn quantize(b: &mut Builder, n: &Call, default: DType) -> Result<Val> {
     let [x, scale] = n.inputs()?;
     let to = n.dtype("output_dtype", n.optional(2).map_or(default, |zero| zero.dtype))?;
     let real = n.dtype("precision", if scale.dtype.is_float() { scale.dtype } else { DType::F32 })?;
-    let (scale, zero) = (parameter(b, n, scale)?, n.optional(2).map(|zero| parameter(b, n, zero)).transpose()?);
+    let scale = parameter(b, n, scale)?;
+    let zero = n.optional(2).map(|zero| parameter(b, n, zero)).transpose()?;
     let quotient = (x.ex().cast(real).wide() / scale.cast(real).wide()).cast(real);
     b.map(&x.shape, saturated(quotient, zero, to, n.flag("saturate", true)?))
 }
@@ -81,7 +84,8 @@ fn dynamic_quantize(b: &mut Builder, n: &Call) -> Result<Vec<Val>> {
     let x = n.input(0)?;
     let [low, high] = [ReduceKind::Min, ReduceKind::Max]
         .map(|kind| b.reduce(x, kind, 0..x.rank()).and_then(|edge| b.reshape(&edge, &[])));
-    let (low, high) = (low?.ex().min(0), high?.ex().max(0));
+    let low = low?.ex().min(0);
+    let high = high?.ex().max(0);
     let scale = b.each(high.equals(&low).select(low.same(1), (&high - &low) / 255))?;
     let zero = b.each(saturated(-low / &scale, None, DType::U8, true))?;
     Ok(vec![b.each(saturated(x / &scale, Some(zero.ex()), DType::U8, true))?, scale, zero])
@@ -106,24 +110,30 @@ fn integer_matmul(b: &mut Builder, n: &Call, positions: [usize; 4]) -> Result<Va
 }
 
 fn integer_conv(b: &mut Builder, n: &Call, positions: [usize; 4], bias: Option<&Val>) -> Result<Val> {
-    let (x, weights) = (centred(b, n.input(positions[0])?, n.optional(positions[1]).cloned())?, n.input(positions[2])?);
+    let x = centred(b, n.input(positions[0])?, n.optional(positions[1]).cloned())?;
+    let weights = n.input(positions[2])?;
     let zero = n.optional(positions[3]).map(|zero| b.on_axis(zero, 0, weights.rank())).transpose()?;
     let weights = centred(b, weights, zero)?;
     conv(b, n, &x, &weights, bias)
 }
 
 fn requantize(b: &mut Builder, n: &Call, sums: &Val, scales: [&Val; 2]) -> Result<Val> {
-    let (factor, zero) = (scales[0].ex().wide() * scales[1].ex().wide() / n.input(6)?.ex().wide(), n.input(7)?);
+    let factor = scales[0].ex().wide() * scales[1].ex().wide() / n.input(6)?.ex().wide();
+    let zero = n.input(7)?;
     b.map(&sums.shape, saturated(sums.ex().cast(factor.dtype()) * factor, Some(decoded(zero.ex())), zero.dtype, true))
 }
 
 fn block_matmul(b: &mut Builder, n: &Call) -> Result<Val> {
-    let ([x, codes, scales], bits, block) = (n.inputs()?, n.count("bits", 4)?, n.given_count("block_size")?);
-    let (depth, columns) = (n.given_count("K")?, n.given_count("N")?);
+    let [x, codes, scales] = n.inputs()?;
+    let bits = n.count("bits", 4)?;
+    let block = n.given_count("block_size")?;
+    let depth = n.given_count("K")?;
+    let columns = n.given_count("N")?;
     if n.optional(4).is_some() || 8 % bits != 0 {
         return Err(unsupported!("g_idx, or bits other than 1, 2, 4 and 8"));
     }
-    let (column, row) = (Ex::index(1), Ex::index(0));
+    let column = Ex::index(1);
+    let row = Ex::index(0);
     let mut by_column = |value: &Val| b.reshape(value, &[columns.into(), value.elements().floor_div(columns)]);
     let code = |packed: Val, at: Ex| {
         let byte = packed.at([column.clone(), &at / (8 / bits)]).cast(DType::I64);
@@ -158,7 +168,8 @@ fn packing(n: &Call) -> Result<(i64, usize, usize)> {
 /// each element; digits past its end are zero.
 fn regroup(b: &mut Builder, x: &Val, radix: i64, held: usize, digits: usize, count: Dim) -> Result<Val> {
     let last = x.rank() - 1;
-    let (place, weight) = (Ex::index(last) * digits + Ex::index(last + 1), |power: Ex| Ex::int(radix).pow(power));
+    let place = Ex::index(last) * digits + Ex::index(last + 1);
+    let weight = |power: Ex| Ex::int(radix).pow(power);
     let digit = x.along(last, &place / held).cast(DType::I64) / weight(&place % held) % radix;
     let terms = place.lt(&x.shape[last] * held).select(digit * weight(Ex::index(last + 1)), 0);
     let terms = b.map(&[x.resized(last, count), vec![digits.into()]].concat(), terms)?;
@@ -166,16 +177,22 @@ fn regroup(b: &mut Builder, x: &Val, radix: i64, held: usize, digits: usize, cou
 }
 
 fn pack(b: &mut Builder, n: &Call) -> Result<Val> {
-    let (x, (radix, digits, bits), word) = (n.input(0)?, packing(n)?, n.dtype("output_type", DType::U8)?);
-    let (axis, word_bits) = (n.axis("axis", -1, x.rank())?, 8 * word.size());
-    let (rows, count) = (b.move_axis(x, axis, x.rank() - 1)?, x.shape[axis].ceil_div(digits));
+    let x = n.input(0)?;
+    let (radix, digits, bits) = packing(n)?;
+    let word = n.dtype("output_type", DType::U8)?;
+    let axis = n.axis("axis", -1, x.rank())?;
+    let word_bits = 8 * word.size();
+    let rows = b.move_axis(x, axis, x.rank() - 1)?;
+    let count = x.shape[axis].ceil_div(digits);
     let groups = regroup(b, &rows, radix, 1, digits, count.clone())?;
     let words = regroup(b, &groups, 2, bits, word_bits, (count * bits).ceil_div(word_bits))?;
     b.cast(&words, word).and_then(|words| b.move_axis(&words, x.rank() - 1, axis))
 }
 
 fn unpack(b: &mut Builder, n: &Call) -> Result<Val> {
-    let (x, (radix, digits, bits), count) = (n.input(0)?, packing(n)?, b.read_size(n.input(1)?)?);
+    let x = n.input(0)?;
+    let (radix, digits, bits) = packing(n)?;
+    let count = b.read_size(n.input(1)?)?;
     let axis = n.axis("axis", -1, x.rank())?;
     let rows = b.move_axis(x, axis, x.rank() - 1)?;
     let groups = regroup(b, &rows, 2, 8 * x.dtype.size(), bits, count.ceil_div(digits))?;
@@ -187,8 +204,8 @@ fn unpack(b: &mut Builder, n: &Call) -> Result<Val> {
 fn dequantize_blocks(b: &mut Builder, n: &Call) -> Result<Val> {
     const NONLINEAR: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
     let formats = "gguf:q4_0 gguf:q4_1 gguf:q5_0 gguf:q5_1 gguf:q8_0 gguf:q8_1 gguf:iq4_nl gguf:mxfp4";
-    let (sizes, to) =
-        (n.needs("format shape")?.ints("shape")?.unwrap_or_default(), n.dtype("output_dtype", DType::F32)?);
+    let sizes = n.needs("format shape")?.ints("shape")?.unwrap_or_default();
+    let to = n.dtype("output_dtype", DType::F32)?;
     at_most(sizes.len(), MOST_AXES, "axes")?;
     let shape = b.read_sizes(&Val::list(sizes))?;
     let count = Dim::product(&shape).floor_div(32);
@@ -196,12 +213,14 @@ fn dequantize_blocks(b: &mut Builder, n: &Call) -> Result<Val> {
         return b.cast(n.input(0)?, to).and_then(|nothing| b.reshape(&nothing, &shape));
     }
     let format = &n.choice("format", formats)?["gguf:".len()..];
-    let (has_offset, has_fifth_bits) = (format.ends_with("_1"), format.starts_with("q5"));
+    let has_offset = format.ends_with("_1");
+    let has_fifth_bits = format.starts_with("q5");
     let header = if format == "mxfp4" { 1 } else { 2 + 2 * i64::from(has_offset) + 4 * i64::from(has_fifth_bits) };
     let blocks =
         b.reshape(n.input(0)?, &[count.clone(), (header + if format.starts_with("q8") { 32 } else { 16 }).into()])?;
     ensure!(blocks.dtype == DType::U8, "the blocks are {}, but must be u8", blocks.dtype);
-    let (at, byte) = (Ex::index(1), |position: Ex| blocks.along(1, position));
+    let at = Ex::index(1);
+    let byte = |position: Ex| blocks.along(1, position);
     let mut half = |first: i64| {
         let [low, high] = [first, first + 1].map(|position| byte(Ex::int(position)).cast(DType::U16));
         let bits = b.map(&[count.clone(), Dim::ONE], low | (high << 8))?;

@@ -10,7 +10,8 @@ use crate::call::Call;
 
 pub const OPERATORS: &[Operator] = &[
     one("Bernoulli", "dtype seed", |b, n| {
-        let (x, [draw, _]) = (n.input(0)?, draws(b, n, &n.input(0)?.shape)?);
+        let x = n.input(0)?;
+        let [draw, _] = draws(b, n, &n.input(0)?.shape)?;
         b.each(draw.lt(x.ex().cast(DType::F32)).cast(n.dtype("dtype", x.dtype)?))
     }),
     many("Dropout", "ratio seed", dropout),
@@ -49,7 +50,8 @@ fn target(b: &mut Builder, n: &Call) -> Result<(Vec<Dim>, DType)> {
 }
 
 fn uniform(b: &mut Builder, n: &Call) -> Result<Val> {
-    let ((shape, dtype), low) = (target(b, n)?, n.float("low", 0.0)?);
+    let (shape, dtype) = target(b, n)?;
+    let low = n.float("low", 0.0)?;
     let [draw, _] = draws(b, n, &shape)?;
     b.map(&shape, (draw * (n.float("high", 1.0)? - low) + low).cast(dtype))
 }
@@ -62,8 +64,10 @@ fn normal(b: &mut Builder, n: &Call) -> Result<Val> {
 }
 
 fn multinomial(b: &mut Builder, n: &Call) -> Result<Val> {
-    let (logits, samples) = (b.widen(n.input(0)?)?, n.count("sample_size", 1)?);
-    let ([batch, classes], chances) = (logits.dims()?, b.add(Op::Softmax { axis: 1, log: false }, &[&logits])?);
+    let logits = b.widen(n.input(0)?)?;
+    let samples = n.count("sample_size", 1)?;
+    let [batch, classes] = logits.dims()?;
+    let chances = b.add(Op::Softmax { axis: 1, log: false }, &[&logits])?;
     let totals = b.add(Op::Cumulate { kind: CumulateKind::Sum, axis: 1 }, &[&chances])?;
     let shape = [batch, samples.into(), classes.clone()];
     let [draw, _] = draws(b, n, &shape[..2])?;

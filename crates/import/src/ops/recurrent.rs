@@ -65,7 +65,8 @@ fn activations(n: &Call, kind: Kind, directions: usize) -> Result<Vec<Activation
     let names: Vec<String> =
         n.attribute("activations", "names", read)?.unwrap_or_else(|| usual.iter().map(|&name| name.into()).collect());
     ensure!(names.len() >= usual.len(), "{} activations are needed, not {}", usual.len(), names.len());
-    let (alphas, betas) = (n.floats("activation_alpha")?, n.floats("activation_beta")?);
+    let alphas = n.floats("activation_alpha")?;
+    let betas = n.floats("activation_beta")?;
     let [mut alphas, mut betas] = [alphas, betas].map(|values| values.into_iter().flatten().map(f64::from));
     let with_parameters = |name: String| {
         let has_beta = matches!(&*name, "affine" | "scaledtanh" | "hardsigmoid");
@@ -97,7 +98,8 @@ struct Layer {
 impl Layer {
     /// The states after one step, from the gates `[batch, parts hidden]` and one direction's weights.
     fn step(&self, b: &mut Builder, direction: usize, gates: &Val, weights: &Val, states: &[Val]) -> Result<Vec<Ex>> {
-        let (h, hidden) = (&states[0], &states[0].shape[1]);
+        let h = &states[0];
+        let hidden = &states[0].shape[1];
         let part = |value: &Val, row: Ex, gate: usize| value.at([row, Ex::index(1) + hidden * gate]);
         let recalled = b.matmul(h, weights)?;
         let sum = |gate: usize| part(gates, Ex::index(0), gate) + part(&recalled, Ex::index(0), gate);
@@ -110,12 +112,14 @@ impl Layer {
         Ok(match self.kind {
             Kind::Plain => vec![act(0, sum(0))?],
             Kind::Gru { resets_last } => {
-                let (update, reset, bias) =
-                    (act(0, sum(0))?, act(0, sum(1))?, part(&self.late_bias, Ex::int(direction as i64), 0));
+                let update = act(0, sum(0))?;
+                let reset = act(0, sum(1))?;
+                let bias = part(&self.late_bias, Ex::int(direction as i64), 0);
                 let memory = if resets_last {
                     reset * (part(&recalled, Ex::index(0), 2) + bias)
                 } else {
-                    let (kept, last) = (b.map(&h.shape, reset * h)?, b.narrow(weights, 1, hidden * 2, hidden)?);
+                    let kept = b.map(&h.shape, reset * h)?;
+                    let last = b.narrow(weights, 1, hidden * 2, hidden)?;
                     &b.matmul(&kept, &last)? + bias
                 };
                 let candidate = act(1, part(gates, Ex::index(0), 2) + memory)?;
@@ -137,7 +141,8 @@ impl Layer {
 
     /// One direction as a loop of plain ops: each step's `h`, then the last states.
     fn spelled_out(&self, b: &mut Builder, direction: usize, reverse: bool) -> Result<Vec<Val>> {
-        let ([steps, _, batch, parts], weights) = (self.gates.dims()?, b.take(&self.weights, 0, direction)?);
+        let [steps, _, batch, parts] = self.gates.dims()?;
+        let weights = b.take(&self.weights, 0, direction)?;
         let first = self.states.iter().map(|state| b.take(state, 0, direction)).collect::<Result<Vec<_>>>()?;
         let length = |row: usize| self.lengths.at([Ex::index(row)]);
         let time = |round: Ex, row: usize| if reverse { length(row) - 1 - round } else { round };
@@ -181,7 +186,8 @@ impl Layer {
 }
 
 fn recurrent(b: &mut Builder, n: &Call, kind: Kind) -> Result<Vec<Val>> {
-    let ([x, input_weights, weights], batch_first) = (n.inputs()?, n.flag("layout", false)?);
+    let [x, input_weights, weights] = n.inputs()?;
+    let batch_first = n.flag("layout", false)?;
     let in_order =
         |b: &mut Builder, value: &Val| if batch_first { b.transpose(value, &[1, 0, 2]) } else { Ok(value.clone()) };
     let reverse = match n.choice("direction", "forward reverse bidirectional")? {
@@ -189,8 +195,11 @@ fn recurrent(b: &mut Builder, n: &Call, kind: Kind) -> Result<Vec<Val>> {
         one => vec![one == "reverse"],
     };
     let x = in_order(b, x)?;
-    let ([steps, batch, _], [_, _, hidden], directions) = (x.dims()?, weights.dims()?, Dim::from(reverse.len()));
-    let (parts, zero) = (&hidden * kind.gates(), x.ex().same(0));
+    let [steps, batch, _] = x.dims()?;
+    let [_, _, hidden] = weights.dims()?;
+    let directions = Dim::from(reverse.len());
+    let parts = &hidden * kind.gates();
+    let zero = x.ex().same(0);
     if n.has("hidden_size") {
         b.require(&hidden, n.count("hidden_size", 1)?, "hidden_size does not match the weights")?;
     }
@@ -199,7 +208,8 @@ fn recurrent(b: &mut Builder, n: &Call, kind: Kind) -> Result<Vec<Val>> {
     let early = if matches!(kind, Kind::Gru { .. }) { &hidden * 2 } else { parts.clone() };
     let second = Ex::index(1).lt(&early).select(biases.along(1, Ex::index(1) + &parts), 0);
     let bias = b.map(&[directions.clone(), parts.clone()], biases.along(1, Ex::index(1)) + second)?;
-    let (bias, projection) = (b.flatten(&bias)?, b.as_matrix(input_weights.of_rank_from(3)?, 2)?);
+    let bias = b.flatten(&bias)?;
+    let projection = b.as_matrix(input_weights.of_rank_from(3)?, 2)?;
     let projection = b.flip_matrix(&projection)?;
     let gates = b.add(Op::MatMul, &[&x, &projection, &bias])?;
     let gates = b.reshape(&gates, &[steps.clone(), batch.clone(), directions.clone(), parts.clone()])?;

@@ -18,7 +18,8 @@ pub const OPERATORS: &[Operator] = &[
     one("CumSum", "exclusive reverse", |b, n| running(b, n, CumulateKind::Sum)),
     one("GlobalAveragePool", "", |b, n| global(b, n.input(0)?, ReduceKind::Mean)),
     one("GlobalLpPool", "p", |b, n| {
-        let (x, p) = (n.input(0)?, n.float("p", 2.0)?);
+        let x = n.input(0)?;
+        let p = n.float("p", 2.0)?;
         let powers = b.each(x.ex().wide().abs().pow(p))?;
         let sum = global(b, &powers, ReduceKind::Sum)?;
         b.each(sum.ex().pow(p.recip()).cast(x.dtype))
@@ -67,7 +68,8 @@ impl Axes {
         let mut result = b.reduce(x, kind, (0..x.rank()).filter(|&axis| self.flags[axis].is(1)))?;
         // An axis that is chosen while running is cut in two, one of size 1, and the second is reduced.
         for (axis, flag) in self.flags.iter().enumerate().filter(|(_, flag)| flag.as_const().is_none()) {
-            let (size, mut shape) = (&x.shape[axis], result.shape.clone());
+            let size = &x.shape[axis];
+            let mut shape = result.shape.clone();
             let parts = b.freeze(&[flag.choose(1, size), flag.choose(size, 1)])?;
             shape.splice(axis..=axis, parts);
             let cut = b.reshape(&result, &shape)?;
@@ -89,7 +91,8 @@ fn plain(b: &mut Builder, n: &Call, kind: ReduceKind) -> Result<Val> {
 }
 
 fn summed(b: &mut Builder, n: &Call, before: fn(&Ex) -> Ex, after: fn(&Ex) -> Ex) -> Result<Val> {
-    let (x, axes) = (n.input(0)?, Axes::of(b, n)?);
+    let x = n.input(0)?;
+    let axes = Axes::of(b, n)?;
     let terms = b.each(before(&if x.dtype.is_float() { x.ex().wide() } else { x.ex() }))?;
     let sum = axes.reduce(b, &terms, ReduceKind::Sum)?;
     let result = b.each(after(&sum.ex()).cast(x.dtype))?;
@@ -97,7 +100,8 @@ fn summed(b: &mut Builder, n: &Call, before: fn(&Ex) -> Ex, after: fn(&Ex) -> Ex
 }
 
 fn log_sum_exp(b: &mut Builder, n: &Call) -> Result<Val> {
-    let (x, axes) = (b.widen(n.input(0)?)?, Axes::of(b, n)?);
+    let x = b.widen(n.input(0)?)?;
+    let axes = Axes::of(b, n)?;
     let top = axes.reduce(b, &x, ReduceKind::Max)?.ex();
     let shift = b.each(top.abs().lt(f64::INFINITY).select(&top, 0))?;
     let terms = b.map(&x.shape, (&x - &shift).exp())?;
@@ -117,7 +121,8 @@ fn position(b: &mut Builder, n: &Call, kind: ReduceKind) -> Result<Val> {
 }
 
 fn running(b: &mut Builder, n: &Call, kind: CumulateKind) -> Result<Val> {
-    let ([x, axis], reverse) = (n.inputs()?, n.flag("reverse", false)?);
+    let [x, axis] = n.inputs()?;
+    let reverse = n.flag("reverse", false)?;
     let axis = b.reshape(axis, &[])?;
     let axis = b.read_axes(&axis, x.rank())?.remove(0);
     let (mut rows, axis) = match axis.as_usize() {
@@ -137,12 +142,14 @@ fn running(b: &mut Builder, n: &Call, kind: CumulateKind) -> Result<Val> {
 
 fn loss(b: &mut Builder, n: &Call, logs: &Val) -> Result<Val> {
     let targets = n.input(1)?.of_rank_from(1)?;
-    let (class, mut coordinates) = (targets.ex().cast(DType::I64), Ex::indices(0..targets.rank()));
+    let class = targets.ex().cast(DType::I64);
+    let mut coordinates = Ex::indices(0..targets.rank());
     coordinates.insert(1, class.clone());
     let log = logs.at(coordinates).wide();
     let counts = if n.has("ignore_index") { !class.equals(n.int("ignore_index", 0)?) } else { Ex::truth(true) };
     let weight = n.optional(2).map_or_else(|| log.same(1), |weights| weights.at([class]).wide());
-    let (losses, weights) = (counts.select(-log * &weight, 0), counts.select(weight, 0));
+    let losses = counts.select(-log * &weight, 0);
+    let weights = counts.select(weight, 0);
     let mut total = |each: Ex| {
         let each = b.map(&targets.shape, each)?;
         let sum = b.reduce(&each, ReduceKind::Sum, 0..each.rank())?;

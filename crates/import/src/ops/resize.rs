@@ -51,8 +51,11 @@ impl Stretch {
 
     /// The input coordinate of an output position.
     fn source(&self, method: &Method, position: &Ex) -> Ex {
-        let (at, real) = (position.cast(method.real), |size: Dim| size.like(method.real));
-        let (centred, last, steps) = ((&at + 0.5) / &self.scale, real(&self.from - 1), real((&self.to - 1).maximum(1)));
+        let at = position.cast(method.real);
+        let real = |size: Dim| size.like(method.real);
+        let centred = (&at + 0.5) / &self.scale;
+        let last = real(&self.from - 1);
+        let steps = real((&self.to - 1).maximum(1));
         let is_single = Ex::size(&self.to).le(1);
         match (method.transform, &self.region) {
             (_, Some([start, end])) => {
@@ -109,7 +112,8 @@ impl Stretch {
     /// The input positions and weights of a filter of fixed width.
     fn taps(&self, method: &Method) -> Vec<(Ex, Ex)> {
         let source = self.source(method, &Ex::index(self.axis));
-        let (base, fraction) = (source.floor().cast(DType::I64), &source - source.floor());
+        let base = source.floor().cast(DType::I64);
+        let fraction = &source - source.floor();
         let weights = match method.cubic {
             Some(a) => (-1..).zip(cubic_weights(&fraction, a)).collect(),
             None => vec![(0i64, fraction.same(1) - &fraction), (1, fraction)],
@@ -145,7 +149,8 @@ impl Stretch {
         let counts = if method.excludes_outside { at.is_inside(&self.from) } else { Ex::truth(true) };
         let weights = b.map(&[self.to.clone(), &reach * 2], counts.select(weight, 0))?;
         let total = b.reduce(&weights, ReduceKind::Sum, [1])?;
-        let (weights, axis) = (b.each(&weights / &total)?, self.axis);
+        let weights = b.each(&weights / &total)?;
+        let axis = self.axis;
         let shape = [&x.shape[..axis], &weights.shape, &x.shape[axis + 1..]].concat();
         let read = x.at([Ex::indices(0..axis), vec![tap(axis).0], Ex::indices(axis + 2..shape.len())].concat());
         let terms = b.map(&shape, read.cast(method.real) * weights.at(Ex::indices(axis..axis + 2)))?;
@@ -187,13 +192,15 @@ fn stretches(b: &mut Builder, n: &Call, x: &Val, method: &Method) -> Result<Vec<
     if n.filled(3).is_some() {
         let sizes = b.read_sizes(given)?;
         let exact: Vec<Ratio> = sizes.into_iter().zip(&from).map(|(to, from)| Ratio::new(to, from.clone())).collect();
-        (factors, ratios) = (exact.iter().map(real).collect(), exact.into_iter().map(Some).collect());
+        factors = exact.iter().map(real).collect();
+        ratios = exact.into_iter().map(Some).collect();
         let policy = n.choice("keep_aspect_ratio_policy", "stretch not_larger not_smaller")?;
         if policy != "stretch" {
             let common =
                 factors.iter().cloned().reduce(|a, b| if policy == "not_larger" { a.min(b) } else { a.max(b) });
-            (factors, ratios, rounding) =
-                (common.into_iter().cycle().take(axes.len()).collect(), vec![None; axes.len()], 0.5);
+            factors = common.into_iter().cycle().take(axes.len()).collect();
+            ratios = vec![None; axes.len()];
+            rounding = 0.5;
         }
     } else {
         ratios = (0..axes.len()).map(|k| given.element(k)).collect();
@@ -236,7 +243,8 @@ fn is_old(n: &Call) -> bool {
 }
 
 fn resize(b: &mut Builder, n: &Call) -> Result<Val> {
-    let (x, mode) = (n.input(0)?, n.choice("mode", "nearest linear bilinear cubic")?);
+    let x = n.input(0)?;
+    let mode = n.choice("mode", "nearest linear bilinear cubic")?;
     let method = &Method {
         transform: if is_old(n) { "asymmetric" } else { n.choice("coordinate_transformation_mode", TRANSFORMS)? },
         rounding: if is_old(n) {

@@ -44,7 +44,8 @@ const ROI_ALIGN: &str = "coordinate_transformation_mode mode output_height outpu
 const MOST_FUSED_SAMPLES: usize = 4;
 
 fn linear_taps(at: &Ex) -> Vec<(Ex, Ex)> {
-    let (base, fraction) = (at.floor().cast(DType::I64), at - at.floor());
+    let base = at.floor().cast(DType::I64);
+    let fraction = at - at.floor();
     vec![(base.clone(), fraction.same(1) - &fraction), (base + 1, fraction)]
 }
 
@@ -53,9 +54,12 @@ fn at_most_taps(each: usize, axes: usize) -> Result<()> {
 }
 
 fn affine_grid(b: &mut Builder, n: &Call) -> Result<Val> {
-    let (theta, sizes, aligned) = (n.input(0)?, b.read_sizes(n.input(1)?)?, n.flag("align_corners", false)?);
+    let theta = n.input(0)?;
+    let sizes = b.read_sizes(n.input(1)?)?;
+    let aligned = n.flag("align_corners", false)?;
     ensure!(matches!(sizes.len(), 4 | 5), "the size {sizes:?} is not that of a 2-D or 3-D image");
-    let (space, rank) = (&sizes[2..], sizes.len() - 2);
+    let space = &sizes[2..];
+    let rank = sizes.len() - 2;
     let entry = |column: usize| theta.at([Ex::index(0), Ex::index(rank + 1), Ex::int(column as i64)]).wide();
     let point = space.iter().enumerate().fold(entry(rank), |sum, (axis, size)| {
         let at = Ex::index(axis + 1).cast(sum.dtype()) * 2;
@@ -65,13 +69,16 @@ fn affine_grid(b: &mut Builder, n: &Call) -> Result<Val> {
 }
 
 fn grid_sample(b: &mut Builder, n: &Call) -> Result<Val> {
-    let ([x, grid], aligned) = (n.inputs()?, n.flag("align_corners", false)?);
+    let [x, grid] = n.inputs()?;
+    let aligned = n.flag("align_corners", false)?;
     let mode = n.choice("mode", "linear nearest cubic bilinear bicubic")?.trim_start_matches("bi");
-    let (padding, rank) = (n.choice("padding_mode", "zeros border reflection")?, x.of_rank_from(3)?.rank() - 2);
+    let padding = n.choice("padding_mode", "zeros border reflection")?;
+    let rank = x.of_rank_from(3)?.rank() - 2;
     ensure!(grid.rank() == x.rank(), "{} and the grid {} differ in rank", **x, **grid);
     b.require(&grid.shape[rank + 1], rank, "the grid does not give one coordinate for each spatial axis")?;
     at_most_taps(if mode == "cubic" { 4 } else { 2 }, rank)?;
-    let (space, real) = (&x.shape[2..], x.ex().wide().dtype());
+    let space = &x.shape[2..];
+    let real = x.ex().wide().dtype();
     let taps = space.iter().enumerate().map(|(axis, size)| {
         let place = [vec![Ex::index(0)], Ex::indices(2..x.rank()), vec![Ex::int((rank - 1 - axis) as i64)]].concat();
         let given = grid.at(place).cast(real) + 1;
@@ -110,9 +117,13 @@ struct Deformation<'a> {
 impl Deformation<'_> {
     /// Samples each tap into a channel of its own, so that a 1x1 convolution finishes the job.
     fn conv(&self, b: &mut Builder, x: &Val, weights: &Val, bias: Option<&Val>, groups: usize) -> Result<Val> {
-        let (window, rank, taps) = (&self.window, self.window.kernel.len(), self.window.taps());
+        let window = &self.window;
+        let rank = self.window.kernel.len();
+        let taps = self.window.taps();
         at_most_taps(2, rank)?;
-        let (place, tap, channel) = (Ex::indices(2..2 + rank), Ex::index(1) % taps, Ex::index(1) / taps);
+        let place = Ex::indices(2..2 + rank);
+        let tap = Ex::index(1) % taps;
+        let channel = Ex::index(1) / taps;
         let slot = &channel / x.shape[1].floor_div(self.groups) * taps + &tap;
         let read = |value: &Val, slot: Ex| value.at([vec![Ex::index(0), slot], place.clone()].concat()).wide();
         let moved = |(axis, at): (usize, Ex)| {
@@ -142,7 +153,9 @@ impl Deformation<'_> {
 
 fn modulated_conv(b: &mut Builder, n: &Call) -> Result<Val> {
     let [x, offsets, mask, weights] = n.inputs()?;
-    let ([_, _, height, width], [_, _, _, _], [_, _, _, _]) = (offsets.dims()?, x.dims()?, weights.dims()?);
+    let [_, _, height, width] = offsets.dims()?;
+    let [_, _, _, _] = x.dims()?;
+    let [_, _, _, _] = weights.dims()?;
     let window = Window {
         kernel: kernel_of(n, weights)?,
         strides: n.counts("stride", 2, 1)?,
@@ -156,7 +169,8 @@ fn modulated_conv(b: &mut Builder, n: &Call) -> Result<Val> {
 
 fn deformable_attention(b: &mut Builder, n: &Call) -> Result<Val> {
     let [values, sizes, starts, places, weights] = n.inputs()?;
-    let ([batch, queries, heads, levels, points], [_, _, _, width]) = (weights.dims()?, values.dims()?);
+    let [batch, queries, heads, levels, points] = weights.dims()?;
+    let [_, _, _, width] = values.dims()?;
     let level = Ex::index(3) / &points;
     let point = [Ex::indices(0..3), vec![level.clone(), Ex::index(3) % &points]].concat();
     let size = [0, 1].map(|axis| sizes.at([level.clone(), Ex::int(axis)]).cast(DType::I64));
@@ -181,9 +195,12 @@ fn most(b: &mut Builder, regions: &Dim, count: &Ex) -> Result<Dim> {
 }
 
 fn roi_align(b: &mut Builder, n: &Call, half_pixel: bool, averages: bool) -> Result<Val> {
-    let ([x, regions, images], ratio) = (n.inputs()?, n.int("sampling_ratio", 0)?.clamp(0, i32::MAX.into()));
-    let ([_, channels, height, width], [count, _]) = (x.dims()?, regions.dims()?);
-    let (bins, scale) = ([n.count("output_height", 1)?, n.count("output_width", 1)?], n.float("spatial_scale", 1.0)?);
+    let [x, regions, images] = n.inputs()?;
+    let ratio = n.int("sampling_ratio", 0)?.clamp(0, i32::MAX.into());
+    let [_, channels, height, width] = x.dims()?;
+    let [count, _] = regions.dims()?;
+    let bins = [n.count("output_height", 1)?, n.count("output_width", 1)?];
+    let scale = n.float("spatial_scale", 1.0)?;
     let edge =
         |column: usize| regions.along(1, Ex::int(column as i64)).wide() * scale - if half_pixel { 0.5 } else { 0.0 };
     let extent = |axis: usize| edge(3 - axis) - edge(1 - axis);
@@ -191,20 +208,25 @@ fn roi_align(b: &mut Builder, n: &Call, half_pixel: bool, averages: bool) -> Res
     let samples = step.each_ref().map(|step| if ratio > 0 { Ex::int(ratio) } else { step.ceil().cast(DType::I64) });
     let [rows, columns] =
         samples.each_ref().map(|samples| if ratio > 0 { Ok(ratio.into()) } else { most(b, &count, samples) });
-    let (rows, columns, real): (Dim, Dim, _) = (rows?, columns?, step[0].dtype());
+    let rows: Dim = rows?;
+    let columns: Dim = columns?;
+    let real = step[0].dtype();
     let sample = |number: Ex| {
-        let (which, mut counts, mut inside) =
-            ([&number / &columns, &number % &columns], Ex::truth(true), Ex::truth(true));
+        let which = [&number / &columns, &number % &columns];
+        let mut counts = Ex::truth(true);
+        let mut inside = Ex::truth(true);
         let corners = [(0, &height), (1, &width)].map(|(axis, size)| {
             let within = (which[axis].cast(real) + 0.5) * &step[axis] / samples[axis].cast(real);
             let at = edge(1 - axis) + Ex::index(2 + axis).cast(real) * &step[axis] + within;
-            (counts, inside) = (&counts & which[axis].lt(&samples[axis]), &inside & at.ge(-1) & at.le(size));
+            counts = &counts & which[axis].lt(&samples[axis]);
+            inside = &inside & at.ge(-1) & at.le(size);
             linear_taps(&at.clamp(0, size - 1))
         });
         let pixel =
             |at: &[Ex]| x.at([&[images.at([Ex::index(0)]).cast(DType::I64), Ex::index(1)], at].concat()).cast(real);
         let corner = |row: usize, column: usize| {
-            let (y, x) = (&corners[0][row], &corners[1][column]);
+            let y = &corners[0][row];
+            let x = &corners[1][column];
             pixel(&[y.0.clone(), x.0.clone()]) * &y.1 * &x.1
         };
         let value = if averages {
@@ -214,7 +236,8 @@ fn roi_align(b: &mut Builder, n: &Call, half_pixel: bool, averages: bool) -> Res
         };
         counts.select(inside.select(value, 0), if averages { 0.0 } else { f64::NEG_INFINITY })
     };
-    let (shape, total) = ([count, channels, bins[0].into(), bins[1].into()], &rows * &columns);
+    let shape = [count, channels, bins[0].into(), bins[1].into()];
+    let total = &rows * &columns;
     let pooled = match total.as_usize().filter(|&total| total <= MOST_FUSED_SAMPLES) {
         Some(total) => (1..total as i64)
             .map(Ex::int)
@@ -231,19 +254,22 @@ fn roi_align(b: &mut Builder, n: &Call, half_pixel: bool, averages: bool) -> Res
 }
 
 fn max_roi_pool(b: &mut Builder, n: &Call) -> Result<Val> {
-    let ([x, regions], bins, scale) =
-        (n.inputs()?, n.needs("pooled_shape")?.counts("pooled_shape", 2, 1)?, n.float("spatial_scale", 1.0)?);
-    let ([_, channels, height, width], [count, _]) = (x.dims()?, regions.dims()?);
+    let [x, regions] = n.inputs()?;
+    let bins = n.needs("pooled_shape")?.counts("pooled_shape", 2, 1)?;
+    let scale = n.float("spatial_scale", 1.0)?;
+    let [_, channels, height, width] = x.dims()?;
+    let [count, _] = regions.dims()?;
     let entry = |column: usize| regions.along(1, Ex::int(column as i64)).wide();
     let edge = |column: usize| {
         let at = entry(column) * scale;
         at.lt(0).select((&at - 0.5).ceil(), (&at + 0.5).floor())
     };
-    let (mut shape, mut at) =
-        (vec![count.clone(), channels, bins[0].into(), bins[1].into()], vec![entry(0).cast(DType::I64), Ex::index(1)]);
+    let mut shape = vec![count.clone(), channels, bins[0].into(), bins[1].into()];
+    let mut at = vec![entry(0).cast(DType::I64), Ex::index(1)];
     let mut is_filled = Ex::truth(true);
     for (axis, size) in [height, width].iter().enumerate() {
-        let (start, bin) = (edge(2 - axis), Ex::index(2 + axis).cast(entry(0).dtype()));
+        let start = edge(2 - axis);
+        let bin = Ex::index(2 + axis).cast(entry(0).dtype());
         let step = (edge(4 - axis) - &start + 1).max(1) / bins[axis];
         let [first, end] = [(&bin * &step).floor(), ((bin + 1) * &step).ceil()]
             .map(|offset| (offset + &start).cast(DType::I64).clamp(0, size));

@@ -9,7 +9,8 @@ use crate::call::Call;
 
 pub const OPERATORS: &[Operator] = &[
     one("Compress", "axis", |b, n| {
-        let ((x, axis), kept) = (axis_or_flat(b, n)?, positions_of(b, n.input(1)?, Symbol::UNBOUNDED)?);
+        let (x, axis) = axis_or_flat(b, n)?;
+        let kept = positions_of(b, n.input(1)?, Symbol::UNBOUNDED)?;
         gather(b, &x, &kept, axis)
     }),
     one("Det", "", determinant),
@@ -19,7 +20,8 @@ pub const OPERATORS: &[Operator] = &[
         b.map(&[x.rank().into(), found.elements()], Ex::index(0).pick(found.ex().coordinates(&x.shape)))
     }),
     many("TopK", "axis k largest sorted", |b, n| {
-        let (x, k) = (n.input(0)?, b.read_size(&n.given_list("k", 1)?)?);
+        let x = n.input(0)?;
+        let k = b.read_size(&n.given_list("k", 1)?)?;
         let axis = n.axis("axis", -1, x.rank())?;
         let positions = top_k(b, x, axis, k, n.flag("largest", true)?)?;
         Ok(vec![b.map(&positions.shape, x.along(axis, positions.ex()))?, positions])
@@ -58,7 +60,8 @@ fn ascending(b: &mut Builder, x: &Val) -> Result<Val> {
 fn unique(b: &mut Builder, n: &Call) -> Result<Vec<Val>> {
     let (x, axis) = axis_or_flat(b, n)?;
     let rows = b.move_axis(&x, axis, 0).and_then(|moved| b.as_matrix(&moved, 1))?;
-    let ([count, width], here) = (rows.dims()?, Ex::index(0));
+    let [count, width] = rows.dims()?;
+    let here = Ex::index(0);
     let each_row = std::slice::from_ref(&count);
     // Stable sorts by each column, from the last, put the rows in dictionary order.
     let unsorted = b.map(each_row, here.clone())?;
@@ -71,7 +74,8 @@ fn unique(b: &mut Builder, n: &Call) -> Result<Vec<Val>> {
     let differs = b.map(&rows.shape, (!sorted(here.clone()).equals(sorted(&here - 1))).cast(DType::I64))?;
     let differences = b.sum(&differs, 1)?;
     let is_first = b.each(differences.ex().gt(0) | here.equals(0))?;
-    let (starts, steps) = (positions_of(b, &is_first, Symbol::UNBOUNDED)?, b.cast(&is_first, DType::I64)?);
+    let starts = positions_of(b, &is_first, Symbol::UNBOUNDED)?;
+    let steps = b.cast(&is_first, DType::I64)?;
     let groups =
         b.add(Op::Cumulate { kind: CumulateKind::Sum, axis: 0 }, &[&steps]).and_then(|groups| b.each(&groups - 1))?;
     let mut inverse = scatter(b, &steps, each_row, &[order[0].ex()], &groups, None)?;
@@ -81,7 +85,8 @@ fn unique(b: &mut Builder, n: &Call) -> Result<Vec<Val>> {
         let by_arrival = ascending(b, &firsts)?;
         let places = ascending(b, &by_arrival)?;
         inverse = b.each(places.at([inverse.ex()]))?;
-        (firsts, counts) = (b.each(firsts.at([by_arrival.ex()]))?, b.each(counts.at([by_arrival.ex()]))?);
+        firsts = b.each(firsts.at([by_arrival.ex()]))?;
+        counts = b.each(counts.at([by_arrival.ex()]))?;
     }
     Ok(vec![gather(b, &x, &firsts, axis)?, firsts, inverse, counts])
 }
@@ -89,17 +94,20 @@ fn unique(b: &mut Builder, n: &Call) -> Result<Vec<Val>> {
 /// Gaussian elimination with the largest pivot of each column.
 fn determinant(b: &mut Builder, n: &Call) -> Result<Val> {
     let x = n.input(0)?.of_rank_from(2)?;
-    let (batch, size) = (&x.shape[..x.rank() - 2], &x.shape[x.rank() - 1]);
+    let batch = &x.shape[..x.rank() - 2];
+    let size = &x.shape[x.rank() - 1];
     ensure!(x.dtype.is_float(), "the matrices are {}, but must be floats", x.dtype);
     let shape = [Dim::product(batch), size.clone(), size.clone()];
     let matrices = b.widen(x).and_then(|x| b.reshape(&x, &shape))?;
     let ones = b.map(&shape[..1], matrices.ex().same(1))?;
     let (last, _) = b.repeat(size, &[matrices, ones], |b, round, carried| {
-        let (k, row) = (round.ex(), Ex::index(1));
+        let k = round.ex();
+        let row = Ex::index(1);
         let entry = |row: &Ex, column: &Ex| carried[0].at([Ex::index(0), row.clone(), column.clone()]);
         let candidates = b.map(&shape[..2], row.ge(&k).select(entry(&row, &k).abs(), -1))?;
         let best = b.reduce(&candidates, ReduceKind::ArgMax { last: false }, [1])?.at([Ex::index(0), Ex::int(0)]);
-        let (pivot, source) = (entry(&best, &k), row.equals(&best).select(&k, &row));
+        let pivot = entry(&best, &k);
+        let source = row.equals(&best).select(&k, &row);
         let factor = pivot.equals(0).select(pivot.same(0), entry(&source, &k) / &pivot);
         let reduced = b.map(&shape, entry(&source, &Ex::index(2)) - factor * entry(&best, &Ex::index(2)))?;
         Ok((vec![reduced, b.each(&carried[1] * best.equals(&k).select(&pivot, -&pivot))?], Vec::new()))

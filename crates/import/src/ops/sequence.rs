@@ -103,14 +103,16 @@ impl Sequence {
             return Ok(values[position].clone());
         }
         let [data, shapes] = self.packed(b, 0)?;
-        let (start, shape) = (offset(b, &shapes, &position)?, shape_at(b, &shapes, &position)?);
+        let start = offset(b, &shapes, &position)?;
+        let shape = shape_at(b, &shapes, &position)?;
         let part = b.narrow(&data, 0, start, Dim::product(&shape))?;
         b.reshape(&part, &shape)
     }
 
     /// Inserts `new`, or erases without it, at a position or at the end.
     fn splice(&self, b: &mut Builder, position: Option<&Val>, new: Option<&Val>) -> Result<Self> {
-        let (erased, length) = (usize::from(new.is_none()), self.length());
+        let erased = usize::from(new.is_none());
+        let length = self.length();
         let position = self.position(b, position, &length - erased)?;
         if let (Self::Listed(dtype, values), Some(at)) = (self, position.as_usize()) {
             let values: Vec<Val> = values[..at].iter().chain(new).chain(&values[at + erased..]).cloned().collect();
@@ -143,7 +145,8 @@ fn packed_positions(b: &mut Builder, lengths: &Val, [outer, total, inner]: &[Dim
 }
 
 fn concat(b: &mut Builder, n: &Call) -> Result<Val> {
-    let (sequence, is_new) = (sequence(n)?, n.flag("new_axis", false)?);
+    let sequence = sequence(n)?;
+    let is_new = n.flag("new_axis", false)?;
     let rank = sequence.rank().ok_or_else(|| invalid!("the sequence is empty"))?;
     let axis = n.needs("axis")?.axis("axis", 0, rank + usize::from(is_new))?;
     let [data, shapes] = match sequence {
@@ -166,8 +169,10 @@ fn concat(b: &mut Builder, n: &Call) -> Result<Val> {
 }
 
 fn split(b: &mut Builder, n: &Call) -> Result<Vec<Item>> {
-    let (x, axis) = (n.input(0)?, n.axis("axis", 0, n.input(0)?.rank())?);
-    let (size, keeps_axis) = (&x.shape[axis], n.optional(1).is_some() || n.flag("keepdims", true)?);
+    let x = n.input(0)?;
+    let axis = n.axis("axis", 0, n.input(0)?.rank())?;
+    let size = &x.shape[axis];
+    let keeps_axis = n.optional(1).is_some() || n.flag("keepdims", true)?;
     let lengths = match n.optional(1) {
         Some(lengths) if lengths.rank() > 0 => b.flatten(lengths).and_then(|lengths| b.cast(&lengths, DType::I64))?,
         given => {
@@ -193,7 +198,8 @@ fn split(b: &mut Builder, n: &Call) -> Result<Vec<Item>> {
 }
 
 fn map(b: &mut Builder, n: &Call) -> Result<Vec<Item>> {
-    let (block, count) = (n.block("body")?, b.map(&[], Ex::size(&sequence(n)?.length()))?);
+    let block = n.block("body")?;
+    let count = b.map(&[], Ex::size(&sequence(n)?.length()))?;
     let apply = |b: &mut Builder, position: &Val| {
         let argument = |item: &Item| {
             if let Item::Sequence(each) = item { each.at(b, position).map(Item::Tensor) } else { Ok(item.clone()) }

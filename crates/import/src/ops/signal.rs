@@ -41,14 +41,16 @@ fn window(b: &mut Builder, n: &Call, cosines: &[f64]) -> Result<Val> {
 
 fn mel_weights(b: &mut Builder, n: &Call) -> Result<Val> {
     let [bands, length, rate, low, high] = n.inputs()?;
-    let (bands, length) = (b.read_size(bands)?, b.read_size(length)?);
+    let bands = b.read_size(bands)?;
+    let length = b.read_size(length)?;
     // Mels are proportional to this logarithm, and the factor cancels.
     let [low, high] = [low, high].map(|hertz| (hertz.item(0).cast(DType::F64) / 700).log1p());
     let edge = |offset: i64| {
         let hertz = ((Ex::index(1) + offset).cast(DType::F64) * ((&high - &low) / (&bands + 2)) + &low).expm1() * 700;
         (hertz * (&length + 1) / rate.item(0).cast(DType::F64)).floor()
     };
-    let (bin, [left, centre, right]) = (Ex::index(0).cast(DType::F64), [0, 1, 2].map(edge));
+    let bin = Ex::index(0).cast(DType::F64);
+    let [left, centre, right] = [0, 1, 2].map(edge);
     let slope = bin.lt(&centre).select((&bin - &left) / (&centre - &left), (&right - &bin) / (&right - &centre));
     let weight = bin.equals(&centre).select(bin.same(1), slope.max(0));
     b.map(&[length.floor_div(2) + 1, bands.clone()], weight.cast(n.dtype("output_datatype", DType::F32)?))
@@ -57,7 +59,8 @@ fn mel_weights(b: &mut Builder, n: &Call) -> Result<Val> {
 /// The unscaled transform of `[rows, length, 2]`, as Stockham's passes. What is left of the length after
 /// the small factors is one matrix product, which comes first.
 fn transform(b: &mut Builder, signal: &Val, inverse: bool) -> Result<Val> {
-    let ([rows, length, _], mut radices) = (signal.dims()?, Vec::new());
+    let [rows, length, _] = signal.dims()?;
+    let mut radices = Vec::new();
     let mut done = length.clone();
     while let Some(&radix) =
         RADICES.iter().find(|&&radix| done.as_const().is_some_and(|rest| rest > 0 && rest % radix == 0))
@@ -75,16 +78,20 @@ fn transform(b: &mut Builder, signal: &Val, inverse: bool) -> Result<Val> {
     };
     let mut x = signal.clone();
     if !done.is(1) {
-        let (stride, pairs) = (if radices.is_empty() { Dim::ONE } else { length.floor_div(&done) }, &done * 2);
+        let stride = if radices.is_empty() { Dim::ONE } else { length.floor_div(&done) };
+        let pairs = &done * 2;
         let columns = x.at([Ex::index(0), Ex::index(1) + Ex::index(2) / 2 * &stride, Ex::index(2) % 2]);
         let columns = b.map(&[rows, stride.clone(), pairs.clone()], columns)?;
-        let (from, to) = (Ex::index(0), Ex::index(1));
+        let from = Ex::index(0);
+        let to = Ex::index(1);
         let matrix = b.map(&[pairs.clone(), pairs], rotation((&from / 2) * (&to / 2) * &stride, from % 2, to % 2))?;
         x = b.matmul(&columns, &matrix).and_then(|product| b.reshape(&product, &signal.shape))?;
     }
     for radix in radices {
-        let (span, at) = (&done * radix, Ex::index(1));
-        let (first, phase) = (&at / &span * &done + &at % &done, &at % &span * length.floor_div(&span));
+        let span = &done * radix;
+        let at = Ex::index(1);
+        let first = &at / &span * &done + &at % &done;
+        let phase = &at % &span * length.floor_div(&span);
         let term = |tap: i64, part: i64| {
             let element = x.at([Ex::index(0), &first + length.floor_div(radix) * tap, Ex::int(part)]);
             element * rotation(&phase * tap, Ex::int(part), Ex::index(2))
@@ -104,17 +111,22 @@ fn parts_of(x: &Val) -> Result<usize> {
 }
 
 fn dft(b: &mut Builder, n: &Call) -> Result<Val> {
-    let (x, inverse, onesided) = (n.input(0)?, n.flag("inverse", false)?, n.flag("onesided", false)?);
-    let (parts, axis) =
-        (parts_of(x)?, n.list("axis", 2)?.unwrap_or_else(|| Val::list(vec![if n.opset() < 20 { 1i64 } else { -2 }])));
+    let x = n.input(0)?;
+    let inverse = n.flag("inverse", false)?;
+    let onesided = n.flag("onesided", false)?;
+    let parts = parts_of(x)?;
+    let axis = n.list("axis", 2)?.unwrap_or_else(|| Val::list(vec![if n.opset() < 20 { 1i64 } else { -2 }]));
     let axis = b.reshape(&axis, &[]).and_then(|axis| b.read_axes(&axis, x.rank()))?.remove(0);
     b.require(&axis.equals(x.rank() - 1), 0, "the last axis holds the real and imaginary parts")?;
     let series = b.around(x, &axis)?;
-    let ([outer, given, inner], is_real_result) = (series.dims()?, inverse && onesided);
+    let [outer, given, inner] = series.dims()?;
+    let is_real_result = inverse && onesided;
     let length = n
         .optional(1)
         .map_or(Ok(if is_real_result { &given * 2 - 2 } else { given.clone() }), |length| b.read_size(length))?;
-    let (inner, at, part) = (inner.floor_div(parts), Ex::index(1), Ex::index(2));
+    let inner = inner.floor_div(parts);
+    let at = Ex::index(1);
+    let part = Ex::index(2);
     // A one-sided spectrum stands for its mirror image too, conjugated.
     let is_mirrored = if is_real_result { (&at * 2).gt(&length) } else { Ex::truth(false) };
     let at = is_mirrored.select(Ex::size(&length) - &at, &at);
@@ -125,10 +137,8 @@ fn dft(b: &mut Builder, n: &Call) -> Result<Val> {
         b.map(&[&outer * &inner, length.clone(), 2.into()], (at.lt(&given) & part.lt(parts)).select(element, 0))?;
     let spectrum =
         transform(b, &signal, inverse)?.at([Ex::index(0) * &inner + Ex::index(2), Ex::index(1), Ex::index(3)]);
-    let (bins, parts) = (
-        if onesided && !inverse { length.floor_div(2) + 1 } else { length.clone() },
-        Dim::from(2 - i64::from(is_real_result)),
-    );
+    let bins = if onesided && !inverse { length.floor_div(2) + 1 } else { length.clone() };
+    let parts = Dim::from(2 - i64::from(is_real_result));
     let result = b.map(
         &[outer, bins.clone(), inner, parts.clone()],
         if inverse { spectrum / &length } else { spectrum }.cast(x.dtype),
@@ -141,7 +151,9 @@ fn dft(b: &mut Builder, n: &Call) -> Result<Val> {
 
 fn stft(b: &mut Builder, n: &Call) -> Result<Val> {
     let x = if n.input(0)?.rank() == 2 { b.insert_axis(n.input(0)?, 2)? } else { n.input(0)?.clone() };
-    let ([batch, samples, _], parts, step) = (x.dims()?, parts_of(&x)?, b.read_size(n.input(1)?)?);
+    let [batch, samples, _] = x.dims()?;
+    let parts = parts_of(&x)?;
+    let step = b.read_size(n.input(1)?)?;
     let length = n
         .optional(3)
         .map_or(Ok(n.optional(2).map_or(samples.clone(), |window| window.elements())), |length| b.read_size(length))?;

@@ -40,8 +40,9 @@ fn explicit(n: &Call, kernel: Vec<usize>) -> Result<(Window, Vec<Dim>)> {
     ensure!(taps.is_some_and(|taps| taps > 0), "{kernel:?} is not a possible kernel shape");
     let is_valid = n.choice("auto_pad", AUTO_PAD)? == "VALID";
     let mut pads: Vec<Dim> = pads.into_iter().map(|pad| if is_valid { 0 } else { pad }.into()).collect();
-    let (strides, dilations, after) =
-        (n.counts("strides", rank, 1)?, n.counts("dilations", rank, 1)?, pads.split_off(rank));
+    let strides = n.counts("strides", rank, 1)?;
+    let dilations = n.counts("dilations", rank, 1)?;
+    let after = pads.split_off(rank);
     Ok((Window { kernel, strides, dilations, pads, output: Vec::new() }, after))
 }
 
@@ -54,9 +55,11 @@ fn extent(window: &Window, axis: usize) -> i64 {
 /// The window as it slides over an image of these sizes, and the padding after each axis.
 pub fn sliding(b: &mut Builder, n: &Call, image: &[Dim], kernel: Vec<usize>) -> Result<(Window, Vec<Dim>)> {
     ensure!(image.len() == kernel.len(), "the kernel {kernel:?} does not suit an image of {image:?}");
-    let ((mut window, mut after), mode) = (explicit(n, kernel)?, n.choice("auto_pad", AUTO_PAD)?);
+    let (mut window, mut after) = explicit(n, kernel)?;
+    let mode = n.choice("auto_pad", AUTO_PAD)?;
     for (axis, size) in image.iter().enumerate() {
-        let (stride, extent) = (window.strides[axis] as i64, extent(&window, axis));
+        let stride = window.strides[axis] as i64;
+        let extent = extent(&window, axis);
         let room = size + &window.pads[axis] + &after[axis] - extent;
         let output = if mode.starts_with("SAME") {
             let output = size.ceil_div(stride);
@@ -97,7 +100,8 @@ pub fn conv(b: &mut Builder, n: &Call, x: &Val, weights: &Val, bias: Option<&Val
 }
 
 fn conv_transpose(b: &mut Builder, n: &Call) -> Result<Val> {
-    let ([x, weights], mode) = (n.inputs()?, n.choice("auto_pad", AUTO_PAD)?);
+    let [x, weights] = n.inputs()?;
+    let mode = n.choice("auto_pad", AUTO_PAD)?;
     let (mut window, after) = explicit(n, kernel_of(n, weights)?)?;
     let rank = window.kernel.len();
     ensure!(x.rank() == rank + 2, "the weights {} do not suit the input {}", **weights, **x);
@@ -124,12 +128,14 @@ fn pool_window(b: &mut Builder, n: &Call, x: &Val) -> Result<(Window, Vec<Dim>)>
 }
 
 fn lp_pool(b: &mut Builder, n: &Call) -> Result<Val> {
-    let (x, p) = (n.input(0)?, n.float("p", 2.0)?);
+    let x = n.input(0)?;
+    let p = n.float("p", 2.0)?;
     let (window, _) = pool_window(b, n, x)?;
     // With this much padding every tap counts, so the mean times their number is the sum.
     let pads_after =
         (0..window.kernel.len()).map(|axis| Dim::from(extent(&window, axis)) + window.strides[axis]).collect();
-    let (taps, powers) = (window.taps(), b.each(x.ex().wide().abs().pow(p))?);
+    let taps = window.taps();
+    let powers = b.each(x.ex().wide().abs().pow(p))?;
     let mean = b.add(Op::Pool { kind: PoolKind::PaddedAverage { pads_after }, window }, &[&powers])?;
     b.each((&mean * taps).pow(p.recip()).cast(x.dtype))
 }
@@ -153,7 +159,9 @@ fn max_pool(b: &mut Builder, n: &Call) -> Result<Vec<Val>> {
     if !n.wants(1) {
         return Ok(vec![best]);
     }
-    let (rank, place, plane) = (x.rank(), Ex::indices(2..x.rank()), Ex::indices(0..2));
+    let rank = x.rank();
+    let place = Ex::indices(2..x.rank());
+    let plane = Ex::indices(0..2);
     let at = tap_coordinates(&window, &place, &Ex::index(rank));
     let value = x.at([&plane[..], &at].concat());
     let wins = all_inside(&at, &x.shape[2..]) & (value.equals(best.at(Ex::indices(0..rank))) | !value.equals(&value));
@@ -185,16 +193,20 @@ fn max_unpool(b: &mut Builder, n: &Call) -> Result<Val> {
 
 fn columns_to_image(b: &mut Builder, n: &Call) -> Result<Val> {
     let [x, image, block] = n.inputs()?;
-    let ([batch, rows, _], image, block) = (x.dims()?, b.read_sizes(image)?, b.read_sizes(block)?);
+    let [batch, rows, _] = x.dims()?;
+    let image = b.read_sizes(image)?;
+    let block = b.read_sizes(block)?;
     ensure!(image.len() == block.len(), "the image {image:?} and the block {block:?} differ in rank");
     let (window, after) = explicit(n, vec![1; block.len()])?;
     let places = (0..block.len()).map(|axis| {
         let room = &image[axis] + &window.pads[axis] + &after[axis] - (&block[axis] - 1) * window.dilations[axis] - 1;
         room.floor_div(window.strides[axis]) + 1
     });
-    let (places, taps): (Vec<Dim>, _) = (places.collect(), Dim::product(&block));
+    let places: Vec<Dim> = places.collect();
+    let taps = Dim::product(&block);
     b.require(&Dim::product(&places), &x.shape[2], "the number of blocks does not suit the image")?;
-    let (place, tap) = (Ex::index(2).coordinates(&places), (Ex::index(1) % &taps).coordinates(&block));
+    let place = Ex::index(2).coordinates(&places);
+    let tap = (Ex::index(1) % &taps).coordinates(&block);
     let at = (0..block.len())
         .map(|axis| &place[axis] * window.strides[axis] + &tap[axis] * window.dilations[axis] - &window.pads[axis]);
     let at: Vec<Ex> = [Ex::index(0), Ex::index(1) / &taps].into_iter().chain(at).collect();

@@ -44,7 +44,8 @@ fn works(network: &Network) -> bool {
         op => matches!(op, tk_ir::Op::Loop { .. } | tk_ir::Op::BindSizes { .. }),
     };
     let zeros = |port: &tk_ir::Port| {
-        let (dtype, shape) = (graph.ty(port.value).dtype, sizes.shape(&graph.ty(port.value).shape).unwrap());
+        let dtype = graph.ty(port.value).dtype;
+        let shape = sizes.shape(&graph.ty(port.value).shape).unwrap();
         Tensor::from_bytes(dtype, shape.clone(), vec![0; shape.iter().product::<usize>() * dtype.size()]).unwrap()
     };
     let is_quick = graph.values().all(is_small) && !graph.nodes().iter().any(is_slow);
@@ -63,10 +64,12 @@ fn survive(attempt: impl Fn(&mut Dice) -> bool) {
 
 #[test]
 fn damaged_bytes() {
-    let (models, caffe) = (models::all(), [caffe::file("deploy.prototxt"), caffe::file("weights.caffemodel")]);
+    let models = models::all();
+    let caffe = [caffe::file("deploy.prototxt"), caffe::file("weights.caffemodel")];
     survive(|dice| {
         if dice.below(4) == 0 {
-            let (mut files, which) = (caffe.clone(), dice.below(2));
+            let mut files = caffe.clone();
+            let which = dice.below(2);
             dice.spoil(&mut files[which]);
             return Network::from_caffe(&files[0], Some(files[1].clone().into())).is_ok_and(|network| works(&network));
         }
@@ -93,8 +96,10 @@ fn operators() -> Vec<(String, String, Vec<String>)> {
 
 fn meddle(dice: &mut Dice, network: &mut Network, operators: &[(String, String, Vec<String>)]) {
     let names: Vec<String> = network.inputs.iter().map(|input| input.name.clone()).collect();
-    let (input, layer) = (dice.below(names.len()), dice.below(network.layers.len()));
-    let (input, layer) = (&mut network.inputs[input], &mut network.layers[layer]);
+    let input = dice.below(names.len());
+    let layer = dice.below(network.layers.len());
+    let input = &mut network.inputs[input];
+    let layer = &mut network.layers[layer];
     let own = operators.iter().find(|operator| operator.0 == layer.op_type).map_or(&[][..], |operator| &operator.2);
     let slot = dice.below(layer.inputs.len() + 1);
     let rewire =
@@ -104,15 +109,16 @@ fn meddle(dice: &mut Dice, network: &mut Network, operators: &[(String, String, 
         1 => input.dtype = DType::from_number(dice.below(29) as i32).unwrap_or(DType::I64),
         2 => rewire(layer, names[dice.below(names.len())].clone()),
         3 | 4 => {
-            let (name, values) = (format!("extra {}", network.weights.len()), dice.numbers());
+            let name = format!("extra {}", network.weights.len());
+            let values = dice.numbers();
             let shape = if values.len() == 1 && dice.below(2) == 0 { vec![] } else { vec![values.len()] };
             network.weights.insert(name.clone(), Tensor::new(shape, values));
             rewire(layer, name);
         }
         5 | 6 => {
             let (op_type, domain, attributes) = &operators[dice.below(operators.len())];
-            (layer.op_type, layer.domain) =
-                (op_type.clone(), if domain == "ai.onnx" { String::new() } else { domain.clone() });
+            layer.op_type = op_type.clone();
+            layer.domain = if domain == "ai.onnx" { String::new() } else { domain.clone() };
             layer.opset = 7 + dice.below(23) as i64;
             layer.attributes.retain(|name, _| attributes.contains(name));
         }
@@ -137,8 +143,8 @@ fn miswired_layers() {
                 (0..=dice.below(5)).map(|_| &*network.inputs[dice.below(network.inputs.len())].name).collect();
             let (op_type, domain, _) = &operators[dice.below(operators.len())];
             let domain = if domain == "ai.onnx" { String::new() } else { domain.clone() };
-            (network.layers, network.outputs) =
-                (vec![Layer { domain, ..Layer::new(op_type, &inputs, &["result"]) }], vec!["result".into()]);
+            network.layers = vec![Layer { domain, ..Layer::new(op_type, &inputs, &["result"]) }];
+            network.outputs = vec!["result".into()];
         }
         (0..=dice.below(5)).for_each(|_| meddle(dice, &mut network, &operators));
         works(&network)

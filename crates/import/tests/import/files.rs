@@ -6,7 +6,8 @@ use tk_import::{Axis, Network, read_tensor, write_tensor};
 use tk_ir::{Code, DType, Tensor};
 
 fn field(tag: u8, payload: impl AsRef<[u8]>) -> Vec<u8> {
-    let (mut bytes, payload) = (vec![tag << 3 | 2], payload.as_ref());
+    let mut bytes = vec![tag << 3 | 2];
+    let payload = payload.as_ref();
     prost::encode_length_delimiter(payload.len(), &mut bytes).unwrap();
     [&bytes, payload].concat()
 }
@@ -33,7 +34,8 @@ fn external(location: &str, model: Option<&Path>) -> Result<Vec<i64>, String> {
 #[test]
 fn external_data_comes_from_the_models_folder_alone() {
     let root = tempfile::tempdir().unwrap();
-    let (folder, outside) = (root.path().join("model"), root.path().join("outside.bin"));
+    let folder = root.path().join("model");
+    let outside = root.path().join("outside.bin");
     std::fs::create_dir(&folder).unwrap();
     for (path, bytes) in
         [(folder.join("data.bin"), &[7, 8, 9][..]), (folder.join("short.bin"), &[7, 8]), (outside.clone(), &[1, 2, 3])]

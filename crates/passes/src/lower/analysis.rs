@@ -38,7 +38,8 @@ pub struct Epilogues {
 
 /// A map that could end several kernels ends the one that can start last, so that the others run beside it.
 pub fn epilogues(graph: &Graph, constant: &[bool], target: &dyn Target) -> Epilogues {
-    let (uses, count) = (Uses::new(graph), graph.nodes().len());
+    let uses = Uses::new(graph);
+    let count = graph.nodes().len();
     let mut found = Epilogues { anchors: vec![None; count], deferred: skipped_casts(graph, constant, target) };
     let mut depths = vec![0usize; graph.values().len()];
     for (position, node) in graph.nodes().iter().enumerate() {
@@ -64,7 +65,8 @@ pub fn epilogues(graph: &Graph, constant: &[bool], target: &dyn Target) -> Epilo
             fuses.then_some((depths[value.index()], id.index()))
         };
         if let Some((_, anchor)) = node.inputs.iter().filter_map(anchor).max() {
-            (found.anchors[position], found.deferred[anchor]) = (Some(anchor), true);
+            found.anchors[position] = Some(anchor);
+            found.deferred[anchor] = true;
         }
     }
     found

@@ -100,7 +100,8 @@ impl Drafts {
 
     /// The kernels, and the buffers that they use.
     pub fn finish(self) -> (Vec<Buffer>, Vec<Kernel>) {
-        let (mut buffers, mut renumbered) = (Vec::new(), vec![None; self.buffers.len()]);
+        let mut buffers = Vec::new();
+        let mut renumbered = vec![None; self.buffers.len()];
         let mut resolve = |slots: &[SlotId]| -> Vec<View> {
             let resolved = slots.iter().map(|&slot| {
                 let view = self.view(slot).expect("slots are checked when they move");

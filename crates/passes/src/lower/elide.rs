@@ -28,7 +28,8 @@ fn placement(drafts: &mut Drafts, mut from: SlotId, mut to: SlotId) -> Option<(S
             }
             _ => return None,
         };
-        (from, to) = (parent, drafts.derive(to, inverse)?);
+        from = parent;
+        to = drafts.derive(to, inverse)?;
     }
 }
 
@@ -43,7 +44,9 @@ fn still_works(drafts: &Drafts, draft: &Draft, moved_to: &View, target: &dyn Tar
 
 pub fn remove_copies(drafts: &mut Drafts, target: &dyn Target) {
     // A buffer cannot be written before the sizes that it depends on are bound.
-    let (mut users, mut epochs, mut epoch) = (vec![Vec::new(); drafts.buffers.len()], Vec::new(), 0);
+    let mut users = vec![Vec::new(); drafts.buffers.len()];
+    let mut epochs = Vec::new();
+    let mut epoch = 0;
     for (position, draft) in drafts.kernels.iter().flatten().enumerate() {
         epoch += usize::from(!draft.op.binds().is_empty());
         epochs.push(if draft.op.binds().is_empty() { Some(epoch) } else { None });

@@ -54,8 +54,8 @@ pub fn lower(graph: Graph, target: &dyn Target) -> Result<Program> {
         }
     }
     for (position, port) in graph.outputs().iter().enumerate() {
-        let (from, to) =
-            (lowering.slot(port.value), lowering.drafts.row_major(Home::Output(position), graph.ty(port.value)));
+        let from = lowering.slot(port.value);
+        let to = lowering.drafts.row_major(Home::Output(position), graph.ty(port.value));
         lowering.drafts.copy(format!("{} (output)", port.name), from, to);
     }
     let mut drafts = lowering.drafts;
@@ -92,7 +92,8 @@ impl Lowering<'_> {
 
     /// The layout of a value that can have any: what its readers want, or else that of its largest source.
     fn inherited_order(&mut self, node: &Node) -> Vec<usize> {
-        let (value, graph) = (node.outputs[0], self.graph);
+        let value = node.outputs[0];
+        let graph = self.graph;
         let ty = graph.ty(value);
         if self.wants_channels_last[value.index()] {
             return channels_last(ty.rank());
@@ -128,13 +129,15 @@ impl Lowering<'_> {
     }
 
     fn view(&mut self, node: &Node, constant: bool) {
-        let (source, value) = (self.slot(node.inputs[0]), node.outputs[0]);
+        let source = self.slot(node.inputs[0]);
+        let value = node.outputs[0];
         self.slots[value.index()] = self.drafts.derive(source, node.op.clone());
         if self.slots[value.index()].is_some() || constant {
             return;
         }
         // A reshape that strides cannot express.
-        let (rank, shape) = (self.graph.ty(value).rank(), &self.graph.ty(node.inputs[0]).shape);
+        let rank = self.graph.ty(value).rank();
+        let shape = &self.graph.ty(node.inputs[0]).shape;
         let preferred = self.wants_channels_last[value.index()].then(|| channels_last(rank));
         for order in preferred.into_iter().chain([row_major(rank)]) {
             let reshaped = self.define(value, &order);
@@ -147,11 +150,13 @@ impl Lowering<'_> {
 
     fn concat(&mut self, node: &Node, axis: usize) {
         let order = self.inherited_order(node);
-        let (whole, mut start) = (self.define(node.outputs[0], &order), Dim::ZERO);
+        let whole = self.define(node.outputs[0], &order);
+        let mut start = Dim::ZERO;
         for &input in &node.inputs {
             let size = &self.graph.ty(input).shape[axis];
             let place = slice_along(&self.graph.ty(node.outputs[0]).shape, axis, start.clone(), size.clone());
-            let (from, to) = (self.slot(input), self.drafts.derive(whole, place).expect("every slice is a view"));
+            let from = self.slot(input);
+            let to = self.drafts.derive(whole, place).expect("every slice is a view");
             self.drafts.copy(node.name.clone(), from, to);
             start = start + size;
         }
@@ -188,7 +193,8 @@ impl Lowering<'_> {
     }
 
     fn kernel(&mut self, position: usize, map: Option<&Node>) {
-        let (node, math) = (&self.graph.nodes()[position], self.precisions.math[position]);
+        let node = &self.graph.nodes()[position];
+        let math = self.precisions.math[position];
         let inputs = (0..node.inputs.len()).map(|input| self.readable(node, input, math)).collect();
         let results = &map.unwrap_or(node).outputs;
         let outputs = results.iter().map(|&value| {

@@ -82,8 +82,10 @@ fn peak(values: &[f32]) -> f32 {
 
 /// Codes from -127 to 127, and a scale for each position of the axis.
 fn coded(weights: &Tensor, axis: usize) -> Result<[Tensor; 2]> {
-    let (values, shape) = (memory::converted(weights, Tensor::to_f32)?, weights.shape());
-    let (run, mut scales) = (shape[axis + 1..].iter().product::<usize>(), vec![f32::MIN_POSITIVE; shape[axis]]);
+    let values = memory::converted(weights, Tensor::to_f32)?;
+    let shape = weights.shape();
+    let run = shape[axis + 1..].iter().product::<usize>();
+    let mut scales = vec![f32::MIN_POSITIVE; shape[axis]];
     let runs = || values.chunks(run).zip((0..shape[axis]).cycle());
     runs().for_each(|(run, channel)| scales[channel] = scales[channel].max(peak(run) / 127.0));
     let codes = runs().flat_map(|(run, channel)| run.iter().map(move |value| (value, channel)));
@@ -93,7 +95,8 @@ fn coded(weights: &Tensor, axis: usize) -> Result<[Tensor; 2]> {
 }
 
 fn is_worth_it(rewriter: &Rewriter, node: &Node) -> Option<usize> {
-    let (graph, axis) = (rewriter.old, channel_axes(rewriter.old, node)?.0);
+    let graph = rewriter.old;
+    let axis = channel_axes(rewriter.old, node)?.0;
     let is_dense = !matches!(node.op, Op::Conv { groups: 2.., .. }) && graph.ty(node.outputs[0]).dtype == DType::F32;
     let is_float = |value: ValueId| {
         graph.producer(value).is_none_or(|node| node.inputs.iter().all(|&input| graph.ty(input).dtype.size() > 1))
@@ -109,7 +112,8 @@ impl Quantizer {
     /// `tensor_of` gives the name of a layer's output. Layers among `fp32_layers` stay as they are.
     pub fn new(graph: &Graph, tensor_of: &dyn Fn(&str) -> Option<String>, fp32_layers: &[String]) -> Result<Self> {
         let graph = rewrite(&rewrite(graph, rules::simplify)?, rules::fold_affine)?;
-        let (rewriter, unsigned) = (Rewriter::new(&graph)?, never_negative(&graph));
+        let rewriter = Rewriter::new(&graph)?;
+        let unsigned = never_negative(&graph);
         let site = |value: ValueId, reader: &Node| {
             let mut named = value;
             while let Some(view) = graph.producer(named).filter(|node| is_view(&node.op)) {
@@ -122,7 +126,9 @@ impl Quantizer {
             };
             Some((value, Site { name, is_unsigned: unsigned[value.index()] }))
         };
-        let (mut layers, mut sites, mut waiting) = (BTreeMap::new(), BTreeMap::new(), HashMap::new());
+        let mut layers = BTreeMap::new();
+        let mut sites = BTreeMap::new();
+        let mut waiting = HashMap::new();
         for (position, node) in graph.nodes().iter().enumerate() {
             let is_pinned = node.name.split(" + ").any(|layer| fp32_layers.iter().any(|pinned| pinned == layer));
             if let Some(axis) = is_worth_it(&rewriter, node).filter(|_| !is_pinned)
@@ -216,7 +222,8 @@ impl Quantizer {
     }
 
     fn quantized(&self, ranges: &Ranges, chosen: &BTreeSet<usize>) -> Result<Graph> {
-        let (graph, mut rewriter) = (&self.graph, Rewriter::new(&self.graph)?);
+        let graph = &self.graph;
+        let mut rewriter = Rewriter::new(&self.graph)?;
         for (position, node) in graph.nodes().iter().enumerate() {
             let is_chosen = chosen.contains(&position);
             let mut inputs = rewriter.inputs(node);
@@ -233,7 +240,8 @@ impl Quantizer {
                 if let Some(range) = self.range(ranges, value).filter(|_| reads_codes) {
                     let (dtype, top) =
                         if self.sites[&value].is_unsigned { (DType::U8, 255.0) } else { (DType::I8, 127.0) };
-                    let (maker, scale) = (&graph.producer(value).unwrap_or(node).name, f64::from(range / top));
+                    let maker = &graph.producer(value).unwrap_or(node).name;
+                    let scale = f64::from(range / top);
                     let codes = Quantized { source: inputs[k], scale, zero: 0.0, dtype }.add(&mut rewriter, maker)?;
 
                     inputs[k] = Dequantized { codes, zero: Term::Number(0.0), scale: Term::Number(scale) }
@@ -264,7 +272,8 @@ impl Quantizer {
         let mut exact = Vec::new();
         run(&self.graph, batches, &mut |outputs| exact.push(outputs))?;
         let measure = |chosen: &[usize], batches: &[Vec<Tensor>]| -> Result<Fit, E> {
-            let (graph, mut exact) = (self.quantized(ranges, &chosen.iter().copied().collect())?, exact.iter());
+            let graph = self.quantized(ranges, &chosen.iter().copied().collect())?;
+            let mut exact = exact.iter();
             let mut sums = vec![(0.0, 0.0); graph.outputs().len()];
             run(&graph, batches, &mut |outputs| {
                 for ((found, expected), (off, size)) in
@@ -285,7 +294,8 @@ impl Quantizer {
             })
         };
         let layers: Vec<usize> = self.covered(ranges).into_iter().collect();
-        let (whole, most) = (measure(&layers, batches)?, most.unwrap_or(f64::INFINITY));
+        let whole = measure(&layers, batches)?;
+        let most = most.unwrap_or(f64::INFINITY);
         if whole.error <= most || most == f64::INFINITY {
             return Ok(whole);
         }
@@ -293,7 +303,8 @@ impl Quantizer {
         let mut ranked = layers.iter().map(harm).collect::<Result<Vec<_>, E>>()?;
         ranked.sort_by(|a, b| b.0.abs().total_cmp(&a.0.abs()));
         let ranked: Vec<usize> = ranked.into_iter().map(|entry| entry.1).collect();
-        let (mut too_few, mut enough) = (0, ranked.len());
+        let mut too_few = 0;
+        let mut enough = ranked.len();
         let mut best = Fit { graph: self.graph.clone(), error: 0.0, spared: Vec::new() };
         while enough - too_few > 1 {
             let middle = too_few.midpoint(enough);

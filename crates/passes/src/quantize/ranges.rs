@@ -25,7 +25,8 @@ pub enum Calibration {
 
 /// Adds a small tensor with the same greatest finite magnitude as `value`, so that the backend does the search.
 pub fn add_peaks(graph: &mut Graph, value: ValueId) -> Result<ValueId> {
-    let (ty, mut expr) = (graph.ty(value).clone(), Expr::identity());
+    let ty = graph.ty(value).clone();
+    let mut expr = Expr::identity();
     if ty.rank() <= 2 {
         return Ok(value);
     }
@@ -34,7 +35,8 @@ pub fn add_peaks(graph: &mut Graph, value: ValueId) -> Result<ValueId> {
         [0.0, f64::INFINITY].map(|number| expr.push(Scalar::Const(Literal::float(ty.dtype, number))));
     let is_finite = expr.push(Scalar::Binary(Binary::Less, size, infinity));
     expr.push(Scalar::Select(is_finite, size, zero));
-    let (name, axes) = (format!("peaks {}", value.0), (2..ty.rank()).collect());
+    let name = format!("peaks {}", value.0);
+    let axes = (2..ty.rank()).collect();
     let sizes = graph.add(&name, Op::Map { shape: ty.shape, expr }, &[value])?;
     graph.add(&name, Op::Reduce { kind: ReduceKind::Max, axes }, &[sizes])
 }
@@ -54,7 +56,8 @@ impl Histogram {
         const RUN: usize = 64;
         let per_unit = BINS as f32 / self.peak;
         // No branch on the many zeros after a ReLU: they go to spare bins, of which neighbours have their own.
-        let (mut counts, mut bins) = (vec![0u64; BINS + RUN], [0u16; RUN]);
+        let mut counts = vec![0u64; BINS + RUN];
+        let mut bins = [0u16; RUN];
         for run in values.chunks(RUN) {
             for (at, (bin, value)) in bins.iter_mut().zip(run).enumerate() {
                 let own = (value.abs() * per_unit).min((BINS - 1) as f32) as u16;
@@ -70,7 +73,8 @@ impl Histogram {
         let bins = match method {
             Calibration::MinMax => BINS,
             Calibration::Percentile => {
-                let (needed, mut seen) = (COVERED * self.counts.iter().sum::<f64>(), 0.0);
+                let needed = COVERED * self.counts.iter().sum::<f64>();
+                let mut seen = 0.0;
                 1 + self
                     .counts
                     .iter()
@@ -90,7 +94,8 @@ impl Histogram {
 
     /// Between the first `bins` with all later ones clipped into the last, and those bins merged into levels.
     fn divergence(&self, bins: usize, levels: usize) -> f64 {
-        let (kept, clipped) = (self.counts[..bins].iter().sum::<f64>(), self.counts[bins..].iter().sum::<f64>());
+        let kept = self.counts[..bins].iter().sum::<f64>();
+        let clipped = self.counts[bins..].iter().sum::<f64>();
         let actual = |bin: usize| self.counts[bin] + if bin + 1 == bins { clipped } else { 0.0 };
         let of_level = |level: usize| {
             let own = level * bins / levels..(level + 1) * bins / levels;

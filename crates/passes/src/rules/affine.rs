@@ -101,7 +101,8 @@ fn fold(
     factor: ValueId,
     weight_axis: usize,
 ) -> Result<ValueId> {
-    let (mut weights, bias) = (product.inputs[1], product.inputs.get(2).copied());
+    let mut weights = product.inputs[1];
+    let bias = product.inputs.get(2).copied();
     let scales = matches!(op, Binary::Mul | Binary::Div);
     if scales {
         let mut shape = vec![Dim::ONE; rewriter.new.ty(weights).rank()];

@@ -111,7 +111,8 @@ struct Found {
 
 fn find(rewriter: &Rewriter, node: &Node, target: &dyn Target) -> Option<Found> {
     (node.op == Op::MatMul && node.inputs.len() == 2).then_some(())?;
-    let (graph, ty) = (rewriter.old, rewriter.old.ty(node.outputs[0]));
+    let graph = rewriter.old;
+    let ty = rewriter.old.ty(node.outputs[0]);
     let mut matcher = Matcher { rewriter, scale: 1.0, names: Vec::new() };
     let unguarded = matcher.before_nan_guard(node.inputs[0]);
     let softmax =
@@ -120,7 +121,8 @@ fn find(rewriter: &Rewriter, node: &Node, target: &dyn Target) -> Option<Found> 
     matcher.names.push(&softmax.name);
     let (scores, mask) = matcher.masked_product(softmax.inputs[0])?;
     matcher.names.push(&scores.name);
-    let (queries, transposed_keys) = (matcher.unscaled(scores.inputs[0]), matcher.unscaled(scores.inputs[1]));
+    let queries = matcher.unscaled(scores.inputs[0]);
+    let transposed_keys = matcher.unscaled(scores.inputs[1]);
     let alike = |value: ValueId| (graph.ty(value).dtype, graph.ty(value).rank()) == (ty.dtype, ty.rank());
     let width = |value: ValueId| graph.ty(value).shape[ty.rank() - 1].as_usize();
     let narrow_enough = matches!(ty.dtype, DType::F16 | DType::BF16 | DType::F32);
@@ -145,7 +147,8 @@ fn additive(rewriter: &mut Rewriter, name: &str, mask: Mask) -> Result<ValueId> 
             let test = expr.push(Scalar::Input(0));
             let [fill, zero] = [fill, Literal::float(fill.dtype, 0.0)].map(|literal| expr.push(Scalar::Const(literal)));
             expr.push(if masked_when { Scalar::Select(test, fill, zero) } else { Scalar::Select(test, zero, fill) });
-            let (shape, condition) = (rewriter.old.ty(condition).shape.clone(), rewriter.get(condition));
+            let shape = rewriter.old.ty(condition).shape.clone();
+            let condition = rewriter.get(condition);
             rewriter.add(name, Op::Map { shape, expr }, &[condition])
         }
     }

@@ -52,7 +52,8 @@ fn shuffle(rewriter: &Rewriter, node: &Node) -> Option<(ValueId, Vec<usize>)> {
         && perm.iter().enumerate().all(|(at, &axis)| axis == if matches!(at, 1 | 2) { 3 - at } else { at });
     (swaps && *shape == graph.ty(node.outputs[0]).shape && split[0] == shape[0] && split[3..] == shape[2..])
         .then_some(())?;
-    let (groups, each) = (split[1].as_usize()?, split[2].as_usize()?);
+    let groups = split[1].as_usize()?;
+    let each = split[2].as_usize()?;
     Some((inputs[0], (0..groups * each).map(|channel| channel % groups * each + channel / groups).collect()))
 }
 
@@ -67,14 +68,16 @@ fn stays_finite(expr: &Expr) -> bool {
 }
 
 fn role(rewriter: &Rewriter, node: &Node) -> Option<Role> {
-    let (graph, &input, &output) = (rewriter.old, node.inputs.first()?, node.outputs.first()?);
-    let (count, shape) =
-        (channel_count(graph, output).filter(|_| !rewriter.is_constant(output))?, &graph.ty(input).shape);
+    let graph = rewriter.old;
+    let &input = node.inputs.first()?;
+    let &output = node.outputs.first()?;
+    let count = channel_count(graph, output).filter(|_| !rewriter.is_constant(output))?;
+    let shape = &graph.ty(input).shape;
     if matches!(node.op, Op::Reshape { .. }) {
         return shuffle(rewriter, node).map(|(source, order)| Role::Pick(source, order));
     }
-    let (before, weighted) =
-        (channel_count(graph, input)?, node.inputs[1..].iter().all(|&input| rewriter.is_constant(input)));
+    let before = channel_count(graph, input)?;
+    let weighted = node.inputs[1..].iter().all(|&input| rewriter.is_constant(input));
     match &node.op {
         Op::Conv { groups: 1, .. } if weighted => Some(Role::Mix),
         Op::Conv { groups, .. } if weighted && (*groups, *groups) == (before, count) => Some(Role::Depthwise),
@@ -96,14 +99,16 @@ fn role(rewriter: &Rewriter, node: &Node) -> Option<Role> {
 fn flexible_values(rewriter: &Rewriter, roles: &[Option<Role>]) -> Vec<bool> {
     let graph = rewriter.old;
     let mut flexible: Vec<bool> = graph.values().map(|value| !rewriter.uses.is_output(value)).collect();
-    let (mut shuffled, mut within_shuffle) = (vec![false; flexible.len()], vec![false; flexible.len()]);
+    let mut shuffled = vec![false; flexible.len()];
+    let mut within_shuffle = vec![false; flexible.len()];
     for (node, role) in graph.nodes().iter().zip(roles).rev() {
         let output = node.outputs.first().map(|output| output.index());
         let passes = output.is_some_and(|output| flexible[output]);
         let takes = match role {
             Some(Role::Mix) => true,
             Some(Role::Pick(source, _)) if *source != node.inputs[0] => {
-                (shuffled[source.index()], within_shuffle[node.inputs[0].index()]) = (true, true);
+                shuffled[source.index()] = true;
+                within_shuffle[node.inputs[0].index()] = true;
                 true
             }
             // Without a shuffle, addressing serves a concat or a split, and better.
@@ -144,7 +149,8 @@ impl Folder<'_> {
         shape[axis] = sources.len().into();
         let table_shape = [vec![sources.len()], vec![1; shape.len() - axis - 1]].concat();
         let table = Tensor::new(table_shape, sources.iter().map(|source| source.map_or(-1, |at| at as i32)).collect());
-        let (table, mut expr) = (self.rewriter.new.add_constant("", table), Expr::default());
+        let table = self.rewriter.new.add_constant("", table);
+        let mut expr = Expr::default();
         let entry = expr.push(Scalar::Input(1));
         let source = expr.push(Scalar::Cast(DType::I64, entry));
         let coordinates =
@@ -174,7 +180,8 @@ impl Folder<'_> {
 
     /// A copy with no more than `slack` spare channels, and a whole multiple in all.
     fn compact(&mut self, name: &str, picked: Picked, slack: usize) -> Result<Picked> {
-        let (width, count) = (self.width(&picked), picked.channels.len());
+        let width = self.width(&picked);
+        let count = picked.channels.len();
         if width <= count.next_multiple_of(self.multiple()) + slack {
             return Ok(picked);
         }
@@ -185,7 +192,8 @@ impl Folder<'_> {
 
     fn convolution(&mut self, node: &Node, depthwise: bool) -> Result<Picked> {
         let Op::Conv { window, .. } = &node.op else { unreachable!("these roles are convolutions") };
-        let (name, input) = (node.name.as_str(), self.picked(node.inputs[0]));
+        let name = node.name.as_str();
+        let input = self.picked(node.inputs[0]);
         // Reading spare channels beats a copy, unless every tap would pay for them.
         let slack = match window.taps() {
             _ if self.grows => usize::from(depthwise) * MOST_SPARE * input.channels.len(),
@@ -193,7 +201,8 @@ impl Folder<'_> {
             _ => 2 * MULTIPLE,
         };
         let input = self.compact(name, input, slack)?;
-        let (order, count) = (self.inverse(&input), channel_count(self.rewriter.old, node.outputs[0]).unwrap_or(0));
+        let order = self.inverse(&input);
+        let count = channel_count(self.rewriter.old, node.outputs[0]).unwrap_or(0);
         let padded = if self.flexible[node.outputs[0].index()] && count > MULTIPLE {
             count.next_multiple_of(self.multiple())
         } else {
@@ -243,7 +252,9 @@ impl Folder<'_> {
                 Ok(Picked { stored: self.rewriter.add(&node.name, op, &[input.stored])?, ..input })
             }
             Role::Join => {
-                let (mut parts, mut channels, mut width) = (Vec::new(), Vec::new(), 0);
+                let mut parts = Vec::new();
+                let mut channels = Vec::new();
+                let mut width = 0;
                 for &input in &node.inputs {
                     let part = self.picked(input);
                     let slack = if self.grows && parts.is_empty() { MOST_SPARE * part.channels.len() } else { 0 };
@@ -259,7 +270,8 @@ impl Folder<'_> {
 
     /// The image itself, for readers that need it.
     fn restore(&mut self, name: &str, picked: &Picked) -> Result<ValueId> {
-        let (count, first) = (picked.channels.len(), picked.channels.first().copied().unwrap_or(0));
+        let count = picked.channels.len();
+        let first = picked.channels.first().copied().unwrap_or(0);
         if count < self.width(picked) && picked.channels.iter().copied().eq(first..first + count) {
             return self.rewriter.narrow(name, picked.stored, 1, first.into(), Dim::from(count));
         }

@@ -35,7 +35,8 @@ pub fn sums_bytes(graph: &Graph, node: &Node) -> bool {
 /// The 8-bit operands of a product that the target takes as they are.
 pub fn integer_operands(graph: &Graph, constant: &[bool], node: &Node, target: &dyn Target) -> Option<[ValueId; 2]> {
     sums_bytes(graph, node).then_some(())?;
-    let (input, weights) = (uncast(graph, node.inputs[0])?, uncast(graph, node.inputs[1])?);
+    let input = uncast(graph, node.inputs[0])?;
+    let weights = uncast(graph, node.inputs[1])?;
     let is_sound = graph.ty(weights).dtype == DType::I8 && constant[weights.index()] && !constant[input.index()];
     (is_sound && target.multiplies_integers(&node.op, graph.ty(weights))).then_some([input, weights])
 }
@@ -187,13 +188,16 @@ impl Dequantized {
 
 impl Quantized {
     fn of(graph: &Graph, node: &Node) -> Option<Self> {
-        let (mut reader, dtype) = (Reader::of(node)?, graph.ty(node.outputs[0]).dtype);
+        let mut reader = Reader::of(node)?;
+        let dtype = graph.ty(node.outputs[0]).dtype;
         reader.step(|step| matches!(step, Scalar::Cast(to, _) if is_byte(*to)))?;
-        let (high, low) = (reader.number(Binary::Min)?, reader.number(Binary::Max)?);
+        let high = reader.number(Binary::Min)?;
+        let low = reader.number(Binary::Max)?;
         let is_shifted = matches!(reader.expr[reader.at], Scalar::Binary(..));
         let zero = if is_shifted { reader.number(Binary::Add)? } else { 0.0 };
         reader.step(|step| matches!(step, Scalar::Unary(Unary::Round, _)))?;
-        let (scale, source) = (reader.number(Binary::Div)?, reader.source(graph)?);
+        let scale = reader.number(Binary::Div)?;
+        let source = reader.source(graph)?;
         (scale > 0.0 && (low, high) == limits(dtype) && graph.ty(source).dtype == DType::F32).then_some(Self {
             source,
             scale,
@@ -203,7 +207,8 @@ impl Quantized {
     }
 
     pub fn add(self, rewriter: &mut Rewriter, name: &str) -> Result<ValueId> {
-        let (graph, (low, high)) = (&rewriter.new, limits(self.dtype));
+        let graph = &rewriter.new;
+        let (low, high) = limits(self.dtype);
         let mut writer = Writer::new(graph, self.source).apply(graph, Binary::Div, Term::Number(self.scale));
         writer.at = writer.expr.push(Scalar::Unary(Unary::Round, writer.at));
         let steps = [(Binary::Add, self.zero), (Binary::Max, low), (Binary::Min, high)];
@@ -267,10 +272,12 @@ fn padded(
     zero: Term,
     window: &Window,
 ) -> Result<(ValueId, Window)> {
-    let (ty, mut writer) = (rewriter.new.ty(codes).clone(), Writer::new(&rewriter.new, codes));
-    let (mut shape, expr) = (ty.shape.clone(), &mut writer.expr);
-    let (mut at, mut tests): (Vec<_>, _) =
-        ((0..ty.rank()).map(|axis| expr.push(Scalar::Index(axis))).collect(), Vec::new());
+    let ty = rewriter.new.ty(codes).clone();
+    let mut writer = Writer::new(&rewriter.new, codes);
+    let mut shape = ty.shape.clone();
+    let expr = &mut writer.expr;
+    let mut at: Vec<_> = (0..ty.rank()).map(|axis| expr.push(Scalar::Index(axis))).collect();
+    let mut tests = Vec::new();
     for (axis, pad) in window.pads.iter().enumerate() {
         let reach =
             (&window.output[axis] - 1) * window.strides[axis] + (window.kernel[axis] - 1) * window.dilations[axis] + 1;
@@ -279,7 +286,8 @@ fn padded(
         {
             let [before, size, first] =
                 [pad, &ty.shape[axis + 2], &Dim::ZERO].map(|size| expr.push(Scalar::Size(size.clone())));
-            (at[axis + 2], shape[axis + 2]) = (expr.push(Scalar::Binary(Binary::Sub, at[axis + 2], before)), reach);
+            at[axis + 2] = expr.push(Scalar::Binary(Binary::Sub, at[axis + 2], before));
+            shape[axis + 2] = reach;
             tests.extend(
                 [(Binary::LessEqual, first, at[axis + 2]), (Binary::Less, at[axis + 2], size)]
                     .map(|(op, a, b)| expr.push(Scalar::Binary(op, a, b))),
@@ -289,7 +297,8 @@ fn padded(
     let Some(inside) = tests.into_iter().reduce(|a, b| expr.push(Scalar::Binary(Binary::And, a, b))) else {
         return Ok((codes, window.clone()));
     };
-    let (element, fill) = (expr.push(Scalar::Load(0, at)), writer.term(&rewriter.new, zero));
+    let element = expr.push(Scalar::Load(0, at));
+    let fill = writer.term(&rewriter.new, zero);
     let root = writer.expr.push(Scalar::Select(inside, element, fill));
     let codes = rewriter.add(name, Op::Map { shape, expr: writer.expr.rooted_at(root) }, &writer.inputs)?;
     Ok((codes, Window { pads: vec![Dim::ZERO; window.pads.len()], ..window.clone() }))
@@ -304,10 +313,8 @@ pub fn coded_operands<'a>(
 ) -> Option<(Dequantized, Dequantized, Option<&'a Node>)> {
     let graph = rewriter.old;
     let transpose = graph.producer(node.inputs[1]).filter(|node| matches!(node.op, Op::Transpose { .. }));
-    let (input, weights) = (
-        Dequantized::of(graph, node.inputs[0])?,
-        Dequantized::of(graph, transpose.map_or(node.inputs[1], |node| node.inputs[0]))?,
-    );
+    let input = Dequantized::of(graph, node.inputs[0])?;
+    let weights = Dequantized::of(graph, transpose.map_or(node.inputs[1], |node| node.inputs[0]))?;
     let axis = if let Some(Node { op: Op::Transpose { perm }, .. }) = transpose { perm[axis] } else { axis };
     let rank = graph.ty(weights.codes).rank();
     let varies_only = |term: Term, along: Option<usize>| match term {
@@ -328,7 +335,8 @@ pub fn coded_operands<'a>(
 
 /// F32 rounds a sum past 2^24, which only a reader that scales it may overlook.
 pub fn may_round(rewriter: &Rewriter, product: &Node) -> bool {
-    let (graph, sums) = (rewriter.old, product.outputs[0]);
+    let graph = rewriter.old;
+    let sums = product.outputs[0];
     let scales =
         |&reader: &usize| graph.nodes()[reader].outputs.iter().all(|&output| graph.ty(output).dtype != DType::I32);
     graph.ty(sums).dtype == DType::F32
@@ -336,7 +344,9 @@ pub fn may_round(rewriter: &Rewriter, product: &Node) -> bool {
 }
 
 pub fn multiply_codes(rewriter: &mut Rewriter, node: &Node, target: &dyn Target) -> Result<Option<ValueId>> {
-    let (graph, name, ty) = (rewriter.old, &*node.name, rewriter.old.ty(node.outputs[0]));
+    let graph = rewriter.old;
+    let name = &*node.name;
+    let ty = rewriter.old.ty(node.outputs[0]);
     let Some((weight_axis, axis)) = channel_axes(graph, node) else { return Ok(None) };
     let Some((input, weights, transpose)) = coded_operands(rewriter, node, weight_axis) else { return Ok(None) };
     let are_plain = graph.ty(weights.codes).dtype == DType::I8 && weights.zero.is_all(graph, 0.0);
@@ -361,7 +371,9 @@ pub fn multiply_codes(rewriter: &mut Rewriter, node: &Node, target: &dyn Target)
             Ok(term)
         }
     };
-    let (mut codes, mut filters, mut op) = (rewriter.get(input.codes), rewriter.get(weights.codes), node.op.clone());
+    let mut codes = rewriter.get(input.codes);
+    let mut filters = rewriter.get(weights.codes);
+    let mut op = node.op.clone();
     if let Some(transpose) = transpose {
         filters = rewriter.add(&transpose.name, transpose.op.clone(), &[filters])?;
     }
@@ -372,8 +384,9 @@ pub fn multiply_codes(rewriter: &mut Rewriter, node: &Node, target: &dyn Target)
     let [codes, filters] =
         [codes, filters].map(|bytes| Writer::new(&rewriter.new, bytes).cast(DType::F32).add(rewriter, name));
     let operands = [codes?, filters?];
-    let (sums, scale, weight_scale) =
-        (rewriter.add(name, op, &operands)?, moved(rewriter, input.scale)?, moved(rewriter, weights.scale)?);
+    let sums = rewriter.add(name, op, &operands)?;
+    let scale = moved(rewriter, input.scale)?;
+    let weight_scale = moved(rewriter, weights.scale)?;
     let mut writer = Writer::new(&rewriter.new, sums);
     if is_shifted {
         let axes = (0..codes_type.rank()).filter(|&other| other != weight_axis).collect();
@@ -435,7 +448,8 @@ pub fn side_chains<'a>(rewriter: &Rewriter<'a>, node: &Node) -> Vec<(Vec<ValueId
 /// For each value, whether merging `Map`s must leave it in memory: the codes that a product reads, and
 /// the narrowest form of a product that waits for another.
 pub fn stored_codes(rewriter: &Rewriter) -> Vec<bool> {
-    let (graph, mut stored) = (rewriter.old, vec![false; rewriter.old.values().len()]);
+    let graph = rewriter.old;
+    let mut stored = vec![false; rewriter.old.values().len()];
     for node in graph.nodes() {
         if let Some(codes) = sums_bytes(graph, node).then(|| uncast(graph, node.inputs[0])).flatten() {
             stored[codes.index()] = true;

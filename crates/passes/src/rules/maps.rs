@@ -22,10 +22,12 @@ pub fn is_loaded(expr: &Expr, inputs: &[ValueId], value: ValueId) -> bool {
 fn group_roots(rewriter: &Rewriter) -> Vec<usize> {
     let nodes = rewriter.old.nodes();
     let mut roots: Vec<usize> = (0..nodes.len()).collect();
-    let (mut costs, stored) = (vec![(0, 0); nodes.len()], super::integers::stored_codes(rewriter));
+    let mut costs = vec![(0, 0); nodes.len()];
+    let stored = super::integers::stored_codes(rewriter);
     for (position, node) in nodes.iter().enumerate().rev() {
         let Op::Map { shape, expr } = &node.op else { continue };
-        let (value, readers) = (node.outputs[0], rewriter.uses.readers(node.outputs[0]));
+        let value = node.outputs[0];
+        let readers = rewriter.uses.readers(node.outputs[0]);
         let root = readers.first().map_or(position, |&reader| roots[reader]);
         let takes = |&reader: &usize| match &nodes[reader].op {
             Op::Map { shape: other, expr } => {
@@ -36,7 +38,8 @@ fn group_roots(rewriter: &Rewriter) -> Vec<usize> {
         let merged = (costs[root].0 + expr.steps.len(), (costs[root].1 + node.inputs.len()).saturating_sub(1));
         let fits = merged.0 <= MOST_STEPS && merged.1 <= MOST_READS && !stored[value.index()];
         if fits && readers.iter().all(takes) && !rewriter.uses.is_output(value) && !rewriter.is_constant(value) {
-            (roots[position], costs[root]) = (root, merged);
+            roots[position] = root;
+            costs[root] = merged;
         } else {
             costs[position] = (expr.steps.len(), node.inputs.len());
         }
@@ -45,7 +48,8 @@ fn group_roots(rewriter: &Rewriter) -> Vec<usize> {
 }
 
 fn merge(rewriter: &mut Rewriter, members: &[&Node]) -> Result<()> {
-    let (mut merged, mut inputs) = (Expr::default(), Vec::new());
+    let mut merged = Expr::default();
+    let mut inputs = Vec::new();
     let mut results: HashMap<ValueId, ExprId> = HashMap::new();
     for node in members {
         let Op::Map { expr, .. } = &node.op else { unreachable!("groups hold maps") };
@@ -103,9 +107,11 @@ pub fn map_before_concat(rewriter: &mut Rewriter, node: &Node) -> Result<Option<
     if shared || !rewriter.uses.is_private(node.inputs[subject]) || rewriter.new.ty(inputs[subject]).shape != *shape {
         return Ok(None);
     }
-    let (mut start, mut mapped) = (Dim::ZERO, Vec::new());
+    let mut start = Dim::ZERO;
+    let mut mapped = Vec::new();
     for part in parts {
-        let (part_shape, mut operands) = (rewriter.new.ty(part).shape.clone(), inputs.clone());
+        let part_shape = rewriter.new.ty(part).shape.clone();
+        let mut operands = inputs.clone();
         for (k, operand) in operands.iter_mut().enumerate() {
             let own = &rewriter.new.ty(*operand).shape;
             if k == subject {
@@ -137,8 +143,8 @@ pub fn map_before_reshape(rewriter: &mut Rewriter, node: &Node) -> Result<Option
     if stays || own != shape || !rewriter.uses.is_private(reshaped) || !rewriter.uses.is_private(inputs[0]) {
         return Ok(None);
     }
-    let (source, op) =
-        (rewriter.get(inputs[0]), Op::Map { shape: rewriter.old.ty(inputs[0]).shape.clone(), expr: expr.clone() });
+    let source = rewriter.get(inputs[0]);
+    let op = Op::Map { shape: rewriter.old.ty(inputs[0]).shape.clone(), expr: expr.clone() };
     let mapped = rewriter.add(&node.name, op, &[source])?;
     rewriter.reshape(name, mapped, shape.clone()).map(Some)
 }

@@ -86,7 +86,8 @@ impl<'a> Matcher<'a> {
 }
 
 pub fn fuse_norm(rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueId>> {
-    let (graph, ty) = (rewriter.old, rewriter.old.ty(node.outputs[0]));
+    let graph = rewriter.old;
+    let ty = rewriter.old.ty(node.outputs[0]);
     for (op, x, other) in binary_forms(node).into_iter().filter(|form| graph.ty(form.1) == ty && ty.dtype != DType::F64)
     {
         let (mut matcher, Operand::Value(other)) = (Matcher { graph, names: vec![&node.name] }, other) else {
@@ -96,7 +97,8 @@ pub fn fuse_norm(rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueId>
         let matched = matcher.names.len();
         let uncentred = matcher.uncentred(x, axes);
         matcher.names.truncate(if uncentred.is_some() { usize::MAX } else { matched });
-        let (name, source) = (joined(matcher.names.into_iter().rev()), rewriter.get(uncentred.unwrap_or(x)));
+        let name = joined(matcher.names.into_iter().rev());
+        let source = rewriter.get(uncentred.unwrap_or(x));
         let perm: Vec<usize> = (0..ty.rank()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect();
         let back: Vec<usize> = (0..ty.rank()).filter_map(|axis| perm.iter().position(|&moved| moved == axis)).collect();
         let op =

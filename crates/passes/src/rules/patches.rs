@@ -9,7 +9,8 @@ const FEWEST_TAPS: usize = 64;
 
 pub fn patches_as_product(rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueId>> {
     let Op::Conv { window, groups: 1 } = &node.op else { return Ok(None) };
-    let (image, output) = (&rewriter.old.ty(node.inputs[0]).shape, &rewriter.old.ty(node.outputs[0]).shape);
+    let image = &rewriter.old.ty(node.inputs[0]).shape;
+    let output = &rewriter.old.ty(node.outputs[0]).shape;
     let tiles = |axis: usize| {
         (window.strides[axis], window.dilations[axis]) == (window.kernel[axis], 1)
             && window.pads[axis].is(0)
@@ -23,7 +24,8 @@ pub fn patches_as_product(rewriter: &mut Rewriter, node: &Node) -> Result<Option
     {
         return Ok(None);
     }
-    let (name, mut inputs) = (node.name.as_str(), rewriter.inputs(node));
+    let name = node.name.as_str();
+    let mut inputs = rewriter.inputs(node);
     let [batch, filters, rows, columns] = [0, 1, 2, 3].map(|axis| output[axis].clone());
     let [height, width] = [0, 1].map(|axis| Dim::from(window.kernel[axis]));
     let inner = &image[1] * window.taps();

@@ -39,8 +39,10 @@ fn channel_axes(graph: &Graph, product: &Node) -> Option<(usize, usize)> {
 }
 
 fn sibling<'a>(rewriter: &Rewriter<'a>, product: &'a Node, target: &dyn Target) -> Option<Sibling<'a>> {
-    let (graph, uses) = (rewriter.old, &rewriter.uses);
-    let (axis, output) = (channel_axes(graph, product)?.0, product.outputs[0]);
+    let graph = rewriter.old;
+    let uses = &rewriter.uses;
+    let axis = channel_axes(graph, product)?.0;
+    let output = product.outputs[0];
     let weighted =
         product.inputs[1..].iter().all(|&input| rewriter.is_constant(input)) && !rewriter.is_constant(output);
     let pinned = product.name.split(" + ").any(|layer| target.keeps_fp32(layer));
@@ -66,7 +68,8 @@ fn sibling<'a>(rewriter: &Rewriter<'a>, product: &'a Node, target: &dyn Target) 
 }
 
 fn merge(rewriter: &mut Rewriter, group: &[Sibling]) -> Result<()> {
-    let (graph, first) = (rewriter.old, &group[0]);
+    let graph = rewriter.old;
+    let first = &group[0];
     let (axis, weight_axis) = channel_axes(graph, first.product).expect("siblings are products");
     let nodes =
         group.iter().flat_map(|sibling| [Some(sibling.product), sibling.activation.map(|activation| activation.0)]);

@@ -32,7 +32,9 @@ fn literal(tensor: &Tensor) -> Option<Literal> {
 
 /// Turns uniform constants into literals, and drops repeated and unread inputs.
 fn simplify_map(rewriter: &mut Rewriter, name: &str, shape: &[Dim], old: &Expr, inputs: &[ValueId]) -> Result<ValueId> {
-    let (graph, mut expr, mut kept) = (&rewriter.new, Expr::default(), Vec::new());
+    let graph = &rewriter.new;
+    let mut expr = Expr::default();
+    let mut kept = Vec::new();
     let mut position = |value: ValueId| {
         kept.iter().position(|&other| other == value).unwrap_or_else(|| {
             kept.push(value);
@@ -128,7 +130,8 @@ fn simplify_concat(rewriter: &mut Rewriter, name: &str, axis: usize, inputs: &[V
 /// written straight into their places after a channel shuffle.
 pub fn stack_before_shuffle(rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueId>> {
     let Op::Reshape { shape } = &node.op else { return Ok(None) };
-    let (name, joined) = (node.name.as_str(), rewriter.get(node.inputs[0]));
+    let name = node.name.as_str();
+    let joined = rewriter.get(node.inputs[0]);
     let Some(Node { op: Op::Concat { axis }, inputs: parts, .. }) = rewriter.new.producer(joined).cloned() else {
         return Ok(None);
     };

@@ -14,7 +14,8 @@ enum Route<'a> {
 }
 
 fn route<'a>(graph: &'a Graph, value: ValueId, cut: (usize, &Dim, &Dim), depth: usize) -> Option<Route<'a>> {
-    let (node, (axis, start, size)) = (graph.producer(value).filter(|_| depth < DEEPEST)?, cut);
+    let node = graph.producer(value).filter(|_| depth < DEEPEST)?;
+    let (axis, start, size) = cut;
     let passes = match &node.op {
         Op::Concat { axis: joined } if *joined == axis => {
             let mut at = Dim::ZERO;

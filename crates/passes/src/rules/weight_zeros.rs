@@ -8,11 +8,14 @@ use super::integers::{Dequantized, Term, Writer, channel_axes, coded_operands, m
 use crate::{Rewriter, Target};
 
 pub fn sign_weights(rewriter: &mut Rewriter, node: &Node, target: &dyn Target) -> Result<Option<ValueId>> {
-    let (graph, name, ty) = (rewriter.old, &*node.name, rewriter.old.ty(node.outputs[0]));
+    let graph = rewriter.old;
+    let name = &*node.name;
+    let ty = rewriter.old.ty(node.outputs[0]);
     let Some((weight_axis, axis)) = channel_axes(graph, node) else { return Ok(None) };
     let Some((input, weights, transpose)) = coded_operands(rewriter, node, weight_axis) else { return Ok(None) };
     let middle = if graph.ty(weights.codes).dtype == DType::U8 { 128.0 } else { 0.0 };
-    let (has_rest, mut shape) = (!weights.zero.is_all(graph, middle), graph.ty(node.inputs[1]).shape.clone());
+    let has_rest = !weights.zero.is_all(graph, middle);
+    let mut shape = graph.ty(node.inputs[1]).shape.clone();
     // Groups would each need their own sums, which cost as much as the product. They go to floats.
     let in_floats = has_rest && matches!(node.op, Op::Conv { groups: 2.., .. });
     if !(has_rest || middle != 0.0)
@@ -27,8 +30,10 @@ pub fn sign_weights(rewriter: &mut Rewriter, node: &Node, target: &dyn Target) -
             [zero, scale].map(|term| if let Term::Value(old) = term { Term::Value(rewriter.get(old)) } else { term });
         Dequantized { codes: rewriter.get(codes), zero, scale }
     };
-    let (input, Dequantized { codes, zero, scale }) = (renewed(input), renewed(weights));
-    let (input, none) = (input.add(rewriter, name)?, Term::Number(0.0));
+    let input = renewed(input);
+    let Dequantized { codes, zero, scale } = renewed(weights);
+    let input = input.add(rewriter, name)?;
+    let none = Term::Number(0.0);
 
     let mut correction = None;
     if has_rest && !in_floats {

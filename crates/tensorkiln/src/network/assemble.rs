@@ -162,7 +162,8 @@ impl Network {
 
     /// A tensor's name, type and shape as the network stands.
     pub fn tensor(&self, tensor: TensorId) -> Result<IoTensor> {
-        let (entry, types) = (self.entry(tensor)?, &mut *self.types.lock().unwrap_or_else(PoisonError::into_inner));
+        let entry = self.entry(tensor)?;
+        let types = &mut *self.types.lock().unwrap_or_else(PoisonError::into_inner);
         let producer = self.layers.iter().rposition(|layer| layer.outputs.contains(&tensor));
         let by_hand = producer.filter(|&layer| !is_parsed(&self.layers[layer]));
         by_hand.map_or(Ok(()), |layer| self.settle(types, layer))?;
@@ -185,7 +186,8 @@ impl Network {
         let batch = implicit_batch && !self.is_caffe;
         let mut model = self.layered(&mut self.types.lock().unwrap_or_else(PoisonError::into_inner), batch)?;
         model.outputs = self.output_ids.iter().map(|id| self.tensors[id.0].key.clone()).collect();
-        let (mut seen, mut names) = (HashSet::new(), HashSet::new());
+        let mut seen = HashSet::new();
+        let mut names = HashSet::new();
         let mut ends = Vec::new();
         for &id in self.input_ids.iter().chain(&self.output_ids).filter(|&&id| seen.insert(id)) {
             let entry = &self.tensors[id.0];
@@ -204,7 +206,8 @@ impl Network {
         let vacated: HashSet<&String> = ends.iter().flat_map(|(entry, ..)| [&entry.key, &entry.name]).collect();
         vacated.into_iter().for_each(|key| model.rename_tensor(key, &inner(key)));
         for (entry, input, converted) in ends {
-            let (inside, name) = (inner(&entry.key), &entry.name);
+            let inside = inner(&entry.key);
+            let name = &entry.name;
             let Some(dtype) = converted else {
                 model.rename_tensor(&inside, name);
                 continue;

@@ -13,7 +13,8 @@ impl Network {
         ensure!(self.tensors.is_empty(), "a model is parsed into an empty network only");
         let weights = weights.map(bytes::Bytes::from);
         self.adopt(tk_import::Network::from_caffe(deploy, weights.clone())?);
-        (self.source, self.is_caffe) = (weights, true);
+        self.source = weights;
+        self.is_caffe = true;
         Ok(())
     }
 }

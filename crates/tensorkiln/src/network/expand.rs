@@ -145,8 +145,10 @@ impl Expansion {
         mode: GatherMode,
     ) -> Result<String> {
         let keys = self.whole_batches(operands);
-        let (from, at) = (keys[0].as_str(), self.cast(&keys[1], DType::I64));
-        let (along, each_batch) = ([("axis", self.axis(axis).into())], [("batch_dims", self.batch.into())]);
+        let from = keys[0].as_str();
+        let at = self.cast(&keys[1], DType::I64);
+        let along = [("axis", self.axis(axis).into())];
+        let each_batch = [("batch_dims", self.batch.into())];
         Ok(match mode {
             GatherMode::Element => self.op_with("GatherElements", &[from, &at], &along),
             GatherMode::Nd => self.op_with("GatherND", &[from, &at], &each_batch),
@@ -159,8 +161,8 @@ impl Expansion {
                 let to_front = [axis].into_iter().chain(0..axis).chain(axis + 1..rank).collect();
                 let back: Vec<i64> =
                     (picks..picks + axis).chain(0..picks).chain(picks + axis..picks + rank - 1).collect();
-                let (from, at) =
-                    (self.transpose(from.into(), &Some(to_front), rank as usize), self.listed("Unsqueeze", &at, [-1]));
+                let from = self.transpose(from.into(), &Some(to_front), rank as usize);
+                let at = self.listed("Unsqueeze", &at, [-1]);
                 let picked = self.op_with("GatherND", &[&from, &at], &each_batch);
                 self.transpose(picked, &Some(back), (picks + rank - 1) as usize)
             }
@@ -231,8 +233,10 @@ impl Expansion {
             Activation::Clip => (f32::MIN, f32::MAX),
             _ => (1.0, 1.0),
         };
-        let (alpha, beta) = (alpha.unwrap_or(usual.0), beta.unwrap_or(usual.1));
-        let (a, b) = (("alpha", Attribute::from(alpha)), ("beta", Attribute::from(beta)));
+        let alpha = alpha.unwrap_or(usual.0);
+        let beta = beta.unwrap_or(usual.1);
+        let a = ("alpha", Attribute::from(alpha));
+        let b = ("beta", Attribute::from(beta));
         let name = format!("{kind:?}");
         match kind {
             Activation::Relu | Activation::Sigmoid | Activation::Tanh | Activation::Softsign => {
@@ -246,7 +250,8 @@ impl Expansion {
             Activation::GeluErf => self.op("Gelu", &[&x.key]),
             Activation::GeluTanh => self.op_with("Gelu", &[&x.key], &[("approximate", "tanh".into())]),
             Activation::Clip | Activation::Softplus | Activation::ScaledTanh => {
-                let (alpha, beta) = (self.scalar(alpha, x.dtype), self.scalar(beta, x.dtype));
+                let alpha = self.scalar(alpha, x.dtype);
+                let beta = self.scalar(beta, x.dtype);
                 if kind == Activation::Clip {
                     return self.op("Clip", &[&x.key, &alpha, &beta]);
                 }
@@ -293,9 +298,11 @@ impl Expansion {
     }
 
     fn matrix_multiply(&mut self, operands: [Operand; 2], operations: [MatrixOperation; 2]) -> Result<String> {
-        let (mut factors, mut dropped) = (Vec::new(), Vec::new());
+        let mut factors = Vec::new();
+        let mut dropped = Vec::new();
         for (side, (Operand { key, shape, .. }, operation)) in operands.into_iter().zip(operations).enumerate() {
-            let (rank, vector_axis) = (shape.len() as i64, side as i64 - 2);
+            let rank = shape.len() as i64;
+            let vector_axis = side as i64 - 2;
             ensure!(
                 rank >= 2 || operation == MatrixOperation::Vector,
                 "input {side} has {rank} axes, but is not marked as a vector"
@@ -336,19 +343,23 @@ impl Expansion {
                 Some(input) => self.shape_input(input),
                 None => Ok(self.ints(given[k].iter().copied())),
             };
-            let (starts, sizes, steps) = (list(0)?, list(1)?, list(2)?);
+            let starts = list(0)?;
+            let sizes = list(1)?;
+            let steps = list(2)?;
             let span = self.op("Mul", &[&sizes, &steps]);
             let mut ends = self.op("Add", &[&starts, &span]);
             if inputs[2].is_some() || stride.iter().any(|&step| step < 0) {
                 // To ONNX a negative end counts from the back.
-                let (zero, front) = (self.ints([0]), self.ints([i64::MIN]));
+                let zero = self.ints([0]);
+                let front = self.ints([i64::MIN]);
                 let negative = self.op("Less", &[&ends, &zero]);
                 ends = self.op("Where", &[&negative, &front, &ends]);
             }
             let axes = self.ints(axes);
             return Ok(self.op("Slice", &[&x.key, &starts, &ends, &axes, &steps]));
         }
-        let (mut before, mut after) = (vec![0; rank], vec![0; rank]);
+        let mut before = vec![0; rank];
+        let mut after = vec![0; rank];
         for axis in (0..rank).filter(|&axis| size[axis] != 0) {
             ensure!(
                 size[axis] > 0 && [start, size, stride].iter().all(|list| list[axis].unsigned_abs() < 1 << 31),
@@ -389,13 +400,15 @@ impl Expansion {
     }
 
     fn normalization(&mut self, x: &Operand, mask: u32, epsilon: f32, groups: i64) -> Result<String> {
-        let (rank, mut value) = (x.shape.len() as i64 + self.batch, x.key.clone());
+        let rank = x.shape.len() as i64 + self.batch;
+        let mut value = x.key.clone();
         let axes = self.axes(mask);
         let mut first = axes.first().copied().unwrap_or(rank);
         if !axes.iter().copied().eq(first..rank) || first == rank {
             return Err(Error::Unsupported("normalizing axes that are not the last ones".into()));
         } else if groups > 1 {
-            (value, first) = (self.listed("Reshape", &value, [0, groups, -1]), 2);
+            value = self.listed("Reshape", &value, [0, groups, -1]);
+            first = 2;
         }
         let one = self.scalar(1.0, x.dtype);
         let one = self.listed("Reshape", &one, [1]);
@@ -555,7 +568,8 @@ impl Expansion {
                 self.op_with("Resize", &[&x.key, "", &scales, &sizes], &attributes)
             }
             LayerOp::Reduce { kind, axes, keep_dims } => {
-                let (name, axes) = (format!("Reduce{kind:?}").replace("Avg", "Mean"), self.ints(self.axes(*axes)));
+                let name = format!("Reduce{kind:?}").replace("Avg", "Mean");
+                let axes = self.ints(self.axes(*axes));
                 self.op_with(
                     &name,
                     &[&x.key, &axes],
@@ -589,8 +603,8 @@ impl Expansion {
             LayerOp::Cast { to } => self.cast(&x.key, *to),
             LayerOp::Select => self.op("Where", &all),
             LayerOp::Padding { pre_padding, post_padding } => {
-                let (pads, axes) =
-                    (self.ints([&pre_padding[..], post_padding].concat()), self.ints(-(pre_padding.len() as i64)..0));
+                let pads = self.ints([&pre_padding[..], post_padding].concat());
+                let axes = self.ints(-(pre_padding.len() as i64)..0);
                 self.op("Pad", &[&x.key, &pads, "", &axes])
             }
             LayerOp::ParametricRelu => {
@@ -599,7 +613,8 @@ impl Expansion {
             }
             LayerOp::Normalization { axes, epsilon, groups } => {
                 let mut value = self.normalization(x, *axes, *epsilon, *groups)?;
-                let (shape, [scale, bias]) = (self.op("Shape", &[&x.key]), [input(1)?, input(2)?]);
+                let shape = self.op("Shape", &[&x.key]);
+                let [scale, bias] = [input(1)?, input(2)?];
                 // A scale with one entry for each group applies before the groups are split into channels again.
                 let per_group = *groups > 1 && scale.shape.get(1) == Some(&Some(*groups as usize));
                 if !per_group {
@@ -618,10 +633,8 @@ impl Expansion {
             LayerOp::Quantize { axis } | LayerOp::Dequantize { axis } => {
                 let scale = input(1)?;
                 let shape = || if scale.shape.iter().all(|&size| size == Some(1)) { vec![] } else { vec![-1] };
-                let (scales, zero) = (
-                    self.weight(scale, scale.dtype, shape()),
-                    optional(2).map(|zero| self.weight(zero, DType::I8, shape())),
-                );
+                let scales = self.weight(scale, scale.dtype, shape());
+                let zero = optional(2).map(|zero| self.weight(zero, DType::I8, shape()));
                 let mut attributes = vec![("axis", self.axis(axis.unwrap_or(0)).into())];
                 if let LayerOp::Quantize { .. } = op {
                     attributes.push(("output_dtype", i64::from(DType::I8.number()).into()));

@@ -284,7 +284,8 @@ impl Network {
         let chosen: Vec<&LayerDef> = self.layers.iter().filter(|layer| wanted.contains(layer.name.as_str())).collect();
         let producers: HashMap<TensorId, &LayerDef> =
             self.layers.iter().flat_map(|layer| layer.outputs.iter().map(move |&output| (output, layer))).collect();
-        let (mut read, mut pending) = (HashSet::new(), chosen.clone());
+        let mut read = HashSet::new();
+        let mut pending = chosen.clone();
         while let Some(layer) = pending.pop() {
             pending.extend(
                 layer

@@ -26,7 +26,8 @@ impl Network {
 
     fn setting(&self, layer: &LayerDef, name: &str) -> Option<Vec<i64>> {
         let LayerOp::Parsed(parsed) = &layer.op else { return None };
-        let (op_type, attributes) = (parsed.op_type(), &parsed.0.attributes);
+        let op_type = parsed.op_type();
+        let attributes = &parsed.0.attributes;
         let ints = |name: &str| match attributes.get(name)? {
             Attribute::Int(value) => Some(vec![*value]),
             Attribute::Ints(values) => Some(values.clone()),
@@ -56,10 +57,8 @@ impl Network {
             "groups" if is_convolution => ints("group").or(Some(vec![1])),
             "maps" if is_convolution => fixed(shape(*layer.outputs.first()?)?.get(1..2)?),
             "axis" if matches!(op_type, "Concat" | "Gather") => {
-                let (axis, rank) = (
-                    ints(name).map_or(Some(0), |axis| axis.first().copied())?,
-                    shape((*layer.inputs.first()?)?)?.len(),
-                );
+                let axis = ints(name).map_or(Some(0), |axis| axis.first().copied())?;
+                let rank = shape((*layer.inputs.first()?)?)?.len();
                 Some(vec![if axis < 0 { axis + rank as i64 } else { axis }])
             }
             _ => None,

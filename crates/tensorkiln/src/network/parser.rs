@@ -66,7 +66,8 @@ impl OnnxParser {
         if let Err(error) = &result
             && self.errors.is_empty()
         {
-            let (unsupported, description) = (matches!(error, Error::Unsupported(_)), error.to_string());
+            let unsupported = matches!(error, Error::Unsupported(_));
+            let description = error.to_string();
             self.errors.push(ParserError {
                 node: None,
                 node_name: String::new(),
@@ -126,8 +127,10 @@ impl Network {
         for layer in std::mem::take(&mut model.layers) {
             let mut present =
                 |keys: &[String]| keys.iter().map(|key| (!key.is_empty()).then(|| id(self, key))).collect::<Vec<_>>();
-            let (inputs, outputs) = (present(&layer.inputs), present(&layer.outputs).into_iter().flatten().collect());
-            let (name, op) = (layer.label(), LayerOp::Parsed(ParsedOp(layer.into())));
+            let inputs = present(&layer.inputs);
+            let outputs = present(&layer.outputs).into_iter().flatten().collect();
+            let name = layer.label();
+            let op = LayerOp::Parsed(ParsedOp(layer.into()));
             self.layers.push(LayerDef { name, op, inputs, precision: None, outputs });
         }
         self.output_ids = std::mem::take(&mut model.outputs).iter().map(|key| id(self, key)).collect();

@@ -156,7 +156,8 @@ impl Plugin for ForeignPlugin {
     }
 
     fn state(&mut self) -> Result<Vec<u8>> {
-        let (mut data, mut length) = (std::ptr::null(), 0);
+        let mut data = std::ptr::null();
+        let mut length = 0;
         // SAFETY: the header's contract: the plugin points to that many bytes, until its next call.
         unsafe {
             checked((self.state)(self.this, &mut data, &mut length))?;
@@ -168,7 +169,8 @@ impl Plugin for ForeignPlugin {
         let typed = |tensor: &PluginTensor| {
             Ok(Type { dtype: tensor.dtype.number(), shape: Shape::new(tensor.shape.iter().map(|&size| size as i64))? })
         };
-        let (types, mut bytes) = (inputs.iter().chain(outputs).map(typed).collect::<Result<Vec<_>>>()?, 0);
+        let types = inputs.iter().chain(outputs).map(typed).collect::<Result<Vec<_>>>()?;
+        let mut bytes = 0;
         tk_ir::ensure!(
             outputs.len() == self.output_count,
             "the plugin has another number of outputs than at the build"

@@ -182,8 +182,10 @@ impl Lowering<'_> {
 
     fn lower(&self, layer: &Layer, inputs: &[TensorType]) -> Result<(tk_ir::Plugin, Vec<DType>)> {
         let stored = |name: &str, version: &str, plugin: &mut dyn Plugin| {
-            let ((taken, outputs), state) = (types::agree(plugin, inputs, &self.floats)?, plugin.state()?.into());
-            let (name, version) = (name.into(), version.into());
+            let (taken, outputs) = types::agree(plugin, inputs, &self.floats)?;
+            let state = plugin.state()?.into();
+            let name = name.into();
+            let version = version.into();
             Ok((tk_ir::Plugin { name, version, namespace: String::new(), state, outputs }, taken))
         };
         if let Some(op) = self.instance(layer) {

@@ -45,7 +45,9 @@ fn is_plugin(node: &Node) -> bool {
 
 /// A graph of `nodes`. It has all of the whole's inputs first, so that its profiles and symbols are the same.
 fn fused_piece(whole: &Graph, nodes: &[Node], outputs: Vec<Place>) -> Result<Piece> {
-    let (mut graph, mut own, mut inputs) = (Graph::default(), HashMap::new(), Vec::new());
+    let mut graph = Graph::default();
+    let mut own = HashMap::new();
+    let mut inputs = Vec::new();
     for name in whole.symbols() {
         graph.add_symbol(name, 0, 0);
     }
@@ -93,7 +95,8 @@ fn cut(graph: &Graph) -> Result<Vec<Piece>> {
         last_reader.extend(node.inputs.iter().map(|&input| (input, position)));
     }
     let place = |&value: &ValueId| Place { value, output: graph.outputs().iter().position(|port| port.value == value) };
-    let (mut pieces, mut start) = (Vec::<Piece>::new(), 0);
+    let mut pieces = Vec::<Piece>::new();
+    let mut start = 0;
     for (end, node) in nodes.iter().enumerate() {
         let Op::Plugin(plugin) = &node.op else { continue };
         let escapes = |place: &Place| place.output.is_some() || last_reader.get(&place.value) >= Some(&end);

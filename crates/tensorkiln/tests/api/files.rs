@@ -8,7 +8,8 @@ const OLD_ENGINES: [&[u8]; 1] = [include_bytes!("../engines/version-1.engine")];
 #[test]
 fn engines_of_every_format_version_still_run() {
     for bytes in OLD_ENGINES {
-        let (Kit { builder, runtime, .. }, old) = (kit(), SerializedEngine::from_bytes(bytes.to_vec()).unwrap());
+        let Kit { builder, runtime, .. } = kit();
+        let old = SerializedEngine::from_bytes(bytes.to_vec()).unwrap();
         assert_eq!(old.provenance().metadata["format"], "kept as a test");
         let renewed = builder.retarget(&old, &[], &mut TimingCache::default()).unwrap();
         let got =
@@ -61,7 +62,8 @@ fn other_files_are_told_apart_in_plain_words() {
 
 #[test]
 fn a_damaged_timing_cache_is_rebuilt_and_a_foreign_one_is_kept() {
-    let (folder, log) = (tempfile::tempdir().unwrap(), kit().log);
+    let folder = tempfile::tempdir().unwrap();
+    let log = kit().log;
     let path = folder.path().join("timings");
     std::fs::write(&path, &TimingCache::default().to_bytes()[..40]).unwrap();
     TimingCache::load(&path, &*log).unwrap().save(&path).unwrap();

@@ -16,7 +16,9 @@ fn negation(channels: Option<usize>, from: TensorFormat, to: TensorFormat) -> Ne
 
 #[test]
 fn shapes_and_host_tensors_are_the_same_in_every_format() {
-    let (kit, shape, mut config) = (kit(), [2, 5, 5, 2, 3], BuilderConfig::default());
+    let kit = kit();
+    let shape = [2, 5, 5, 2, 3];
+    let mut config = BuilderConfig::default();
     config.profiles.push(Default::default());
     config.profiles[0].set_shape("x", &[1, 5, 5, 2, 3], &shape, &shape).unwrap();
     let ramp = |step: f32| Tensor::new(shape, (1..=300).map(|at| at as f32 * step).collect());

@@ -30,7 +30,8 @@ struct Kit {
 }
 
 fn kit() -> Kit {
-    let (log, mut options) = (Arc::new(Log::default()), DeviceOptions::default());
+    let log = Arc::new(Log::default());
+    let mut options = DeviceOptions::default();
     options.backend = Some(BackendKind::Cpu);
     let device = Device::open(&options, &*log).unwrap();
     Kit { builder: Builder::new(&device, log.clone()), runtime: Runtime::new(&device, log.clone()), log }

@@ -24,7 +24,9 @@ impl Plugin for Repeat {
         _: Address,
         _: StreamHandle,
     ) -> Result<()> {
-        let (from, to, length) = (inputs[0].address as *const f32, outputs[0].address as *mut f32, inputs[0].shape[0]);
+        let from = inputs[0].address as *const f32;
+        let to = outputs[0].address as *mut f32;
+        let length = inputs[0].shape[0];
         // SAFETY: on the CPU these are host vectors, and the output is this many times as long.
         (0..self.0.into()).for_each(|copy: usize| unsafe { to.add(copy * length).copy_from(from, length) });
         Ok(())
@@ -47,7 +49,8 @@ fn plugins_run_between_fused_parts_and_are_named_when_missing() {
     let mut network = Network::default();
     let x = network.add_input("x", DType::F32, &[None]).unwrap();
     let negative = network.add(LayerOp::Unary { kind: Unary::Neg }, &[x]).unwrap();
-    let (a, b) = (network.add(repeat(2), &[negative]).unwrap(), network.add(repeat(2), &[x]).unwrap());
+    let a = network.add(repeat(2), &[negative]).unwrap();
+    let b = network.add(repeat(2), &[x]).unwrap();
     let product = network.add(LayerOp::ElementWise { kind: ElementWise::Prod }, &[a, b]).unwrap();
     let weight = network.add_weight(Tensor::new([1], vec![7f32]));
     let sevens = network.add(repeat(3), &[weight]).unwrap();

@@ -70,7 +70,8 @@ fn wrong_inputs_name_the_tensor_and_the_way_out() {
 
 #[test]
 fn a_steady_enqueue_allocates_nothing() {
-    let (input, mut output) = (images(4), vec![0f32; 16]);
+    let input = images(4);
+    let mut output = vec![0f32; 16];
     let mut context = engine(&batches(&[(1, 8)])).create_context(0).unwrap();
     let counts = [(); 3].map(|()| {
         let before = ALLOCATIONS.get();
@@ -97,7 +98,8 @@ fn eight_threads_with_changing_shapes_give_the_bits_of_one() {
     let expected = all(0);
     std::thread::scope(|scope| {
         for first in 0..8 {
-            let (all, expected) = (&all, &expected);
+            let all = &all;
+            let expected = &expected;
             scope.spawn(move || assert_eq!(all(first), *expected));
         }
     });

@@ -54,12 +54,15 @@ impl Routine for PackCodes {
     unsafe fn run<V: Vector>(&self, task: usize, frame: &Frame) {
         let Pack { ref weights, ref matrices, panels, column_stride, start, .. } = self.pack;
         for at in share(matrices.count() * panels.count, self.tasks(), task) {
-            let (matrix, panel) = (at / panels.count, at % panels.count);
+            let matrix = at / panels.count;
+            let panel = at % panels.count;
             let to = frame.floats(Place::Shared).add(start + matrix * panels.floats() + panels.offset(panel));
-            let (first, pitch) = (weights.codes(frame).wrapping_offset(matrices.offset(matrix)), panels.pitch(panel));
+            let first = weights.codes(frame).wrapping_offset(matrices.offset(matrix));
+            let pitch = panels.pitch(panel);
             to.write_bytes(0, pitch * (panels.depth + 1));
             for (own, column) in panels.columns_of(panel..panel + 1).enumerate() {
-                let (from, to) = (first.wrapping_offset(column as isize * column_stride).cast(), to.add(own).cast());
+                let from = first.wrapping_offset(column as isize * column_stride).cast();
+                let to = to.add(own).cast();
                 match self.coding.terms {
                     2 => self.column::<2>(from, to, pitch),
                     _ => self.column::<4>(from, to, pitch),

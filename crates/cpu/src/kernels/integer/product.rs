@@ -52,7 +52,8 @@ impl CodeProduct {
         sizes: &Sizes,
         machine: &Machine,
     ) -> Result<Self> {
-        let (panels, mut runs) = (right.panels, Vec::<(isize, usize)>::new());
+        let panels = right.panels;
+        let mut runs = Vec::<(isize, usize)>::new();
         let channels = match &left {
             Left::Matrix(view, ..) => view.shape[column_axis] / right.groups,
             Left::Image(sliding) => {
@@ -72,7 +73,8 @@ impl CodeProduct {
         let panels_at_once = (SUM_WORDS / block_rows / panels.width).clamp(1, panels.count);
         let finish = Requantize::new(destination, column_axis, panels_at_once * panels.width + MAX_LANES, sizes)?;
         let work = Work { rows: finish.rows(), panels: &panels, groups: right.groups, copies: true, resident };
-        let (split, zeros) = (work.split(machine), vec![0; channels]);
+        let split = work.split(machine);
+        let zeros = vec![0; channels];
         Ok(Self { left, channels, runs, zeros, coding, right, finish, block_rows, panels_at_once, split, resident })
     }
 
@@ -84,7 +86,8 @@ impl CodeProduct {
     /// Leaves anything in the rest of each row's last word, where the weights are zero.
     #[inline(always)]
     unsafe fn gather<const TERMS: usize>(&self, group: usize, rows: Range<usize>, to: Rows, frame: &Frame) {
-        let (channels, flip) = (self.channels, self.coding.flip());
+        let channels = self.channels;
+        let flip = self.coding.flip();
         let place = |row: usize, step: usize| to.at(row, 0).cast::<u8>().add(step * (4 / TERMS));
         match &self.left {
             Left::Matrix(view, walk, _) => {
@@ -94,10 +97,11 @@ impl CodeProduct {
                 }
             }
             Left::Image(sliding) => {
-                let (image, mut pixel) =
-                    (sliding.input.codes(frame).wrapping_add(group * channels), sliding.pixel(rows.start));
+                let image = sliding.input.codes(frame).wrapping_add(group * channels);
+                let mut pixel = sliding.pixel(rows.start);
                 for row in 0..rows.len() {
-                    let (origin, mut step) = (image.wrapping_offset(sliding.origin(pixel)), 0);
+                    let origin = image.wrapping_offset(sliding.origin(pixel));
+                    let mut step = 0;
                     if sliding.interior_run(pixel) > 0 {
                         for &(offset, length) in &self.runs {
                             recode::<TERMS>(origin.wrapping_offset(offset), place(row, step), length, flip);
@@ -141,12 +145,14 @@ impl CodeProduct {
                     let next = packed.wrapping_add(panels.offset(panel) + (panels.depth + 1) * panels.pitch(panel));
                     lookahead.weights = Stream::weights(next, rows.len());
                 }
-                let (start, output) = (packed.add(panels.offset(panel)), sums.from(0, (panel - first) * panels.width));
+                let start = packed.add(panels.offset(panel));
+                let output = sums.from(0, (panel - first) * panels.width);
                 let pitch = panels.pitch(panel);
                 Strip { bias: start, ..Strip::bare(left, panels.depth, start.add(pitch), pitch, output) }
                     .multiply_words::<V, TERMS>(rows.len(), &mut lookahead);
             }
-            let (Range { start, end }, before) = (panels.columns_of(together), group * panels.columns);
+            let Range { start, end } = panels.columns_of(together);
+            let before = group * panels.columns;
             let after = frame.after(self.own_words());
             self.finish.apply::<V>(sums.start, rows.clone(), before + start..before + end, &after);
         }
@@ -194,11 +200,14 @@ impl Routine for CodeProduct {
 
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, task: usize, frame: &Frame) {
-        let (split, panels) = (self.split, &self.right.panels);
-        let (group, task) = (task / (split.rows * split.columns), task % (split.rows * split.columns));
+        let split = self.split;
+        let panels = &self.right.panels;
+        let group = task / (split.rows * split.columns);
+        let task = task % (split.rows * split.columns);
         let (rows, own) =
             split.part(task, self.finish.rows(), panels, !self.resident && panels.columns > self.finish.rows());
-        let (Range { start, end }, before) = (panels.columns_of(own.clone()), group * panels.columns);
+        let Range { start, end } = panels.columns_of(own.clone());
+        let before = group * panels.columns;
         self.finish.prepare::<V>(before + start..before + end, &frame.after(self.own_words()));
         for block in blocks(rows, self.block_rows) {
             match self.coding.terms {

@@ -41,7 +41,8 @@ struct Block {
 impl Block {
     #[inline(always)]
     fn of(view: &Strided, rows: &Walk, row: usize, frame: &Frame) -> Self {
-        let (element, size) = (view.offset + rows.offset(row), if view.dtype == DType::F32 { 4 } else { 1 });
+        let element = view.offset + rows.offset(row);
+        let size = if view.dtype == DType::F32 { 4 } else { 1 };
         Self {
             start: frame.address(view.place).wrapping_offset(element * size),
             stride: rows.stride,
@@ -59,7 +60,8 @@ impl Requantize {
     /// `pitch` is a multiple of the lanes.
     pub fn new(destination: &Destination, column_axis: usize, pitch: usize, sizes: &Sizes) -> Result<Self> {
         let Destination { output, expr, operands } = destination;
-        let (mut strides, mut span) = (vec![1; output.rank()], pitch);
+        let mut strides = vec![1; output.rank()];
+        let mut span = pitch;
         for axis in (0..output.rank()).rev().filter(|&axis| axis != column_axis) {
             (strides[axis], span) = (span as isize, span * output.shape[axis]);
         }
@@ -132,7 +134,8 @@ impl Requantize {
     /// As for [`Formula::apply`]. The rows of sums hold whole vectors, and the scratch memory is as
     /// [`Requantize::prepare`] left it for these columns.
     pub unsafe fn apply<V: Vector>(&self, sums: *mut f32, rows: Range<usize>, columns: Range<usize>, frame: &Frame) {
-        let (mut row, mut run_end) = (rows.start, rows.start);
+        let mut row = rows.start;
+        let mut run_end = rows.start;
         while row < rows.end && !(self.steps.is_empty() && self.rest.is_some()) {
             if row == run_end {
                 run_end = rows.end.min((row + 1).next_multiple_of(self.run));
@@ -176,7 +179,8 @@ impl Requantize {
         // The latest tensor that was added, so that the usual single one is found only once.
         let mut found = (std::ptr::null(), sums);
         each_vector!(V, columns.len(), |at, count| {
-            let (column, mut values) = (columns.start + at, [V::splat(0.0); ROWS]);
+            let column = columns.start + at;
+            let mut values = [V::splat(0.0); ROWS];
             macro_rules! each {
                 (|$x:ident, $r:ident| $body:expr) => {
                     for $r in 0..ROWS {
@@ -200,15 +204,17 @@ impl Requantize {
                     Step::Truncate => each!(|x, r| x.truncate()),
                     Step::Activate(activation) => activation.apply_all(&mut values),
                     Step::AddOuter { ref view, ref rows, factor } => {
-                        let (from, factor) =
-                            (Block::of(view, rows, row, frame), self.operand::<V>(factor, column, frame));
+                        let from = Block::of(view, rows, row, frame);
+                        let factor = self.operand::<V>(factor, column, frame);
                         each!(|x, r| x + V::splat(*from.at(r, 0)) * factor);
                     }
                     Step::AddTensor { ref view, ref rows, zero, scale } => {
                         if !std::ptr::eq(found.0, view) {
                             found = (view, Block::of(view, rows, row, frame));
                         }
-                        let (from, zero, scale) = (found.1, V::splat(zero), V::splat(scale));
+                        let from = found.1;
+                        let zero = V::splat(zero);
+                        let scale = V::splat(scale);
                         match from.dtype {
                             DType::F32 => each!(|x, r| x + (V::load_up_to(from.at(r, column), count) - zero) * scale),
                             DType::U8 => {

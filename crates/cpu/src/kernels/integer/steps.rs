@@ -81,7 +81,8 @@ impl<'a> Reader<'a> {
         let split = |cut: ExprId| {
             let steps = self.steps(cut).filter(|_| self.dtypes[cut.index()] == DType::F32)?;
             // The sums themselves become an input that does not exist, which shows if the rest reads them.
-            let (mut rest, gone) = (self.expr.clone(), Scalar::Input(self.inputs.len()));
+            let mut rest = self.expr.clone();
+            let gone = Scalar::Input(self.inputs.len());
             rest.steps.iter_mut().filter(|step| **step == Scalar::Input(0)).for_each(|step| *step = gone.clone());
             rest.steps[cut.index()] = Scalar::Input(0);
             let rest = rest.rooted_at(rest.root());
@@ -121,7 +122,8 @@ impl<'a> Reader<'a> {
                     [(a, b), (b, a)].into_iter().take(1 + usize::from(matches!(op, Binary::Add | Binary::Mul)));
                 if let Some((view, factor)) = self.outer(b).filter(|_| op == Binary::Add) {
                     let mut steps = self.steps(a)?;
-                    let (rows, factor) = (view.rows(self.column_axis), steps.vector(self.expr, factor));
+                    let rows = view.rows(self.column_axis);
+                    let factor = steps.vector(self.expr, factor);
                     return Some(steps.then(Step::AddOuter { view, rows, factor }, false));
                 }
                 let is_simple = |other: ExprId| !self.varies[other.index()] || self.tensor(other).is_some();
@@ -168,10 +170,12 @@ impl<'a> Reader<'a> {
             Scalar::Binary(op, x, number) if op == wanted => self.number(number).inspect(|_| id = x),
             _ => None,
         };
-        let (scale, zero) = (peel(Binary::Mul).unwrap_or(1.0), peel(Binary::Sub).unwrap_or(0.0));
+        let scale = peel(Binary::Mul).unwrap_or(1.0);
+        let zero = peel(Binary::Sub).unwrap_or(0.0);
         let id = if let Scalar::Cast(_, codes) = self.expr[id] { codes } else { id };
         let Scalar::Input(k @ 1..) = self.expr[id] else { return None };
-        let (view, rows) = (self.inputs[k].clone(), self.inputs[k].rows(self.column_axis));
+        let view = self.inputs[k].clone();
+        let rows = self.inputs[k].rows(self.column_axis);
         view.has_lanes(self.column_axis).then_some(Step::AddTensor { view, rows, zero, scale })
     }
 }

@@ -43,13 +43,16 @@ impl CodeWindows {
     /// Neighbouring pixels, of which the same taps lie inside the image.
     #[inline(always)]
     unsafe fn span<V: Vector, const PIXELS: usize, const SIGNED: bool>(&self, pixel: Pixel, sums: Rows, frame: &Frame) {
-        let (sliding, list) = (&self.sliding, frame.scratch.add(BLOCK * self.finish.pitch).cast::<(isize, usize)>());
-        let (mut inside, is_interior) = (0, sliding.interior_run(pixel) > 0);
+        let sliding = &self.sliding;
+        let list = frame.scratch.add(BLOCK * self.finish.pitch).cast::<(isize, usize)>();
+        let mut inside = 0;
+        let is_interior = sliding.interior_run(pixel) > 0;
         for (position, &(tap, offset)) in sliding.taps.iter().enumerate() {
             list.add(inside).write((offset, position + 1));
             inside += usize::from(is_interior || sliding.is_inside(pixel, tap));
         }
-        let (taps, advance) = (std::slice::from_raw_parts(list, inside), sliding.advance());
+        let taps = std::slice::from_raw_parts(list, inside);
+        let advance = sliding.advance();
         let origin = sliding.input.codes(frame).wrapping_offset(sliding.origin(pixel));
         let weights = self.weights.map(|(place, start, pitch)| Rows::new(frame.floats(place).add(start), pitch));
         each_vector!(V, sliding.input.shape[1], |channel, count| {
@@ -58,7 +61,8 @@ impl CodeWindows {
                 ($offset:ident, |$result:ident, $x:ident| $body:expr) => {
                     for at in 0..PIXELS {
                         let from = origin.wrapping_offset($offset + at as isize * advance).add(channel);
-                        let ($result, $x) = (results[at], V::load_codes_up_to(from, SIGNED, count));
+                        let $result = results[at];
+                        let $x = V::load_codes_up_to(from, SIGNED, count);
                         results[at] = $body;
                     }
                 };
@@ -91,12 +95,15 @@ impl Routine for CodeWindows {
 
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, task: usize, frame: &Frame) {
-        let (sliding, own) = (&self.sliding, share(self.finish.rows(), self.tasks, task));
-        let (channels, after) = (sliding.input.shape[1], frame.after(self.own_floats()));
+        let sliding = &self.sliding;
+        let own = share(self.finish.rows(), self.tasks, task);
+        let channels = sliding.input.shape[1];
+        let after = frame.after(self.own_floats());
         self.finish.prepare::<V>(0..channels, &after);
         let mut pixel = sliding.pixel(own.start);
         for first in own.clone().step_by(BLOCK) {
-            let (count, mut done) = (BLOCK.min(own.end - first), 0);
+            let count = BLOCK.min(own.end - first);
+            let mut done = 0;
             while done < count {
                 let sums = Rows::new(frame.scratch, self.finish.pitch).from(done, 0);
                 macro_rules! dispatch {

@@ -62,8 +62,10 @@ pub fn transform_weights(side: usize, window: [i16; 9], put: impl Fn(usize, i16)
 fn inputs<V: Vector, const N: usize>(d: [V; N]) -> [V; N] {
     let mut t = d;
     if N == 4 {
-        (t[0], t[1]) = (d[0].sub_halves(d[2]), d[1].add_halves(d[2]));
-        (t[2], t[3]) = (d[2].sub_halves(d[1]), d[1].sub_halves(d[3]));
+        t[0] = d[0].sub_halves(d[2]);
+        t[1] = d[1].add_halves(d[2]);
+        t[2] = d[2].sub_halves(d[1]);
+        t[3] = d[1].sub_halves(d[3]);
         return t;
     }
     let [even, odd] = [d[4].sub_halves(d[2]), d[3].sub_halves(d[1])];
@@ -71,23 +73,33 @@ fn inputs<V: Vector, const N: usize>(d: [V; N]) -> [V; N] {
     for x in &mut fourfold {
         *x = x.add_halves(*x).add_halves(x.add_halves(*x));
     }
-    let (far, near, twice_odd) = (d[4].sub_halves(fourfold[0]), d[3].sub_halves(fourfold[1]), odd.add_halves(odd));
-    (t[0], t[5]) = (fourfold[2].add_halves(even), d[5].sub_halves(d[3]).sub_halves(fourfold[3]));
-    (t[1], t[2]) = (far.add_halves(near), far.sub_halves(near));
-    (t[3], t[4]) = (even.add_halves(twice_odd), even.sub_halves(twice_odd));
+    let far = d[4].sub_halves(fourfold[0]);
+    let near = d[3].sub_halves(fourfold[1]);
+    let twice_odd = odd.add_halves(odd);
+    t[0] = fourfold[2].add_halves(even);
+    t[5] = d[5].sub_halves(d[3]).sub_halves(fourfold[3]);
+    t[1] = far.add_halves(near);
+    t[2] = far.sub_halves(near);
+    t[3] = even.add_halves(twice_odd);
+    t[4] = even.sub_halves(twice_odd);
     t
 }
 
 /// Transforms one line of products back, in words. The last two results mean nothing.
 #[inline(always)]
 fn outputs<V: Vector, const N: usize>(m: [V; N]) -> [V; N] {
-    let (mut y, sum, difference) = (m, m[1].add_words(m[2]), m[1].sub_words(m[2]));
+    let mut y = m;
+    let sum = m[1].add_words(m[2]);
+    let difference = m[1].sub_words(m[2]);
     if N == 4 {
-        (y[0], y[1]) = (m[0].add_words(sum), difference.sub_words(m[3]));
+        y[0] = m[0].add_words(sum);
+        y[1] = difference.sub_words(m[3]);
         return y;
     }
-    let (far_sum, far_difference) = (m[3].add_words(m[4]), m[3].sub_words(m[4]).scale_words(2, 0));
-    (y[0], y[1]) = (m[0].add_words(sum).add_words(far_sum), difference.add_words(far_difference));
+    let far_sum = m[3].add_words(m[4]);
+    let far_difference = m[3].sub_words(m[4]).scale_words(2, 0);
+    y[0] = m[0].add_words(sum).add_words(far_sum);
+    y[1] = difference.add_words(far_difference);
     y[2] = sum.add_words(far_sum.scale_words(4, 0));
     y[3] = difference.add_words(far_difference.add_words(m[5]).scale_words(4, 0));
     y
@@ -132,8 +144,10 @@ impl CodeWinograd {
         machine: &Machine,
     ) -> Result<Self> {
         let [_, down, across] = Line::all(window, sizes)?;
-        let (first_tap, outputs) = ([down.taps[0], across.taps[0]], [down.output, across.output]);
-        let (tiles, channels) = (outputs.map(|outputs| outputs.div_ceil(side)), input.shape[1]);
+        let first_tap = [down.taps[0], across.taps[0]];
+        let outputs = [down.output, across.output];
+        let tiles = outputs.map(|outputs| outputs.div_ceil(side));
+        let channels = input.shape[1];
         let panels = panels(side, [destination.output.shape[1], channels], machine);
         let resident = panels.floats() <= RESIDENT_WORDS;
         let block_tiles = TILE_ROWS * if resident { 2 } else { 5 };
@@ -141,7 +155,8 @@ impl CodeWinograd {
         let finish = Requantize::new(destination, 1, panels_at_once * panels.width + MAX_LANES, sizes)?;
         let rows = input.shape[0] * tiles[0] * tiles[1];
         let split = Work { rows, panels: &panels, groups: 1, copies: true, resident }.split(machine);
-        let (input, zeros) = (input.clone(), vec![0; channels]);
+        let input = input.clone();
+        let zeros = vec![0; channels];
         Ok(Self {
             side,
             input,
@@ -182,13 +197,17 @@ impl CodeWinograd {
 
     #[inline(always)]
     unsafe fn transform_inputs<V: Vector, const N: usize>(&self, tiles: Range<usize>, to: Rows, frame: &Frame) {
-        let (Strided { shape, strides, .. }, plane, flip) = (&self.input, self.planes()[0], self.coding.flip());
+        let Strided { shape, strides, .. } = &self.input;
+        let plane = self.planes()[0];
+        let flip = self.coding.flip();
         for (row, tile) in tiles.enumerate() {
-            let ([image, top, left], mut pixels) = (self.locate(tile), [[self.zeros.as_ptr(); N]; N]);
+            let [image, top, left] = self.locate(tile);
+            let mut pixels = [[self.zeros.as_ptr(); N]; N];
             let image = self.input.codes(frame).wrapping_offset(image as isize * strides[0]);
             for i in 0..N {
                 for j in 0..N {
-                    let (y, x) = ((top + i) as isize + self.first_tap[0], (left + j) as isize + self.first_tap[1]);
+                    let y = (top + i) as isize + self.first_tap[0];
+                    let x = (left + j) as isize + self.first_tap[1];
                     if (y as usize) < shape[2] && (x as usize) < shape[3] {
                         pixels[i][j] = image.offset(y * strides[2] + x * strides[3]);
                     }
@@ -224,11 +243,13 @@ impl CodeWinograd {
         sums: Rows,
         frame: &Frame,
     ) {
-        let (plane, side) = (self.planes()[1], N - 2);
+        let plane = self.planes()[1];
+        let side = N - 2;
         for panel in panels.clone() {
             let shifts = frame.floats(self.packed).add(self.panels.offset(panel));
             for own in (0..self.panels.pitch(panel)).step_by(V::LANES) {
-                let (column, shift) = ((panel - panels.start) * self.panels.width + own, V::load(shifts.add(own)));
+                let column = (panel - panels.start) * self.panels.width + own;
+                let shift = V::load(shifts.add(own));
                 for tile in 0..count {
                     let mut lines = [[shift; N]; N];
                     for j in 0..N {
@@ -256,9 +277,13 @@ impl CodeWinograd {
 
     #[inline(always)]
     unsafe fn block<V: Vector, const N: usize>(&self, tiles: Range<usize>, own: Range<usize>, frame: &Frame) {
-        let (panels, depth, side) = (&self.panels, self.input.shape[1] / 2, N - 2);
-        let ([transformed_plane, result_plane], [results, sums, end]) = (self.planes(), self.areas());
-        let (transformed, after) = (Rows::new(frame.scratch, odd_lines(depth)), frame.after(end));
+        let panels = &self.panels;
+        let depth = self.input.shape[1] / 2;
+        let side = N - 2;
+        let [transformed_plane, result_plane] = self.planes();
+        let [results, sums, end] = self.areas();
+        let transformed = Rows::new(frame.scratch, odd_lines(depth));
+        let after = frame.after(end);
         let [results, sums] = [results, sums].map(|area| Rows::new(frame.scratch.add(area), self.finish.pitch));
         V::outlined(
             #[inline(always)]
@@ -268,7 +293,8 @@ impl CodeWinograd {
             let together = first..own.end.min(first + self.panels_at_once);
             for product in 0..N * N {
                 for panel in together.clone() {
-                    let (pitch, left) = (panels.pitch(panel), transformed.from(0, product * transformed_plane));
+                    let pitch = panels.pitch(panel);
+                    let left = transformed.from(0, product * transformed_plane);
                     let weights = frame.floats(self.packed).add(panels.offset(panel) + (product * depth + 1) * pitch);
                     let output = results.from(0, product * result_plane + (panel - first) * panels.width);
                     let ahead = Stream::weights(weights.wrapping_add(AHEAD_WORDS.max(depth * pitch)), tiles.len());
@@ -279,17 +305,18 @@ impl CodeWinograd {
             }
             let mut tile = tiles.start;
             while tile < tiles.end {
-                let ([image, y, x], [height, width]) = (self.locate(tile), self.outputs);
-                let (from, count) =
-                    (results.from(tile - tiles.start, 0), (self.tiles[1] - x / side).min(tiles.end - tile));
+                let [image, y, x] = self.locate(tile);
+                let [height, width] = self.outputs;
+                let from = results.from(tile - tiles.start, 0);
+                let count = (self.tiles[1] - x / side).min(tiles.end - tile);
                 V::outlined(
                     #[inline(always)]
                     || self.transform_outputs::<V, N>((from, count), together.clone(), sums, frame),
                 );
                 for line in 0..side.min(height - y) {
                     let start = (image * height + y + line) * width;
-                    let (rows, columns) =
-                        (start + x..start + width.min(x + count * side), panels.columns_of(together.clone()));
+                    let rows = start + x..start + width.min(x + count * side);
+                    let columns = panels.columns_of(together.clone());
                     self.finish.apply::<V>(sums.at(line * count * side, 0), rows, columns, &after);
                 }
                 tile += count;

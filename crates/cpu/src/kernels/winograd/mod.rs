@@ -193,10 +193,12 @@ impl Winograd {
         sizes: &Sizes,
         machine: &Machine,
     ) -> Result<Stages> {
-        let (lines, size) = (Line::all(window, sizes)?, spatial(&input.shape[2..], 1));
+        let lines = Line::all(window, sizes)?;
+        let size = spatial(&input.shape[2..], 1);
         let axis = |axis: usize| {
             let line = &lines[axis + 1];
-            let (starts, spacing) = (starts(line, tile.outputs[axis]), spacing(line));
+            let starts = starts(line, tile.outputs[axis]);
+            let spacing = spacing(line);
             Axis { starts, spacing, first_tap: line.taps[0], inputs: size[axis + 1], outputs: line.output }
         };
         let panels = Panels::new(destination.output.shape[1], tile.products() * input.shape[1], machine.isa);
@@ -212,7 +214,9 @@ impl Winograd {
         let by_panels = !resident && blocks < 2 * machine.threads && panels.count > 1 && tasks > 1;
         let fetches_ahead = !by_panels && input.elements() >= FETCHED_FLOATS;
         let routine = |part: Part, block_tiles: usize, tile_parts: usize, column_parts: usize| -> Result<Self> {
-            let (input, axes, finish) = (input.clone(), [0, 1].map(axis), Finish::new(destination, 1, sizes)?);
+            let input = input.clone();
+            let axes = [0, 1].map(axis);
+            let finish = Finish::new(destination, 1, sizes)?;
             Ok(Self {
                 part,
                 tile,
@@ -287,7 +291,8 @@ impl Winograd {
     /// Finds the tiles of a view from their first pixels.
     #[inline(always)]
     fn patches(&self, view: &Strided, frame: &Frame) -> impl Fn([isize; 3]) -> Patch + use<> {
-        let (start, [image, line, pixel]) = (view.floats(frame), image_strides(view));
+        let start = view.floats(frame);
+        let [image, line, pixel] = image_strides(view);
         let steps = [line * self.axes[0].spacing as isize, pixel * self.axes[1].spacing as isize];
         move |[n, y, x]| Patch { start: start.wrapping_offset(n * image + y * line + x * pixel), steps }
     }
@@ -301,11 +306,15 @@ impl Winograd {
         plane: usize,
         frame: &Frame,
     ) {
-        let ([down, across], channels, stride) = (&self.axes, self.input.shape[1], self.tile.stride as isize);
-        let (mut cursor, patch_at) = (self.cursor(tiles.start), self.patches(&self.input, frame));
+        let [down, across] = &self.axes;
+        let channels = self.input.shape[1];
+        let stride = self.tile.stride as isize;
+        let mut cursor = self.cursor(tiles.start);
+        let patch_at = self.patches(&self.input, frame);
         for row in 0..tiles.len() {
             let [image, y, x] = self.advance(&mut cursor).map(|at| at as isize);
-            let (y, x) = (y * stride + down.first_tap, x * stride + across.first_tap);
+            let y = y * stride + down.first_tap;
+            let x = x * stride + across.first_tap;
             let patch = patch_at([image, y, x]);
             let inside = |i: usize, j: usize| {
                 (i * down.spacing).wrapping_add_signed(y) < down.inputs
@@ -343,20 +352,26 @@ impl Winograd {
         (products, plane): (Rows, usize),
         frame: &Frame,
     ) {
-        let ([down, across], columns) = (&self.axes, self.panels.columns_of(panels));
-        let (height, width) = (transform::outputs(DOWN), transform::outputs(ACROSS));
-        let (bias, activation) =
-            (frame.floats(self.packed).add(self.panels.floats() + columns.start), self.finish.activation);
-        let (mut cursor, output_at) = (self.cursor(tiles.start), self.patches(&self.finish.output, frame));
+        let [down, across] = &self.axes;
+        let columns = self.panels.columns_of(panels);
+        let height = transform::outputs(DOWN);
+        let width = transform::outputs(ACROSS);
+        let bias = frame.floats(self.packed).add(self.panels.floats() + columns.start);
+        let activation = self.finish.activation;
+        let mut cursor = self.cursor(tiles.start);
+        let output_at = self.patches(&self.finish.output, frame);
         let residual_at = self.finish.residual.as_ref().map(|(view, _)| self.patches(view, frame));
         for row in 0..tiles.len() {
             let first @ [_, y, x] = self.advance(&mut cursor);
             let first = first.map(|at| at as isize);
-            let (output, residual) = (output_at(first), residual_at.as_ref().map(|at| at(first)));
+            let output = output_at(first);
+            let residual = residual_at.as_ref().map(|at| at(first));
             let inside =
                 |i: usize, j: usize| y + i * down.spacing < down.outputs && x + j * across.spacing < across.outputs;
             for at in (0..columns.len()).step_by(V::LANES) {
-                let (channel, count, bias) = (columns.start + at, columns.len() - at, V::load(bias.add(at)));
+                let channel = columns.start + at;
+                let count = columns.len() - at;
+                let bias = V::load(bias.add(at));
                 macro_rules! complete {
                     ($count:expr, $inside:expr) => {
                         transform::tile_outputs::<V, DOWN, ACROSS>(
@@ -394,14 +409,17 @@ impl Winograd {
     /// The lines of the image, the residual and the output that these tiles will bring into the cache.
     #[inline(always)]
     fn upcoming(&self, mut tiles: Range<usize>, frame: &Frame) -> Runs {
-        let ([down, across], [height, width], mut runs) = (&self.axes, self.tile.outputs, Runs::default());
+        let [down, across] = &self.axes;
+        let [height, width] = self.tile.outputs;
+        let mut runs = Runs::default();
         while self.fetches_ahead && !tiles.is_empty() {
             let mut cursor = self.cursor(tiles.start);
             let count = (across.starts.len() - cursor.0[2]).min(tiles.len());
             // Interleaved tiles cover a stretch of the line together, and each takes its share of it.
             let x = (cursor.0[2] + across.spacing - 1) * width;
             let [image, y, _] = self.advance(&mut cursor).map(|at| at as isize);
-            let (x, stride) = (x as isize, self.tile.stride);
+            let x = x as isize;
+            let stride = self.tile.stride;
             let input = (
                 &self.input,
                 [y * stride as isize + down.first_tap, x * stride as isize],
@@ -412,7 +430,8 @@ impl Winograd {
             for (view, [y, x], lines, stride) in
                 std::iter::once(input).chain(results.map(|view| (view, [y, x], height, 1)))
             {
-                let (patch, pixel) = (self.patches(view, frame)([image, y, x]), image_strides(view)[2].max(0) as usize);
+                let patch = self.patches(view, frame)([image, y, x]);
+                let pixel = image_strides(view)[2].max(0) as usize;
                 (0..lines).for_each(|line| runs.push(patch.at(line, 0, 0), count * width * stride * pixel));
             }
             tiles.start += count;
@@ -423,12 +442,14 @@ impl Winograd {
     /// Everything after the input transform, for a block of tiles and some panels.
     #[inline(always)]
     unsafe fn multiply<V: Vector>(&self, tiles: Range<usize>, own: Range<usize>, from: (Rows, usize), frame: &Frame) {
-        let ((transformed, transformed_plane), channels) = (from, self.input.shape[1]);
+        let (transformed, transformed_plane) = from;
+        let channels = self.input.shape[1];
         let mut upcoming = self.upcoming(tiles.end..self.tiles.min(tiles.end + tiles.len()), frame);
         for first in own.clone().step_by(self.panels_at_once()) {
             let panels = first..own.end.min(first + self.panels_at_once());
             let columns = self.panels.columns_of(panels.clone()).len().next_multiple_of(V::LANES);
-            let (products, plane) = (Rows::new(frame.scratch, columns), odd_lines(tiles.len() * columns));
+            let products = Rows::new(frame.scratch, columns);
+            let plane = odd_lines(tiles.len() * columns);
             for panel in panels.clone() {
                 let pitch = self.panels.pitch(panel);
                 for product in 0..self.tile.products() {
@@ -459,7 +480,9 @@ impl Winograd {
 
     /// Hands the formula the longest runs of pixels that the tiles cover.
     unsafe fn apply_formula<V: Vector>(&self, tiles: Range<usize>, columns: Range<usize>, frame: &Frame) {
-        let ([down, across], [height, width], mut tile) = (&self.axes, self.tile.outputs, tiles.start);
+        let [down, across] = &self.axes;
+        let [height, width] = self.tile.outputs;
+        let mut tile = tiles.start;
         while tile < tiles.end {
             let mut cursor = self.cursor(tile);
             let count = if across.spacing == 1 { (across.starts.len() - cursor.0[2]).min(tiles.end - tile) } else { 1 };
@@ -497,8 +520,8 @@ impl Routine for Winograd {
                 Part::Whole => (frame.scratch.add(self.product_floats()), 0, tiles.len()),
                 _ => (frame.floats(Place::Shared), tiles.start, self.tiles),
             };
-            let (transformed, plane) =
-                (Rows::new(start, self.channel_pitch()).from(first, 0), self.transformed_plane(rows));
+            let transformed = Rows::new(start, self.channel_pitch()).from(first, 0);
+            let plane = self.transformed_plane(rows);
             if self.part != Part::Rest {
                 with_sizes!(self.tile, |DOWN, ACROSS| {
                     self.transform_inputs::<V, DOWN, ACROSS>(tiles.clone(), transformed, plane, frame)

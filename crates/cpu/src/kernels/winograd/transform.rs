@@ -28,12 +28,15 @@ pub const fn outputs(size: usize) -> usize {
 
 /// For each pair, the product of `x² - p²` over the other pairs, by powers of `x²`; then that over all.
 const fn products(size: usize) -> [[f32; 4]; 4] {
-    let (points, mut products, mut left_out) = (points(size), [[1.0, 0.0, 0.0, 0.0]; 4], 0);
+    let points = points(size);
+    let mut products = [[1.0, 0.0, 0.0, 0.0]; 4];
+    let mut left_out = 0;
     while left_out <= points.len() {
         let mut pair = 0;
         while pair < points.len() {
             if pair != left_out {
-                let ([a, b, c, d], square) = (products[left_out], points[pair] * points[pair]);
+                let [a, b, c, d] = products[left_out];
+                let square = points[pair] * points[pair];
                 products[left_out] = [-square * a, a - square * b, b - square * c, c - square * d];
             }
             pair += 1;
@@ -93,7 +96,8 @@ fn strided_input<V: Vector, const A: usize, const DENSE: usize>(mut values: [V; 
 
 #[inline(always)]
 fn strided_output<V: Vector, const A: usize, const DENSE: usize>(values: [V; A]) -> [V; A] {
-    let (sums, mut result) = (dense_output(evens::<V, A, DENSE>(values)), values);
+    let sums = dense_output(evens::<V, A, DENSE>(values));
+    let mut result = values;
     for at in 0..outputs(A) {
         result[at] = sums[at] + values[2 * at + 1];
     }
@@ -102,7 +106,9 @@ fn strided_output<V: Vector, const A: usize, const DENSE: usize>(values: [V; A])
 
 #[inline(always)]
 fn dense_input<V: Vector, const A: usize>(values: [V; A]) -> [V; A] {
-    let (points, products, mut result) = (const { points(A) }, const { products(A) }, values);
+    let points = const { points(A) };
+    let products = const { products(A) };
+    let mut result = values;
     let pairs = points.len();
     for pair in 0..pairs {
         let odd = alternate_sum(&values, 1, products[pair], pairs - 1);
@@ -119,10 +125,14 @@ fn dense_input<V: Vector, const A: usize>(values: [V; A]) -> [V; A] {
 
 #[inline(always)]
 fn dense_output<V: Vector, const A: usize>(values: [V; A]) -> [V; A] {
-    let (points, mut result) = (const { points(A) }, values);
+    let points = const { points(A) };
+    let mut result = values;
     for pair in 0..points.len() {
-        let (plus, minus) = (values[2 * pair + 1], values[2 * pair + 2]);
-        let (sum, difference, mut power) = (plus + minus, plus - minus, 1.0);
+        let plus = values[2 * pair + 1];
+        let minus = values[2 * pair + 2];
+        let sum = plus + minus;
+        let difference = plus - minus;
+        let mut power = 1.0;
         for at in 0..outputs(A) {
             let term = if at % 2 == 0 { sum } else { difference };
             result[at] = match (pair, at) {

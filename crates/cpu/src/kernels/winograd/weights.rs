@@ -55,14 +55,18 @@ impl Routine for TransformWeights {
 
     #[inline(always)]
     unsafe fn run<V: Vector>(&self, panel: usize, frame: &Frame) {
-        let (panels, packed) = (&self.panels, frame.floats(Place::Shared));
-        let (columns, pitch) = (panels.columns_of(panel..panel + 1), panels.pitch(panel));
-        let (column_stride, channel_stride) = (self.weights.strides[0], self.weights.strides[1]);
+        let panels = &self.panels;
+        let packed = frame.floats(Place::Shared);
+        let columns = panels.columns_of(panel..panel + 1);
+        let pitch = panels.pitch(panel);
+        let column_stride = self.weights.strides[0];
+        let channel_stride = self.weights.strides[1];
         let start = self.weights.floats(frame).offset(columns.start as isize * column_stride);
         let source = Source { start, taps: &self.taps, channel_stride, column_stride };
         source.pack::<V>(&self.plain(columns.len()), 0, frame.scratch);
         pack_bias(self.bias.as_ref(), 0, panels, panel, packed.add(panels.floats() + columns.start), frame);
-        let (from, to) = (frame.scratch.add(pitch), packed.add(panels.offset(panel) + pitch));
+        let from = frame.scratch.add(pitch);
+        let to = packed.add(panels.offset(panel) + pitch);
         let plane = self.weights.shape[1] * pitch;
         for (product, factors) in self.factors.iter().enumerate() {
             for at in (0..plane).step_by(V::LANES) {

@@ -55,7 +55,8 @@ pub fn declare(
     keeps_input: bool,
     source: &mut Source,
 ) -> Option<()> {
-    let (problem, lanes) = (Problem::of(second, None)?, second.lanes(next.width));
+    let problem = Problem::of(second, None)?;
+    let lanes = second.lanes(next.width);
     let row_bytes = [128, 64, 32].into_iter().find(|&bytes| (second.format.size() * depth).is_multiple_of(bytes))?;
     let mut map = problem.weight_map([row_bytes, next.width, 1], lanes, depth);
 

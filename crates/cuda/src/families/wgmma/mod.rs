@@ -65,7 +65,8 @@ struct Problem<'a> {
 
 impl<'a> Problem<'a> {
     fn of(product: &'a Product<'a>, second: Option<&'a Product<'a>>) -> Option<Self> {
-        let (input, format) = (product.input(), product.format);
+        let input = product.input();
+        let format = product.format;
         let usable = product.setting.arch.has_wgmma()
             && product.tensor_cores
             && product.packed
@@ -90,7 +91,8 @@ impl<'a> Problem<'a> {
                 input_stride: Dim::ZERO,
             };
             let Some(own) = (input.rank() - 2).checked_sub(from_end + 1) else { return unit };
-            let (size, input_stride) = (input.shape[own + 2].clone(), input.strides[own + 2].clone());
+            let size = input.shape[own + 2].clone();
+            let input_stride = input.strides[own + 2].clone();
             let plain = Axis { input: size.clone(), output: size, input_stride, ..unit };
             product.window.as_ref().map_or(plain.clone(), |window| Axis {
                 taps: window.kernel[own],
@@ -135,7 +137,8 @@ impl<'a> Problem<'a> {
 
     /// The tiles along x and y in halo mode.
     fn patch_counts(&self, config: &Config) -> Option<[Dim; 2]> {
-        let (axes, tile) = (self.axes.as_ref()?, self.patch(config)?.0);
+        let axes = self.axes.as_ref()?;
+        let tile = self.patch(config)?.0;
         Some([0, 1].map(|at| axes[at].output.ceil_div(tile[at])))
     }
 
@@ -177,13 +180,14 @@ impl<'a> Problem<'a> {
 
     /// The most blocks in the grid. With resident weights a block must keep to its columns.
     fn block_limit(&self, config: &Config) -> usize {
-        let (slots, column_tiles) =
-            (self.product.setting.arch.multiprocessors * config.blocks_per_sm, self.column_tiles(config));
+        let slots = self.product.setting.arch.multiprocessors * config.blocks_per_sm;
+        let column_tiles = self.column_tiles(config);
         if config.resident || config.next.is_some() { (slots / column_tiles).max(1) * column_tiles } else { slots }
     }
 
     fn input_map(&self, config: &Config) -> Option<TensorMap> {
-        let (input, format) = (self.product.input(), self.product.format);
+        let input = self.product.input();
+        let format = self.product.format;
         let (outer, traversal) = match (config.mode, &self.axes) {
             (Mode::Matrix, _) => {
                 (vec![(self.product.rows.clone(), self.row_stride.clone()?)], Traversal::Tiled(vec![config.rows()]))
@@ -218,8 +222,10 @@ impl<'a> Problem<'a> {
 
     /// The weights as `[tap][slot][channel]`, with the columns in the order of `fragments.cuh`.
     fn weight_map(&self, [row_bytes, columns, taps_per_box]: [usize; 3], lanes: usize, depth: usize) -> TensorMap {
-        let (format, taps) = (self.product.format, self.product.taps());
-        let (pitch, slots) = (depth.next_multiple_of(32 / format.size()), self.columns.next_multiple_of(4 * lanes));
+        let format = self.product.format;
+        let taps = self.product.taps();
+        let pitch = depth.next_multiple_of(32 / format.size());
+        let slots = self.columns.next_multiple_of(4 * lanes);
         TensorMap {
             base: self
                 .product
@@ -295,7 +301,8 @@ pub fn declare_instruction(source: &mut Source, format: Format, columns: usize, 
     };
     let list =
         |items: std::ops::Range<usize>, item: &dyn Fn(usize) -> String| items.map(item).collect::<Vec<_>>().join(", ");
-    let (number, constraint) = (|i: usize| format!("%{i}"), if format.size() == 1 { "r" } else { "f" });
+    let number = |i: usize| format!("%{i}");
+    let constraint = if format.size() == 1 { "r" } else { "f" };
     let (parameter, a, a_operands) = match operands {
         Operands::Shared => ("u64 a", number(sums + 1), "\"l\"(a)".into()),
         _ => (
@@ -320,7 +327,8 @@ pub fn declare_instruction(source: &mut Source, format: Format, columns: usize, 
 }
 
 pub fn emit(product: &Product, second: Option<&Product>, config: &Config, mut source: Source) -> Option<Launch> {
-    let (problem, lanes) = (Problem::of(product, second)?, product.lanes(config.columns));
+    let problem = Problem::of(product, second)?;
+    let lanes = product.lanes(config.columns);
     let (threads, resident_blocks, registers) = config.register_budget(&problem);
     source.map("input", problem.input_map(config)?);
     source.map(

@@ -96,8 +96,9 @@ impl Problem<'_> {
 
     /// The shape with each split, share of a multiprocessor and way of holding the weights.
     fn variants(&self, shape: &Config) -> Vec<(f64, Config)> {
-        let (tiles, steps, sms) =
-            (self.tile_count(shape), self.steps(shape), self.product.setting.arch.multiprocessors);
+        let tiles = self.tile_count(shape);
+        let steps = self.steps(shape);
+        let sms = self.product.setting.arch.multiprocessors;
         let splits = [1, 2, 3, 4, 6, 8].into_iter().filter(|&split| {
             split == 1
                 || (split <= steps
@@ -137,12 +138,15 @@ impl Problem<'_> {
     }
 
     fn clocks(&self, config: &Config, tiles: usize) -> f64 {
-        let (tail, sms) = (&self.product.tail, self.product.setting.arch.multiprocessors);
+        let tail = &self.product.tail;
+        let sms = self.product.setting.arch.multiprocessors;
         let blocks = if config.split > 1 { tiles * config.split } else { tiles.min(self.block_limit(config)) };
-        let (rounds, together) = ((tiles * config.split).div_ceil(blocks) as f64, blocks.div_ceil(sms) as f64);
+        let rounds = (tiles * config.split).div_ceil(blocks) as f64;
+        let together = blocks.div_ceil(sms) as f64;
         let per_sm = ((tiles * config.split).div_ceil(blocks.min(sms)) as f64).max(rounds);
-        let (steps, stages, columns) =
-            (self.steps(config).div_ceil(config.split) as f64, config.stages as f64, config.columns as f64);
+        let steps = self.steps(config).div_ceil(config.split) as f64;
+        let stages = config.stages as f64;
+        let columns = config.columns as f64;
         let instructions = (self.taps_per_step(config) * config.row_bytes / 32 * config.rows() / 64) as f64;
         let products = steps * (instructions * (columns / 2.0).max(18.0 + columns / 4.0) + 30.0);
 
