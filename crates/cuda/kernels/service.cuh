@@ -35,12 +35,33 @@ extern "C" __global__ void fill_random(const Fill p) {
   }
 }
 
-// Counts the elements that differ by more than rounding explains.
-struct Compare { const void *got, *want; u32* wrong; i64 count, format; };
-extern "C" __global__ void count_differences(const Compare p) {
+// Each thread finds the sum of the squares of its finite elements, and their number.
+struct Squares { float2* found; const void* values; i64 count, format; };
+extern "C" __global__ void sum_squares(const Squares p) {
+  float2 sums = {0, 0};
   EACH(i, p.count) {
-    const float got = read(p.got, i, p.format), want = read(p.want, i, p.format);
-    const bool close = got == want || (got != got && want != want) || fabsf(got - want) <= (p.format >= I8 ? 1 : 0.02f * (fabsf(want) + 1));
-    if (!close) atomicAdd(p.wrong, 1u);
+    const float value = read(p.values, i, p.format);
+    if (!isfinite(value * value)) continue;
+    sums.x += value * value;
+    sums.y += 1;
   }
+  p.found[blockIdx.x * blockDim.x + threadIdx.x] = sums;
+}
+
+// Each thread finds the pair that differs most for its size. A NaN beside a number is worst of all.
+struct Pairs { float2* found; const void *got, *want; i64 count, format; float typical; };
+extern "C" __global__ void worst_pairs(const Pairs p) {
+  float2 worst = {0, 0};
+  float worst_error = 0;
+  EACH(i, p.count) {
+    const float got = read(p.got, i, p.format);
+    const float want = read(p.want, i, p.format);
+    if (got == want || (isnan(got) && isnan(want))) continue;
+    const float size = p.format >= I8 ? 1 : fabsf(want) + p.typical;
+    const float error = isfinite(got) && isfinite(want) ? fabsf(got - want) / size : infinity();
+    if (error <= worst_error) continue;
+    worst_error = error;
+    worst = {got, want};
+  }
+  p.found[blockIdx.x * blockDim.x + threadIdx.x] = worst;
 }

@@ -46,14 +46,24 @@ const TEMPLATES: &[(&str, &str)] = templates!(
 /// Machine code by [`key`].
 pub type Images = BTreeMap<String, Vec<u8>>;
 
-/// Names a source together with the templates that it includes.
+/// A hash of the text and of every template that it includes, directly or not. `included` gives a template's hash.
+fn hash_with_includes(text: &str, included: &dyn Fn(usize) -> blake3::Hash) -> blake3::Hash {
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(text.as_bytes());
+    for name in text.lines().filter_map(|line| line.strip_prefix("#include \"")?.strip_suffix('"')) {
+        let template = TEMPLATES.iter().position(|template| template.0 == name).expect("only templates are included");
+        hasher.update(included(template).as_bytes());
+    }
+    hasher.finalize()
+}
+
+/// Names a source together with the templates that it includes, so that a change to one family spares the others.
 pub fn key(source: &str) -> String {
-    static HASHER: LazyLock<blake3::Hasher> = LazyLock::new(|| {
-        let mut hasher = blake3::Hasher::new();
-        TEMPLATES.iter().for_each(|(_, text)| _ = hasher.update(text.as_bytes()));
-        hasher
-    });
-    HASHER.clone().update(source.as_bytes()).finalize().to_hex()[..32].to_string()
+    fn of_template(position: usize) -> blake3::Hash {
+        hash_with_includes(TEMPLATES[position].1, &of_template)
+    }
+    static HASHES: LazyLock<Vec<blake3::Hash>> = LazyLock::new(|| (0..TEMPLATES.len()).map(of_template).collect());
+    hash_with_includes(source, &|position| HASHES[position]).to_hex()[..32].to_string()
 }
 
 fn compile_one(arch: Arch, key: &str, source: &str, observer: &dyn Observer) -> Result<Vec<u8>> {

@@ -140,9 +140,23 @@ pub struct Launch {
     pub maps: Vec<TensorMap>,
     pub pointers: Vec<Pointer>,
     pub sizes: Vec<Dim>,
+    /// Sizes that may pass [`SHORT_POSITIONS`] in some run, though the kernel counts in 32 bits. Such a run is refused.
+    pub extents: Vec<Dim>,
+    /// A launch of the same layer that must end before this one, and leaves its results in the layer's scratch.
+    pub before: Option<Box<Launch>>,
 }
 
+/// The most elements that 32-bit positions reach, with room for the overhang of tiles.
+pub const SHORT_POSITIONS: i64 = (1 << 31) - (1 << 26);
+
 impl Launch {
+    /// The layer's launches in the order in which they run, ending with this one.
+    pub fn stages(&self) -> Vec<&Self> {
+        let mut stages: Vec<&Self> = std::iter::successors(Some(self), |launch| launch.before.as_deref()).collect();
+        stages.reverse();
+        stages
+    }
+
     pub fn own_source(&self) -> Option<&str> {
         self.library.is_none().then_some(&self.source)
     }

@@ -86,7 +86,8 @@ pub struct Lowered {
     cublas: bool,
     /// By kernel, once a plan is adopted.
     chains: HashMap<usize, Chain>,
-    pub long_positions: bool,
+    /// The profile's max, with the opt for sizes that it does not bound.
+    largest: Sizes,
     /// The sizes that tactics are chosen for: the profile's opt, and others across its range.
     pub points: Vec<Sizes>,
     /// The symbols whose values in `points` are guesses that may not suit each other.
@@ -134,15 +135,13 @@ impl Lowered {
         };
         let smallest = at(|symbol| symbol.min.max(1).min(symbol.max));
         let largest = at(|symbol| symbol.max);
-        let long_positions =
-            program.buffers.iter().any(|buffer| buffer.len.eval(&largest).is_some_and(|len| len > Self::SHORT_LIMIT));
         let mut this = Self {
             program,
             arch,
             tf32: target.uses_tf32(),
             cublas: target.options.cublas,
             chains: HashMap::new(),
-            long_positions,
+            largest: largest.clone(),
             points: vec![opt],
             guessed,
             nested,
@@ -182,9 +181,6 @@ impl Lowered {
         self.chains.get(&position)
     }
 
-    /// The longest buffer that 32-bit positions reach, with room for the overhang of tiles.
-    pub const SHORT_LIMIT: i64 = (1 << 31) - (1 << 26);
-
     /// The binary logarithm of the arithmetic in a run. A run takes the tactics of the point nearest in this.
     pub fn work(&self, sizes: &Sizes) -> f64 {
         let known = |flops: Dim| {
@@ -207,7 +203,7 @@ impl Lowered {
             chain: None,
             buffers: &self.program.buffers,
             sizes: &self.points[point],
-            long_positions: self.long_positions,
+            largest: &self.largest,
         }
     }
 
@@ -248,9 +244,10 @@ impl Lowered {
     pub fn sources(&self, plan: &ProfilePlan) -> Result<Vec<String>> {
         let mut sources: Vec<String> = self
             .launches(plan)?
-            .into_iter()
+            .iter()
             .flatten()
             .flatten()
+            .flat_map(Launch::stages)
             .filter_map(|launch| launch.own_source().map(String::from))
             .collect();
         for ((_, inner), plan) in self.nested.iter().zip(&plan.nested) {
@@ -283,7 +280,7 @@ impl Lowered {
                     kernel,
                     tactic,
                     &setting.with_chain(self.chain(position)),
-                    Source::new(form, self.long_positions).prefetching(prefetch),
+                    Source::new(form).prefetching(prefetch),
                 );
                 if launch.is_none() && !matches!(tactic, Tactic::Host | Tactic::Nested) {
                     return Err(stale());

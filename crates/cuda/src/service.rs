@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tk_engine::{Address, Result};
+use tk_reference::compare::{ELEMENT_ALLOWANCE, compare_numbers};
 
 use crate::driver::{Bound, Function, Gpu, Memory, Module, Stream};
 use crate::launch::{Format, Packing};
@@ -10,11 +11,19 @@ use crate::launch::{Format, Packing};
 pub const SOURCE: &str =
     "using idx = int;\nconstexpr bool BACKWARD = false;\n#include \"common.cuh\"\n#include \"service.cuh\"\n";
 
+/// The threads that scan a tensor for [`Service::agree`].
+const SCAN_THREADS: usize = 128 * 256;
+/// How far two kernels for one layer may differ. They sum in different orders, and round results to 8 bits or more.
+const TOLERANCE: f64 = 4e-3;
+
 pub struct Service {
     _module: Module,
     pack: Function,
     fill: Function,
-    compare: Function,
+    sum_squares: Function,
+    worst_pairs: Function,
+    /// Two floats from each thread of a scan.
+    found: Memory,
 }
 
 /// # Safety
@@ -29,7 +38,9 @@ impl Service {
         let module = Module::load(gpu, image)?;
         let pack = module.function(c"pack_weights", 0)?;
         let fill = module.function(c"fill_random", 0)?;
-        Ok(Self { pack, fill, compare: module.function(c"count_differences", 0)?, _module: module })
+        let sum_squares = module.function(c"sum_squares", 0)?;
+        let worst_pairs = module.function(c"worst_pairs", 0)?;
+        Ok(Self { pack, fill, sum_squares, worst_pairs, found: Memory::new(gpu, SCAN_THREADS * 8)?, _module: module })
     }
 
     /// # Safety
@@ -64,27 +75,33 @@ impl Service {
         unsafe { launch(self.fill, count, &[memory.address, count as u64, format as u64, seed as u64], stream) }
     }
 
-    /// Whether the two agree but for rounding. `counter` is four bytes of scratch.
-    pub fn agree(
-        &self,
-        got: &Memory,
-        want: &Memory,
-        format: Format,
-        counter: &Memory,
-        stream: &Stream,
-    ) -> Result<bool> {
-        let count = got.bytes.min(want.bytes) / format.size();
-        assert!(counter.bytes >= 4);
-        counter.clear(stream)?;
-        // SAFETY: the kernel reads `count` elements of each, and writes the counter.
-        unsafe {
-            launch(
-                self.compare,
-                count,
-                &[got.address, want.address, counter.address, count as u64, format as u64],
-                stream,
-            )
-        }?;
-        Ok(counter.read(stream)?.iter().all(|&byte| byte == 0))
+    /// Runs a scan with these arguments after its results' address, and returns each thread's two floats.
+    ///
+    /// # Safety
+    /// The arguments are what the kernel takes, and their memory is live.
+    unsafe fn scan(&self, function: Function, arguments: &[u64], stream: &Stream) -> Result<Vec<[f32; 2]>> {
+        let words = [&[self.found.address], arguments].concat();
+        // SAFETY: `found` has room for every thread, and the caller vouches for the rest.
+        unsafe { launch(function, SCAN_THREADS, &words, stream) }?;
+        Ok(bytemuck::pod_collect_to_vec(&self.found.read(stream)?))
+    }
+
+    /// Whether each element agrees but for rounding. The tensors are too large to bring to the host, so the GPU finds
+    /// each thread's worst pair, and the host's comparison judges those.
+    pub fn agree(&self, got: &Memory, want: &Memory, format: Format, stream: &Stream) -> Result<bool> {
+        let count = (got.bytes.min(want.bytes) / format.size()) as u64;
+        // SAFETY: the kernel reads `count` elements.
+        let parts = unsafe { self.scan(self.sum_squares, &[want.address, count, format as u64], stream) }?;
+        let total = |field: usize| parts.iter().map(|part| f64::from(part[field])).sum::<f64>();
+        let typical = (total(0) / total(1).max(1.0)).sqrt();
+
+        let arguments = [got.address, want.address, count, format as u64, (typical as f32).to_bits().into()];
+        // SAFETY: the kernel reads `count` elements of each.
+        let pairs = unsafe { self.scan(self.worst_pairs, &arguments, stream) }?;
+        Ok(pairs.iter().all(|&[got, want]| {
+            let one_code_apart = format.size() == 1 && (got - want).abs() <= 1.0;
+            let worst = || compare_numbers(&[got.into()], &[want.into()], typical).worst;
+            got == want || one_code_apart || worst().is_none_or(|worst| worst.error <= ELEMENT_ALLOWANCE * TOLERANCE)
+        }))
     }
 }

@@ -1,7 +1,8 @@
 //! Which tensors are stored in 16 bits.
 //!
 //! Only the operands of convolutions and products are, and what flows from one such layer to the next
-//! through ops that keep its magnitude. Whatever feeds a norm, a softmax, a sum or an output stays wide.
+//! through ops that keep its magnitude. Whatever feeds a norm, a softmax, a sum or an output stays wide, and so do
+//! sums that no weights bound, with the products that read them.
 
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
@@ -128,6 +129,44 @@ fn passes_through(op: &Op) -> bool {
     }
 }
 
+/// For each value, whether it grows with the length of a sum that no weights bound: a product of two activations or a
+/// reduction, until a norm, a softmax or a division by another such sum brings it back. Linear attention is made of them.
+fn long_sums(graph: &Graph, constant: &[bool]) -> Vec<bool> {
+    let mut long = vec![false; graph.values().len()];
+    // Shares that add up to one make a product an average.
+    let mut shares = vec![false; graph.values().len()];
+    for node in graph.nodes() {
+        let Some(output) = node.outputs.first().map(|output| output.index()) else { continue };
+        let any = |flags: &[bool], inputs: &[ValueId]| inputs.iter().any(|input| flags[input.index()]);
+        shares[output] = match &node.op {
+            Op::Softmax { log, .. } => !log,
+            op => passes_through(op) && node.inputs.iter().any(|input| shares[input.index()]),
+        };
+        long[output] = match &node.op {
+            Op::MatMul => !any(constant, &node.inputs[..2]) && !any(&shares, &node.inputs[..2]),
+            Op::Reduce { kind: ReduceKind::Sum, .. } | Op::Cumulate { .. } => !constant[output],
+            Op::Map { expr, .. } => keeps_length(expr, &|input| long[node.inputs[input].index()]),
+            op => passes_through(op) && any(&long, &node.inputs),
+        };
+    }
+    long
+}
+
+/// Whether the result still grows with the inputs that are long sums.
+fn keeps_length(expr: &Expr, is_long: &dyn Fn(usize) -> bool) -> bool {
+    let mut long: Vec<bool> = Vec::with_capacity(expr.steps.len());
+    for step in &expr.steps {
+        long.push(match step {
+            Scalar::Input(input) | Scalar::Load(input, _) => is_long(*input),
+            Scalar::Binary(Binary::Div, _, divisor) if long[divisor.index()] => false,
+            Scalar::Binary(op, ..) if op.is_comparison() => false,
+            Scalar::Unary(Unary::Sigmoid | Unary::Tanh | Unary::Erf | Unary::Sin | Unary::Cos | Unary::Log, _) => false,
+            _ => step.operands().iter().any(|operand| long[operand.index()]),
+        });
+    }
+    long[expr.root().index()]
+}
+
 fn converts_on_store(op: &Op) -> bool {
     let computes = matches!(op, Op::Map { .. } | Op::Reduce { .. } | Op::Softmax { .. } | Op::Normalize { .. });
     computes || passes_through(op) || operand_count(op) > 0
@@ -162,8 +201,17 @@ fn math_type(graph: &Graph, constant: &[bool], node: &Node, target: &dyn Target)
 
 pub fn assign(graph: &Graph, constant: &[bool], target: &dyn Target) -> Result<Precisions> {
     let mut storage: Vec<DType> = graph.values().map(|value| graph.ty(value).dtype).collect();
-    let math = graph.nodes().iter().map(|node| math_type(graph, constant, node, target)).collect::<Result<Vec<_>>>()?;
+    let mut math =
+        graph.nodes().iter().map(|node| math_type(graph, constant, node, target)).collect::<Result<Vec<_>>>()?;
     let Some(narrow) = target.narrow_type() else { return Ok(Precisions { storage, math }) };
+
+    // BF16 has the range of FP32.
+    let unbounded = if narrow == DType::F16 { long_sums(graph, constant) } else { vec![false; storage.len()] };
+    for (node, math) in graph.nodes().iter().zip(&mut math).filter(|(node, _)| is_product(&node.op)) {
+        if *math == narrow && node.inputs[..2].iter().any(|operand| unbounded[operand.index()]) {
+            *math = graph.ty(node.inputs[0]).dtype;
+        }
+    }
 
     let count = storage.len();
     let mut from_product = vec![false; count];
@@ -179,8 +227,9 @@ pub fn assign(graph: &Graph, constant: &[bool], target: &dyn Target) -> Result<P
     for (node, &math) in graph.nodes().iter().zip(&math).rev() {
         let Some(output) = node.outputs.first().map(|output| output.index()) else { continue };
         let pinned = node.name.split(" + ").any(|layer| target.keeps_fp32(layer));
-        let tolerated =
-            !leaves[output] && !pinned && (operand[output] || (from_product[output] && !needs_wide[output]));
+        let tolerated = !leaves[output]
+            && !pinned
+            && (operand[output] || (from_product[output] && !needs_wide[output] && !unbounded[output]));
         if tolerated && storage[output] == DType::F32 && converts_on_store(&node.op) {
             storage[output] = narrow;
         }

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod column;
+pub mod compare;
 mod control;
 mod linear;
 mod map;

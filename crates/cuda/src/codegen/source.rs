@@ -65,8 +65,23 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn new(form: Form, long_positions: bool) -> Self {
-        Self { form, long_positions, ..Self::default() }
+    pub fn new(form: Form) -> Self {
+        Self { form, ..Self::default() }
+    }
+
+    /// With `long`, positions have 64 bits.
+    pub fn with_long_positions(self, long: bool) -> Self {
+        Self { long_positions: long, ..self }
+    }
+
+    /// An empty source for the launch before this one. It walks the other way, so that this one starts in L2.
+    pub fn for_earlier_stage(&self) -> Self {
+        let form = match self.form {
+            Form::General => Form::General,
+            Form::Forward => Form::Backward,
+            Form::Backward => Form::Forward,
+        };
+        Self::new(form).with_long_positions(self.long_positions)
     }
 
     /// Makes the kernel fetch a later kernel's weights into L2 as it starts. It needs sm_90.
@@ -187,6 +202,18 @@ impl Source {
              extern \"C\" __global__ void __launch_bounds__(THREADS, {resident_blocks}){cluster_dims}\n\
              layer(const GRID_CONSTANT Args a) {{ {prologue}run(a); }}\n"
         );
-        Launch { source, library: None, blocks, cluster, threads, shared_bytes, maps, pointers, sizes }
+        Launch {
+            source,
+            library: None,
+            blocks,
+            cluster,
+            threads,
+            shared_bytes,
+            maps,
+            pointers,
+            sizes,
+            extents: Vec::new(),
+            before: None,
+        }
     }
 }

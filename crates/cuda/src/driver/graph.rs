@@ -16,7 +16,8 @@ pub struct LaunchGraph {
     gpu: Arc<Gpu>,
     graph: usize,
     executable: usize,
-    nodes: Vec<usize>,
+    /// For each layer, the nodes from its last launch back to its first.
+    nodes: Vec<Vec<usize>>,
 }
 
 impl LaunchGraph {
@@ -34,24 +35,31 @@ impl LaunchGraph {
             call!(cuGraphCreate(&mut graph, 0))?;
             let mut this = Self { gpu: gpu.clone(), graph: graph as usize, executable: 0, nodes: Vec::new() };
             let mut from_library = Vec::new();
-            for launch in launches {
-                let mut node = null_mut();
-                if launch.is_library() {
-                    let captured = Self::capture(gpu, launch)?;
-                    call!(cuGraphAddChildGraphNode(&mut node, graph, null(), 0, captured.graph as _))?;
-                } else {
-                    launch.as_node(|params| call!(cuGraphAddKernelNode_v2(&mut node, graph, null(), 0, params)))?;
+            for layer in launches {
+                let mut stages = Vec::new();
+                for launch in layer.stages_backward() {
+                    let mut node = null_mut();
+                    if launch.is_library() {
+                        let captured = Self::capture(gpu, launch)?;
+                        call!(cuGraphAddChildGraphNode(&mut node, graph, null(), 0, captured.graph as _))?;
+                    } else {
+                        launch.as_node(|params| call!(cuGraphAddKernelNode_v2(&mut node, graph, null(), 0, params)))?;
+                    }
+                    stages.push(node as usize);
                 }
-                this.nodes.push(node as usize);
-                from_library.push(launch.is_library());
+                this.nodes.push(stages);
+                from_library.push(layer.is_library());
             }
-            let node = |at: usize| this.nodes[at] as sys::CUgraphNode;
-            let (from, to): (Vec<_>, Vec<_>) = edges.iter().map(|&(from, to)| (node(from), node(to))).unzip();
+            let between = edges.iter().map(|&(from, to)| {
+                let kind = if from_library[from] || from_library[to] { PLAIN } else { EARLY_START };
+                (this.nodes[from][0], this.nodes[to][this.nodes[to].len() - 1], kind)
+            });
+            let within = this.nodes.iter().flat_map(|stages| stages.windows(2));
+            let edges: Vec<_> = between.chain(within.map(|pair| (pair[1], pair[0], EARLY_START))).collect();
+            let from: Vec<_> = edges.iter().map(|edge| edge.0 as sys::CUgraphNode).collect();
+            let to: Vec<_> = edges.iter().map(|edge| edge.1 as sys::CUgraphNode).collect();
             if early && !edges.is_empty() {
-                let kind = |&(from, to): &(usize, usize)| {
-                    if from_library[from] || from_library[to] { PLAIN } else { EARLY_START }
-                };
-                let kinds: Vec<_> = edges.iter().map(kind).collect();
+                let kinds: Vec<_> = edges.iter().map(|edge| edge.2).collect();
                 call!(cuGraphAddDependencies_v2(graph, from.as_ptr(), to.as_ptr(), kinds.as_ptr(), edges.len()))?;
             } else if !edges.is_empty() {
                 call!(cuGraphAddDependencies(graph, from.as_ptr(), to.as_ptr(), edges.len()))?;
@@ -86,9 +94,11 @@ impl LaunchGraph {
 
     /// Changes one launch of our own for the runs from now on.
     pub fn replace(&mut self, position: usize, launch: &Bound) -> Result<()> {
-        // SAFETY: the node belongs to the graph that the executable came from.
-        launch.as_node(|params| unsafe {
-            call!(cuGraphExecKernelNodeSetParams_v2(self.executable as _, self.nodes[position] as _, params))
+        launch.stages_backward().zip(&self.nodes[position]).try_for_each(|(launch, &node)| {
+            // SAFETY: the node belongs to the graph that the executable came from.
+            launch.as_node(|params| unsafe {
+                call!(cuGraphExecKernelNodeSetParams_v2(self.executable as _, node as _, params))
+            })
         })
     }
 

@@ -9,7 +9,7 @@ use tk_engine::{Address, Error, Result};
 use tk_ir::{Dim, Sizes};
 
 use super::{Gpu, Stream, call, cublas, tensor_map};
-use crate::launch::{Launch, LibraryProduct};
+use crate::launch::{Launch, LibraryProduct, SHORT_POSITIONS};
 
 /// Valid while its [`Module`] lives.
 #[derive(Clone, Copy)]
@@ -68,12 +68,21 @@ pub struct Bound {
     shared_bytes: u32,
     /// The kernel's one argument, padded as a struct with tensor maps is.
     words: Vec<u64>,
+    /// As [`Launch::before`].
+    before: Option<Box<Bound>>,
 }
 
 impl Bound {
     /// A launch with plain words as its argument.
     pub fn plain(function: Function, blocks: u32, threads: u32, words: &[u64]) -> Self {
-        Self { code: Code::Own(function), grid: [blocks, 1, 1], threads, shared_bytes: 0, words: words.to_vec() }
+        Self {
+            code: Code::Own(function),
+            grid: [blocks, 1, 1],
+            threads,
+            shared_bytes: 0,
+            words: words.to_vec(),
+            before: None,
+        }
     }
 
     /// `addresses` go with [`Launch::memory`]. Gives `None` if there is nothing to do.
@@ -81,6 +90,13 @@ impl Bound {
         let value = |dim: &Dim| {
             dim.eval(sizes).ok_or_else(|| Error::Device(format!("internal error: the size {dim} is not bound yet")))
         };
+        for extent in &launch.extents {
+            let elements = extent.eval(sizes).unwrap_or(0);
+            tk_ir::ensure!(
+                elements <= SHORT_POSITIONS,
+                "a tensor of {elements} elements needs an engine whose profile names shapes this large"
+            );
+        }
         let blocks = value(&launch.blocks)?;
         if blocks <= 0 {
             return Ok(None);
@@ -98,7 +114,23 @@ impl Bound {
         }
         words.resize(words.len().next_multiple_of(16), 0);
         let grid = [blocks as u32, 1, launch.cluster as u32];
-        Ok(Some(Self { code, grid, threads: launch.threads as u32, shared_bytes: launch.shared_bytes as u32, words }))
+        Ok(Some(Self {
+            code,
+            grid,
+            threads: launch.threads as u32,
+            shared_bytes: launch.shared_bytes as u32,
+            words,
+            before: None,
+        }))
+    }
+
+    pub fn after(self, before: Option<Self>) -> Self {
+        Self { before: before.map(Box::new), ..self }
+    }
+
+    /// From this launch back to the layer's first.
+    pub(super) fn stages_backward(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |launch| launch.before.as_deref())
     }
 
     pub fn is_library(&self) -> bool {
@@ -129,6 +161,10 @@ impl Bound {
     /// # Safety
     /// The function's module and all memory that the kernel uses stay live until it has run.
     pub unsafe fn launch(&self, stream: &Stream, early: bool) -> Result<()> {
+        if let Some(before) = &self.before {
+            // SAFETY: the caller vouches for the whole layer.
+            unsafe { before.launch(stream, early) }?;
+        }
         if let Code::Library(product) = self.code {
             // SAFETY: the caller vouches for the memory.
             return unsafe { cublas::multiply(product, &self.words, stream) };

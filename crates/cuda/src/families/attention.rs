@@ -62,7 +62,7 @@ fn wgmma_configs(kernel: &Kernel, setting: &Setting, widths: (usize, usize), for
     };
     if !setting.arch.has_wgmma()
         || format.size() != 2
-        || setting.long_positions
+        || setting.needs_long_positions(kernel)
         || !kernel.inputs[..3].iter().all(moves)
     {
         return Vec::new();

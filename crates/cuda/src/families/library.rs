@@ -37,6 +37,8 @@ pub fn emit(product: &Product) -> Option<Launch> {
         threads: 0,
         shared_bytes: 0,
         maps: Vec::new(),
+        extents: Vec::new(),
+        before: None,
         pointers: vec![input.into(), weights, bias, output.into()],
         sizes: vec![
             product.rows.clone(),

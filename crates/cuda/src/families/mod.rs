@@ -20,7 +20,7 @@ use tk_passes::{Buffer, Home, Kernel, View};
 use crate::arch::Arch;
 use crate::chains::Chain;
 use crate::codegen::{Form, Source};
-use crate::launch::{Format, Launch};
+use crate::launch::{Format, Launch, SHORT_POSITIONS};
 pub use dense::{handles as is_dense, scratch_bytes};
 use product::Product;
 
@@ -35,8 +35,8 @@ pub struct Setting<'a> {
     pub buffers: &'a [Buffer],
     /// The sizes to choose for. Every symbol is bound.
     pub sizes: &'a Sizes,
-    /// Whether positions need 64 bits.
-    pub long_positions: bool,
+    /// The profile's largest sizes, which decide how many bits positions have.
+    pub largest: &'a Sizes,
 }
 
 impl<'a> Setting<'a> {
@@ -45,7 +45,20 @@ impl<'a> Setting<'a> {
     }
 
     pub fn general_source(&self) -> Source {
-        Source::new(Form::General, self.long_positions)
+        Source::new(Form::General)
+    }
+
+    /// What the kernel's positions count up to. A broadcast view is longer than its buffer, and a slice shorter.
+    fn extents(&self, kernel: &Kernel) -> Vec<Dim> {
+        let parts = self.chain.map_or(std::slice::from_ref(kernel), |chain| &chain.parts);
+        let views = parts.iter().flat_map(|part| part.reads().chain(&part.outputs));
+        views.flat_map(|view| [view.elements(), self.buffers[view.buffer.0].len.clone()]).collect()
+    }
+
+    pub fn needs_long_positions(&self, kernel: &Kernel) -> bool {
+        self.extents(kernel)
+            .iter()
+            .any(|extent| extent.eval(self.largest).is_some_and(|extent| extent > SHORT_POSITIONS))
     }
 
     pub fn size(&self, dim: &Dim) -> usize {
@@ -176,6 +189,16 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Tactic> {
 
 /// `None` for a tactic that launches nothing itself, or is not among the kernel's candidates.
 pub fn emit(kernel: &Kernel, tactic: &Tactic, setting: &Setting, source: Source) -> Option<Launch> {
+    let long = setting.needs_long_positions(kernel);
+    let mut launch = emit_family(kernel, tactic, setting, source.with_long_positions(long))?;
+    launch.extents = setting.extents(kernel);
+    launch.extents.retain(|extent| !long && extent.bounds().1 > SHORT_POSITIONS);
+    launch.extents.sort();
+    launch.extents.dedup();
+    Some(launch)
+}
+
+fn emit_family(kernel: &Kernel, tactic: &Tactic, setting: &Setting, source: Source) -> Option<Launch> {
     let (first, second) = setting.chain.map_or((kernel, None), |chain| (&chain.parts[0], Some(&chain.parts[1])));
     match tactic {
         Tactic::Host | Tactic::Nested => None,

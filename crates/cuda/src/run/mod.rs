@@ -56,13 +56,16 @@ pub struct Step {
     code: Code,
     /// By [`Launch::memory`].
     constants: Vec<Option<Address>>,
+    before: Option<Box<Step>>,
 }
 
 impl Step {
     pub fn new(mut launch: Launch, weights: &Weights, modules: &mut Modules, images: &Images) -> Result<Self> {
         let code = modules.code(&launch, images)?;
         launch.source = String::new();
-        Ok(Self { constants: launch.memory().map(|pointer| weights.base(pointer)).collect(), launch, code })
+        let before = launch.before.take().map(|before| Self::new(*before, weights, modules, images)).transpose()?;
+        let constants = launch.memory().map(|pointer| weights.base(pointer)).collect();
+        Ok(Self { constants, launch, code, before: before.map(Box::new) })
     }
 
     pub fn is_library(&self) -> bool {
@@ -71,13 +74,21 @@ impl Step {
 
     /// `base` says where a buffer that is not a constant starts.
     pub fn bind(&self, sizes: &Sizes, base: impl Fn(BufferId) -> Address) -> Result<Option<Bound>> {
+        self.bind_stages(sizes, &base)
+    }
+
+    fn bind_stages(&self, sizes: &Sizes, base: &dyn Fn(BufferId) -> Address) -> Result<Option<Bound>> {
         let addresses = self.launch.memory().zip(&self.constants).map(|(pointer, &constant)| match pointer {
             Pointer::Buffer(buffer, offset) => {
                 constant.unwrap_or_else(|| base(*buffer)).wrapping_add_signed(offset.eval(sizes).unwrap_or(0))
             }
             Pointer::Packed(_) => constant.expect("every packing was derived"),
         });
-        Bound::new(&self.launch, self.code, &addresses.collect::<Vec<_>>(), sizes)
+        let Some(bound) = Bound::new(&self.launch, self.code, &addresses.collect::<Vec<_>>(), sizes)? else {
+            return Ok(None);
+        };
+        let before = self.before.as_ref().map_or(Ok(None), |before| before.bind_stages(sizes, base))?;
+        Ok(Some(bound.after(before)))
     }
 }
 
@@ -113,11 +124,12 @@ impl LoadedProfile {
         }
         let Loader { images, service, modules, stream } = loader;
         // A stale plan shows here, before any of its launches can run.
-        launches.iter().flatten().flatten().try_for_each(|launch| modules.code(launch, images).map(drop))?;
+        let stages = || launches.iter().flatten().flatten().flat_map(Launch::stages);
+        stages().try_for_each(|launch| modules.code(launch, images).map(drop))?;
         let kernels = &lowered.program.kernels;
         let controls = kernels.iter().enumerate().filter(|(position, _)| nested.contains_key(position));
         let controls: Vec<Pointer> = controls.flat_map(|(_, kernel)| kernel.reads().map(Pointer::from)).collect();
-        let pointers = launches.iter().flatten().flatten().flat_map(Launch::memory).chain(&controls);
+        let pointers = stages().flat_map(Launch::memory).chain(&controls);
         let weights = Weights::derive(&lowered.program, pointers, service, stream)?;
         let unbroken = kernels
             .iter()

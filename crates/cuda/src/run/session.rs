@@ -8,7 +8,6 @@ use super::replay::Replay;
 use super::stepwise::{self, Walk};
 use super::{Loaded, LoadedProfile};
 use crate::driver::{Memory, Stream};
-use crate::plan::Lowered;
 
 /// The shapes for which a session keeps its launches and graphs.
 const REMEMBERED_SHAPES: usize = 16;
@@ -47,12 +46,6 @@ fn check_reach(
     Ok(())
 }
 
-pub fn check_length(lowered: &Lowered, len: i64) -> Result<()> {
-    let fits = lowered.long_positions || len <= Lowered::SHORT_LIMIT;
-    ensure!(fits, "a tensor of {len} elements needs an engine whose profile names shapes this large");
-    Ok(())
-}
-
 /// The memory and launches that one program keeps between runs.
 #[derive(Default)]
 pub struct Runner {
@@ -75,10 +68,6 @@ impl Runner {
         }
         let program = &profile.lowered.program;
         program.graph.check(sizes)?;
-        let activations = program.buffers.iter().filter(|buffer| !matches!(buffer.home, Home::Constant(_)));
-        activations
-            .filter_map(|buffer| buffer.len.eval(sizes))
-            .try_for_each(|len| check_length(&profile.lowered, len))?;
         let layout = profile.schedule.arena(program, sizes);
         let kept = self.arena.take().filter(|arena| arena.bytes >= layout.bytes);
         if kept.is_none() {

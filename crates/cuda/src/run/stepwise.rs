@@ -8,7 +8,7 @@ use tk_ir::{Op, Sizes, ensure};
 use tk_passes::{BufferId, Home, Kernel, View};
 
 use super::nested::{self, Value};
-use super::session::{check_address, check_length};
+use super::session::check_address;
 use super::{LoadedProfile, Step, host};
 use crate::driver::{LaunchGraph, Memory, Stream};
 
@@ -44,7 +44,6 @@ impl Walk<'_> {
         let len = buffer.len.eval(&self.sizes);
         ensure!(len.is_some(), "internal error: a tensor is used before its shape is known");
         let len = len.unwrap_or(0).max(0);
-        check_length(&self.profile.lowered, len)?;
         let base = if let Home::Output(position) = buffer.home {
             let port = &graph.outputs()[position];
             check_address(

@@ -11,6 +11,8 @@ pub struct Case {
     pub name: String,
     pub graph: Graph,
     pub inputs: Vec<Tensor>,
+    /// For [`tk_reference::compare::compare_above`].
+    pub floor: f64,
     expected: OnceLock<Result<Vec<Tensor>>>,
     seed: u64,
 }
@@ -203,8 +205,14 @@ struct Cases(Vec<Case>);
 
 impl Cases {
     fn add(&mut self, name: &str, build: impl FnOnce(&mut Case) -> Result<Vec<ValueId>>) -> Result<()> {
-        let mut case =
-            Case { name: name.into(), graph: Graph::default(), inputs: Vec::new(), expected: OnceLock::new(), seed: 1 };
+        let mut case = Case {
+            name: name.into(),
+            graph: Graph::default(),
+            inputs: Vec::new(),
+            floor: 0.0,
+            expected: OnceLock::new(),
+            seed: 1,
+        };
         build(&mut case)?
             .into_iter()
             .enumerate()
@@ -510,16 +518,31 @@ impl Cases {
     }
 }
 
+/// A random graph's values stay near 1, but it may end in the mean of a norm, which is nothing but rounding.
+const RANDOM_FLOOR: f64 = 0.05;
+
 pub fn random(count: u64) -> Vec<Case> {
     let case = |seed| {
         let (graph, inputs) = tk_reference::random::graph(seed);
-        Case { name: format!("random graph {seed}"), graph, inputs, expected: OnceLock::new(), seed }
+        Case {
+            name: format!("random graph {seed}"),
+            graph,
+            inputs,
+            floor: RANDOM_FLOOR,
+            expected: OnceLock::new(),
+            seed,
+        }
     };
     (0..count).map(case).collect()
 }
 
+/// The first is the one that takes the faults.
 pub fn all() -> Result<Vec<Case>> {
     let mut cases = Cases::default();
+    cases.add("softmax of small shares", |c| {
+        let x = c.input(&[super::faults::ROWS, 1000]);
+        Ok(vec![c.add(Op::Softmax { axis: 1, log: false }, &[x])?])
+    })?;
     cases.convolutions()?;
     cases.products()?;
     cases.generated()?;

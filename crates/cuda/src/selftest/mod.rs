@@ -1,6 +1,7 @@
 //! Checks every kernel family against the interpreter, on small graphs with awkward sizes.
 
 mod cases;
+mod faults;
 #[cfg(test)]
 mod tests;
 
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use tk_engine::{Address, Executable, Observer, Options, Outputs, Precision, Profile, Result, Severity, ShapeRange};
 use tk_ir::{Graph, Symbol, Tensor};
+use tk_reference::compare::{Difference, compare_above};
 
 use crate::arch::Arch;
 use crate::chains::Finder;
@@ -19,6 +21,7 @@ use crate::plan::{Lowered, Plan, ProfilePlan};
 use crate::run::Loaded;
 use crate::{compiler, service};
 use cases::Case;
+use faults::Fault;
 
 pub struct SelftestOutcome {
     pub failures: usize,
@@ -30,7 +33,7 @@ pub struct SelftestOutcome {
 struct Mode {
     name: &'static str,
     precision: Precision,
-    /// The relative error allowed, in the L2 norm.
+    /// For [`Difference::is_within`].
     tolerance: f64,
 }
 
@@ -53,6 +56,8 @@ struct Trial<'a> {
     mode: Mode,
     arch: Arch,
     choices: ProfilePlan,
+    /// With this the kernels are broken on purpose, and the trial passes if the comparison notices.
+    fault: Option<Fault>,
 }
 
 struct Warnings(std::sync::Mutex<Vec<String>>);
@@ -168,10 +173,25 @@ fn trials<'a>(cases: &'a [Case], targets: &[(Arch, Mode, usize)], filter: &str) 
                 mode,
                 arch,
                 choices: choose(&mut lower(case, mode, arch)?, most, round)?,
+                fault: None,
             });
         }
     }
     Ok(trials)
+}
+
+/// A trial of the first case with each fault.
+fn broken_trials<'a>(cases: &'a [Case], arch: Arch, filter: &str) -> Result<Vec<Trial<'a>>> {
+    let mut broken = Vec::new();
+    for fault in Fault::ALL {
+        // BF16 has the widest tolerance.
+        let mode = Mode { precision: Precision::FP32, ..BF16 };
+        let name = format!("a kernel that {} is noticed", fault.description());
+        let choices = choose(&mut lower(&cases[0], mode, arch)?, 1, 0)?;
+        broken.push(Trial { name, case: &cases[0], mode, arch, choices, fault: Some(fault) });
+    }
+    broken.retain(|trial| trial.name.contains(filter));
+    Ok(broken)
 }
 
 impl Trial<'_> {
@@ -182,15 +202,19 @@ impl Trial<'_> {
         tk_ir::ensure!(lowered.host_layers().is_empty(), "a layer would run on the host");
         lowered.adopt(&self.choices)?;
         let sources = lowered.sources(&self.choices)?;
-        let sources = sources.iter().map(String::as_str).chain([service::SOURCE]);
-        let images = compiler::compile(self.arch, sources, "", &warnings)?;
+        let all = sources.iter().map(String::as_str).chain([service::SOURCE]);
+        let mut images = compiler::compile(self.arch, all, "", &warnings)?;
+        for (fault, source) in self.fault.iter().flat_map(|fault| sources.iter().map(move |source| (fault, source))) {
+            let broken = compiler::compile(self.arch, [fault.inject(source)?.as_str()], "", &warnings)?;
+            images.extend(broken.into_values().map(|image| (compiler::key(source), image)));
+        }
         let warnings = warnings.0.into_inner().expect("no holder panics");
         tk_ir::ensure!(warnings.is_empty(), "{}", warnings.join("\n"));
         Ok((lowered, Plan { multiprocessors: self.arch.multiprocessors, profiles: vec![self.choices.clone()], images }))
     }
 
-    /// The worst relative error of any output, launched directly and then as a graph at new addresses.
-    fn run(&self, gpu: &Arc<Gpu>, (lowered, plan): (Lowered, Plan), expected: &[Tensor]) -> Result<f64> {
+    /// The worst difference in any output, launched directly and then as a graph at new addresses.
+    fn run(&self, gpu: &Arc<Gpu>, (lowered, plan): (Lowered, Plan), expected: &[Tensor]) -> Result<Difference> {
         let graph = &self.case.graph;
         let stream = Stream::new(gpu)?;
         let mut session = Arc::new(Loaded::new(gpu, vec![lowered], &plan)?).session(0)?;
@@ -208,25 +232,24 @@ impl Trial<'_> {
             // SAFETY: the inputs were uploaded whole, `Results` sizes the outputs, and all outlive the reads below.
             unsafe { session.enqueue(&sizes, &addresses, results, stream.handle, None) }?;
         }
-        let mut worst = 0.0f64;
+        let mut worst = Difference::default();
         for (results, (position, want)) in
             runs.iter().flat_map(|results| expected.iter().enumerate().map(move |output| (results, output)))
         {
-            let Some((memory, shape)) = &results.placed[position] else { return Ok(f64::INFINITY) };
+            let Some((memory, shape)) = &results.placed[position] else {
+                return Err(tk_ir::Error::Invalid(format!("output {position} was never placed")).into());
+            };
             let got = Tensor::from_bytes(want.dtype(), &shape[..], results.memories[*memory].read(&stream)?)?;
-            worst = worst.max(relative_error(&got, want));
+            let difference = compare_above(&got, want, self.case.floor);
+            tk_ir::ensure!(
+                difference.compared == want.len(),
+                "output {position} has another shape, or should hold NaN"
+            );
+            if difference.error() > worst.error() {
+                worst = difference;
+            }
         }
         Ok(worst)
-    }
-}
-
-fn relative_error(got: &Tensor, want: &Tensor) -> f64 {
-    if want.dtype().is_float() {
-        tk_reference::random::distance(got, want)
-    } else if got == want {
-        0.0
-    } else {
-        f64::INFINITY
     }
 }
 
@@ -258,7 +281,8 @@ pub fn selftest(ordinal: usize, filter: &str, first: usize, report: &mut dyn FnM
     let mut targets = vec![(gpu.arch, FP16, 6), (gpu.arch, TF32, 2), (gpu.arch, FP32, 3), (gpu.arch, BF16, 1)];
     let older = [80, 75].into_iter().filter(|&version| version < gpu.arch.version);
     targets.extend(older.map(|version| (Arch { version, portable: true, ..gpu.arch }, FP16, 1)));
-    let mut all = trials(&cases, &targets, filter)?;
+    let mut all = broken_trials(&cases, gpu.arch, filter)?;
+    all.extend(trials(&cases, &targets, filter)?);
     all.extend(trials(&random, &[(gpu.arch, RANDOM_FP16, 2), (gpu.arch, RANDOM_FP32, 1)], filter)?);
     let trials = all;
     tk_ir::ensure!(!trials.is_empty(), "no test's name contains {filter:?}");
@@ -271,11 +295,11 @@ pub fn selftest(ordinal: usize, filter: &str, first: usize, report: &mut dyn FnM
     let mut failures = 0;
     for (position, (trial, built)) in trials.iter().zip(built).enumerate() {
         let failure = match built.and_then(|(built, expected)| trial.run(&gpu, built, expected)) {
-            Ok(error) if error <= trial.mode.tolerance => {
-                report(&format!("ok      {} (error {error:.1e})", trial.name));
+            Ok(difference) if difference.is_within(trial.mode.tolerance) == trial.fault.is_none() => {
+                report(&format!("ok      {} (error {:.1e})", trial.name, difference.error()));
                 continue;
             }
-            Ok(error) => format!("error {error:.1e}, allowed {:.0e}", trial.mode.tolerance),
+            Ok(difference) => format!("{difference}, allowed {:.0e}", trial.mode.tolerance),
             Err(error) => error.to_string(),
         };
         failures += 1;

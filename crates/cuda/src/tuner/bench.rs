@@ -24,7 +24,6 @@ pub struct Bench {
     service: Service,
     modules: Modules,
     images: Images,
-    counter: Memory,
     early: bool,
 }
 
@@ -32,8 +31,7 @@ impl Bench {
     pub fn new(gpu: &Arc<Gpu>, arch: Arch, images: Images) -> Result<Self> {
         let service = Service::load(gpu, &images[&compiler::key(service::SOURCE)])?;
         let stream = Stream::new(gpu)?;
-        let counter = Memory::new(gpu, 4)?;
-        Ok(Self { stream, service, modules: Modules::new(gpu), images, counter, early: arch.has_dependent_launch() })
+        Ok(Self { stream, service, modules: Modules::new(gpu), images, early: arch.has_dependent_launch() })
     }
 
     /// Each launch's microseconds, or `None` if its output differs from that of launch `reference`.
@@ -45,7 +43,12 @@ impl Bench {
         launches: &[Launch],
         reference: usize,
     ) -> Result<Vec<Option<f32>>> {
-        let weights = Weights::derive(program, launches.iter().flat_map(Launch::memory), &self.service, &self.stream)?;
+        let weights = Weights::derive(
+            program,
+            launches.iter().flat_map(Launch::stages).flat_map(Launch::memory),
+            &self.service,
+            &self.stream,
+        )?;
         let steps = launches.iter().map(|launch| Step::new(launch.clone(), &weights, &mut self.modules, &self.images));
         let steps = steps.collect::<Result<Vec<_>>>()?;
         let fill = |buffer: BufferId, memory: &Memory| match Format::of_operand(program.buffers[buffer.0].dtype) {
@@ -102,8 +105,7 @@ impl Bench {
                 Err(error) => return Err(error),
             };
             let format = Format::of_operand(program.buffers[output.0].dtype);
-            let right = format
-                .map_or(Ok(true), |format| self.service.agree(got, &want, format, &self.counter, &self.stream))?;
+            let right = format.map_or(Ok(true), |format| self.service.agree(got, &want, format, &self.stream))?;
             let repeats = *repeats.get_or_insert(((GRAPH_MICROSECONDS / rough) as usize).clamp(2, 12));
             times.push(if right { Some(self.time(&bound, repeats)?) } else { None });
         }

@@ -28,7 +28,8 @@ const LEAST_GAIN: f32 = 0.02;
 fn time(lowered: &Lowered, gpu: &Arc<Gpu>, problems: &mut [&mut Problem], observer: &dyn Observer) -> Result<()> {
     let launches: Vec<Vec<Launch>> =
         thread_pool()?.install(|| problems.par_iter().map(|problem| problem.launches()).collect());
-    let sources = launches.iter().flatten().filter_map(Launch::own_source).chain([service::SOURCE]);
+    let sources =
+        launches.iter().flatten().flat_map(Launch::stages).filter_map(Launch::own_source).chain([service::SOURCE]);
     let mut bench =
         Bench::new(gpu, lowered.arch, compiler::compile(lowered.arch, sources, "Compiling candidates", observer)?)?;
     let total = problems.len();

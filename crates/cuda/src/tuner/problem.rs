@@ -41,7 +41,12 @@ fn signature(kernel: &Kernel, setting: &Setting) -> String {
     };
     let epilogue =
         kernel.epilogue.as_ref().map(|epilogue| Expr { steps: epilogue.expr.steps.iter().map(any_scale).collect() });
-    format!("{:?} {:?} {epilogue:?} {views:?} {}", kernel.op, setting.arithmetic(kernel), setting.long_positions)
+    format!(
+        "{:?} {:?} {epilogue:?} {views:?} {}",
+        kernel.op,
+        setting.arithmetic(kernel),
+        setting.needs_long_positions(kernel)
+    )
 }
 
 impl<'a> Problem<'a> {

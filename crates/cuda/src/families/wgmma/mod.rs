@@ -78,7 +78,7 @@ impl<'a> Problem<'a> {
             .zip(&input.strides)
             .all(|(size, stride)| size.is(1) || (stride.bounds().0 >= 0 && !stride.is(0)));
         let aligned = input.dtype == format.dtype() && input.is_aligned(product.channel_axis, 16 / format.size());
-        (usable && forward && aligned && !product.setting.long_positions).then_some(())?;
+        (usable && forward && aligned && !product.setting.needs_long_positions(product.kernel)).then_some(())?;
         let row_stride = input.merged_stride(product.row_axes.iter().copied()).filter(|_| product.window.is_none());
         let axis = |from_end: usize| {
             let unit = Axis {
