@@ -221,6 +221,17 @@ impl Device {
         DeviceOptions::current().ordinal
     }
 
+    /// The id of the calling thread's CUDA context.
+    #[staticmethod]
+    fn current_context() -> Option<u64> {
+        tk_cuda::CudaContext::current().map(tk_cuda::CudaContext::id)
+    }
+
+    #[getter]
+    fn is_lost(&self) -> bool {
+        self.0.is_lost()
+    }
+
     #[getter]
     fn ordinal(&self) -> usize {
         self.1

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use tensorkiln::{Logger, Severity};
+use tk_cuda::CudaContext;
 
 use crate::{Result, refusal};
 
@@ -39,8 +40,8 @@ impl Logger for Relay {
     }
 }
 
-/// Does `work` on another thread. `watcher` has `log(severity, message)` and `progress(phase, done,
-/// total)`; the work is cancelled if the second returns false, or if Python raises.
+/// Does `work` on another thread, in this thread's CUDA context. `watcher` has `log(severity, message)` and
+/// `progress(phase, done, total)`; the work is cancelled if the second returns false, or if Python raises.
 pub fn watched<T: Send>(
     watcher: &Bound<PyAny>,
     work: impl FnOnce(Arc<dyn Logger>) -> tensorkiln::Result<T> + Send,
@@ -49,12 +50,14 @@ pub fn watched<T: Send>(
     let (news, inbox) = channel();
     let (answered, answer) = channel();
     let relay = Arc::new(Relay { news, cancelled: AtomicBool::new(false), answer: answer.into() });
+    let callers_context = CudaContext::current();
     let py = watcher.py();
     let watcher = watcher.clone().unbind();
     py.detach(move || {
         std::thread::scope(|scope| {
             let worker = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || {
-                let result = work(relay.clone());
+                let entered = callers_context.map(CudaContext::enter).transpose();
+                let result = entered.map_err(Into::into).and_then(|_entered| work(relay.clone()));
                 let _ = relay.news.send(News::Done);
                 result
             });

@@ -99,9 +99,20 @@ _devices: dict[tuple[object, ...], _native.Device] = {}
 def open_device(
     watcher: _Watcher, backend: str | None = None, ordinal: int | None = None, cpu_threads: int | None = None
 ) -> _native.Device:
-    """One device for each choice and process, so that engines share the CPU's threads."""
+    """One device for each choice, process and CUDA context, so that engines share the CPU's threads."""
     ordinal = _native.Device.current_ordinal() if ordinal is None else ordinal
-    key = (backend or os.environ.get("TENSORKILN_BACKEND"), ordinal, cpu_threads, os.getpid())
-    if key not in _devices:
-        _devices[key] = _native.Device(backend, ordinal, cpu_threads, watcher)
-    return _devices[key]
+    choice = (backend or os.environ.get("TENSORKILN_BACKEND"), ordinal, cpu_threads, os.getpid())
+    # The CPU is filed under the choice alone, since no context matters to it.
+    in_context = (*choice, _native.Device.current_context())
+    device = _devices.get(choice) or _devices.get(in_context)
+    if device is None or device.is_lost:
+        _forget_lost_devices()
+        device = _native.Device(backend, ordinal, cpu_threads, watcher)
+        _devices[choice if device.target == "cpu" else in_context] = device
+    return device
+
+
+def _forget_lost_devices() -> None:
+    for key, device in list(_devices.items()):
+        if device.is_lost:
+            _devices.pop(key, None)

@@ -45,7 +45,7 @@ pub fn doctor(call: &Call) -> Result<()> {
     line("CPU", &format!("{}, {} threads, {}", cpu.info().name, cpu.info().processors, cpu_features().join(" ")));
 
     let driver = tk_cuda::driver_version();
-    line("Driver", &driver.map_or("none".into(), |(major, minor)| format!("supports CUDA {major}.{minor}")));
+    line("Driver", &driver.map_or("none".into(), |version| format!("supports CUDA {version}")));
     let gpu = open(BackendKind::Cuda, call.args.number("device")?.unwrap_or(0));
     match gpu.as_ref().map(Device::info) {
         Ok(gpu) => line(
@@ -64,7 +64,7 @@ pub fn doctor(call: &Call) -> Result<()> {
         Err(why) => {
             line("NVRTC", &format!("none: {why}"));
             let package = match driver {
-                Some((..=12, _)) => "nvidia-cuda-nvrtc-cu12",
+                Some(version) if version.major <= 12 => "nvidia-cuda-nvrtc-cu12",
                 _ => "\"nvidia-cuda-nvrtc==13.0.*\"",
             };
             line("", &format!("To mend it: pip install {package}"));

@@ -7,7 +7,7 @@ use tk_ir::Graph;
 use tk_passes::{Home, Program, View};
 
 use crate::arch::Arch;
-use crate::driver::{Gpu, has_cublas};
+use crate::driver::{Entered, Gpu, has_cublas};
 use crate::families::Tactic;
 use crate::plan::{Lowered, Plan, stale};
 use crate::run::Loaded;
@@ -29,6 +29,16 @@ impl CudaBackend {
     /// Builds for a GPU that need not be present, such as `sm_90`, or as PTX for `compute_80` and later.
     pub fn for_target(name: &str) -> Result<Self> {
         Ok(Self { arch: Arch::parse(name)?, gpu: None })
+    }
+
+    /// Makes the GPU's context current until the result is dropped, for foreign code such as a plugin.
+    pub fn enter(&self) -> Result<Option<Entered>> {
+        self.gpu.as_deref().map(Gpu::enter).transpose()
+    }
+
+    /// Whether the caller has destroyed or reset the GPU's context.
+    pub fn is_lost(&self) -> bool {
+        self.gpu.as_deref().is_some_and(Gpu::is_lost)
     }
 
     /// The layers that a plan would run on the host. It needs neither a GPU nor NVRTC.

@@ -23,7 +23,7 @@ mod tuner;
 mod weights;
 
 pub use backend::CudaBackend;
-pub use driver::{current_device, driver_version};
+pub use driver::{Context as CudaContext, CudaVersion, Entered, current_device, driver_version, why_no_gpu};
 pub use libraries::set_python_path;
 pub use nvrtc::nvrtc_version;
 pub use selftest::{SelftestOutcome, selftest};

@@ -16,7 +16,7 @@ pub(crate) const CPU: &str = "cpu";
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum BackendKind {
-    /// CUDA if there is a GPU, and otherwise the CPU.
+    /// CUDA if there is a GPU, and otherwise the CPU. A GPU that cannot be used is an error.
     Auto,
     /// Fails if there is no GPU.
     Cuda,
@@ -80,22 +80,32 @@ pub(crate) fn backend_for(target: &str, present: Option<&Device>) -> Result<Arc<
     })
 }
 
+fn suggest_the_cpu(error: tk_engine::Error) -> Error {
+    Error::Device(format!("{error}. To use the CPU instead, ask for it, such as with TENSORKILN_BACKEND=cpu"))
+}
+
 impl Device {
     /// Opens a device, and logs which.
+    ///
+    /// A GPU works in the calling thread's CUDA context if that is on the same GPU, and otherwise in the primary
+    /// context. No call, on any thread, changes which context is current there.
     pub fn open(options: &DeviceOptions, logger: &dyn Logger) -> Result<Self> {
         let from_environment = || {
             let name = std::env::var("TENSORKILN_BACKEND").unwrap_or_default();
             name.parse().map_err(|error| Error::Invalid(format!("TENSORKILN_BACKEND: {error}")))
         };
         ensure!(options.cpu_threads != Some(0), "the CPU needs at least one thread");
-        let (gpu, why) = match options.backend.map_or_else(from_environment, Ok)? {
-            BackendKind::Cpu => (None, String::new()),
-            kind => match CudaBackend::open(options.ordinal) {
-                Ok(gpu) => (Some(Arc::new(gpu)), String::new()),
-                Err(why) if kind == BackendKind::Auto && options.ordinal == 0 => (None, format!(": {why}")),
-                Err(why) => return Err(why.into()),
-            },
+        let kind = options.backend.map_or_else(from_environment, Ok)?;
+        // A GPU that cannot be used is an error, since the caller may be about to pass addresses in its memory.
+        let no_gpu = if kind == BackendKind::Auto && options.ordinal == 0 { tk_cuda::why_no_gpu() } else { None };
+        let gpu = match kind {
+            BackendKind::Cpu => None,
+            BackendKind::Auto if no_gpu.is_some() => None,
+            BackendKind::Auto => Some(CudaBackend::open(options.ordinal).map_err(suggest_the_cpu)?),
+            BackendKind::Cuda => Some(CudaBackend::open(options.ordinal)?),
         };
+        let gpu = gpu.map(Arc::new);
+        let why = no_gpu.map(|why| format!(": {why}")).unwrap_or_default();
         let backend: Arc<dyn Backend> = match &gpu {
             Some(gpu) => gpu.clone(),
             None => Arc::new(CpuBackend::new(options.cpu_threads)),
@@ -111,6 +121,17 @@ impl Device {
         let version = |name: &str, prefix| name.strip_prefix(prefix)?.parse::<u32>().ok();
         let own = &self.info().target;
         target == own || version(target, "compute_").is_some_and(|needed| Some(needed) <= version(own, "sm_"))
+    }
+
+    /// Makes the GPU's context current until the result is dropped, so that plugins launch their kernels in it.
+    pub(crate) fn enter(&self) -> Result<Option<tk_cuda::Entered>> {
+        Ok(self.gpu.as_deref().map_or(Ok(None), CudaBackend::enter)?)
+    }
+
+    /// Whether the caller has destroyed or reset the CUDA context that this device works in.
+    #[doc(hidden)]
+    pub fn is_lost(&self) -> bool {
+        self.gpu.as_deref().is_some_and(CudaBackend::is_lost)
     }
 
     pub fn info(&self) -> &DeviceInfo {

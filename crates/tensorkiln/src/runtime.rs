@@ -108,6 +108,7 @@ impl Engine {
 
     /// Each thread or stream of runs needs a context of its own.
     pub fn create_context(&self, profile: usize) -> Result<Context> {
+        let _entered = self.device.enter()?;
         Context::new(self, profile)
     }
 

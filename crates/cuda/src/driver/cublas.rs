@@ -58,6 +58,11 @@ macro_rules! lt {
 /// An object of the library, with the name of its destructor.
 pub struct Owned(Object, &'static str);
 
+// SAFETY: the library lets any thread use and destroy its objects.
+unsafe impl Send for Owned {}
+// SAFETY: only the handle is shared, and threads may share it as long as none reconfigures it.
+unsafe impl Sync for Owned {}
+
 impl Drop for Owned {
     fn drop(&mut self) {
         if !self.0.is_null() {

@@ -2,19 +2,20 @@
 
 use std::ptr::null_mut;
 
-use cudarc::driver::sys::{self, CUresult};
+use cudarc::driver::sys::CUresult;
 use tk_engine::{Address, Device, DeviceInfo, Error, EventHandle, Result, StreamHandle};
 
-use super::{Gpu, call, check};
+use super::api::Status;
+use super::{Gpu, call_in, status};
 
 const NON_BLOCKING: u32 = 1;
 const BLOCKING_SYNC: u32 = 1;
 
-fn allocation(status: CUresult, place: &'static str, bytes: usize) -> Result<()> {
-    if status == CUresult::CUDA_ERROR_OUT_OF_MEMORY {
+fn allocation(status: Status, place: &'static str, bytes: usize) -> Result<()> {
+    if status.is(CUresult::CUDA_ERROR_OUT_OF_MEMORY) {
         Err(Error::OutOfMemory { place, bytes })
     } else {
-        check(status, "an allocation")
+        status.check()
     }
 }
 
@@ -22,7 +23,7 @@ fn allocation(status: CUresult, place: &'static str, bytes: usize) -> Result<()>
 macro_rules! entered {
     ($gpu:expr, $($call:tt)+) => {
         // SAFETY: handles and ranges are valid by the trait's contract, and outputs are live locals.
-        $gpu.enter().and_then(|()| unsafe { call!($($call)+) })
+        unsafe { call_in!($gpu, $($call)+) }
     };
 }
 
@@ -33,9 +34,9 @@ impl Device for Gpu {
 
     fn allocate(&self, bytes: usize) -> Result<Address> {
         let mut address = 0;
-        self.enter()?;
+        let _entered = self.enter()?;
         // SAFETY: the output is a live local.
-        allocation(unsafe { sys::cuMemAlloc_v2(&mut address, bytes.max(1)) }, "GPU", bytes).map(|()| address)
+        allocation(unsafe { status!(cuMemAlloc_v2(&mut address, bytes.max(1))) }, "GPU", bytes).map(|()| address)
     }
 
     unsafe fn free(&self, address: Address) {
@@ -44,9 +45,9 @@ impl Device for Gpu {
 
     fn allocate_pinned(&self, bytes: usize) -> Result<*mut u8> {
         let mut pointer = null_mut();
-        self.enter()?;
+        let _entered = self.enter()?;
         // SAFETY: the output is a live local.
-        allocation(unsafe { sys::cuMemHostAlloc(&mut pointer, bytes.max(1), 0) }, "pinned host", bytes)
+        allocation(unsafe { status!(cuMemHostAlloc(&mut pointer, bytes.max(1), 0)) }, "pinned host", bytes)
             .map(|()| pointer.cast())
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use cudarc::driver::sys;
 use tk_engine::Result;
 
-use super::{Bound, Gpu, Stream, call};
+use super::{Bound, Gpu, Stream, call, call_in};
 
 /// `CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC` and `CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC`.
 const EARLY_START: sys::CUgraphEdgeData = sys::CUgraphEdgeData { from_port: 1, to_port: 0, type_: 1, reserved: [0; 5] };
@@ -28,6 +28,7 @@ impl LaunchGraph {
         edges: &[(usize, usize)],
         early: bool,
     ) -> Result<Self> {
+        let _entered = gpu.enter()?;
         let mut graph = null_mut();
         let mut executable = null_mut();
         // SAFETY: outputs are locals, handles come from the calls before, and each array has one entry an edge.
@@ -97,7 +98,7 @@ impl LaunchGraph {
         launch.stages_backward().zip(&self.nodes[position]).try_for_each(|(launch, &node)| {
             // SAFETY: the node belongs to the graph that the executable came from.
             launch.as_node(|params| unsafe {
-                call!(cuGraphExecKernelNodeSetParams_v2(self.executable as _, node as _, params))
+                call_in!(self.gpu, cuGraphExecKernelNodeSetParams_v2(self.executable as _, node as _, params))
             })
         })
     }
@@ -106,16 +107,16 @@ impl LaunchGraph {
     /// As for [`Bound::launch`], for every launch in the graph.
     pub unsafe fn launch(&self, stream: &Stream) -> Result<()> {
         // SAFETY: the caller vouches for the kernels.
-        unsafe { call!(cuGraphLaunch(self.executable as _, stream.handle.0 as _)) }
+        unsafe { call_in!(self.gpu, cuGraphLaunch(self.executable as _, stream.handle.0 as _)) }
     }
 }
 
 impl Drop for LaunchGraph {
     fn drop(&mut self) {
         // SAFETY: both are ours. The driver frees a running graph when it ends, and refuses a null one.
-        _ = self
-            .gpu
-            .enter()
-            .map(|()| unsafe { (sys::cuGraphExecDestroy(self.executable as _), sys::cuGraphDestroy(self.graph as _)) });
+        unsafe {
+            _ = call_in!(self.gpu, cuGraphExecDestroy(self.executable as _));
+            _ = call_in!(self.gpu, cuGraphDestroy(self.graph as _));
+        }
     }
 }

@@ -8,7 +8,7 @@ use cudarc::driver::sys::{self, CUfunction_attribute, CUlaunchAttributeID};
 use tk_engine::{Address, Error, Result};
 use tk_ir::{Dim, Sizes};
 
-use super::{Gpu, Stream, call, cublas, tensor_map};
+use super::{Gpu, Stream, call, call_in, cublas, tensor_map};
 use crate::launch::{Launch, LibraryProduct, SHORT_POSITIONS};
 
 /// Valid while its [`Module`] lives.
@@ -24,14 +24,14 @@ impl Module {
     /// The image is a cubin or NUL-terminated PTX that NVRTC made.
     pub fn load(gpu: &Arc<Gpu>, image: &[u8]) -> Result<Self> {
         let mut handle = null_mut();
-        gpu.enter()?;
         // SAFETY: an image describes its own length, and is trusted like the rest of a plan.
-        unsafe { call!(cuModuleLoadData(&mut handle, image.as_ptr().cast())) }?;
+        unsafe { call_in!(gpu, cuModuleLoadData(&mut handle, image.as_ptr().cast())) }?;
         Ok(Self { gpu: gpu.clone(), handle: handle as usize })
     }
 
     /// A kernel that may be launched with up to `shared_bytes` of dynamic shared memory.
     pub fn function(&self, name: &CStr, shared_bytes: usize) -> Result<Function> {
+        let _entered = self.gpu.enter()?;
         let mut function = null_mut();
         let mut allowed = 0;
         let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
@@ -50,7 +50,7 @@ impl Module {
 impl Drop for Module {
     fn drop(&mut self) {
         // SAFETY: the module is ours.
-        _ = self.gpu.enter().map(|()| unsafe { sys::cuModuleUnload(self.handle as _) });
+        _ = unsafe { call_in!(self.gpu, cuModuleUnload(self.handle as _)) };
     }
 }
 
@@ -165,6 +165,7 @@ impl Bound {
             // SAFETY: the caller vouches for the whole layer.
             unsafe { before.launch(stream, early) }?;
         }
+        let _entered = stream.gpu.enter()?;
         if let Code::Library(product) = self.code {
             // SAFETY: the caller vouches for the memory.
             return unsafe { cublas::multiply(product, &self.words, stream) };

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use cudarc::driver::sys::CUstreamCaptureStatus;
 use tk_engine::{Address, Device, EventHandle, Result, StreamHandle};
 
-use super::{Gpu, call};
+use super::{Gpu, call_in};
 
 pub struct Memory {
     gpu: Arc<Gpu>,
@@ -31,7 +31,7 @@ impl Memory {
 
     pub fn clear(&self, stream: &Stream) -> Result<()> {
         // SAFETY: the range is this allocation.
-        unsafe { call!(cuMemsetD8Async(self.address, 0, self.bytes, stream.handle.0 as _)) }
+        unsafe { call_in!(self.gpu, cuMemsetD8Async(self.address, 0, self.bytes, stream.handle.0 as _)) }
     }
 
     pub fn write(&self, offset: usize, data: &[u8], stream: &Stream) -> Result<()> {
@@ -81,7 +81,11 @@ impl Stream {
     /// Both ranges are live until the copy has run.
     pub unsafe fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
         // SAFETY: the caller vouches for the ranges.
-        if bytes == 0 { Ok(()) } else { unsafe { call!(cuMemcpyDtoDAsync_v2(to, from, bytes, self.handle.0 as _)) } }
+        if bytes == 0 {
+            Ok(())
+        } else {
+            unsafe { call_in!(self.gpu, cuMemcpyDtoDAsync_v2(to, from, bytes, self.handle.0 as _)) }
+        }
     }
 
     /// Waits for the stream, and reads one number.
@@ -98,7 +102,7 @@ impl Stream {
     pub fn is_capturing(&self) -> Result<bool> {
         let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         // SAFETY: the stream is live, and the output is a local.
-        unsafe { call!(cuStreamIsCapturing(self.handle.0 as _, &mut status)) }?;
+        unsafe { call_in!(self.gpu, cuStreamIsCapturing(self.handle.0 as _, &mut status)) }?;
         Ok(status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
     }
 

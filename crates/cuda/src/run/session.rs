@@ -37,7 +37,7 @@ fn check_reach(
             // Memory that a capture allocates does not exist before its graph runs.
             ensure!(
                 is_empty || stream.gpu.reaches(address) || stream.is_capturing()?,
-                "the address of {:?} is not in GPU memory or pinned memory; copy the tensor to the GPU",
+                "the address of {:?} is not in this GPU's memory or in pinned memory; copy the tensor to the engine's GPU",
                 port.name
             );
             *known = if is_empty { 0 } else { address };
@@ -155,7 +155,7 @@ impl Session for GpuSession {
     ) -> Result<()> {
         let gpu = &self.loaded.gpu;
         let profile = &self.loaded.profiles[self.profile];
-        gpu.enter()?;
+        let _entered = gpu.enter()?;
         let ports = profile.lowered.program.graph.inputs();
         inputs.iter().zip(ports).try_for_each(|(&address, port)| check_address(address, &port.name).map(drop))?;
         // SAFETY: the caller's stream outlives this call, and the caller vouches for its tensors.

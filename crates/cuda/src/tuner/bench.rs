@@ -43,6 +43,7 @@ impl Bench {
         launches: &[Launch],
         reference: usize,
     ) -> Result<Vec<Option<f32>>> {
+        let _entered = self.stream.gpu.enter()?;
         let weights = Weights::derive(
             program,
             launches.iter().flat_map(Launch::stages).flat_map(Launch::memory),
