@@ -27,7 +27,9 @@ template <int ROWS, int WIDTH, int PITCH> DEVICE void load_rows(char* to, const 
 
 DEVICE void load_operand(u32 (&to)[4], u32 address) {
   load_matrices(to, address);
-  if constexpr (TF32) UNROLL for (int i = 0; i < 4; i++) to[i] = round_tf32(to[i]);
+  if constexpr (TF32) {
+    UNROLL for (int i = 0; i < 4; i++) to[i] = round_tf32(to[i]);
+  }
 }
 
 template <class T = Operand> DEVICE void add_values(State& state, const float* weights, const char* values) {

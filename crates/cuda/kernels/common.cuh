@@ -14,6 +14,7 @@ struct bf16 { u16 bits; };
 struct alignas(64) TensorMap { u64 opaque[16]; };
 
 #define DEVICE __device__ __forceinline__
+// NVRTC 12 cannot parse this right after `if constexpr (...)`, so put such a loop in braces.
 #define UNROLL _Pragma("unroll")
 #if __CUDA_ARCH__ >= 700
 #define GRID_CONSTANT __grid_constant__

@@ -47,7 +47,9 @@ template <int SLABS, int COLUMNS> struct Fragments {
     };
     if constexpr (Tail::HAS_COLUMNS) {
       UNROLL for (int run = 0; run < RUNS; run++) {
-        if constexpr (!LOADED) UNROLL for (int row = 0; row < 2 * SLABS; row++) operands.of[row][run] = Tail::load(a, place_of(row, run));
+        if constexpr (!LOADED) {
+          UNROLL for (int row = 0; row < 2 * SLABS; row++) operands.of[row][run] = Tail::load(a, place_of(row, run));
+        }
         const Tail::Columns columns = columns_of(run);
         UNROLL for (int row = 0; row < 2 * SLABS; row++) compute(row, run, columns);
       }

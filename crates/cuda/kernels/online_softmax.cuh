@@ -24,10 +24,12 @@ struct Masks {
   Lanes<Mask, 2> pairs[OWN_KEYS / 8][MASK_ROWS];
 
   DEVICE Masks(const Args& a, idx batch, idx head, idx query, idx first_key) {
-    if constexpr (MASKED) UNROLL for (int j = 0; j < OWN_KEYS / 8; j++) UNROLL for (int h = 0; h < MASK_ROWS; h++) {
-      const idx row = query + 8 * h, key = first_key + 8 * j + threadIdx.x % 4 * 2;
-      const Mask* at = a.mask + batch * a.mask_batch() + head * a.mask_head() + row * a.mask_row() + key * a.mask_key();
-      pairs[j][h] = load<2, MASK_WIDTH>(at, a.mask_key(), row < a.queries() ? least<idx>(a.keys() - key, 2) : 0);
+    if constexpr (MASKED) {
+      UNROLL for (int j = 0; j < OWN_KEYS / 8; j++) UNROLL for (int h = 0; h < MASK_ROWS; h++) {
+        const idx row = query + 8 * h, key = first_key + 8 * j + threadIdx.x % 4 * 2;
+        const Mask* at = a.mask + batch * a.mask_batch() + head * a.mask_head() + row * a.mask_row() + key * a.mask_key();
+        pairs[j][h] = load<2, MASK_WIDTH>(at, a.mask_key(), row < a.queries() ? least<idx>(a.keys() - key, 2) : 0);
+      }
     }
   }
 };

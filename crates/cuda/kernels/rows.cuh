@@ -55,7 +55,9 @@ struct Share {
   DEVICE void fill() {
     UNROLL for (int i = 0; i < CACHED; i++) cache[i] = read(a, place(member + i * TEAM));
 #ifdef CHAINED
-    if constexpr (next::KEEPS_INPUT) UNROLL for (int i = 0; i < CACHED; i++) next::Tail::store(maker(a), place(member + i * TEAM), cache[i]);
+    if constexpr (next::KEEPS_INPUT) {
+      UNROLL for (int i = 0; i < CACHED; i++) next::Tail::store(maker(a), place(member + i * TEAM), cache[i]);
+    }
 #endif
   }
 
@@ -95,7 +97,9 @@ template <class T> DEVICE void reduce(const Share& share, T (&results)[SLOTS]) {
     share.fold(results, start, [](int, idx, Value x) { return x; }, [](Value p, Value q) {
       return KIND == MAX ? maximum(p, q) : KIND == MIN ? minimum(p, q) : KIND == PRODUCT ? Value(p * q) : Value(p + q);
     });
-    if constexpr (KIND == MEAN) UNROLL for (int s = 0; s < SLOTS; s++) results[s] /= Value(share.a.length());
+    if constexpr (KIND == MEAN) {
+      UNROLL for (int s = 0; s < SLOTS; s++) results[s] /= Value(share.a.length());
+    }
   }
 }
 

@@ -51,7 +51,9 @@ struct Taps {
 
   // It reads only weights.
   DEVICE Taps(const Args& a, idx channel) : a(a), channel(channel) {
-    if constexpr (EARLY_WEIGHTS) UNROLL for (int tap = 0; tap < TAPS; tap++) weights[tap] = weights_of(tap);
+    if constexpr (EARLY_WEIGHTS) {
+      UNROLL for (int tap = 0; tap < TAPS; tap++) weights[tap] = weights_of(tap);
+    }
     if constexpr (KIND == DEPTHWISE) bias = load<V, least(V, 4)>(a.bias + channel, 1, V);
   }
 
@@ -101,9 +103,11 @@ struct Taps {
         }
       });
     }
-    if constexpr (KIND == AVERAGE || KIND == PADDED_AVERAGE) UNROLL for (int own = 0; own < TILE; own++) {
-      const int taps = divisor(a, front, top + own / TILE_X * STRIDE_Y, left + own % TILE_X * STRIDE_X);
-      UNROLL for (int l = 0; l < V; l++) sums[own][l] /= Value(taps);
+    if constexpr (KIND == AVERAGE || KIND == PADDED_AVERAGE) {
+      UNROLL for (int own = 0; own < TILE; own++) {
+        const int taps = divisor(a, front, top + own / TILE_X * STRIDE_Y, left + own % TILE_X * STRIDE_X);
+        UNROLL for (int l = 0; l < V; l++) sums[own][l] /= Value(taps);
+      }
     }
   }
 
