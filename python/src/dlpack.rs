@@ -1,38 +1,21 @@
-//! GPU tensors in and out of DLPack capsules, in the unversioned form that every library accepts.
+//! GPU tensors in and out of DLPack capsules, in the versioned form and in the one before it.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::c_void;
 use std::sync::Arc;
 
-use pyo3::ffi::{PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_New, PyObject};
+use dlpark::ffi::{DLDataType, DLDataTypeCode, DLDevice, DLDeviceType, DLManagedTensor, DLManagedTensorVersioned};
+use dlpark::metadata::Dynamic;
+use dlpark::python::{ImportedDlpack, from_dlpack};
+use dlpark::{DlpackFlags, Managed, ManagedTensorBase};
 use pyo3::prelude::*;
 use tensorkiln::{Address, DeviceBuffer};
 
 use crate::{Result, refusal};
 
-const UNCONSUMED: &CStr = c"dltensor";
-const CUDA: i32 = 2;
-
-/// `DLManagedTensor`, with its nested structs written out.
-#[repr(C)]
-struct Managed {
-    data: *mut c_void,
-    device_type: i32,
-    device_id: i32,
-    rank: i32,
-    code: u8,
-    bits: u8,
-    lanes: u16,
-    shape: *const i64,
-    strides: *const i64,
-    byte_offset: u64,
-    manager: *mut c_void,
-    deleter: Option<unsafe extern "C" fn(*mut Managed)>,
-}
-
-/// Another library's tensor. The capsule is never marked as consumed, so dropping it releases the tensor.
+/// Another library's tensor, which is released when this is dropped.
 #[pyclass(module = "tensorkiln._native", frozen)]
 pub struct Borrowed {
-    _capsule: Py<PyAny>,
+    _tensor: ImportedDlpack,
     #[pyo3(get)]
     address: Address,
     /// DLPack's type code, and the bits of one element.
@@ -42,31 +25,36 @@ pub struct Borrowed {
     shape: Vec<i64>,
     #[pyo3(get)]
     row_major: bool,
+    #[pyo3(get)]
+    read_only: bool,
+}
+
+/// The stride of an axis of size 1 means nothing, and libraries give it any value.
+fn is_row_major(shape: &[i64], strides: &[i64]) -> bool {
+    let mut dense_stride = 1;
+    for (&size, &stride) in shape.iter().zip(strides).rev() {
+        if size != 1 && stride != dense_stride {
+            return shape.contains(&0);
+        }
+        dense_stride *= size;
+    }
+    true
 }
 
 #[pymethods]
 impl Borrowed {
     #[new]
     fn new(capsule: Bound<PyAny>) -> Result<Self> {
-        // SAFETY: the call checks its argument, and a capsule of this name holds a live `DLManagedTensor`.
-        let tensor = unsafe { PyCapsule_GetPointer(capsule.as_ptr(), UNCONSUMED.as_ptr()).cast::<Managed>().as_ref() };
-        let tensor = tensor.ok_or_else(|| PyErr::fetch(capsule.py()))?;
-        let rank = usize::try_from(tensor.rank).map_err(refusal)?;
-        let list = |list: *const i64| match list.is_null() {
-            true => &[][..],
-            // SAFETY: a list that is not null has one entry for each axis.
-            false => unsafe { std::slice::from_raw_parts(list, rank) },
-        };
-        let shape = list(tensor.shape);
-        let mut dense = 1;
-        let steps_densely = |(&size, &stride): (&i64, &i64)| std::mem::replace(&mut dense, stride * size) == stride;
-        let moving = shape.iter().zip(list(tensor.strides)).filter(|(size, _)| **size != 1);
+        let imported = from_dlpack(capsule.as_borrowed(), None, None)?;
+        let tensor = imported.validate().map_err(refusal)?;
+        let dtype = tensor.dtype();
         Ok(Self {
-            address: tensor.data as Address + tensor.byte_offset,
-            kind: (tensor.code, u32::from(tensor.bits) * u32::from(tensor.lanes)),
-            row_major: shape.contains(&0) || moving.rev().all(steps_densely),
-            shape: shape.to_vec(),
-            _capsule: capsule.unbind(),
+            address: tensor.data_ptr() as Address + tensor.byte_offset(),
+            kind: (dtype.code.0, u32::from(dtype.bits) * u32::from(dtype.lanes)),
+            shape: tensor.shape().to_vec(),
+            row_major: tensor.strides().is_none_or(|strides| is_row_major(tensor.shape(), strides)),
+            read_only: imported.flags().contains(DlpackFlags::READ_ONLY),
+            _tensor: imported,
         })
     }
 }
@@ -78,30 +66,18 @@ pub struct Buffer {
     ordinal: usize,
 }
 
-#[repr(C)]
-struct Exported {
-    managed: Managed,
-    _shape: Vec<i64>,
-    _memory: Arc<DeviceBuffer>,
-}
-
-unsafe extern "C" fn release(managed: *mut Managed) {
-    // SAFETY: it is the first field of a boxed `Exported`, and DLPack calls a deleter once.
-    drop(unsafe { Box::from_raw(managed.cast::<Exported>()) });
-}
-
-unsafe extern "C" fn release_if_unconsumed(capsule: *mut PyObject) {
-    // SAFETY: Python passes the dying capsule. One that still has its first name still owns the tensor.
-    unsafe {
-        if PyCapsule_IsValid(capsule, UNCONSUMED.as_ptr()) == 1 {
-            release(PyCapsule_GetPointer(capsule, UNCONSUMED.as_ptr()).cast());
-        }
-    }
-}
-
 impl Buffer {
     pub fn new(memory: DeviceBuffer, ordinal: usize) -> Self {
         Self { memory: memory.into(), ordinal }
+    }
+
+    fn export<Form: ManagedTensorBase>(&self, dtype: DLDataType, shape: Vec<i64>) -> Result<Managed<Form>> {
+        let mut tensor = Dynamic::compact(shape).initialize_as::<Form>(self.memory.clone()).map_err(refusal)?;
+        tensor.set_data(self.address() as *mut c_void);
+        tensor.set_device(DLDevice { device_type: DLDeviceType::CUDA, device_id: self.ordinal as i32 });
+        tensor.set_dtype(dtype);
+        // SAFETY: the tensor keeps the memory alive, and the package gives the type and shape that it was made for.
+        Ok(unsafe { tensor.finish() })
     }
 }
 
@@ -112,28 +88,19 @@ impl Buffer {
         self.memory.address()
     }
 
-    fn capsule<'py>(&self, py: Python<'py>, kind: (u8, u8), shape: Vec<i64>) -> PyResult<Bound<'py, PyAny>> {
-        let managed = Managed {
-            data: self.address() as *mut c_void,
-            device_type: CUDA,
-            device_id: self.ordinal as i32,
-            rank: shape.len() as i32,
-            code: kind.0,
-            bits: kind.1,
-            lanes: 1,
-            shape: shape.as_ptr(),
-            strides: std::ptr::null(),
-            byte_offset: 0,
-            manager: std::ptr::null_mut(),
-            deleter: Some(release),
-        };
-        let exported = Box::into_raw(Box::new(Exported { managed, _shape: shape, _memory: self.memory.clone() }));
-        // SAFETY: the name is static, the capsule takes over the box, and the call returns a new reference or null.
-        unsafe {
-            Bound::from_owned_ptr_or_err(
-                py,
-                PyCapsule_New(exported.cast(), UNCONSUMED.as_ptr(), Some(release_if_unconsumed)),
-            )
-        }
+    /// `kind` is DLPack's type code, and the bits of one element.
+    fn capsule<'py>(
+        &self,
+        py: Python<'py>,
+        kind: (u8, u8),
+        shape: Vec<i64>,
+        versioned: bool,
+    ) -> Result<Bound<'py, PyAny>> {
+        let (code, bits) = kind;
+        let dtype = DLDataType { code: DLDataTypeCode(code), bits, lanes: 1 };
+        Ok(match versioned {
+            true => self.export::<DLManagedTensorVersioned>(dtype, shape)?.into_pyobject(py)?,
+            false => self.export::<DLManagedTensor>(dtype, shape)?.into_pyobject(py)?,
+        })
     }
 }

@@ -12,15 +12,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from . import _native
+from . import _dlpack, _native
 from ._common import TYPES, Config, Int8, element_type, host_array, host_bytes, open_device
 
 Path: TypeAlias = "str | os.PathLike[str]"
 #: By input name: one shape, or the smallest, the usual and the largest.
 Shapes: TypeAlias = "Mapping[str, Sequence[int] | Sequence[Sequence[int]]]"
-
-_DLPACK_CUDA = 2
-_DLPACK_DEFAULT_STREAM = 1
 
 
 class _Logging:
@@ -50,24 +47,31 @@ class DeviceArray:
         self.shape, self.dtype = tuple(shape), self._type.name
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_CUDA, self._device.ordinal
+        return _dlpack.CUDA, self._device.ordinal
 
     def __dlpack__(
-        self, *, stream: int | None = None, max_version: object = None, dl_device: object = None, copy: object = None
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: object = None,
+        copy: object = None,
     ) -> object:
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError("a DeviceArray is only shared, on its own GPU; copy it after from_dlpack")
         if self._ready and stream != -1:
             self._device.wait_in_stream(stream or 0, self._ready)
-        return self._buffer.capsule(self._type.dlpack, self.shape)
+        return self._buffer.capsule(self._type.dlpack, self.shape, max_version is not None and max_version[0] >= 1)
 
 
 def _is_torch(value: object) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
-def _is_on_gpu(value: Any) -> bool:
-    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _DLPACK_CUDA
+def _is_on_gpu(value: Any, target: str) -> bool:
+    """Managed memory counts as the GPU's, unless the engine is on the CPU."""
+    place = _dlpack.device_type(value)
+    return place == _dlpack.CUDA or (place == _dlpack.CUDA_MANAGED and target != "cpu")
 
 
 class Engine:
@@ -133,7 +137,7 @@ class Engine:
         if inputs.keys() != set(names):
             raise TypeError(f"the engine takes the inputs {names}, but was given {list(inputs)}")
         values = [inputs[name].detach() if _is_torch(inputs[name]) else inputs[name] for name in names]
-        on_gpu = [_is_on_gpu(value) for value in values]
+        on_gpu = [_is_on_gpu(value, self.target) for value in values]
         if not any(on_gpu):
             return self._run_on_host(values)
         if not all(on_gpu):
@@ -180,12 +184,13 @@ class Engine:
         return list(map(sys.modules["torch"].from_numpy, outputs)) if any(map(_is_torch, values)) else outputs
 
     def _borrow(self, value: Any, name: str, type_number: int, stream: int) -> _native.Borrowed:
-        if self.target == "cpu" or value.__dlpack_device__()[1] != self._device.ordinal:
+        place, ordinal = value.__dlpack_device__()
+        if self.target == "cpu" or (place == _dlpack.CUDA and ordinal != self._device.ordinal):
             here = "the CPU" if self.target == "cpu" else f"GPU {self._device.ordinal}"
-            raise TypeError(f"input {name!r} is on GPU {value.__dlpack_device__()[1]}, but the engine is on {here}")
+            raise TypeError(f"input {name!r} is on GPU {ordinal}, but the engine is on {here}")
         if _is_torch(value):
             value = value.contiguous() if value.data_ptr() % 16 == 0 else value.contiguous().clone()
-        tensor = _native.Borrowed(value.__dlpack__(stream=stream or _DLPACK_DEFAULT_STREAM))
+        tensor = _dlpack.borrow(value, stream)
         if tensor.kind != element_type(type_number).dlpack:
             raise _native.Error(f"input {name!r} is {value.dtype}, but must be {TYPES[type_number].name}; convert it")
         if not tensor.row_major:

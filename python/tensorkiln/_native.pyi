@@ -156,8 +156,9 @@ class Borrowed:
     kind: tuple[int, int]
     shape: list[int]
     row_major: bool
+    read_only: bool
     def __init__(self, capsule: object) -> None: ...
 
 class Buffer:
     address: int
-    def capsule(self, kind: tuple[int, int], shape: Sequence[int]) -> object: ...
+    def capsule(self, kind: tuple[int, int], shape: Sequence[int], versioned: bool) -> object: ...

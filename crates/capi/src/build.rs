@@ -1,66 +1,62 @@
-use std::ffi::c_char;
+//! Devices, settings, timing caches and building.
+
+use std::ffi::{c_char, c_void};
 
 use api::plugin::foreign::{Shape, Type, dtype};
 use api::{
-    Builder, BuilderConfig, Calibration, Device, DeviceOptions, IoTensor, SerializedEngine, StreamHandle, Tensor,
-    TimingCache,
+    Builder, BuilderConfig, Calibration, Device, DeviceOptions, SerializedEngine, StreamHandle, Tensor, TimingCache,
 };
 
-use crate::network::{Network, vector};
-use crate::{
-    Array, LAST_BYTES, Logger, Text, boxed, export, free, invalid, lend, logging, real_sizes, to_shape, to_type,
-};
+use crate::network::Network;
+use crate::{Array, LAST_BYTES, Logger, Text, boxed, free, guarded, invalid, lend, logging, real_sizes};
 
-#[repr(C)]
-struct Format {
-    number: i32,
-    channel_axis: i32,
-    vector_size: i32,
-}
-
-#[repr(C)]
-struct Field {
-    name: Text,
-    element: i32,
-    data: *const u8,
-    count: usize,
-}
-
-fn tensor_at(serialized: &SerializedEngine, index: usize) -> api::Result<&IoTensor> {
-    let tensor = serialized.inputs().iter().chain(serialized.outputs()).nth(index);
-    tensor.ok_or_else(|| invalid(format!("there is no tensor {index}")))
-}
-
-export! {
-    fn tk_device_open(backend: Text, ordinal: i32, logger: Option<&Logger>) -> Option<Box<Device>> {
+/// `backend` is "auto", "cuda", "cpu", or NULL for TENSORKILN_BACKEND. Ordinal -1 is the thread's current GPU. On
+/// the CPU, device addresses are host pointers and streams are ignored. A GPU works in the thread's CUDA context if
+/// that is on it, and otherwise in the primary context.
+#[unsafe(no_mangle)]
+extern "C" fn tk_device_open(backend: Text, ordinal: i32, logger: Option<&Logger>) -> Option<Box<Device>> {
+    guarded(|| {
         let mut options = DeviceOptions::current();
         options.backend = backend.optional()?.map(str::parse).transpose()?;
         options.ordinal = ordinal.try_into().unwrap_or(options.ordinal);
         boxed(Device::open(&options, &*logging(logger))?)
-    }
+    })
+}
 
-    fn tk_device_free(device: Option<Box<Device>>) -> () {
-        free(device)
-    }
+#[unsafe(no_mangle)]
+extern "C" fn tk_device_free(device: Option<Box<Device>>) {
+    guarded(|| free(device))
+}
 
-    fn tk_device_target(device: &Device) -> *const c_char {
-        Ok(lend(&device.info().target))
-    }
+#[unsafe(no_mangle)]
+extern "C" fn tk_device_target(device: &Device) -> *const c_char {
+    guarded(|| Ok(lend(&device.info().target)))
+}
 
-    fn tk_device_synchronize(device: &Device, stream: usize) -> bool {
+#[unsafe(no_mangle)]
+extern "C" fn tk_device_synchronize(device: &Device, stream: *mut c_void) -> bool {
+    guarded(|| {
         // SAFETY: the header requires a live stream.
-        unsafe { device.borrow_stream(StreamHandle(stream)) }.synchronize().map(|()| true)
-    }
+        unsafe { device.borrow_stream(StreamHandle(stream as usize)) }.synchronize().map(|()| true)
+    })
+}
 
-    fn tk_config_create() -> Option<Box<BuilderConfig>> {
-        boxed(BuilderConfig::default())
-    }
+#[unsafe(no_mangle)]
+extern "C" fn tk_config_create() -> Option<Box<BuilderConfig>> {
+    guarded(|| boxed(BuilderConfig::default()))
+}
 
-    fn tk_config_free(config: Option<Box<BuilderConfig>>) -> () {
-        free(config)
-    }
+#[unsafe(no_mangle)]
+extern "C" fn tk_config_free(config: Option<Box<BuilderConfig>>) {
+    guarded(|| free(config))
+}
 
-    fn tk_config_set(config: &mut BuilderConfig, name: Text, value: i64) -> bool {
+/// The settings are tf32, fp16, bf16, int8, cublas, host_fallback and ampere_plus (0 or 1), optimization_level,
+/// calibration_method (0 min-max, 1 percentile, 2 entropy), and workspace_limit, max_aux_streams and implicit_batch
+/// (-1 for none).
+#[unsafe(no_mangle)]
+extern "C" fn tk_config_set(config: &mut BuilderConfig, name: Text, value: i64) -> bool {
+    guarded(|| {
         match name.get()? {
             "tf32" => config.precision.tf32 = value != 0,
             "fp16" => config.precision.fp16 = value != 0,
@@ -68,7 +64,8 @@ export! {
             "int8" => config.int8 = (value != 0).then(|| config.int8.take().unwrap_or_default()),
             "calibration_method" => {
                 let method = [Calibration::MinMax, Calibration::Percentile, Calibration::Entropy].get(value as usize);
-                config.int8.get_or_insert_default().method = *method.ok_or_else(|| invalid("there is no such method"))?;
+                config.int8.get_or_insert_default().method =
+                    *method.ok_or_else(|| invalid("there is no such method"))?;
             }
             "cublas" => config.cublas = value != 0,
             "host_fallback" => config.host_fallback = value != 0,
@@ -80,32 +77,54 @@ export! {
             other => return Err(invalid(format!("there is no setting named {other:?}"))),
         }
         Ok(true)
-    }
+    })
+}
 
-    fn tk_config_add_target(config: &mut BuilderConfig, target: Text) -> bool {
+#[unsafe(no_mangle)]
+extern "C" fn tk_config_add_target(config: &mut BuilderConfig, target: Text) -> bool {
+    guarded(|| {
         config.targets.push(target.get()?.into());
         Ok(true)
-    }
+    })
+}
 
-    fn tk_config_set_shape(config: &mut BuilderConfig, profile: u16, input: Text, shapes: &[Shape; 3]) -> bool {
-        let [min, opt, max] = shapes.each_ref().map(real_sizes);
+/// `shapes` holds three: the smallest, the tuned and the largest.
+#[unsafe(no_mangle)]
+extern "C" fn tk_config_set_shape(config: &mut BuilderConfig, profile: u16, input: Text, shapes: Array<Shape>) -> bool {
+    guarded(|| {
+        let shapes = shapes.get(3)?;
+        let [min, opt, max] = [0, 1, 2].map(|position| real_sizes(&shapes[position]));
         let profile = usize::from(profile);
         config.profiles.resize(config.profiles.len().max(profile + 1), Default::default());
         config.profiles[profile].set_shape(input.get()?, &min?, &opt?, &max?).map(|()| true)
-    }
+    })
+}
 
-    fn tk_config_set_range(config: &mut BuilderConfig, tensor: Text, magnitude: f32) -> bool {
+/// Turns INT8 on.
+#[unsafe(no_mangle)]
+extern "C" fn tk_config_set_range(config: &mut BuilderConfig, tensor: Text, magnitude: f32) -> bool {
+    guarded(|| {
         config.int8.get_or_insert_default().ranges.insert(tensor.get()?.into(), magnitude);
         Ok(true)
-    }
+    })
+}
 
-    fn tk_config_read_calibration_cache(config: &mut BuilderConfig, text: Text) -> bool {
-        config.int8.get_or_insert_default().read_cache(text.get()?).map(|()| true)
-    }
+/// Turns INT8 on.
+#[unsafe(no_mangle)]
+extern "C" fn tk_config_read_calibration_cache(config: &mut BuilderConfig, text: Text) -> bool {
+    guarded(|| config.int8.get_or_insert_default().read_cache(text.get()?).map(|()| true))
+}
 
-    fn tk_config_add_calibration_batch(
-        config: &mut BuilderConfig, device: &Device, types: Array<Type>, addresses: Array<usize>, count: usize
-    ) -> bool {
+/// Turns INT8 on. A batch is one tensor in device memory for each input, and is copied.
+#[unsafe(no_mangle)]
+extern "C" fn tk_config_add_calibration_batch(
+    config: &mut BuilderConfig,
+    device: &Device,
+    types: Array<Type>,
+    addresses: Array<usize>,
+    count: usize,
+) -> bool {
+    guarded(|| {
         let read = |(ty, &address): (&Type, &usize)| {
             let dtype = dtype(ty.dtype)?;
             let shape = real_sizes(&ty.shape)?;
@@ -116,101 +135,62 @@ export! {
         let batch = types.get(count)?.iter().zip(addresses.get(count)?).map(read).collect::<api::Result<_>>()?;
         config.int8.get_or_insert_default().batches.push(batch);
         Ok(true)
-    }
+    })
+}
 
-    fn tk_calibrate(device: &Device, network: &Network, config: &BuilderConfig, logger: Option<&Logger>) -> *const c_char {
-        Ok(lend(&Builder::new(device, logging(logger)).calibrate(&network.inner, config)?))
-    }
+/// The text of the calibration cache that the batches give.
+#[unsafe(no_mangle)]
+extern "C" fn tk_calibrate(
+    device: &Device,
+    network: &Network,
+    config: &BuilderConfig,
+    logger: Option<&Logger>,
+) -> *const c_char {
+    guarded(|| Ok(lend(&Builder::new(device, logging(logger)).calibrate(&network.inner, config)?)))
+}
 
-    fn tk_timing_cache_create(data: Array<u8>, size: usize) -> Option<Box<TimingCache>> {
-        boxed(TimingCache::from_bytes(data.get(size)?)?)
-    }
+#[unsafe(no_mangle)]
+extern "C" fn tk_timing_cache_create(data: Array<u8>, size: usize) -> Option<Box<TimingCache>> {
+    guarded(|| boxed(TimingCache::from_bytes(data.get(size)?)?))
+}
 
-    fn tk_timing_cache_free(cache: Option<Box<TimingCache>>) -> () {
-        free(cache)
-    }
+#[unsafe(no_mangle)]
+extern "C" fn tk_timing_cache_free(cache: Option<Box<TimingCache>>) {
+    guarded(|| free(cache))
+}
 
-    fn tk_timing_cache_merge(cache: &mut TimingCache, other: &TimingCache) -> bool {
+/// The two must differ.
+#[unsafe(no_mangle)]
+extern "C" fn tk_timing_cache_merge(cache: &mut TimingCache, other: &TimingCache) -> bool {
+    guarded(|| {
         cache.merge(other);
         Ok(true)
-    }
+    })
+}
 
-    fn tk_timing_cache_bytes(cache: &TimingCache, size: &mut usize) -> *const u8 {
+/// The bytes last until the thread's next call.
+#[unsafe(no_mangle)]
+extern "C" fn tk_timing_cache_bytes(cache: &TimingCache, size: &mut usize) -> *const c_void {
+    guarded(|| {
         Ok(LAST_BYTES.with_borrow_mut(|last| {
             *last = cache.to_bytes();
             *size = last.len();
-            last.as_ptr()
+            last.as_ptr().cast()
         }))
-    }
+    })
+}
 
-    fn tk_build(device: &Device, network: &Network, config: &BuilderConfig, cache: Option<&mut TimingCache>, logger: Option<&Logger>) -> Option<Box<SerializedEngine>> {
+/// `cache` may be NULL.
+#[unsafe(no_mangle)]
+extern "C" fn tk_build(
+    device: &Device,
+    network: &Network,
+    config: &BuilderConfig,
+    cache: Option<&mut TimingCache>,
+    logger: Option<&Logger>,
+) -> Option<Box<SerializedEngine>> {
+    guarded(|| {
         let builder = Builder::new(device, logging(logger));
         boxed(builder.build_with_cache(&network.inner, config, cache.unwrap_or(&mut TimingCache::default()))?)
-    }
-
-    fn tk_serialized_from_bytes(data: Array<u8>, size: usize) -> Option<Box<SerializedEngine>> {
-        boxed(SerializedEngine::from_bytes(tk_ir::memory::copied(data.get(size)?)?)?)
-    }
-
-    fn tk_serialized_open(path: Text) -> Option<Box<SerializedEngine>> {
-        boxed(SerializedEngine::open(path.get()?)?)
-    }
-
-    fn tk_serialized_free(serialized: Option<Box<SerializedEngine>>) -> () {
-        free(serialized)
-    }
-
-    fn tk_serialized_save(serialized: &SerializedEngine, path: Text) -> bool {
-        serialized.save(path.get()?).map(|()| true)
-    }
-
-    fn tk_serialized_bytes(serialized: &SerializedEngine, size: &mut usize) -> *const u8 {
-        *size = serialized.as_bytes().len();
-        Ok(serialized.as_bytes().as_ptr())
-    }
-
-    fn tk_serialized_name(serialized: &SerializedEngine) -> *const c_char {
-        Ok(lend(&serialized.provenance().name))
-    }
-
-    fn tk_serialized_count(serialized: &SerializedEngine, what: Text) -> i64 {
-        Ok(match what.get()? {
-            "inputs" => serialized.inputs().len(),
-            "outputs" => serialized.outputs().len(),
-            "profiles" => serialized.options().profiles.len(),
-            "implicit_batch" => serialized.provenance().implicit_batch as usize,
-            other => return Err(invalid(format!("there is no count named {other:?}"))),
-        } as i64)
-    }
-
-    fn tk_serialized_tensor(serialized: &SerializedEngine, index: usize, ty: &mut Type) -> *const c_char {
-        let tensor = tensor_at(serialized, index)?;
-        *ty = to_type(tensor)?;
-        Ok(lend(&tensor.name))
-    }
-
-    fn tk_serialized_format(serialized: &SerializedEngine, index: usize, layout: &mut Format) -> bool {
-        let IoTensor { format, shape, .. } = tensor_at(serialized, index)?;
-        let axis = format.channel_axis(shape.len()).map_or(-1, |axis| axis as i32);
-        *layout = Format { number: *format as i32, channel_axis: axis, vector_size: format.vector_size() as i32 };
-        Ok(true)
-    }
-
-    fn tk_serialized_weight(serialized: &SerializedEngine, index: usize) -> *const c_char {
-        let mut names = serialized.weights().map(|weight| weight.0).filter(|name| !name.is_empty());
-        Ok(names.nth(index).map_or(std::ptr::null(), lend))
-    }
-
-    fn tk_refit(device: &Device, serialized: &SerializedEngine, weights: Array<Field>, count: usize) -> Option<Box<SerializedEngine>> {
-        let named = |field: &Field| Ok((field.name.get()?.into(), vector(field.element, Array(field.data), field.count)?));
-        let weights = weights.get(count)?.iter().map(named).collect::<api::Result<_>>()?;
-        boxed(Builder::new(device, logging(None)).refit_weights(serialized, &weights)?)
-    }
-
-    fn tk_serialized_profile(serialized: &SerializedEngine, profile: usize, input: usize, shapes: &mut [Shape; 3]) -> bool {
-        let range = serialized.profile(profile)?.get(input).ok_or_else(|| invalid("only inputs have profile shapes"))?;
-        let max: Vec<_> = range.max.iter().map(|&size| (size != api::UNBOUNDED).then_some(size)).collect();
-        *shapes = [to_shape(&range.min)?, to_shape(&range.opt)?, to_shape(&max)?];
-        Ok(true)
-    }
+    })
 }

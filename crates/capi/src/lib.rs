@@ -1,11 +1,13 @@
-//! The C library. `include/tensorkiln.h` documents each function.
+//! The C library. cbindgen makes `include/tensorkiln.h` of these functions and their comments: see `tests/header.rs`.
 //!
 //! Pointers arrive as references, boxes and the wrappers below, so the header's rule that they are
 //! valid is what makes every function sound. Each catches panics.
 
 mod build;
 mod network;
+mod plugin;
 mod run;
+mod serialized;
 
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_void};
@@ -48,6 +50,7 @@ impl<T> Outcome for Option<T> {
     const FAILURE: Self = None;
 }
 
+/// Runs the body of an exported function, and keeps its error or panic for `tk_last_error`.
 fn guarded<T: Outcome>(body: impl FnOnce() -> Result<T>) -> T {
     let message = match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(value)) => return value,
@@ -57,17 +60,6 @@ fn guarded<T: Outcome>(body: impl FnOnce() -> Result<T>) -> T {
     let _ = LAST_ERROR.try_with(|last| last.replace(c_text(&message)));
     T::FAILURE
 }
-
-/// Exports functions whose bodies give a `Result`.
-macro_rules! export {
-    ($(fn $name:ident($($argument:ident: $ty:ty),*) -> $result:ty $body:block)*) => { $(
-        #[unsafe(no_mangle)]
-        extern "C" fn $name($($argument: $ty),*) -> $result {
-            $crate::guarded(|| $body)
-        }
-    )* };
-}
-use export;
 
 fn invalid(message: impl ToString) -> Error {
     Error::Invalid(message.to_string())
@@ -142,12 +134,14 @@ fn to_type(tensor: &IoTensor) -> Result<Type> {
     Ok(Type { dtype: tensor.dtype.number(), shape: to_shape(&tensor.shape)? })
 }
 
+/// Either callback may be NULL. They are called from any thread, one at a time. Severity runs from 0 (internal
+/// error) to 4 (verbose), and `progress` cancels a build by returning false. A NULL logger prints warnings.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct Logger {
     user: *mut c_void,
-    log: Option<extern "C" fn(*mut c_void, i32, *const c_char)>,
-    progress: Option<extern "C" fn(*mut c_void, *const c_char, usize, usize) -> bool>,
+    log: Option<extern "C" fn(user: *mut c_void, severity: i32, message: *const c_char)>,
+    progress: Option<extern "C" fn(user: *mut c_void, phase: *const c_char, done: usize, total: usize) -> bool>,
 }
 
 // SAFETY: the header says that the callbacks are called from any thread, one at a time.
@@ -181,12 +175,12 @@ fn logging(logger: Option<&Logger>) -> Arc<dyn api::Logger> {
     }
 }
 
-export! {
-    fn tk_last_error() -> *const c_char {
-        Ok(LAST_ERROR.with_borrow(|last| last.as_ptr()))
-    }
+#[unsafe(no_mangle)]
+extern "C" fn tk_last_error() -> *const c_char {
+    guarded(|| Ok(LAST_ERROR.with_borrow(|last| last.as_ptr())))
+}
 
-    fn tk_version() -> *const c_char {
-        Ok(lend(api::VERSION))
-    }
+#[unsafe(no_mangle)]
+extern "C" fn tk_version() -> *const c_char {
+    guarded(|| Ok(lend(api::VERSION)))
 }

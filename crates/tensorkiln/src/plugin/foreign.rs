@@ -1,4 +1,4 @@
-//! Plugins behind the C structures of `tensorkiln.h`, which documents them.
+//! Plugins behind C structures, which cbindgen puts into `tensorkiln.h` with their comments.
 //!
 //! The command and the Python module each hold their own copy of this crate, while plugin libraries
 //! register with the C library. So creators that are not known here are asked for there.
@@ -12,10 +12,11 @@ use libloading::Library;
 use super::{Field, Plugin, PluginCreator, PluginTensor, Size, TensorType};
 use crate::{Address, DType, Error, Result, StreamHandle};
 
-const MAX_RANK: usize = 8;
+pub const MAX_RANK: usize = 8;
 /// ONNX's number for strings.
 const TEXT: i32 = 8;
 
+/// -1 is a size that is dynamic, or not known yet.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct Shape {
@@ -38,6 +39,7 @@ impl Shape {
     }
 }
 
+/// cbindgen:field-names=[element, shape]
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct Type {
@@ -49,15 +51,17 @@ pub fn dtype(number: i32) -> Result<DType> {
     DType::from_number(number).ok_or_else(|| Error::Invalid(format!("{number} is not the number of a type")))
 }
 
-/// The sizes of one call, numbered in the order in which they were made.
+/// Arithmetic on sizes that are not known at the build. Each is a number that lasts for one call of `outputs`. The
+/// operations are 0 sum, 1 product, 2 max, 3 min, 4 difference, 5 equal, 6 less, 7 floor and 8 ceiling division.
 #[repr(C)]
 pub struct Sizes {
-    constant: extern "C" fn(&mut Self, i64) -> i64,
-    combine: extern "C" fn(&mut Self, i32, i64, i64) -> i64,
-    bounds: extern "C" fn(&mut Self, i64, &mut i64, &mut i64),
+    constant: extern "C" fn(sizes: &mut Sizes, value: i64) -> i64,
+    combine: extern "C" fn(sizes: &mut Sizes, operation: i32, a: i64, b: i64) -> i64,
+    bounds: extern "C" fn(sizes: &mut Sizes, size: i64, least: &mut i64, most: &mut i64),
     made: Box<Made>,
 }
 
+/// The library's own list of the sizes of one call.
 #[derive(Default)]
 struct Made(Vec<Size>);
 
@@ -101,16 +105,41 @@ impl Sizes {
 /// Null for success, or else a message.
 type Status = *const c_char;
 
+/// One use of an operator. Any one thread at a time may call it. Its functions return NULL for success, and
+/// otherwise a message.
+/// cbindgen:field-names=[self, output_count, per_item, outputs, state, prepare, enqueue, destroy]
 #[repr(C)]
 pub struct ForeignPlugin {
     this: *mut c_void,
     pub output_count: usize,
+    /// Whether it takes the first axis of its tensors for the batch.
     pub per_item: bool,
-    outputs: unsafe extern "C" fn(*mut c_void, *mut Sizes, *const Type, usize, *mut Type) -> Status,
-    state: unsafe extern "C" fn(*mut c_void, *mut *const u8, *mut usize) -> Status,
-    prepare: unsafe extern "C" fn(*mut c_void, *const Type, usize, *const Type, *mut usize) -> Status,
-    enqueue: unsafe extern "C" fn(*mut c_void, *const usize, *const usize, usize, usize) -> Status,
-    destroy: unsafe extern "C" fn(*mut c_void),
+    /// At the build. The shapes hold the numbers of sizes.
+    outputs: unsafe extern "C" fn(
+        plugin: *mut c_void,
+        sizes: *mut Sizes,
+        inputs: *const Type,
+        count: usize,
+        outputs: *mut Type,
+    ) -> Status,
+    /// What `restore` needs. The bytes last until the plugin's next call.
+    state: unsafe extern "C" fn(plugin: *mut c_void, data: *mut *const c_void, size: *mut usize) -> Status,
+    /// Before the first run, and when shapes change.
+    prepare: unsafe extern "C" fn(
+        plugin: *mut c_void,
+        inputs: *const Type,
+        count: usize,
+        outputs: *const Type,
+        workspace: *mut usize,
+    ) -> Status,
+    enqueue: unsafe extern "C" fn(
+        plugin: *mut c_void,
+        inputs: *const *const c_void,
+        outputs: *const *mut c_void,
+        workspace: *mut c_void,
+        stream: *mut c_void,
+    ) -> Status,
+    destroy: unsafe extern "C" fn(plugin: *mut c_void),
 }
 
 // SAFETY: the header requires that a plugin may be used by any one thread at a time.
@@ -161,7 +190,7 @@ impl Plugin for ForeignPlugin {
         // SAFETY: the header's contract: the plugin points to that many bytes, until its next call.
         unsafe {
             checked((self.state)(self.this, &mut data, &mut length))?;
-            Ok(if length == 0 { Vec::new() } else { std::slice::from_raw_parts(data, length).to_vec() })
+            Ok(if length == 0 { Vec::new() } else { std::slice::from_raw_parts(data.cast::<u8>(), length).to_vec() })
         }
     }
 
@@ -194,10 +223,10 @@ impl Plugin for ForeignPlugin {
         unsafe {
             checked((self.enqueue)(
                 self.this,
-                addresses.as_ptr(),
-                addresses[inputs.len()..].as_ptr(),
-                workspace as usize,
-                stream.0,
+                addresses.as_ptr().cast(),
+                addresses[inputs.len()..].as_ptr().cast(),
+                workspace as *mut c_void,
+                stream.0 as *mut c_void,
             ))
         }
     }
@@ -210,20 +239,36 @@ impl Drop for ForeignPlugin {
     }
 }
 
+/// A named list: a weight, or a node's attribute. TK_TEXT has no NUL at its end.
+/// cbindgen:field-names=[name, element, data, count]
 #[repr(C)]
 pub struct ForeignField {
-    name: *const c_char,
-    dtype: i32,
-    data: *const u8,
-    count: usize,
+    pub name: *const c_char,
+    pub dtype: i32,
+    pub data: *const c_void,
+    pub count: usize,
 }
 
+/// It lives for good, and any thread may call it. Its functions return NULL for success, and otherwise a message.
+/// cbindgen:field-names=[self, create, restore]
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct ForeignCreator {
     pub this: *mut c_void,
-    create: unsafe extern "C" fn(*mut c_void, *const c_char, *const ForeignField, usize, *mut ForeignPlugin) -> Status,
-    restore: unsafe extern "C" fn(*mut c_void, *const c_char, *const u8, usize, *mut ForeignPlugin) -> Status,
+    create: unsafe extern "C" fn(
+        creator: *mut c_void,
+        layer: *const c_char,
+        fields: *const ForeignField,
+        count: usize,
+        plugin: *mut ForeignPlugin,
+    ) -> Status,
+    restore: unsafe extern "C" fn(
+        creator: *mut c_void,
+        layer: *const c_char,
+        state: *const c_void,
+        size: usize,
+        plugin: *mut ForeignPlugin,
+    ) -> Status,
 }
 
 // SAFETY: the header requires that a creator lives for good and may be called from any thread.
@@ -250,12 +295,12 @@ impl ForeignCreator {
         let names: Vec<CString> = fields.iter().map(|(name, _)| c_text(name)).collect();
         let field = |(name, (_, field)): (&CString, &(String, Field))| match field {
             Field::Text(text) => {
-                ForeignField { name: name.as_ptr(), dtype: TEXT, data: text.as_ptr(), count: text.len() }
+                ForeignField { name: name.as_ptr(), dtype: TEXT, data: text.as_ptr().cast(), count: text.len() }
             }
             Field::Numbers(t) => ForeignField {
                 name: name.as_ptr(),
                 dtype: t.dtype().number(),
-                data: t.bytes().as_ptr(),
+                data: t.bytes().as_ptr().cast(),
                 count: t.len(),
             },
         };
