@@ -155,6 +155,7 @@ pub const SECTIONS: &[(&str, &[Flag])] = &[
         flag("heuristic", MODEL, "The same as level 0"),
         flag("tacticSources=LIST...", MODEL, "+cublas or +cublasLt lets the tuner also try cuBLASLt for plain products"),
         flag("maxAuxStreams=N", MODEL, "The most branches that run beside the main one"),
+        flag("dumpPasses=DIR", DEVICE, "Write the graph after each pass, why rewrites did not fire, and the kernels' source"),
         flag("noHostFallback", MODEL, "Fail if a GPU plan would send tensor data to the host"),
     ]),
     ("Timing", &[

@@ -58,6 +58,9 @@ impl Call {
 
     fn perform(&self) -> Result<()> {
         self.args.announce(&self.console)?;
+        if let Some(folder) = self.args.path("dumpPasses") {
+            tk_passes::dump::set_folder(folder);
+        }
         for library in self.args.values("plugins") {
             // SAFETY: the user asked for this library's code to run.
             unsafe { tensorkiln::plugin::load_library(args::path(library)) }?;

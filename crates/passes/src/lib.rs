@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod constants;
+pub mod dump;
 mod lower;
 mod precision;
 mod program;
@@ -13,6 +14,8 @@ mod ranges;
 mod rewrite;
 mod rules;
 mod simulate;
+mod text;
+pub mod trace;
 mod view;
 
 pub use constants::Constants;
@@ -22,6 +25,7 @@ pub use simulate::simulate;
 pub use view::View;
 
 use rewrite::{Rewriter, rewrite};
+use text::NamedGraph;
 use tk_ir::{DType, Graph, Result, Symbol};
 
 /// The graph that an engine stores: without dead nodes, and with the weights of convolutions and
@@ -34,36 +38,56 @@ pub fn prepare_for_storage(graph: &Graph, narrow: Option<DType>, fp32_layers: &[
     }
 }
 
+/// Adds a pass's result to the trace.
+fn pass(name: &'static str, result: Result<Graph>) -> Result<Graph> {
+    result.inspect(|graph| trace::end_pass(name, NamedGraph(graph)))
+}
+
 /// Rewrites the graph for `target`, with the bounds of `symbols` in place of their own.
 pub fn optimize(graph: &Graph, symbols: &[Symbol], target: &dyn Target) -> Result<Graph> {
-    let mut graph = rewrite::specialize(graph, symbols)?;
-    graph = rules::sink_weights(&graph)?;
-    graph = rewrite(&graph, rules::simplify)?;
+    trace::end_pass("stored", NamedGraph(graph));
+    let mut graph = pass("specialize", rewrite::specialize(graph, symbols))?;
+    graph = pass("sink_weights", rules::sink_weights(&graph))?;
+    graph = pass("simplify", rewrite(&graph, rules::simplify))?;
     if graph.values().any(|value| matches!(graph.ty(value).dtype, DType::I8 | DType::U8)) {
-        graph = rewrite(&graph, |rewriter, node| rules::sign_weights(rewriter, node, target))?;
+        graph = pass("sign_weights", rewrite(&graph, |rewriter, node| rules::sign_weights(rewriter, node, target)))?;
     }
     if graph.values().any(|value| graph.ty(value).dtype == DType::I8) {
-        graph = rewrite(&graph, rules::integers::drop_zero_point)?;
-        graph = rewrite(&graph, rules::integers::quantize_early)?;
-        graph = rewrite(&graph, |rewriter, node| rules::integers::multiply_codes(rewriter, node, target))?;
+        graph = pass("drop_zero_point", rewrite(&graph, rules::integers::drop_zero_point))?;
+        graph = pass("quantize_early", rewrite(&graph, rules::integers::quantize_early))?;
+        graph = pass(
+            "multiply_codes",
+            rewrite(&graph, |rewriter, node| rules::integers::multiply_codes(rewriter, node, target)),
+        )?;
     }
-    graph = rewrite(&graph, rules::shorten_views)?;
-    graph = rewrite(&graph, rules::fuse_norm)?;
-    graph = rewrite(&graph, rules::split_before_concat)?;
-    graph = rewrite(&graph, rules::map_before_concat)?;
-    graph = rewrite(&graph, rules::fold_affine)?;
-    graph = rewrite(&graph, rules::patches_as_product)?;
-    graph = rewrite(&graph, |rewriter, node| rules::fuse_attention(rewriter, node, target))?;
-    graph = rules::merge_maps(&graph)?;
-    graph = rewrite(&graph, rules::map_before_reshape)?;
+    graph = pass("shorten_views", rewrite(&graph, rules::shorten_views))?;
+    graph = pass("fuse_norm", rewrite(&graph, rules::fuse_norm))?;
+    graph = pass("split_before_concat", rewrite(&graph, rules::split_before_concat))?;
+    graph = pass("map_before_concat", rewrite(&graph, rules::map_before_concat))?;
+    graph = pass("fold_affine", rewrite(&graph, rules::fold_affine))?;
+    graph = pass("patches_as_product", rewrite(&graph, rules::patches_as_product))?;
+    graph = pass("fuse_attention", rewrite(&graph, |rewriter, node| rules::fuse_attention(rewriter, node, target)))?;
+    graph = pass("merge_maps", rules::merge_maps(&graph))?;
+    graph = pass("map_before_reshape", rewrite(&graph, rules::map_before_reshape))?;
     if target.channel_alignment() > 1 || target.picks_channels() {
-        graph = rules::fold_channels(&graph, target.picks_channels())?;
+        graph = pass("fold_channels", rules::fold_channels(&graph, target.picks_channels()))?;
     }
-    graph = rewrite(&graph, rules::stack_before_shuffle)?;
-    rules::merge_siblings(&graph, target)
+    graph = pass("stack_before_shuffle", rewrite(&graph, rules::stack_before_shuffle))?;
+    pass("merge_siblings", rules::merge_siblings(&graph, target))
 }
 
 /// [`optimize`], then fusion of epilogues, precision and layout.
 pub fn compile(graph: &Graph, symbols: &[Symbol], target: &dyn Target) -> Result<Program> {
-    lower::lower(optimize(graph, symbols, target)?, target)
+    let run = || {
+        let program = lower::lower(optimize(graph, symbols, target)?, target)?;
+        trace::end_pass("lower", &program);
+        Ok(program)
+    };
+    if !dump::is_wanted() {
+        return run();
+    }
+    // The passes before a failing one are dumped too.
+    let (program, passes) = trace::record(run);
+    dump::write_passes(&passes)?;
+    program
 }

@@ -58,17 +58,18 @@ impl Uses {
     }
 }
 
-/// Lists of the nodes that have the same newest input, latest first. A node's twin is in its list. Unlike a hash
-/// table's, the memory that this touches stays in cache however large the graph is.
+/// Finds an equal node, for common subexpression elimination. Equal nodes have the same newest input, so the nodes
+/// are kept in one linked list for each such input, latest first. Unlike a hash table's, the memory that this touches
+/// stays in cache however large the graph is.
 #[derive(Default)]
-struct Twins {
+struct EqualNodes {
     /// By value, after the list of the nodes with no input.
     firsts: Vec<Option<u32>>,
     /// By node.
     nexts: Vec<Option<u32>>,
 }
 
-impl Twins {
+impl EqualNodes {
     const MOST_COMPARED: usize = 256;
 
     fn list(inputs: &[ValueId]) -> usize {
@@ -95,7 +96,7 @@ pub struct Rewriter<'a> {
     pub new: Graph,
     constant: Vec<bool>,
     moved: Vec<Option<ValueId>>,
-    twins: Twins,
+    equal_nodes: EqualNodes,
 }
 
 impl<'a> Rewriter<'a> {
@@ -120,7 +121,14 @@ impl<'a> Rewriter<'a> {
         for check in old.checks() {
             new.require_equal(size(&check.left), size(&check.right), check.what.clone())?;
         }
-        Ok(Self { old, uses: Uses::new(old), new, constant: constant_values(old), moved, twins: Twins::default() })
+        Ok(Self {
+            old,
+            uses: Uses::new(old),
+            new,
+            constant: constant_values(old),
+            moved,
+            equal_nodes: EqualNodes::default(),
+        })
     }
 
     /// Whether an old value depends on weights alone.
@@ -144,7 +152,7 @@ impl<'a> Rewriter<'a> {
         self.moved[old.index()] = Some(new);
     }
 
-    /// Adds a node with one output, unless it can be folded or has a twin.
+    /// Adds a node with one output, unless it can be folded or an equal one exists.
     pub fn add(&mut self, name: &str, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
         Ok(self.add_node(name, op, inputs)?[0])
     }
@@ -153,11 +161,11 @@ impl<'a> Rewriter<'a> {
         if !op.is_pure() {
             return Ok(self.new.add_node(name, op, inputs)?.to_vec());
         }
-        if let Some(twin) = self.twins.find(&self.new, &op, inputs) {
-            return Ok(twin.outputs.clone());
+        if let Some(equal) = self.equal_nodes.find(&self.new, &op, inputs) {
+            return Ok(equal.outputs.clone());
         }
         let outputs = self.new.add_node(name, op, inputs)?.to_vec();
-        self.twins.insert(self.new.nodes().len() - 1, inputs);
+        self.equal_nodes.insert(self.new.nodes().len() - 1, inputs);
         Ok(match self.fold_last() {
             Some(tensors) => tensors.into_iter().map(|tensor| self.new.add_constant("", tensor)).collect(),
             None => outputs,
@@ -223,6 +231,7 @@ pub fn slice_along(shape: &[Dim], axis: usize, start: Dim, size: Dim) -> Op {
 }
 
 /// Applies a rule to each node that has one output. The rule returns the value that replaces it, if any.
+/// At a near miss it says why not, with [`crate::trace::decline`].
 pub fn rewrite(graph: &Graph, rule: impl Fn(&mut Rewriter, &Node) -> Result<Option<ValueId>>) -> Result<Graph> {
     let mut rewriter = Rewriter::new(graph)?;
     for node in graph.nodes() {

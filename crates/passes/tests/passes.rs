@@ -1,9 +1,12 @@
 //! The passes against the interpreter, through the simulator and a target like a GPU's.
+//!
+//! What a pass makes is kept as text in `snapshots`. `INSTA_UPDATE=always cargo test -p tk-passes` writes it anew.
 
+use insta::assert_snapshot;
 use tk_import::{Axis, Input, Layer, Network, Settings};
 use tk_ir::{DType, Graph, Op, Tensor};
 use tk_passes::quantize::{self, Calibration, Quantizer};
-use tk_passes::{Program, Target, View, compile, overflowing_layers, prepare_for_storage, simulate};
+use tk_passes::{Program, Target, View, compile, overflowing_layers, prepare_for_storage, simulate, trace};
 use tk_reference::random::{self, distance};
 
 #[derive(Default)]
@@ -141,6 +144,17 @@ impl Model {
         program
     }
 
+    /// The text of one pass for each set of outputs, without its constants. The outputs must keep their values.
+    fn after(&self, pass: &str, cases: &[&str]) -> String {
+        let text_of = |outputs: &&str| {
+            let (_, passes) = trace::record(|| self.program(outputs, &EXACT));
+            let text = passes.iter().find(|record| record.name == pass).unwrap().to_string();
+            let lines: Vec<&str> = text.lines().filter(|line| !line.contains(" = constant ")).collect();
+            format!("With the outputs {outputs}:\n{}\n", lines.join("\n"))
+        };
+        cases.iter().map(text_of).collect::<Vec<_>>().join("\n")
+    }
+
     /// The ops of the kernels, copies left out. A `+` marks an epilogue.
     fn kernels(&self, outputs: &str) -> String {
         let kernels = self.program(outputs, &EXACT).kernels.into_iter();
@@ -172,6 +186,7 @@ fn tokens(reach: f32) -> Model {
 #[test]
 fn batch_norms_fold_unless_tapped_or_spatial() {
     let model = image().layers("c = Conv x w; m = Mul c scale; a = Add m shift; r = Relu a; p = Mul c plane");
+    assert_snapshot!(model.after("fold_affine", &["a", "c r", "p"]));
     assert_eq!(model.kernels("a"), "Conv");
     assert_eq!(model.kernels("r"), "Conv+");
     assert_eq!(model.kernels("c r"), "Conv Map");
@@ -181,8 +196,7 @@ fn batch_norms_fold_unless_tapped_or_spatial() {
 #[test]
 fn residuals_join_the_epilogue() {
     let model = image().layers("c = Conv x w; r = Relu c; d = Conv r v; s = Add d r; y = Relu s");
-    assert_eq!(model.kernels("y"), "Conv+ Conv+");
-    assert_eq!(model.kernels("d y"), "Conv+ Conv Map");
+    assert_snapshot!(model.after("lower", &["y", "d y"]));
 }
 
 #[test]
@@ -199,7 +213,7 @@ fn patch_embeddings_become_products_only_if_they_tile() {
     let model = Model::new(&[1, 3, 16, 16], 1.0)
         .weights("w", &[8, 3, 8, 8])
         .layers("y = Conv x w strides=8,8; z = Conv x w strides=4,4");
-    assert_eq!([model.kernels("y"), model.kernels("z")], ["MatMul", "Conv"]);
+    assert_snapshot!(model.after("patches_as_product", &["y", "z"]));
 }
 
 const SCORES: &str =
@@ -210,9 +224,23 @@ fn attention_fuses_unless_its_weights_are_tapped_or_its_softmax_runs_across() {
     let model = tokens(1.0)
         .layers(SCORES)
         .layers("p = Softmax d; y = MatMul p v; across = Softmax d axis=1; z = MatMul across v");
+    assert_snapshot!(model.after("fuse_attention", &["y", "y p", "z"]));
     assert_eq!(model.kernels("y"), "MatMul Attention");
     assert_eq!(model.kernels("y p"), "MatMul MatMul+ Softmax MatMul");
     assert_eq!(model.kernels("z"), "MatMul MatMul+ Softmax MatMul");
+}
+
+#[test]
+fn siblings_merge_unless_they_write_in_place() {
+    let model =
+        tokens(1.0).layers("q = MatMul x wq; k = MatMul x wk; y = Concat q k axis=0; p = Softmax q; s = Softmax k");
+    assert_snapshot!(model.after("merge_siblings", &["p s", "q s", "y"]));
+}
+
+#[test]
+fn maps_move_before_a_concat_that_nothing_else_reads() {
+    let model = image().layers("a = Conv x w; b = Conv x v; j = Concat a b axis=1; y = Relu j");
+    assert_snapshot!(model.after("map_before_concat", &["y", "y a"]));
 }
 
 const NORM: &str = "m = ReduceMean x axes=-1; c = Sub x m; s = Pow c 2; v = ReduceMean s axes=-1; e = Add v 1e-5; r = Sqrt e; n = Div c r";
@@ -225,7 +253,7 @@ fn spelled_out_norms_fuse() {
         "s = Mul x x; v = ReduceMean s axes=-1; e = Add v 1e-6; r = Sqrt e; i = Reciprocal r; n = Mul i x; y = Mul n 2";
     assert_eq!(tokens(1.0).layers(rms).kernels("y"), "Normalize+");
     assert_eq!(tokens(1.0).layers(&NORM.replacen("-1", "1", 1)).kernels("n"), "Reduce Map Normalize");
-    assert!(!tokens(1.0).layers(&NORM.replace("Div c", "Div x")).kernels("n").contains("Normalize"));
+    assert_snapshot!(tokens(1.0).layers(NORM).layers("wrong = Div x r").after("fuse_norm", &["n", "wrong"]));
 }
 
 #[test]

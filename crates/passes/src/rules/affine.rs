@@ -5,6 +5,7 @@ use tk_ir::{Binary, DType, Dim, Expr, Literal, Node, Op, Result, Scalar, ValueId
 use super::{Operand, binary_forms, joined};
 use crate::Rewriter;
 use crate::constants::is_view;
+use crate::trace::{decline, require};
 
 /// The output's channel axis, and the weights' axis that goes with it.
 fn channel_axes(op: &Op, rank: usize) -> Option<(usize, usize)> {
@@ -31,6 +32,16 @@ fn has_constant_weights(rewriter: &Rewriter, mut value: ValueId) -> bool {
     false
 }
 
+/// `result` is the old value that `node` reads, and `product` is the new node that makes it.
+fn can_fold(rewriter: &Rewriter, node: &Node, result: ValueId, product: &Node) -> Option<()> {
+    let keeps_shape = rewriter.old.ty(result) == rewriter.old.ty(node.outputs[0]);
+    let has_one_matrix = product.op != Op::MatMul || rewriter.new.ty(product.inputs[1]).rank() == 2;
+    require(keeps_shape, node, "it broadcasts the product's result")?;
+    require(rewriter.uses.is_private(result), node, "something else reads the product's result")?;
+    require(has_constant_weights(rewriter, result), node, "the product has no constant float weights")?;
+    require(has_one_matrix, node, "the product's weights have a batch axis")
+}
+
 pub fn fold_affine(rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueId>> {
     let ty = rewriter.old.ty(node.outputs[0]);
     for (op, value, operand) in binary_forms(node) {
@@ -39,13 +50,13 @@ pub fn fold_affine(rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueI
             && let Some((axis, weight_axis)) = channel_axes(&product.op, ty.rank())
             && matches!(op, Binary::Add | Binary::Sub | Binary::Mul | Binary::Div)
             && matches!(ty.dtype, DType::F16 | DType::BF16 | DType::F32)
-            && rewriter.old.ty(value) == ty
-            && rewriter.uses.is_private(value)
-            && has_constant_weights(rewriter, value)
-            && (product.op != Op::MatMul || rewriter.new.ty(product.inputs[1]).rank() == 2)
-            && let Some(factor) = per_channel(rewriter, &node.name, operand, &ty.shape, axis)?
+            && !matches!(operand, Operand::Value(other) if !rewriter.is_constant(other))
+            && can_fold(rewriter, node, value, &product).is_some()
         {
-            return fold(rewriter, &node.name, product, op, factor, weight_axis).map(Some);
+            match per_channel(rewriter, &node.name, operand, &ty.shape, axis)? {
+                Some(factor) => return fold(rewriter, &node.name, product, op, factor, weight_axis).map(Some),
+                None => return Ok(decline(node, "its constant is not one ordinary number for each channel")),
+            }
         }
     }
     Ok(None)

@@ -3,6 +3,7 @@
 use tk_ir::{Binary, DType, Dim, Expr, Literal, Node, Op, Result, Scalar, Unary, ValueId};
 
 use super::{Operand, binary_forms, joined, plain_operands};
+use crate::trace::{decline, require};
 use crate::{Rewriter, Target};
 
 /// Adding this to a score gives the same as putting it in the score's place.
@@ -115,11 +116,15 @@ fn find(rewriter: &Rewriter, node: &Node, target: &dyn Target) -> Option<Found> 
     let ty = rewriter.old.ty(node.outputs[0]);
     let mut matcher = Matcher { rewriter, scale: 1.0, names: Vec::new() };
     let unguarded = matcher.before_nan_guard(node.inputs[0]);
-    let softmax =
-        unguarded.map_or_else(|| matcher.private_producer(node.inputs[0]), |weights| graph.producer(weights))?;
-    (softmax.op == Op::Softmax { axis: ty.rank() - 1, log: false } && matches!(ty.rank(), 3 | 4)).then_some(())?;
+    let softmax = graph.producer(unguarded.unwrap_or(node.inputs[0]))?;
+    let Op::Softmax { axis, log: false } = softmax.op else { return None };
+    require(rewriter.uses.is_private(node.inputs[0]), node, "something else reads the softmax's result")?;
+    require(axis == ty.rank() - 1, node, "the softmax is not along the keys")?;
+    require(matches!(ty.rank(), 3 | 4), node, "it has neither three nor four axes")?;
     matcher.names.push(&softmax.name);
-    let (scores, mask) = matcher.masked_product(softmax.inputs[0])?;
+    let (scores, mask) = matcher
+        .masked_product(softmax.inputs[0])
+        .or_else(|| decline(node, "the scores are not an unshared product with a scale and a mask"))?;
     matcher.names.push(&scores.name);
     let queries = matcher.unscaled(scores.inputs[0]);
     let transposed_keys = matcher.unscaled(scores.inputs[1]);
@@ -127,7 +132,8 @@ fn find(rewriter: &Rewriter, node: &Node, target: &dyn Target) -> Option<Found> 
     let width = |value: ValueId| graph.ty(value).shape[ty.rank() - 1].as_usize();
     let narrow_enough = matches!(ty.dtype, DType::F16 | DType::BF16 | DType::F32);
     ([queries, transposed_keys, node.inputs[1]].into_iter().all(alike) && narrow_enough).then_some(())?;
-    target.fuses_attention(width(queries)?, width(node.inputs[1])?).then_some(())?;
+    let has_kernel = target.fuses_attention(width(queries)?, width(node.inputs[1])?);
+    require(has_kernel, node, "the target has no kernel for these head widths in this precision")?;
     let name = joined(matcher.names.into_iter().rev().chain([node.name.as_str()]));
     let op = Op::Attention { scale: matcher.scale as f32, zero_nan: unguarded.is_some() };
     (!name.split(" + ").any(|layer| target.keeps_fp32(layer))).then_some(Found {

@@ -7,6 +7,7 @@ use tk_ir::{Dim, Expr, ExprId, Graph, Node, Op, Result, Scalar, ValueId};
 use super::integers::sums_bytes;
 use super::joined;
 use crate::Rewriter;
+use crate::trace::decline;
 
 /// Limits on a merged expression, which bound compile time and registers.
 const MOST_STEPS: usize = 256;
@@ -104,8 +105,11 @@ pub fn map_before_concat(rewriter: &mut Rewriter, node: &Node) -> Result<Option<
     // Parts that others read too are already in memory, and one pass over the whole costs less than several.
     let original = rewriter.old.producer(node.inputs[subject]).filter(|node| matches!(node.op, Op::Concat { .. }));
     let shared = original.is_some_and(|concat| concat.inputs.iter().any(|&part| !rewriter.uses.is_private(part)));
-    if shared || !rewriter.uses.is_private(node.inputs[subject]) || rewriter.new.ty(inputs[subject]).shape != *shape {
-        return Ok(None);
+    if shared || !rewriter.uses.is_private(node.inputs[subject]) {
+        return Ok(decline(node, "something else reads the concat or one of its parts"));
+    }
+    if rewriter.new.ty(inputs[subject]).shape != *shape {
+        return Ok(decline(node, "it broadcasts the concat"));
     }
     let mut start = Dim::ZERO;
     let mut mapped = Vec::new();
@@ -140,8 +144,11 @@ pub fn map_before_reshape(rewriter: &mut Rewriter, node: &Node) -> Result<Option
             .readers(node.outputs[0])
             .iter()
             .any(|&reader| sums_bytes(rewriter.old, &rewriter.old.nodes()[reader]));
-    if stays || own != shape || !rewriter.uses.is_private(reshaped) || !rewriter.uses.is_private(inputs[0]) {
+    if stays || own != shape {
         return Ok(None);
+    }
+    if !rewriter.uses.is_private(reshaped) || !rewriter.uses.is_private(inputs[0]) {
+        return Ok(decline(node, "something else reads the tensor, before or after the reshape"));
     }
     let source = rewriter.get(inputs[0]);
     let op = Op::Map { shape: rewriter.old.ty(inputs[0]).shape.clone(), expr: expr.clone() };

@@ -4,6 +4,7 @@ use tk_ir::{Binary, DType, Graph, Node, Op, ReduceKind, Result, Scalar, Unary, V
 
 use super::{Operand, binary_forms, joined, plain_operands};
 use crate::Rewriter;
+use crate::trace::require;
 
 /// Each method gives what a value was computed from, if it was computed in that way.
 struct Matcher<'a> {
@@ -81,7 +82,12 @@ impl<'a> Matcher<'a> {
         };
         let (variance, epsilon) = self.root(deviation).and_then(|sum| self.with_literal(sum, Binary::Add))?;
         let (squares, axes) = self.mean(variance)?;
-        (self.square(squares)? == x).then_some((axes, epsilon))
+        require(
+            self.square(squares)? == x,
+            self.graph.producer(deviation)?,
+            "it divides another tensor than it measures",
+        )?;
+        Some((axes, epsilon))
     }
 }
 

@@ -3,6 +3,7 @@
 use tk_ir::{Dim, Node, Op, Result, ValueId};
 
 use crate::Rewriter;
+use crate::trace::decline;
 
 /// With fewer taps the convolution kernels do as well, and need no copy.
 const FEWEST_TAPS: usize = 64;
@@ -16,13 +17,14 @@ pub fn patches_as_product(rewriter: &mut Rewriter, node: &Node) -> Result<Option
             && window.pads[axis].is(0)
             && image[axis + 2] == &window.output[axis] * window.kernel[axis]
     };
-    if super::integers::sums_bytes(rewriter.old, node)
-        || window.kernel.len() != 2
-        || window.taps() < FEWEST_TAPS
-        || !tiles(0)
-        || !tiles(1)
-    {
+    if window.kernel.len() != 2 || window.taps() < FEWEST_TAPS {
         return Ok(None);
+    }
+    if super::integers::sums_bytes(rewriter.old, node) {
+        return Ok(decline(node, "it multiplies 8-bit codes"));
+    }
+    if !tiles(0) || !tiles(1) {
+        return Ok(decline(node, "its windows do not tile the image"));
     }
     let name = node.name.as_str();
     let mut inputs = rewriter.inputs(node);

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use tk_ir::{DType, Dim, Expr, Graph, Node, Op, Result, Scalar, ValueId};
 
 use super::joined;
+use crate::trace::require;
 use crate::{Rewriter, Target};
 
 /// Each part must start at an address that wide loads accept.
@@ -46,17 +47,19 @@ fn sibling<'a>(rewriter: &Rewriter<'a>, product: &'a Node, target: &dyn Target) 
     let weighted =
         product.inputs[1..].iter().all(|&input| rewriter.is_constant(input)) && !rewriter.is_constant(output);
     let pinned = product.name.split(" + ").any(|layer| target.keeps_fp32(layer));
-    (weighted
-        && !pinned
-        && !super::integers::sums_bytes(graph, product)
-        && graph.ty(output).shape[axis].proves_multiple(CHANNEL_MULTIPLE))
-    .then_some(())?;
+    let shares_input = uses.readers(product.inputs[0]).len() > 1;
+    (weighted && shares_input).then_some(())?;
+    require(!pinned, product, "it is pinned to FP32")?;
+    require(!super::integers::sums_bytes(graph, product), product, "it multiplies 8-bit codes")?;
+    let is_aligned = graph.ty(output).shape[axis].proves_multiple(CHANNEL_MULTIPLE);
+    require(is_aligned, product, format_args!("its channels are not a multiple of {CHANNEL_MULTIPLE}"))?;
     let activation = match &graph.nodes()[*uses.readers(output).first()?] {
         node @ Node { op: Op::Map { expr, .. }, .. } if uses.is_private(output) => {
             let positional = expr.steps.iter().any(|step| matches!(step, Scalar::Load(..) | Scalar::Index(_)));
             let plain = node.inputs.len() == 1 && !positional && graph.ty(node.outputs[0]) == graph.ty(output);
             // Any other map would lose its place as this product's epilogue.
-            Some(plain.then_some((node, expr))?)
+            require(plain, product, "it would lose its epilogue")?;
+            Some((node, expr))
         }
         _ => None,
     };
@@ -64,7 +67,8 @@ fn sibling<'a>(rewriter: &Rewriter<'a>, product: &'a Node, target: &dyn Target) 
     // A part of the merged tensor cannot also be written into a concat or an output.
     let placed =
         uses.readers(found.result()).iter().any(|&reader| matches!(graph.nodes()[reader].op, Op::Concat { .. }));
-    (!placed && !uses.is_output(found.result())).then_some(found)
+    require(!placed && !uses.is_output(found.result()), product, "it writes into a concat or an output")?;
+    Some(found)
 }
 
 fn merge(rewriter: &mut Rewriter, group: &[Sibling]) -> Result<()> {

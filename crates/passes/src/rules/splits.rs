@@ -4,6 +4,7 @@
 use tk_ir::{Dim, Graph, Node, Op, Result, ValueId};
 
 use crate::Rewriter;
+use crate::trace::decline;
 
 const DEEPEST: usize = 4;
 
@@ -59,6 +60,7 @@ pub fn split_before_concat(rewriter: &mut Rewriter, node: &Node) -> Result<Optio
         Some(route) if matches!(route, Route::Part(_)) || (only_split && !rewriter.uses.is_output(whole)) => {
             follow(rewriter, &route, axis, &shape[axis]).map(Some)
         }
-        _ => Ok(None),
+        Some(_) => Ok(decline(node, "the joined tensor is also needed whole")),
+        None => Ok(None),
     }
 }
