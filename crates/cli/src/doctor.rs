@@ -47,29 +47,26 @@ pub fn doctor(call: &Call) -> Result<()> {
     let driver = tk_cuda::driver_version();
     line("Driver", &driver.map_or("none".into(), |version| format!("supports CUDA {version}")));
     let gpu = open(BackendKind::Cuda, call.args.number("device")?.unwrap_or(0));
+    let has_gpu = tk_cuda::why_no_gpu().is_none();
     match gpu.as_ref().map(Device::info) {
         Ok(gpu) => line(
             "GPU",
             &format!("{} ({}), {} SMs, {} MiB", gpu.name, gpu.target, gpu.processors, gpu.memory_bytes >> 20),
         ),
+        Err(why) if has_gpu => {
+            line("GPU", &format!("cannot be used: {why}"));
+            line("", &format!("To update or reinstall NVIDIA's driver: {}", driver_remedy()));
+        }
         Err(why) => {
             line("GPU", &format!("none: {why}"));
             line("", &format!("If this machine has one, install or update NVIDIA's driver: {}", driver_remedy()));
             line("", "A container must be started with the GPU: docker run --gpus all");
         }
     }
-    let nvrtc = tk_cuda::nvrtc_version();
+    let nvrtc = tk_cuda::nvrtc_version(gpu.as_ref().ok().map(|gpu| gpu.info().target.as_str()));
     match &nvrtc {
-        Ok((major, minor, path)) => line("NVRTC", &format!("{major}.{minor} at {}", path.display())),
-        Err(why) => {
-            line("NVRTC", &format!("none: {why}"));
-            let package = match driver {
-                Some(version) if version.major <= 12 => "nvidia-cuda-nvrtc-cu12",
-                _ => "\"nvidia-cuda-nvrtc==13.0.*\"",
-            };
-            line("", &format!("To mend it: pip install {package}"));
-            line("", "and name the library in TENSORKILN_NVRTC if it is still not found");
-        }
+        Ok((version, path)) => line("NVRTC", &format!("{version} at {}", path.display())),
+        Err(why) => line("NVRTC", &format!("none: {why}")),
     }
     match tk_engine::cache_dir().map(|folder| (tk_engine::write_atomically(&folder.join("probe"), b""), folder)) {
         Some((Ok(()), folder)) => line("Cache", &folder.display().to_string()),
@@ -81,6 +78,7 @@ pub fn doctor(call: &Call) -> Result<()> {
     say(match (gpu.is_ok(), nvrtc.is_ok()) {
         (true, true) => "This machine builds and runs engines on the GPU and the CPU.",
         (true, false) => "This machine runs GPU engines that hold a fitting plan, and builds for the CPU only.",
+        (false, _) if has_gpu => "Until the GPU can be used, this machine works only with TENSORKILN_BACKEND=cpu.",
         (false, true) => "This machine runs engines on the CPU, and builds for GPUs with --target.",
         (false, false) => "This machine builds and runs engines on the CPU only.",
     });

@@ -9,6 +9,7 @@ use tk_passes::{Home, Program, View};
 use crate::arch::Arch;
 use crate::driver::{Entered, Gpu, has_cublas};
 use crate::families::Tactic;
+use crate::nvrtc::Nvrtc;
 use crate::plan::{Lowered, Plan, stale};
 use crate::run::Loaded;
 use crate::{compiler, service, tuner};
@@ -108,6 +109,9 @@ impl Backend for CudaBackend {
         timings: &mut TimingCache,
         observer: &dyn Observer,
     ) -> Result<Vec<u8>> {
+        if self.gpu.is_some() {
+            Nvrtc::for_this_machine(self.arch)?;
+        }
         let mut profiles = Vec::new();
         let mut sources = vec![service::SOURCE.to_string()];
         let mut without_library = options.clone();

@@ -8,12 +8,12 @@ use rayon::prelude::*;
 use tk_engine::{CacheEntry, Observer, Result, Severity};
 
 use crate::arch::Arch;
-use crate::nvrtc::Nvrtc;
+use crate::nvrtc::{Compiled, Nvrtc};
 
 macro_rules! templates {
     ($($name:literal),*) => { &[$((concat!($name, ".cuh"), include_str!(concat!("../kernels/", $name, ".cuh")))),*] };
 }
-const TEMPLATES: &[(&str, &str)] = templates!(
+pub const TEMPLATES: &[(&str, &str)] = templates!(
     "attention",
     "attention_wgmma",
     "online_softmax",
@@ -66,25 +66,51 @@ pub fn key(source: &str) -> String {
     hash_with_includes(source, &|position| HASHES[position]).to_hex()[..32].to_string()
 }
 
+/// A kernel in the cache folder. The compiler's remarks are kept beside it, so that they come again with it.
+struct CachedKernel {
+    image: CacheEntry,
+    remarks: CacheEntry,
+}
+
+impl CachedKernel {
+    fn locate(nvrtc: &Nvrtc, arch: Arch, key: &str) -> Option<Self> {
+        let path = tk_engine::cache_dir()?.join(format!("kernels/{}-nvrtc{}/{key}", arch.name(), nvrtc.version));
+        Some(Self { remarks: CacheEntry(path.with_extension("remarks")), image: CacheEntry(path) })
+    }
+
+    fn read(&self) -> Option<Compiled> {
+        let image = self.image.read()?;
+        Some(Compiled { image, remarks: String::from_utf8_lossy(&self.remarks.read().unwrap_or_default()).into() })
+    }
+
+    fn write(&self, compiled: &Compiled) -> std::io::Result<()> {
+        if !compiled.remarks.is_empty() {
+            self.remarks.write(compiled.remarks.as_bytes())?;
+        }
+        self.image.write(&compiled.image)
+    }
+}
+
 fn compile_one(arch: Arch, key: &str, source: &str, observer: &dyn Observer) -> Result<Vec<u8>> {
-    let nvrtc = Nvrtc::get()?;
-    let folder = format!("kernels/{}-nvrtc{}.{}", arch.name(), nvrtc.version.0, nvrtc.version.1);
-    let entry = tk_engine::cache_dir().map(|cache| CacheEntry(cache.join(folder).join(key)));
-    if let Some(image) = entry.as_ref().and_then(CacheEntry::read) {
-        return Ok(image);
+    let nvrtc = Nvrtc::for_target(arch)?;
+    let cached = CachedKernel::locate(nvrtc, arch, key);
+    let compiled = match cached.as_ref().and_then(CachedKernel::read) {
+        Some(compiled) => compiled,
+        None => {
+            let compiled = nvrtc.compile(source, TEMPLATES, &arch.compiler_name());
+            let compiled = compiled.inspect_err(|_| observer.log(Severity::Verbose, source))?;
+            if let Some(cached) = cached
+                && let Err(error) = cached.write(&compiled)
+            {
+                observer.log(Severity::Verbose, &format!("{} was not cached: {error}", cached.image.0.display()));
+            }
+            compiled
+        }
+    };
+    if !compiled.remarks.is_empty() {
+        observer.log(Severity::Verbose, &format!("NVRTC: {}", compiled.remarks));
     }
-    let compiled = nvrtc.compile(source, TEMPLATES, &arch.compiler_name());
-    let (image, log) = compiled.inspect_err(|_| observer.log(Severity::Verbose, source))?;
-    if !log.is_empty() {
-        observer.log(Severity::Verbose, &format!("NVRTC: {log}"));
-    }
-    // A kernel that the compiler remarked on is not cached, so that the remark comes again.
-    if let Some(entry) = entry.filter(|_| log.is_empty())
-        && let Err(error) = entry.write(&image)
-    {
-        observer.log(Severity::Verbose, &format!("{} was not cached: {error}", entry.0.display()));
-    }
-    Ok(image)
+    Ok(compiled.image)
 }
 
 pub fn compile<'a>(
@@ -93,6 +119,7 @@ pub fn compile<'a>(
     phase: &str,
     observer: &dyn Observer,
 ) -> Result<Images> {
+    crate::dump::write_templates()?;
     let distinct: BTreeMap<String, &str> = sources.into_iter().map(|source| (key(source), source)).collect();
     let done = AtomicUsize::new(0);
     let compiled = distinct.iter().par_bridge().map(|(key, source)| {

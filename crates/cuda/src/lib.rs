@@ -9,6 +9,7 @@ mod chains;
 mod codegen;
 mod compiler;
 mod driver;
+mod dump;
 mod families;
 mod launch;
 mod libraries;

@@ -285,6 +285,7 @@ impl Lowered {
                 if launch.is_none() && !matches!(tactic, Tactic::Host | Tactic::Nested) {
                     return Err(stale());
                 }
+                crate::dump::write_sources(position, kernel, tactic, launch.as_ref())?;
                 ahead = launch
                     .as_ref()
                     .and_then(Launch::streamed_weights)

@@ -45,6 +45,9 @@ impl Status {
         if self.is(CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION) {
             return Error::StalePlan("its PTX is from an NVRTC that is newer than the driver".into());
         }
+        if self.is(CUresult::CUDA_ERROR_INVALID_IMAGE) || self.is(CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU) {
+            return Error::StalePlan("the driver refuses its code, which may be from a newer CUDA".into());
+        }
         let text = describe("cuGetErrorString", code).unwrap_or_else(|| "unknown error".into());
         let name = describe("cuGetErrorName", code).unwrap_or_else(|| format!("code {code}"));
         let advice = if self.is(CUresult::CUDA_ERROR_INVALID_HANDLE) {

@@ -276,6 +276,7 @@ impl Outputs for Results<'_> {
 /// The kernels of older generations run too, through PTX.
 pub fn selftest(ordinal: usize, filter: &str, first: usize, report: &mut dyn FnMut(&str)) -> Result<SelftestOutcome> {
     let gpu = Gpu::open(ordinal)?;
+    crate::nvrtc::Nvrtc::for_this_machine(gpu.arch)?;
     let cases = cases::all()?;
     let random = cases::random(if filter.starts_with("random") { MANY_RANDOM_GRAPHS } else { RANDOM_GRAPHS });
     let mut targets = vec![(gpu.arch, FP16, 6), (gpu.arch, TF32, 2), (gpu.arch, FP32, 3), (gpu.arch, BF16, 1)];

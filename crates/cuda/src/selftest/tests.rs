@@ -1,4 +1,6 @@
 use super::*;
+use crate::CudaVersion;
+use crate::nvrtc::{Nvrtc, OLDEST_FOR_INT8_WGMMA};
 
 fn compiles(targets: &[(&str, Mode, usize)], filters: &[&str]) {
     let cases = cases::all().unwrap();
@@ -27,6 +29,72 @@ fn nvrtc_compiles_every_family_for_every_target() {
     compiles(&targets, &["network", "attention masked", "conv uint8 fp16"]);
     compiles(&targets[..2], &["conv separable", "conv uint8 bottleneck"]);
     compiles(&[("sm_90", TF32, 1), ("sm_90", BF16, 1), ("sm_80", TF32, 1)], &["conv 3x3 residual", "attention masked"]);
+}
+
+/// What a source turns on or off in its template, as pairs of the template and a setting.
+fn switches(source: &str) -> Vec<(String, String)> {
+    let template = source.lines().rfind(|line| line.starts_with("#include")).unwrap();
+    let constants = source.lines().filter_map(|line| line.strip_prefix("constexpr int ")?.strip_suffix(';'));
+    let is_switch = |setting: &&str| setting.ends_with(" = 0") || setting.ends_with(" = 1") || setting.contains("KIND");
+    let settings = constants.flat_map(|list| list.split(", ")).filter(is_switch);
+    let types = source.lines().filter(|line| line.starts_with("using Operand "));
+    settings.chain(types).chain([""]).map(|setting| (template.into(), setting.into())).collect()
+}
+
+/// Few of the cases' sources that between them have every setting of every switch.
+fn sources_with_every_switch(cases: &[Case], targets: &[(Arch, Mode, usize)]) -> Vec<String> {
+    let mut sources = Vec::new();
+    for trial in trials(cases, targets, "").unwrap() {
+        let mut lowered = lower(trial.case, trial.mode, trial.arch).unwrap();
+        lowered.adopt(&trial.choices).unwrap();
+        sources.extend(lowered.sources(&trial.choices).unwrap().into_iter().map(|source| (switches(&source), source)));
+    }
+    let mut chosen = vec![service::SOURCE.to_string()];
+    while let Some((covered, source)) = sources.iter().max_by_key(|(switches, _)| switches.len()).cloned() {
+        chosen.push(source);
+        sources.iter_mut().for_each(|(switches, _)| switches.retain(|switch| !covered.contains(switch)));
+        sources.retain(|(switches, _)| !switches.is_empty());
+    }
+    chosen
+}
+
+/// scripts/test runs this with each NVRTC that we support, so it compiles far less than the tests above.
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_every_switch_of_every_family() {
+    let (version, _) = crate::nvrtc_version(None).unwrap();
+    let has_hopper = Nvrtc::for_target(Arch::parse("sm_90").unwrap()).is_ok();
+    assert_eq!(has_hopper, version >= CudaVersion::new(12, 1));
+    let cases = cases::all().unwrap();
+    let newest = Arch::parse(if has_hopper { "sm_90" } else { "sm_80" }).unwrap();
+    let oldest = Arch::parse(if version.major == 12 { "sm_50" } else { "sm_75" }).unwrap();
+
+    let mut for_newest = sources_with_every_switch(&cases, &[(newest, FP16, 2), (newest, TF32, 1), (newest, FP32, 1)]);
+    if has_hopper && version < OLDEST_FOR_INT8_WGMMA {
+        let needs_int8_wgmma = |source: &mut String| source.contains(".u8.s8");
+        let refused: Vec<String> = for_newest.extract_if(.., needs_int8_wgmma).collect();
+        let refusal = compile_all(newest, &refused).unwrap_err().to_string();
+        assert!(refusal.contains("INT8 on this GPU needs NVRTC 12.4"), "{refusal}");
+    }
+    compile_all(newest, &for_newest).unwrap();
+    let networks: Vec<Case> = cases.into_iter().filter(|case| case.name.contains("network")).collect();
+    compile_all(oldest, &sources_with_every_switch(&networks, &[(oldest, FP16, 1)])).unwrap();
+}
+
+fn compile_all(arch: Arch, sources: &[String]) -> Result<()> {
+    println!("{} sources for {}", sources.len(), arch.name());
+    let warnings = Warnings(Default::default());
+    compiler::compile(arch, sources.iter().map(String::as_str), "", &warnings)?;
+    assert_eq!(warnings.0.into_inner().unwrap(), Vec::<String>::new());
+    Ok(())
+}
+
+#[test]
+fn no_template_has_a_pragma_right_after_if_constexpr() {
+    for (name, text) in compiler::TEMPLATES {
+        let is_unbraced = |line: &&str| line.trim_start().starts_with("if constexpr") && line.contains(") UNROLL");
+        assert_eq!(text.lines().find(is_unbraced), None, "NVRTC 12 cannot parse this line of {name}");
+    }
 }
 
 #[test]
