@@ -84,6 +84,22 @@ def test_each_context_gets_its_own_device(cuda):
 
 @needs_nvrtc
 @on_stand_in()
+def test_a_run_is_ordered_with_the_default_stream_of_a_later_context(cuda):
+    def waits_in_a_run():
+        bindings = allocate_bindings(cuda)
+        before = cuda.calls("cuStreamSynchronize")
+        assert context.execute_async_v2(bindings, 0)
+        return cuda.calls("cuStreamSynchronize") - before
+
+    context = deserialize(bytes(build()))
+    primary_context(cuda, 0)
+    assert waits_in_a_run() == 0
+    own_context(cuda)
+    assert waits_in_a_run() == 2
+
+
+@needs_nvrtc
+@on_stand_in()
 def test_a_destroyed_context_is_not_taken_for_the_next_with_its_handle(cuda):
     first = own_context(cuda)
     stale = build()
@@ -203,3 +219,16 @@ def test_gpu_primary_context_is_released_and_reset(cuda):
     check_result(tensorkiln.load(bytes(stale)))
     with pytest.raises(tensorkiln.Error, match="destroyed or reset"):
         stale(X)
+
+
+@on_real_gpu
+def test_gpu_context_is_made_after_the_engine(cuda):
+    context = deserialize(bytes(build()))
+    own_context(cuda)
+    source, result = allocate_bindings(cuda)
+    y = np.empty_like(X)
+    for x in (X, -X, 2 * X):
+        cuda("cuMemcpyHtoDAsync_v2", source, x.ctypes.data, x.nbytes, 0)
+        assert context.execute_async_v2([source, result], 0)
+        cuda("cuMemcpyDtoH_v2", y.ctypes.data, result, y.nbytes)
+        np.testing.assert_allclose(y, x @ W, atol=1e-1)

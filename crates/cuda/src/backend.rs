@@ -37,6 +37,11 @@ impl CudaBackend {
         self.gpu.as_deref().map(Gpu::enter).transpose()
     }
 
+    /// The same, for a run in one of the caller's streams.
+    pub fn enter_for(&self, stream: tk_engine::StreamHandle) -> Result<Option<Entered>> {
+        self.gpu.as_ref().map(|gpu| gpu.enter_for(stream)).transpose()
+    }
+
     /// Whether the caller has destroyed or reset the GPU's context.
     pub fn is_lost(&self) -> bool {
         self.gpu.as_deref().is_some_and(Gpu::is_lost)

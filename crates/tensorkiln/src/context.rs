@@ -286,7 +286,7 @@ impl Context {
     unsafe fn launch(&mut self, stream: StreamHandle, options: RunOptions) -> Result<()> {
         self.bind()?;
         let engine = &self.engine;
-        let _entered = engine.device().enter()?;
+        let _entered = engine.device().enter_for(stream)?;
         for ((source, input), shape) in
             self.sources.iter_mut().zip(engine.inputs()).zip(self.input_shapes.iter().flatten())
         {

@@ -128,6 +128,11 @@ impl Device {
         Ok(self.gpu.as_deref().map_or(Ok(None), CudaBackend::enter)?)
     }
 
+    /// The same for a run, which it also orders with the caller's work if that is in another context.
+    pub(crate) fn enter_for(&self, stream: StreamHandle) -> Result<Option<tk_cuda::Entered>> {
+        Ok(self.gpu.as_ref().map_or(Ok(None), |gpu| gpu.enter_for(stream))?)
+    }
+
     /// Whether the caller has destroyed or reset the CUDA context that this device works in.
     #[doc(hidden)]
     pub fn is_lost(&self) -> bool {

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ptr::null_mut;
 
 use cudarc::driver::sys::{CUcontext, CUdevice};
-use tk_engine::{Error, Result};
+use tk_engine::{Error, Result, StreamHandle};
 
 use super::call;
 
@@ -67,7 +67,7 @@ impl Context {
             // SAFETY: the context is alive.
             unsafe { call!(cuCtxPushCurrent_v2(self.handle as _)) }?;
         }
-        Ok(Entered { pushed, _on_this_thread: PhantomData })
+        Ok(Entered { pushed, waits_for: None, _on_this_thread: PhantomData })
     }
 }
 
@@ -75,11 +75,17 @@ impl Context {
 #[must_use = "the context is left as soon as this is dropped"]
 pub struct Entered {
     pushed: bool,
+    /// A stream to wait for before the context is left.
+    pub(super) waits_for: Option<StreamHandle>,
     _on_this_thread: PhantomData<*const ()>,
 }
 
 impl Drop for Entered {
     fn drop(&mut self) {
+        if let Some(stream) = self.waits_for {
+            // SAFETY: it is a default stream, which always exists. A kernel's fault also fails every later call.
+            _ = unsafe { call!(cuStreamSynchronize(stream.0 as _)) };
+        }
         if self.pushed {
             let mut popped = null_mut();
             // SAFETY: this pairs with the push in `enter`, on the same thread, and the output is a live local.

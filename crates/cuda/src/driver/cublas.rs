@@ -15,7 +15,7 @@ use cudarc::cublaslt::sys::{
 use libloading::Library;
 use tk_engine::{Address, Error, Result};
 
-use super::{Gpu, Stream};
+use super::{Gpu, Stream, driver_version};
 use crate::launch::{Format, LibraryProduct};
 use crate::libraries::places;
 
@@ -29,8 +29,14 @@ type Object = *mut c_void;
 
 fn library() -> Option<&'static Library> {
     static LOADED: OnceLock<Option<Library>> = OnceLock::new();
-    // SAFETY: the file is cuBLASLt, whose initializers have no preconditions.
-    LOADED.get_or_init(|| places(NAMES, "cublas").iter().find_map(|path| unsafe { Library::new(path) }.ok())).as_ref()
+    let load = || {
+        let [_, name_of_12] = NAMES;
+        let needs_12 = driver_version().is_some_and(|driver| driver.major == 12);
+        let mut fitting = places(NAMES, "cublas").into_iter().filter(|path| !needs_12 || path.ends_with(name_of_12));
+        // SAFETY: the file is cuBLASLt, whose initializers have no preconditions.
+        fitting.find_map(|path| unsafe { Library::new(&path) }.ok())
+    };
+    LOADED.get_or_init(load).as_ref()
 }
 
 pub fn has_cublas() -> bool {

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::sys::{CUdevice, CUdevice_attribute as Attribute, CUmemorytype, CUpointer_attribute, CUresult};
-use tk_engine::{Address, DeviceInfo, Error, Result};
+use tk_engine::{Address, DeviceInfo, Error, Result, StreamHandle};
 
 use super::context::HeldContext;
 use super::{Context, Entered, api, call, cublas, current_device, status};
@@ -33,6 +33,9 @@ impl fmt::Display for CudaVersion {
 const OLDEST_DRIVER: CudaVersion = CudaVersion::new(12, 0);
 /// The first whose graphs have edges for programmatic dependent launch.
 const OLDEST_DRIVER_FOR_DEPENDENT_LAUNCH: CudaVersion = CudaVersion::new(12, 3);
+
+/// `CU_STREAM_PER_THREAD`. The handles up to it name default streams, of which each context has its own.
+const LAST_DEFAULT_STREAM: usize = 2;
 
 /// The newest CUDA that the driver supports, if there is a driver.
 pub fn driver_version() -> Option<CudaVersion> {
@@ -118,6 +121,7 @@ fn check_driver(arch: Arch, name: &str) -> Result<()> {
 }
 
 pub struct Gpu {
+    ordinal: usize,
     device: CUdevice,
     /// Unless the caller had a context, this is set at the first use, since a build with nothing to time needs none.
     context: OnceLock<HeldContext>,
@@ -140,7 +144,7 @@ impl Gpu {
             Some(callers) => HeldContext::join(callers, device)?.into(),
             None => OnceLock::new(),
         };
-        Ok(Arc::new(Self { device, context, cublas: OnceLock::new(), arch, info, clock_hz }))
+        Ok(Arc::new(Self { ordinal, device, context, cublas: OnceLock::new(), arch, info, clock_hz }))
     }
 
     /// Makes our context the calling thread's until the result is dropped. Calls may nest.
@@ -150,6 +154,23 @@ impl Gpu {
         }
         let primary = HeldContext::primary(self.device)?;
         self.context.get_or_init(|| primary).context.enter()
+    }
+
+    /// [`Self::enter`], for work that the caller puts into `stream`.
+    ///
+    /// A caller in another context on this GPU means that context's default stream, which nothing orders with ours.
+    /// So we wait for theirs before the work, and for ours after it.
+    pub fn enter_for(&self, stream: StreamHandle) -> Result<Entered> {
+        let callers = Context::current().filter(|_| stream.0 <= LAST_DEFAULT_STREAM);
+        let ours = self.context.get().map(|held| held.context);
+        if callers.is_none() || callers == ours || current_device() != Some(self.ordinal) {
+            return self.enter();
+        }
+        // SAFETY: a default stream always exists, and the caller's context is current.
+        unsafe { call!(cuStreamSynchronize(stream.0 as _)) }?;
+        let mut entered = self.enter()?;
+        entered.waits_for = Some(stream);
+        Ok(entered)
     }
 
     /// Whether the caller has destroyed or reset our context.

@@ -80,12 +80,11 @@ impl Stream {
     /// # Safety
     /// Both ranges are live until the copy has run.
     pub unsafe fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
-        // SAFETY: the caller vouches for the ranges.
         if bytes == 0 {
-            Ok(())
-        } else {
-            unsafe { call_in!(self.gpu, cuMemcpyDtoDAsync_v2(to, from, bytes, self.handle.0 as _)) }
+            return Ok(());
         }
+        // SAFETY: the caller vouches for the ranges.
+        unsafe { call_in!(self.gpu, cuMemcpyDtoDAsync_v2(to, from, bytes, self.handle.0 as _)) }
     }
 
     /// Waits for the stream, and reads one number.

@@ -143,7 +143,8 @@ impl Nvrtc {
 
 /// The version and place of the NVRTC that builds for this machine would use. `target` names its GPU, if it has one.
 pub fn nvrtc_version(target: Option<&str>) -> Result<(CudaVersion, PathBuf)> {
-    let arch = target.map(Arch::parse).transpose()?;
-    let nvrtc = Need { arch, driver: arch.and(driver_version()) }.choose()?;
+    // A GPU that is newer than this release has no `Arch` to parse, and leaves the choice to the driver.
+    let arch = target.and_then(|name| Arch::parse(name).ok());
+    let nvrtc = Need { arch, driver: target.and(driver_version()) }.choose()?;
     Ok((nvrtc.version, nvrtc.path.clone()))
 }

@@ -92,8 +92,15 @@ fn compile_all(arch: Arch, sources: &[String]) -> Result<()> {
 #[test]
 fn no_template_has_a_pragma_right_after_if_constexpr() {
     for (name, text) in compiler::TEMPLATES {
-        let is_unbraced = |line: &&str| line.trim_start().starts_with("if constexpr") && line.contains(") UNROLL");
-        assert_eq!(text.lines().find(is_unbraced), None, "NVRTC 12 cannot parse this line of {name}");
+        for statement in text.split("if constexpr ").skip(1).filter(|rest| rest.starts_with('(')) {
+            let mut depth = 0;
+            let ends_condition = |letter| {
+                depth += i32::from(letter == '(') - i32::from(letter == ')');
+                depth == 0
+            };
+            let (condition, body) = statement.split_once(ends_condition).unwrap();
+            assert!(!body.trim_start().starts_with("UNROLL"), "{name} needs braces after `if constexpr {condition})`");
+        }
     }
 }
 

@@ -12,6 +12,7 @@ use crate::{Rewriter, Target};
 const CHANNEL_MULTIPLE: i64 = 8;
 /// Every part carries the names of all, so larger groups would cost the square of their size.
 const MOST_SIBLINGS: usize = 16;
+const WRITES_IN_PLACE: &str = "it writes into a concat or an output";
 
 struct Sibling<'a> {
     product: &'a Node,
@@ -53,6 +54,7 @@ fn sibling<'a>(rewriter: &Rewriter<'a>, product: &'a Node, target: &dyn Target) 
     require(!super::integers::sums_bytes(graph, product), product, "it multiplies 8-bit codes")?;
     let is_aligned = graph.ty(output).shape[axis].proves_multiple(CHANNEL_MULTIPLE);
     require(is_aligned, product, format_args!("its channels are not a multiple of {CHANNEL_MULTIPLE}"))?;
+    require(!uses.is_output(output), product, WRITES_IN_PLACE)?;
     let activation = match &graph.nodes()[*uses.readers(output).first()?] {
         node @ Node { op: Op::Map { expr, .. }, .. } if uses.is_private(output) => {
             let positional = expr.steps.iter().any(|step| matches!(step, Scalar::Load(..) | Scalar::Index(_)));
@@ -67,7 +69,7 @@ fn sibling<'a>(rewriter: &Rewriter<'a>, product: &'a Node, target: &dyn Target) 
     // A part of the merged tensor cannot also be written into a concat or an output.
     let placed =
         uses.readers(found.result()).iter().any(|&reader| matches!(graph.nodes()[reader].op, Op::Concat { .. }));
-    require(!placed && !uses.is_output(found.result()), product, "it writes into a concat or an output")?;
+    require(!placed && !uses.is_output(found.result()), product, WRITES_IN_PLACE)?;
     Some(found)
 }
 
