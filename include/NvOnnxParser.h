@@ -82,6 +82,8 @@ public:
 private:
     bool finish(bool parsed) {
         reporter_.checked(parsed);
+        if (flags_ & ~(1u << uint32_t(OnnxParserFlag::kNATIVE_INSTANCENORM)))
+            reporter_.noEffect("A parser flag", "tensorkiln has no such mode");
         graph_->isParsed = true, errors_.clear();
         int64_t node = 0;
         bool unsupported = false;

@@ -340,7 +340,7 @@ bool tk_context_enqueue(TkContext *context, void *stream, const struct TkCallbac
 
 TkSerialized *tk_serialized_from_bytes(const void *data, size_t size);
 
-// Maps the file. While it is in use, replace it only by renaming, as tk_serialized_save does.
+// Keeps a private copy of the file, which may then be changed or removed.
 TkSerialized *tk_serialized_open(const char *path);
 
 void tk_serialized_free(TkSerialized *serialized);

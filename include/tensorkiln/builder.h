@@ -155,8 +155,9 @@ public:
             if (rest >> bit & 1)
                 reporter_.noEffect("BuilderFlag " + std::to_string(bit), "tensorkiln has no such mode");
         bool narrows = !network.getFlag(NetworkDefinitionCreationFlag::kSTRONGLY_TYPED);
-        if (!narrows && (getFlag(Flag::kFP16) || getFlag(Flag::kBF16)))
+        if (!narrows && (getFlag(Flag::kFP16) || getFlag(Flag::kBF16) || getFlag(Flag::kINT8)))
             reporter_.noEffect("A precision flag", "the network is strongly typed");
+        warnOfIdleSettings(network, maxBatch);
 
         auto config = detail::shared(tk_config_create(), tk_config_free);
         std::pair<char const*, int64_t> const settings[] = {
@@ -174,12 +175,29 @@ public:
         for (size_t i = 0; i < profiles_.size() && !network.hasImplicitBatchDimension(); ++i)
             if (!reporter_.checked(profiles_[i]->applyTo(config.get(), i))) return nullptr;
         if (narrows && getFlag(Flag::kINT8)) return addRanges(network, config.get(), device) ? config : nullptr;
-        if (calibrator_ || !network.graph()->ranges.empty())
-            reporter_.noEffect("A calibrator or dynamic range", "kINT8 is not set");
         return config;
     }
 
 private:
+    void warnOfIdleSettings(INetworkDefinition const& network, int32_t maxBatch) const {
+        if (network.getFlags() >> (uint32_t(NetworkDefinitionCreationFlag::kEXPLICIT_PRECISION) + 1))
+            reporter_.noEffect("A network creation flag", "tensorkiln has no such mode");
+        if (!getFlag(BuilderFlag::kINT8)) {
+            if (calibrator_ || !network.graph()->ranges.empty())
+                reporter_.noEffect("A calibrator or dynamic range", "kINT8 is not set");
+            bool asksForInt8 = false;
+            for (int32_t i = 0; i < network.getNbLayers(); ++i)
+                asksForInt8 |= network.getLayer(i)->getPrecision() == DataType::kINT8;
+            if (asksForInt8) reporter_.noEffect("A layer's INT8 precision", "kINT8 is not set");
+        } else if (calibrationProfile_ && !calibrator_) {
+            reporter_.noEffect("The calibration profile", "there is no calibrator");
+        }
+        if (network.hasImplicitBatchDimension() && !profiles_.empty())
+            reporter_.noEffect("An optimization profile", "the network has an implicit batch");
+        if (!network.hasImplicitBatchDimension() && maxBatch > 1)
+            reporter_.noEffect("setMaxBatchSize", "the network has an explicit batch; give it a profile");
+    }
+
     bool addRanges(INetworkDefinition const& network, TkConfig* config, TkDevice* device) const {
         tk_config_set(config, "int8", 1);
         IOptimizationProfile const* profile =

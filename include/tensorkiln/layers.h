@@ -156,7 +156,10 @@ public:
     char const* getName() const { return detail::kept(name_, tk_layer_name(graph_.native(), position_)); }
     void setName(char const* name) { graph_.checked(tk_layer_set_name(graph_.native(), position_, name)); }
     char const* getMetadata() const { return metadata_.c_str(); }
-    void setMetadata(char const* metadata) { detail::kept(metadata_, metadata); }
+    void setMetadata(char const* metadata) {
+        detail::kept(metadata_, metadata);
+        graph_.noEffect("ILayer::setMetadata", "an engine does not keep it");
+    }
     ITensor* getOutput(int32_t index) const {
         return graph_.tensor(tk_layer_output(graph_.native(), position_, size_t(index)));
     }

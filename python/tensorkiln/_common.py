@@ -56,6 +56,20 @@ def host_array(array: NDArray[Any]) -> _HostArray:
     return dense, dense.ctypes.data, dense.nbytes, TYPE_NUMBERS[dense.dtype.name], array.shape
 
 
+def listed_array(values: Any, dtype: str) -> NDArray[Any]:
+    """Python numbers, or nested lists of them, as an array of `dtype`. A value that the type cannot hold is refused."""
+    given, wanted = np.asarray(values), np.dtype(dtype)
+    is_integer = wanted.kind in "biu"
+    if given.size and given.dtype.kind not in ("biuO" if is_integer else "biufO"):
+        raise TypeError(f"a list of {given.dtype} is not a tensor of {dtype}; convert it")
+    with np.errstate(over="ignore"):
+        array = given.astype(wanted)
+    lost = array != given if is_integer else np.isfinite(array) != np.isfinite(given.astype(float))
+    if lost.any():
+        raise OverflowError(f"{given[lost][0]} does not fit in {dtype}")
+    return array
+
+
 def host_bytes(buffer: Any) -> _HostArray:
     return host_array(np.frombuffer(buffer, np.uint8))
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from . import _dlpack, _native
-from ._common import TYPES, Config, Int8, element_type, host_array, host_bytes, open_device
+from ._common import TYPES, Config, Int8, element_type, host_array, host_bytes, listed_array, open_device
 
 Path: TypeAlias = "str | os.PathLike[str]"
 #: By input name: one shape, or the smallest, the usual and the largest.
@@ -169,9 +169,7 @@ class Engine:
     def _run_on_host(self, values: list[Any]) -> list[Any]:
         def convert(value: Any, type_number: int) -> Any:
             if isinstance(value, (list, tuple, int, float)):
-                return np.asarray(value, None if np.size(value) else TYPES[type_number].name).astype(
-                    TYPES[type_number].name, casting="same_kind"
-                )
+                return listed_array(value, TYPES[type_number].name)
             return np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
 
         arrays = [convert(value, number) for value, (_, number, _) in zip(values, self._inputs, strict=True)]
@@ -313,8 +311,11 @@ def build(
     config.targets = [here.target, *([targets] if isinstance(targets, str) else targets)]
     network = _network(model)
     names = [network.tensor_name(tensor) for tensor in network.inputs()]
-    config.samples = [[host_array(np.asarray(sample[name])) for name in names] for sample in samples]
-    config.int8 = Int8(list(config.samples), max_error=max_error) if int8 else None
+    batches: list[Sequence[Any]] = [[host_array(np.asarray(sample[name])) for name in names] for sample in samples]
+    config.samples = batches if fp16 or not int8 else []
+    config.int8 = Int8(batches, max_error=max_error) if int8 else None
+    if max_error is not None and not int8:
+        logging.getLogger("tensorkiln").warning("max_error has no effect: int8 is not set")
     config.metadata = dict(metadata or {})
     cache = _native.TimingCache.load(timing_cache, watcher) if timing_cache else _native.TimingCache(b"")
     try:

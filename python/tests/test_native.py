@@ -82,6 +82,22 @@ def test_an_interrupt_stops_a_build(caplog):
         logging.getLogger("tensorkiln").removeHandler(handler)
 
 
+def test_an_interrupt_stops_the_search_for_int8_layers(monkeypatch, caplog):
+    phases = []
+
+    def progress(self, phase, done, total):
+        phases.append(phase)
+        if "INT8" in phase:
+            raise KeyboardInterrupt
+        return True
+
+    monkeypatch.setattr("tensorkiln._engine._Logging.progress", progress)
+    caplog.set_level(logging.INFO, "tensorkiln")
+    with pytest.raises(KeyboardInterrupt):
+        tensorkiln.build(MODEL, int8=True, max_error=0.0, samples=[{"image": IMAGES}] * 3)
+    assert len(phases) == 1 and "quantized" not in caplog.text
+
+
 def test_a_python_plugin_serves_a_custom_node():
     class Tile(tensorkiln.Plugin, name="TileRows"):
         def __init__(self, times, label):
@@ -124,3 +140,32 @@ def test_the_package_runs_the_command_and_the_example():
         "triangle",
         "cross",
     ]
+
+
+@pytest.mark.parametrize(
+    ("kind", "valid", "invalid"),
+    [
+        ("int8", [-128, 127], [1, 200]),
+        ("uint8", [0, 255], [1, -1]),
+        ("int64", [0, 2**63 - 1], [0, 2**70]),
+        ("bool", [True, False], [0, 2]),
+        ("float16", [float("inf"), 65504], [0, 1e6]),
+    ],
+)
+def test_lists_are_converted_only_if_their_values_fit(kind, valid, invalid):
+    engine = tensorkiln.build(model(f"g ({kind}[2] x) => ({kind}[2] y) {{ y = Identity(x) }}"))
+    assert engine(valid).tolist() == valid
+    with pytest.raises(OverflowError):
+        engine(invalid)
+
+
+def test_a_key_that_a_mask_replaces_may_hold_nan():
+    graph = """g (float[1,4,16] q, float[1,16,6] k, float[1,6,16] v, bool[6] keep) => (float[1,4,16] y) {
+        scores = MatMul(q, k) masked = Where(keep, scores, fill) weights = Softmax(masked) y = MatMul(weights, v) }"""
+    engine = tensorkiln.build(model(graph, fill=np.array(-np.inf, np.float32)))
+    q, k, v = random(1, 4, 16), random(1, 16, 6), random(1, 6, 16)
+    k[..., 5] = np.nan
+    shares = np.exp(q @ k[..., :5])
+    expected = shares / shares.sum(2, keepdims=True) @ v[:, :5]
+    np.testing.assert_allclose(engine(q, k, v, np.arange(6) < 5), expected, atol=1e-5)
+    assert np.isnan(engine(q, k, v, np.arange(6) > 0)).all()

@@ -10,6 +10,12 @@ use api::{
 use crate::network::Network;
 use crate::{Array, LAST_BYTES, Logger, Text, boxed, free, guarded, invalid, lend, logging, real_sizes};
 
+/// A negative value stands for none.
+fn optional_count(value: i64) -> api::Result<Option<u32>> {
+    let count = (value >= 0).then(|| u32::try_from(value)).transpose();
+    count.map_err(|_| invalid(format!("{value} is too large for that setting")))
+}
+
 /// `backend` is "auto", "cuda", "cpu", or NULL for TENSORKILN_BACKEND. Ordinal -1 is the thread's current GPU. On
 /// the CPU, device addresses are host pointers and streams are ignored. A GPU works in the thread's CUDA context if
 /// that is on it, and otherwise in the primary context.
@@ -72,8 +78,8 @@ extern "C" fn tk_config_set(config: &mut BuilderConfig, name: Text, value: i64) 
             "ampere_plus" => config.ampere_plus = value != 0,
             "optimization_level" => config.optimization_level = value.try_into().unwrap_or(u8::MAX),
             "workspace_limit" => config.workspace_limit = value.try_into().ok(),
-            "max_aux_streams" => config.max_aux_streams = value.try_into().ok(),
-            "implicit_batch" => config.implicit_batch = value.try_into().ok().filter(|&batch| batch > 0),
+            "max_aux_streams" => config.max_aux_streams = optional_count(value)?,
+            "implicit_batch" => config.implicit_batch = optional_count(value)?.filter(|&batch| batch > 0),
             other => return Err(invalid(format!("there is no setting named {other:?}"))),
         }
         Ok(true)

@@ -26,7 +26,7 @@ extern "C" fn tk_serialized_from_bytes(data: Array<u8>, size: usize) -> Option<B
     guarded(|| boxed(SerializedEngine::from_bytes(tk_ir::memory::copied(data.get(size)?)?)?))
 }
 
-/// Maps the file. While it is in use, replace it only by renaming, as tk_serialized_save does.
+/// Keeps a private copy of the file, which may then be changed or removed.
 #[unsafe(no_mangle)]
 extern "C" fn tk_serialized_open(path: Text) -> Option<Box<SerializedEngine>> {
     guarded(|| boxed(SerializedEngine::open(path.get()?)?))

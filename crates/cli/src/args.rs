@@ -8,7 +8,7 @@ use tk_ir::ensure;
 
 use crate::console::Console;
 use crate::flags::{self, COMMANDS, Command, EXEC, Effect, Flag};
-use crate::values::unquote;
+use crate::values::{self, unquote};
 
 pub struct Args {
     pub command: &'static Command,
@@ -189,8 +189,14 @@ impl Args {
         self.value(name).map(|value| parse(unquote(value)).map_err(about(name))).transpose()
     }
 
+    /// All `NAME:VALUE` items of a flag that may repeat.
+    pub fn pairs<T>(&self, name: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Vec<(String, T)>> {
+        let one = |item| values::pair(item).and_then(|(key, value)| Ok((key.to_owned(), parse(value)?)));
+        self.values(name).flat_map(values::items).map(one).collect::<Result<_>>().map_err(about(name))
+    }
+
     pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
-        self.parsed(name, crate::values::number)
+        self.parsed(name, values::number)
     }
 
     /// The value in lower case, which must be one of `choices`.

@@ -3,109 +3,12 @@
 use std::path::Path;
 
 use tensorkiln::network::TensorId;
-use tensorkiln::{
-    BuilderConfig, DType, Error, IoTensor, Network, OptimizationProfile, Result, Tensor, TimingCache, shape_text,
-};
+use tensorkiln::{BuilderConfig, DType, Error, Network, Result, TimingCache};
 use tk_ir::ensure;
 
-use crate::args::{Args, about};
+use crate::args::Args;
 use crate::tensor_files::has_extension;
-use crate::{Call, inputs, int8, values};
-
-pub type Shapes = Vec<(String, Vec<usize>)>;
-const BOUNDS: [&str; 3] = ["minShapes", "optShapes", "maxShapes"];
-
-/// All `NAME:VALUE` items of a flag that may repeat.
-pub fn pairs<T>(args: &Args, flag: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Vec<(String, T)>> {
-    let one = |item| values::pair(item).and_then(|(name, value)| Ok((name.to_owned(), parse(value)?)));
-    args.values(flag).flat_map(values::items).map(one).collect::<Result<_>>().map_err(about(flag))
-}
-
-/// The shapes to run: those of `--shapes`, or else the inputs whose first axis alone is dynamic, at `--batch`.
-pub fn run_shapes(args: &Args, inputs: &[IoTensor]) -> Result<Shapes> {
-    let lists = args.values("shapes").map(values::shapes).collect::<Result<Vec<_>>>().map_err(about("shapes"))?;
-    let shapes = if lists.is_empty() { batched(inputs, args.number("batch")?) } else { lists.concat() };
-    values::require_known(&shapes, inputs).map_err(about("shapes"))?;
-    Ok(shapes)
-}
-
-/// The values that `--shapes`, or else a profile's flag, gives to an input that holds a shape.
-pub fn shape_contents(args: &Args, input: &IoTensor) -> Option<Tensor> {
-    let lists = ["shapes", "optShapes", "maxShapes", "minShapes"].into_iter().flat_map(|flag| args.values(flag));
-    lists.flat_map(values::shapes).find_map(|shapes| values::contents(input, values::lookup(&shapes, &input.name)?))
-}
-
-fn batched(inputs: &[IoTensor], batch: Option<usize>) -> Shapes {
-    let one = |input: &IoTensor| {
-        let [None, rest @ ..] = input.shape.as_slice() else { return None };
-        Some((input.name.clone(), [batch].iter().chain(rest).copied().collect::<Option<_>>()?))
-    };
-    inputs.iter().filter_map(one).collect()
-}
-
-/// The minimum, tuned and maximum shapes of each profile, as given.
-fn given_bounds(args: &Args, inputs: &[IoTensor]) -> Result<Vec<[Shapes; 3]>> {
-    let mut profiles: Vec<(usize, [Shapes; 3])> = Vec::new();
-    for (flag, value) in args.in_order() {
-        if flag == "profile" {
-            profiles.push((values::number(value).map_err(about(flag))?, Default::default()));
-        } else if let Some(bound) = BOUNDS.iter().position(|name| *name == flag) {
-            if profiles.is_empty() {
-                ensure!(!args.has("profile"), "--{flag} must follow the --profile=N that it belongs to");
-                profiles.push(Default::default());
-            }
-            let shapes = values::shapes(value).map_err(about(flag))?;
-            values::require_known(&shapes, inputs).map_err(about(flag))?;
-            let last = profiles.len() - 1;
-            profiles[last].1[bound].extend(shapes);
-        }
-    }
-    profiles.sort_by_key(|profile| profile.0);
-    let numbered = profiles.iter().enumerate().all(|(position, profile)| position == profile.0);
-    ensure!(numbered, "--profile: the numbers must run from 0, with no gap or repeat");
-    if profiles.is_empty() {
-        let run = run_shapes(args, inputs)?;
-        let limit = batched(inputs, args.number("maxBatch")?.filter(|_| !args.has("shapes")));
-        let bounds = if limit.is_empty() {
-            [run.clone(), run.clone(), run]
-        } else {
-            [batched(inputs, Some(1)), [limit.clone(), run].concat(), limit]
-        };
-        profiles.push((0, bounds));
-    }
-    Ok(profiles.into_iter().map(|profile| profile.1).collect())
-}
-
-fn profiles(call: &Call, inputs: &[IoTensor]) -> Result<Vec<OptimizationProfile>> {
-    for flag in ["batch", "maxBatch"] {
-        if call.args.has(flag) && (call.args.has("shapes") || batched(inputs, Some(1)).is_empty()) {
-            call.console.warn(format!("--{flag} has no effect: the model and the shape flags set the batch size"));
-        }
-    }
-    let one = |bounds: [Shapes; 3]| {
-        let mut profile = OptimizationProfile::default();
-        for input @ IoTensor { name, .. } in inputs {
-            let is_shape = |numbers: &&Vec<usize>| values::contents(input, numbers).is_none();
-            let given =
-                |bound: usize| values::lookup(&bounds[bound], name).filter(is_shape).map(|shape| (bound, shape));
-            let fill = |order: [usize; 3]| {
-                let (from, shape) = order.into_iter().find_map(given)?;
-                if from != order[0] {
-                    call.console.warn(format!(
-                        "{} is being broadcasted to {} for tensor {name}",
-                        BOUNDS[from], BOUNDS[order[0]]
-                    ));
-                }
-                Some(shape)
-            };
-            if let [Some(min), Some(opt), Some(max)] = [[0, 1, 2], [1, 2, 0], [2, 1, 0]].map(fill) {
-                profile.set_shape(name, min, opt, max)?;
-            }
-        }
-        Ok(profile)
-    };
-    given_bounds(&call.args, inputs)?.into_iter().map(one).collect()
-}
+use crate::{Call, inputs, int8, shapes, values};
 
 /// Applies `--inputIOFormats` or `--outputIOFormats`.
 fn set_io_formats(args: &Args, flag: &str, network: &mut Network, tensors: &[TensorId]) -> Result<()> {
@@ -143,13 +46,19 @@ fn caffe(call: &Call, deploy: &Path) -> Result<Network> {
     Ok(network)
 }
 
+pub fn onnx(call: &Call, model: &Path) -> Result<Network> {
+    let network = Network::from_onnx_file(model)?;
+    network.data_files().try_for_each(|file| call.files.will_read(file, "the model's weights"))?;
+    Ok(network)
+}
+
 pub fn network(call: &Call, model: &Path) -> Result<Network> {
     let is_caffe = call.args.has("deploy") || has_extension(model, "prototxt");
     ensure!(
         is_caffe || !call.args.has("model"),
         "--model names the weights of a Caffe network, and goes with --deploy"
     );
-    let mut network = if is_caffe { caffe(call, model)? } else { Network::from_onnx_file(model)? };
+    let mut network = if is_caffe { caffe(call, model)? } else { onnx(call, model)? };
     if call.args.has("output") {
         network.output_ids().to_vec().into_iter().for_each(|output| network.unmark_output(output));
     }
@@ -162,7 +71,7 @@ pub fn network(call: &Call, model: &Path) -> Result<Network> {
     set_io_formats(&call.args, "inputIOFormats", &mut network, &inputs)?;
     set_io_formats(&call.args, "outputIOFormats", &mut network, &outputs)?;
     // A layer that is asked to be a 16-bit float stays out of INT8.
-    for flag in LAYER_FLAGS {
+    for flag in LAYER_FLAGS.into_iter().filter(|_| call.args.has("int8") || call.args.has("best")) {
         let wanted = layer_types(&call.args, flag)?;
         for position in 0..network.layers().len() {
             let types = values::lookup(&wanted, &network.layers()[position].name);
@@ -179,7 +88,7 @@ pub fn network(call: &Call, model: &Path) -> Result<Network> {
 const LAYER_FLAGS: [&str; 2] = ["layerPrecisions", "layerOutputTypes"];
 
 fn layer_types(args: &Args, flag: &str) -> Result<Vec<(String, Vec<DType>)>> {
-    pairs(args, flag, |types| types.split('+').map(values::dtype).collect())
+    args.pairs(flag, |types| types.split('+').map(values::dtype).collect())
 }
 
 /// The layers that `--layerPrecisions` and `--layerOutputTypes` keep in FP32.
@@ -214,9 +123,12 @@ fn fp32_layers(call: &Call, network: &Network, config: &BuilderConfig) -> Result
 
 fn workspace(call: &Call) -> Result<Option<u64>> {
     let mut limit = call.args.parsed("workspace", values::size)?;
-    for (pool, size) in pairs(&call.args, "memPoolSize", values::size)? {
+    for (pool, size) in call.args.pairs("memPoolSize", values::size)? {
         match pool.as_str() {
-            "workspace" => limit = Some(size),
+            "workspace" => {
+                call.warn_unread("workspace", "--memPoolSize sets the limit");
+                limit = Some(size);
+            }
             "dlaSRAM" | "dlaLocalDRAM" | "dlaGlobalDRAM" | "tacticSharedMem" => {
                 call.console.warn(format!("--memPoolSize={pool} has no effect: there is no such pool"));
             }
@@ -237,16 +149,22 @@ pub fn config(call: &Call, network: &Network) -> Result<BuilderConfig> {
     if !args.has("stronglyTyped") {
         config.precision.fp16 = args.has("fp16") || args.has("best");
         config.precision.bf16 = args.has("bf16");
-    } else if let Some(flag) = ["fp16", "bf16", "int8", "best"].into_iter().find(|flag| args.has(flag)) {
-        call.console.warn(format!("--{flag} has no effect: --stronglyTyped keeps the model's types"));
+    } else {
+        call.warn_unread("fp16 bf16 int8 best", "--stronglyTyped keeps the model's types");
     }
-    config.profiles = profiles(call, &network.inputs())?;
+    config.profiles = shapes::profiles(call, &network.inputs())?;
     if config.precision.fp16 && args.has("loadInputs") {
         config.samples.extend(inputs::sample(call, &network.inputs(), &config.profiles[0])?);
+        if config.samples.is_empty() {
+            call.console.warn("No overflows of FP16 are looked for, since --loadInputs does not give every input");
+        }
     }
     config.int8 = int8::settings(call, network, &config.profiles[0])?;
     config.workspace_limit = workspace(call)?;
     let level = args.number("builderOptimizationLevel")?.or(args.has("heuristic").then_some(0));
+    if args.has("builderOptimizationLevel") {
+        call.warn_unread("heuristic", "--builderOptimizationLevel sets the level");
+    }
     config.optimization_level = level.unwrap_or(config.optimization_level);
     config.cublas = tries_cublas(call)?;
     config.host_fallback = !args.has("noHostFallback");
@@ -283,12 +201,6 @@ pub fn with_timing_cache<T>(call: &Call, work: impl FnOnce(&mut TimingCache) -> 
         "--errorOnTimingCacheMiss: {missed} layers had to be timed"
     );
     result
-}
-
-/// `NAME:1x3x224x224`, as the shape flags read it.
-pub fn shape_argument(name: &str, shape: &[usize]) -> String {
-    let quote = if name.contains([',', ' ']) { "'" } else { "" };
-    format!("{quote}{name}{quote}:{}", shape_text(shape))
 }
 
 /// Reads `--tacticSources`. Only cuBLASLt can be added, and nothing is there to remove.

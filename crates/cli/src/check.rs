@@ -1,31 +1,34 @@
 //! `tensorkiln check`: what a model takes and gives, and what stands in its way, with no build.
 
-use tensorkiln::{IoTensor, Result, shape_text};
+use tensorkiln::{IoTensor, OptimizationProfile, Result, ShapeRange, shape_text};
 
 use crate::console::say;
-use crate::{Call, build};
+use crate::{Call, build, shapes};
 
-/// Shape flags to start from: a batch of 1 to 8, and usual sizes on the other dynamic axes.
-fn suggestion(inputs: &[IoTensor]) -> Option<String> {
-    let flag = |name: &str, batch: usize, other: usize| {
-        let dynamic = inputs.iter().filter(|input| input.shape.contains(&None)).map(|input| {
-            let sizes = input
-                .shape
-                .iter()
-                .enumerate()
-                .map(|(axis, size)| size.unwrap_or(if axis == 0 { batch } else { other }));
-            build::shape_argument(&input.name, &sizes.collect::<Vec<_>>())
-        });
+/// A profile as flags, unless it is empty.
+fn as_flags(profile: &OptimizationProfile, inputs: &[IoTensor]) -> Option<String> {
+    let flag = |name: &str, bound: fn(&ShapeRange) -> &[usize]| {
+        let dynamic = inputs
+            .iter()
+            .filter_map(|input| Some(shapes::shape_argument(&input.name, bound(profile.shape(&input.name)?))));
         let shapes = dynamic.collect::<Vec<_>>().join(",");
         // Single quotes keep a name from the model as text in a POSIX shell.
         let plain = shapes.chars().all(|c| c.is_alphanumeric() || "_-.:,/".contains(c));
         let quoted = if plain { shapes } else { format!("'{}'", shapes.replace('\'', r"'\''")) };
         (!quoted.is_empty()).then(|| format!("--{name}={quoted}"))
     };
-    Some([flag("minShapes", 1, 32)?, flag("optShapes", 1, 256)?, flag("maxShapes", 8, 512)?].join(" "))
+    Some(
+        [
+            flag("minShapes", |range| &range.min)?,
+            flag("optShapes", |range| &range.opt)?,
+            flag("maxShapes", |range| &range.max)?,
+        ]
+        .join(" "),
+    )
 }
 
 pub fn check(call: &Call) -> Result<()> {
+    call.warn_unread("backend device cpuThreads", "a check uses no device; --target names the GPU to check for");
     let network = build::network(call, &call.args.operand())?;
     let show = |role: &str, tensors: &[IoTensor]| {
         tensors
@@ -36,7 +39,9 @@ pub fn check(call: &Call) -> Result<()> {
     let config = build::config(call, &network)?;
     let findings = network.check(&config)?;
     show("Output", &findings.outputs);
-    if let Some(flags) = suggestion(&network.inputs()).filter(|_| config.profiles == [Default::default()]) {
+    if let Some(flags) =
+        as_flags(&findings.suggested_profile, &network.inputs()).filter(|_| config.profiles == [Default::default()])
+    {
         say("With no shape flags the engine takes any shape. To tune for yours, adapt these:");
         say(format!("  {flags}"));
     }

@@ -1,7 +1,7 @@
 //! Log lines in trtexec's form, and the progress bar.
 
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{self, Write};
 use std::ops::ControlFlow;
 use std::sync::{Mutex, PoisonError};
 
@@ -21,9 +21,25 @@ pub fn printable(text: &str) -> String {
     if text.contains(char::is_control) { text.chars().map(escaped).collect() } else { text.into() }
 }
 
-/// Prints a line on standard output. A reader that has gone away is no error.
+/// The first failure to write to standard output. The work goes on, since it may have files to write too.
+static OUTPUT_FAILURE: Mutex<Option<io::Error>> = Mutex::new(None);
+
+pub fn take_output_failure() -> Option<io::Error> {
+    OUTPUT_FAILURE.lock().unwrap_or_else(PoisonError::into_inner).take()
+}
+
+/// A reader that has gone away, as `head` does, is no failure.
+fn write_output(text: &str) {
+    if let Err(cause) = io::stdout().write_all(text.as_bytes())
+        && cause.kind() != io::ErrorKind::BrokenPipe
+    {
+        OUTPUT_FAILURE.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(cause);
+    }
+}
+
+/// Prints a line on standard output.
 pub fn say(text: impl Display) {
-    let _ = writeln!(std::io::stdout(), "{}", printable(&text.to_string()));
+    write_output(&(printable(&text.to_string()) + "\n"));
 }
 
 /// As C's `%g` prints it.
@@ -66,10 +82,11 @@ impl Console {
             format!("{}{message}\n", ["error: ", "error: ", "warning: ", "", ""][level])
         };
         let print = || {
-            let _ = match self.trtexec && severity >= Severity::Info {
-                true => std::io::stdout().write_all(line.as_bytes()),
-                false => std::io::stderr().write_all(line.as_bytes()),
-            };
+            if self.trtexec && severity >= Severity::Info {
+                write_output(&line);
+            } else {
+                let _ = io::stderr().write_all(line.as_bytes());
+            }
         };
         match &*self.bar.lock().unwrap_or_else(PoisonError::into_inner) {
             Some(bar) => bar.suspend(print),

@@ -4,10 +4,11 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use tensorkiln::{Device, Engine, Error, IoTensor, Layer, Network, Result, SerializedEngine, Tensor, shape_text};
+use tensorkiln::{Device, Engine, Error, IoTensor, Layer, Result, SerializedEngine, Tensor, shape_text};
 use tk_ir::ensure;
 
 use crate::console::{g, mebibytes};
+use crate::inputs::OpenAxes;
 use crate::report::{self, Profile, Summary};
 use crate::timing::{self, Lane, Schedule};
 use crate::{Call, build, inputs, inspect, int8, values};
@@ -19,7 +20,7 @@ const BUILD_FLAGS: &str = "minShapes optShapes maxShapes profile maxBatch fp16 b
     int8 calib calibData calibMethod maxError tacticSources noBuilderCache";
 const RUN_FLAGS: &str = "dumpProfile dumpOutput dumpRawBindingsToFile exportTimes exportProfile exportOutput \
     iterations duration warmUp avgRuns percentile infStreams threads noDataTransfers includeDataTransfers exposeDMA \
-    noSpinWait sleepTime idleTime timeDeserialize";
+    noSpinWait sleepTime idleTime";
 
 struct Settings {
     schedule: Schedule,
@@ -131,20 +132,10 @@ fn step<T>(call: &Call, failure: &str, work: impl FnOnce() -> Result<T>) -> Resu
     Ok((result.inspect_err(|_| call.console.error(failure))?, g(start.elapsed().as_secs_f64())))
 }
 
-fn warn_unread(call: &Call, flags: &str, why: &str) {
-    for flag in flags.split_whitespace().filter(|flag| call.args.has(flag)) {
-        call.console.warn(format!("--{flag} has no effect: {why}"));
-    }
-}
-
 fn build_engine(call: &Call, model: &Path, device: &Device) -> Result<SerializedEngine> {
     let destination = call.args.path("saveEngine");
     if let Some(path) = &destination {
         ensure!(!path.is_dir(), "--saveEngine: {} is a folder; name a file", path.display());
-        ensure!(
-            !path.exists() || path.canonicalize().ok() != model.canonicalize().ok(),
-            "--saveEngine would overwrite the model"
-        );
     }
     let (network, seconds) = step(
         call,
@@ -168,12 +159,12 @@ fn open_engine(call: &Call, path: &Path, device: &Device) -> Result<SerializedEn
         !call.args.has("saveEngine"),
         "--saveEngine and --loadEngine do not go together; `tensorkiln retarget` rewrites an engine"
     );
-    warn_unread(call, &format!("onnx deploy model output {BUILD_FLAGS}"), "the loaded engine is already built");
+    call.warn_unread(&format!("onnx deploy model output {BUILD_FLAGS}"), "the loaded engine is already built");
     let (engine, seconds) = step(call, "Engine set up failed", || SerializedEngine::open(path))?;
     call.console.info(format!("Engine loaded in {seconds} sec."));
     call.console.info(format!("Loaded engine with size: {} MiB", mebibytes(engine.as_bytes().len())));
     match call.args.path("refitFromOnnx") {
-        Some(model) => call.builder(device).refit(&engine, &Network::from_onnx_file(model)?),
+        Some(model) => call.builder(device).refit(&engine, &build::onnx(call, &model)?),
         None => Ok(engine),
     }
 }
@@ -219,7 +210,7 @@ fn report_tensors(call: &Call, engine: &Engine, inputs: &[Tensor], outputs: &[Te
                 let name = report::file_stem(name, &mut taken);
                 let sizes: String = tensor.shape().iter().map(|size| format!("{size}.")).collect();
                 let file = format!("{name}.{role}.{sizes}{}.raw", values::type_name(tensor.dtype()));
-                report::write_file(Path::new(&file), described.pack(tensor)?.bytes())?;
+                call.files.write(Path::new(&file), "dumpRawBindingsToFile", described.pack(tensor)?.bytes())?;
             }
         }
     }
@@ -231,7 +222,7 @@ fn infer(call: &Call, settings: &Settings, engine: &Engine) -> Result<()> {
     let console = &call.console;
     let schedule = &settings.schedule;
     let ((inputs, mut lanes), _) = step(call, "Inference set up failed", || {
-        let inputs = inputs::for_timing(call, engine)?;
+        let inputs = inputs::for_run(call, engine, OpenAxes::One)?;
         let lanes = (0..settings.streams).map(|_| Lane::new(engine, call.profile()?, &inputs, schedule.spin));
         let lanes = lanes.collect::<Result<Vec<_>>>()?;
         Ok((inputs, lanes))
@@ -318,9 +309,12 @@ pub fn exec(call: &Call) -> Result<()> {
                 targets.join(", ")
             ));
         }
-        warn_unread(call, RUN_FLAGS, "nothing is run");
+        call.warn_unread(&format!("{RUN_FLAGS} timeDeserialize"), "nothing is run");
+        if loading {
+            call.warn_unread("shapes batch", "nothing is run");
+        }
         if loading || !serialized.options().precision.fp16 {
-            warn_unread(call, "loadInputs", "nothing is run");
+            call.warn_unread("loadInputs", "nothing is run");
         }
         return report_layers(call, &settings, &serialized, || {
             serialized.layers(inspect::main_target(&serialized, here), call.profile()?)
@@ -328,5 +322,14 @@ pub fn exec(call: &Call) -> Result<()> {
     }
     let (engine, seconds) = step(call, "Engine set up failed", || call.runtime(&device).deserialize(&serialized))?;
     console.info(format!("Engine deserialized in {seconds} sec."));
-    if args.has("timeDeserialize") { Ok(()) } else { infer(call, &settings, &engine) }
+    if args.has("timeDeserialize") {
+        call.warn_unread(RUN_FLAGS, "--timeDeserialize stops after loading");
+        return report_layers(call, &settings, &serialized, || engine.create_context(call.profile()?)?.layers());
+    }
+    if args.has("includeDataTransfers") {
+        call.warn_unread("noDataTransfers", "--includeDataTransfers is given too");
+    } else if args.has("noDataTransfers") {
+        call.warn_unread("exposeDMA", "--noDataTransfers leaves the copies out");
+    }
+    infer(call, &settings, &engine)
 }

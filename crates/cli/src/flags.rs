@@ -114,7 +114,7 @@ pub const SECTIONS: &[(&str, &[Flag])] = &[
         flag("noReplan", LOAD, "Fail, rather than plan at load, if no stored plan fits the device"),
         flag("inputs=PATH...", RUN | VERIFY, "A folder of input_K.pb or NAME.npy files, a .pb, .npy or .npz file, or NAME:FILE"),
         flag("outputs=PATH", RUN, "A folder, or an .npz or .npy file; without it the outputs are printed"),
-        flag("tolerance=X", VERIFY, "The relative error allowed (1e-4 in exact FP32, otherwise 2e-2)"),
+        flag("tolerance=X", VERIFY, "The relative error allowed (1e-4 in exact FP32, 5e-2 for an 8-bit or BF16 model, otherwise 2e-2)"),
     ]),
     ("Shapes, as NAME:1x3x224x224[,NAME:...]", &[
         flag("minShapes=SHAPES...", MODEL, "The smallest shapes; with no shape flags an engine takes any shape"),

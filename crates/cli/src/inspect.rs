@@ -7,9 +7,10 @@ use tensorkiln::{BackendKind, Device, DeviceOptions, Runtime, Severity, StderrLo
 use tensorkiln::{IoTensor, Layer, Result, SerializedEngine, ShapeRange, UNBOUNDED, shape_text};
 
 use crate::console::{mebibytes, say};
+use crate::inputs::OpenAxes;
 use crate::report::{self, Profile};
 use crate::timing::Lane;
-use crate::{Call, build, inputs};
+use crate::{Call, build, files, inputs};
 
 pub fn layer_line(layer: &Layer) -> String {
     let place = if layer.on_host { ", on the host" } else { "" };
@@ -141,7 +142,7 @@ fn print(engine: &SerializedEngine, target: &str, layers: &[Layer], activations:
 fn page(call: &Call, serialized: &SerializedEngine) -> Result<String> {
     let engine = call.runtime(&call.device()?).deserialize(serialized)?;
     call.console.clear_progress();
-    let mut lane = Lane::new(&engine, call.profile()?, &inputs::for_timing(call, &engine)?, true)?;
+    let mut lane = Lane::new(&engine, call.profile()?, &inputs::for_run(call, &engine, OpenAxes::One)?, true)?;
     let times = lane.layer_times(10, 1.0)?;
     let layers = lane.context.layers()?;
     let device = engine.device().info();
@@ -157,10 +158,12 @@ fn page(call: &Call, serialized: &SerializedEngine) -> Result<String> {
 pub fn inspect(call: &Call) -> Result<()> {
     let engine = SerializedEngine::open(call.args.operand())?;
     if let Some(path) = call.args.path("html") {
-        report::write_file(&path, page(call, &engine)?)?;
+        call.warn_unread("json target", "--html describes the plan that runs on this machine, as a page");
+        files::write_file(&path, page(call, &engine)?)?;
         say(format!("Wrote {}", path.display()));
         return Ok(());
     }
+    call.warn_unread("shapes noReplan backend device cpuThreads", "nothing is run without --html");
     let chosen = build::targets(&call.args).pop();
     let target = chosen.as_deref().unwrap_or_else(|| main_target(&engine, ""));
     let layers = engine.layers(target, call.profile()?).or_else(|error| match error {

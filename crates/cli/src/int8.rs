@@ -6,30 +6,30 @@ use tensorkiln::{
 use tk_ir::ensure;
 
 use crate::args::{self, about};
-use crate::{Call, inputs, report, run, tensor_files};
+use crate::{Call, files, made_up, run, shapes, tensor_files};
 
-fn batches(source: &str, inputs: &[IoTensor], profile: &OptimizationProfile) -> Result<Vec<Vec<Tensor>>> {
+fn batches(call: &Call, source: &str, inputs: &[IoTensor], profile: &OptimizationProfile) -> Result<Vec<Vec<Tensor>>> {
     if source == "random" {
-        let one =
-            |(seed, input): (usize, &IoTensor)| inputs::random(input.dtype, &inputs::tuned_shape(input, profile), seed);
-        return Ok(vec![inputs.iter().enumerate().map(one).collect::<Result<_>>()?]);
+        let shapes: Vec<_> = inputs.iter().map(|input| shapes::tuned_shape(input, profile)).collect();
+        let batch = (0..inputs.len()).map(|position| made_up::input(inputs, &shapes, position));
+        return Ok(vec![batch.collect::<Result<_>>()?]);
     }
     let path = args::path(source);
     let files = if path.is_dir() { tensor_files::list(&path)? } else { vec![path] };
     ensure!(!files.is_empty(), "{source} holds no .npy, .npz or .pb files");
+    files.iter().try_for_each(|file| call.files.will_read(file, "calibration data"))?;
     files.iter().map(|file| run::arrange(run::in_file(file)?, inputs)).collect()
 }
 
 pub fn settings(call: &Call, network: &Network, profile: &OptimizationProfile) -> Result<Option<Int8>> {
     let args = &call.args;
     if !(args.has("int8") || args.has("best")) || args.has("stronglyTyped") {
-        for flag in ["calib", "calibData", "calibMethod", "maxError"].into_iter().filter(|flag| args.has(flag)) {
-            call.console.warn(format!("--{flag} has no effect without --int8"));
-        }
+        call.warn_unread("calib calibData calibMethod maxError", "the build does not permit INT8");
         return Ok(None);
     }
     let mut int8 = Int8::default();
-    int8.batches = args.parsed("calibData", |source| batches(source, &network.inputs(), profile))?.unwrap_or_default();
+    int8.batches =
+        args.parsed("calibData", |source| batches(call, source, &network.inputs(), profile))?.unwrap_or_default();
     int8.random = args.value("calibData") == Some("random");
     int8.max_error = args.number("maxError")?;
     int8.method = match args.choice("calibMethod", &["minmax", "percentile", "entropy"])? {
@@ -41,6 +41,9 @@ pub fn settings(call: &Call, network: &Network, profile: &OptimizationProfile) -
         int8.read_cache(&std::fs::read_to_string(&path).map_err(Error::file("read", &path))?)
             .map_err(about("calib"))?;
     }
+    if int8.batches.is_empty() || !int8.ranges.is_empty() {
+        call.warn_unread("calibMethod", "no ranges are measured, which takes --calibData and no existing --calib");
+    }
     Ok(Some(int8))
 }
 
@@ -51,7 +54,7 @@ pub fn write_cache(call: &Call, builder: &Builder, network: &Network, config: &m
     };
     ensure!(!int8.random, "--calib: ranges from random data are not worth keeping; leave one of the two out");
     let text = builder.calibrate(network, config)?;
-    report::write_file(&path, &text)?;
+    files::write_file(&path, &text)?;
     call.console.info(format!("Wrote the calibration cache {}", path.display()));
     config.int8.get_or_insert_default().read_cache(&text)
 }

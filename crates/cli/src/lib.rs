@@ -7,13 +7,16 @@ mod check;
 mod console;
 mod doctor;
 mod exec;
+mod files;
 mod flags;
 mod inputs;
 mod inspect;
 mod int8;
+mod made_up;
 mod report;
 mod rework;
 mod run;
+mod shapes;
 mod tensor_files;
 mod timing;
 mod values;
@@ -27,12 +30,14 @@ use tensorkiln::{Builder, Device, DeviceOptions, Error, Result, Runtime};
 
 use args::Args;
 use console::{Console, printable, say};
+use files::Files;
 
 /// One call of the command.
 struct Call {
     program: PathBuf,
     args: Args,
     console: Arc<Console>,
+    files: Files,
 }
 
 impl Call {
@@ -41,7 +46,20 @@ impl Call {
         options.backend = self.args.parsed("backend", str::parse)?;
         options.ordinal = self.args.number("device")?.unwrap_or(0);
         options.cpu_threads = self.args.number("cpuThreads")?;
-        Device::open(&options, &*self.console)
+        let device = Device::open(&options, &*self.console)?;
+        if device.is_cpu() && options.ordinal > 0 {
+            self.warn_unread("device", "it numbers GPUs, and the backend is the CPU");
+        } else if !device.is_cpu() && !self.args.has("calibData") {
+            self.warn_unread("cpuThreads", "the backend is a GPU");
+        }
+        Ok(device)
+    }
+
+    /// Warns of each of these flags, separated by spaces, that is given.
+    fn warn_unread(&self, flags: &str, why: &str) {
+        for flag in flags.split_whitespace().filter(|flag| self.args.has(flag)) {
+            self.console.warn(format!("--{flag} has no effect: {why}"));
+        }
     }
 
     fn builder(&self, device: &Device) -> Builder {
@@ -81,6 +99,13 @@ impl Call {
 
 /// Runs a command line, whose first word is the program, and returns the exit status.
 pub fn main(line: Vec<OsString>) -> u8 {
+    let status = execute(line);
+    let Some(cause) = console::take_output_failure() else { return status };
+    Console::new(false, false).error(format!("cannot write to standard output: {cause}"));
+    1
+}
+
+fn execute(line: Vec<OsString>) -> u8 {
     let words: Vec<String> = line.iter().map(|word| word.to_string_lossy().into_owned()).collect();
     let arguments = words.get(1..).unwrap_or_default();
     let command = Args::command(arguments);
@@ -107,8 +132,10 @@ pub fn main(line: Vec<OsString>) -> u8 {
     let announce = |state| banner(state).lines().for_each(say);
     announce("RUNNING");
     allocator::fail_with(if trtexec { "[E] " } else { "error: " }, banner("FAILED"));
-    let outcome =
-        args.and_then(|args| Call { program: line[0].clone().into(), args, console: console.clone() }.perform());
+    let outcome = args.and_then(|args| {
+        let files = Files::named_by(&args)?;
+        Call { program: line[0].clone().into(), args, console: console.clone(), files }.perform()
+    });
     console.clear_progress();
     if let Err(error) = &outcome {
         error.to_string().lines().for_each(|line| console.error(line));

@@ -4,9 +4,10 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use serde_json::{Value, json};
-use tensorkiln::{DeviceInfo, Error, IoTensor, Layer, Result, Tensor, shape_text};
+use tensorkiln::{DeviceInfo, IoTensor, Layer, Result, Tensor, shape_text};
 
 use crate::console::{Console, g};
+use crate::files::write_file;
 use crate::timing::Trace;
 
 /// At least one measurement, in ascending order.
@@ -235,10 +236,6 @@ pub fn outputs_json(outputs: &[IoTensor], tensors: &[Tensor]) -> Value {
         json!({ "name": output.name, "dimensions": shape_text(tensor.shape()), "values": values })
     };
     outputs.iter().zip(tensors).map(one).collect()
-}
-
-pub fn write_file(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
-    tk_engine::write_atomically(path, bytes.as_ref()).map_err(Error::file("write", path))
 }
 
 /// A tensor's name as the start of a file name that is short, legal and new on every file system.

@@ -1,6 +1,6 @@
 //! `tensorkiln retarget` and `tensorkiln refit`: a new engine from an old one.
 
-use tensorkiln::{Error, Network, Result, SerializedEngine};
+use tensorkiln::{Error, Result, SerializedEngine};
 
 use crate::console::say;
 use crate::{Call, build, tensor_files};
@@ -11,8 +11,6 @@ pub fn retarget(call: &Call) -> Result<()> {
     let builder = call.builder(&call.device()?);
     let engine = SerializedEngine::open(&path)?;
     let retargeted = build::with_timing_cache(call, |cache| builder.retarget(&engine, &targets, cache))?;
-    // Windows cannot replace a file that is still mapped.
-    drop(engine);
     let destination = call.args.path("saveEngine").unwrap_or(path);
     retargeted.save(&destination)?;
     say(format!("{} has plans for {}", destination.display(), retargeted.targets().join(", ")));
@@ -27,13 +25,12 @@ pub fn refit(call: &Call) -> Result<()> {
     let builder = call.builder(&call.device()?);
     let engine = SerializedEngine::open(args.operand())?;
     let refitted = match (args.path("onnx"), args.path("weights")) {
-        (Some(model), None) => builder.refit(&engine, &Network::from_onnx_file(model)?)?,
+        (Some(model), None) => builder.refit(&engine, &build::onnx(call, &model)?)?,
         (None, Some(weights)) => {
             builder.refit_weights(&engine, &tensor_files::read(&weights)?.into_iter().collect())?
         }
         _ => return Err(usage()),
     };
-    drop(engine);
     refitted.save(&destination)?;
     say(format!("{} has the new weights", destination.display()));
     Ok(())

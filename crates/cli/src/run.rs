@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use tensorkiln::{Error, IoTensor, Result, SerializedEngine, Tensor, shape_text};
-use tk_ir::ensure;
 
 use crate::console::say;
 use crate::tensor_files::{self, has_extension, stem};
@@ -102,10 +101,7 @@ pub fn run(call: &Call) -> Result<()> {
     let found = given_inputs(call)?;
     let extension = if found.iter().all(|one| has_extension(&one.file, "pb")) { "pb" } else { "npy" };
     let destination = call.args.path("outputs");
-    let overwritten = |one: &&Found| {
-        destination.as_ref().is_some_and(|path| path.canonicalize().ok() == one.file.canonicalize().ok())
-    };
-    ensure!(!found.iter().any(|one| overwritten(&one)), "--outputs names one of the input files; choose another");
+    found.iter().try_for_each(|one| call.files.will_read(&one.file, "an input"))?;
     let inputs = arrange(found, serialized.inputs())?;
 
     let profile = call.args.number("useProfile")?.unwrap_or(serialized.profile_for(&inputs));
@@ -113,7 +109,7 @@ pub fn run(call: &Call) -> Result<()> {
     call.console.clear_progress();
     let outputs = engine.create_context(profile)?.run(&inputs)?;
     match destination {
-        Some(path) => tensor_files::write(&path, extension, engine.outputs(), &outputs)?,
+        Some(path) => tensor_files::write(&call.files, &path, extension, engine.outputs(), &outputs)?,
         None => engine.outputs().iter().zip(&outputs).for_each(|(output, tensor)| print(output, tensor)),
     }
     Ok(())

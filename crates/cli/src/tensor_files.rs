@@ -7,7 +7,7 @@ use npyz::{Endianness, NpyHeader, Order};
 use tensorkiln::{DType, Error, IoTensor, Result, Tensor};
 use tk_ir::ensure;
 
-use crate::report::write_file;
+use crate::files::{self, Files};
 
 /// A tensor and the name that it was stored under, which may be empty.
 pub type Named = (String, Tensor);
@@ -128,7 +128,9 @@ pub fn stem(path: &Path) -> String {
 }
 
 /// An .npz archive by name, one .npy file, or a folder of `output_K` files with this extension.
-pub fn write(path: &Path, extension: &str, outputs: &[IoTensor], tensors: &[Tensor]) -> Result<()> {
+pub fn write(files: &Files, path: &Path, extension: &str, outputs: &[IoTensor], tensors: &[Tensor]) -> Result<()> {
+    let write_file =
+        |path: &Path, bytes: Vec<u8>| files.will_write(path, "outputs").and_then(|()| files::write_file(path, bytes));
     if has_extension(path, "npz") {
         let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
         let options = zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
@@ -146,10 +148,12 @@ pub fn write(path: &Path, extension: &str, outputs: &[IoTensor], tensors: &[Tens
         );
         return write_file(path, encode_npy(&tensors[0]));
     }
+    let member = |position: usize| path.join(format!("output_{position}.{extension}"));
+    (0..outputs.len()).try_for_each(|position| files.will_write(&member(position), "outputs"))?;
     std::fs::create_dir_all(path).map_err(Error::file("create", path))?;
     for (position, (output, tensor)) in outputs.iter().zip(tensors).enumerate() {
         let bytes = if extension == "pb" { tk_import::write_tensor(&output.name, tensor) } else { encode_npy(tensor) };
-        write_file(&path.join(format!("output_{position}.{extension}")), bytes)?;
+        write_file(&member(position), bytes)?;
     }
     Ok(())
 }

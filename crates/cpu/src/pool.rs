@@ -5,8 +5,9 @@
 //! A job ends when its tasks have, so it never waits for a worker that the system has not woken yet.
 //! Each caller works too, and displaces one worker, so concurrent runs do not oversubscribe the cores.
 
+use std::any::Any;
 use std::cell::UnsafeCell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
@@ -31,6 +32,8 @@ struct Board {
     /// The unclaimed tasks of each thread, as `start << 32 | end`.
     ranges: Box<[Padded<AtomicU64>]>,
     unfinished: Padded<AtomicUsize>,
+    /// What a task of the job panicked with.
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 // SAFETY: `job` is written only by the board's one caller while no task is unfinished, and read only
@@ -53,7 +56,9 @@ impl Board {
                 // SAFETY: the claimed task keeps the caller inside `Team::run`, and so the job alive.
                 let job = unsafe { *self.job.get() };
                 // Unwinding would leave the caller waiting for ever, or free the job under the other threads.
-                catch_unwind(AssertUnwindSafe(|| job(task, thread))).unwrap_or_else(|_| std::process::abort());
+                if let Err(panic) = catch_unwind(AssertUnwindSafe(|| job(task, thread))) {
+                    *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(panic);
+                }
                 done += 1;
             }
         }
@@ -143,6 +148,7 @@ impl Pool {
             job: UnsafeCell::new(&|_, _| ()),
             ranges: (0..threads).map(|_| Padded::default()).collect(),
             unfinished: Padded::default(),
+            panic: Mutex::default(),
         };
         let shared = Arc::new(Shared {
             boards: (0..threads).map(board).collect(),
@@ -185,7 +191,7 @@ pub struct Team<'a> {
 }
 
 impl Team<'_> {
-    /// Runs `job` on each task, and returns when all have ended. The job must not panic.
+    /// Runs `job` on each task, and returns when all have ended. If one panicked, the panic then goes on in the caller.
     pub fn run(&mut self, tasks: usize, job: Job) {
         let shared = &*self.pool.shared;
         let threads = shared.awake_limit().min(tasks);
@@ -207,6 +213,10 @@ impl Team<'_> {
         }
         board.drain(0);
         spin_until(|| board.unfinished.0.load(Acquire) == 0, || false);
+        let panic = board.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
+        if let Some(panic) = panic {
+            resume_unwind(panic);
+        }
     }
 }
 
@@ -238,6 +248,19 @@ mod tests {
         };
         for callers in [1, 2, 5] {
             thread::scope(|scope| (0..callers).for_each(|_| drop(scope.spawn(call))));
+        }
+    }
+
+    #[test]
+    fn a_panic_in_a_task_reaches_the_caller_and_spares_the_pool() {
+        let pool = Pool::new(3);
+        for faulty in 0..6 {
+            let job = |task: usize, _| assert!(task != faulty, "a bug");
+            let panic = catch_unwind(AssertUnwindSafe(|| pool.team().run(6, &job))).unwrap_err();
+            assert_eq!(panic.downcast_ref(), Some(&"a bug"));
+            let done = AtomicUsize::new(0);
+            pool.team().run(6, &|_, _| _ = done.fetch_add(1, Relaxed));
+            assert_eq!(done.into_inner(), 6);
         }
     }
 

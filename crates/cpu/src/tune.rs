@@ -2,6 +2,7 @@
 //!
 //! A cost model ranks the candidates, and those that it cannot tell apart are timed. A plan is the
 //! list of choices as text, by problem; a layer that it does not name gets the model's choice.
+//! A workspace limit rules candidates out before any of that.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -60,6 +61,7 @@ pub struct Tuner<'a> {
     sizes: Sizes,
     /// Whether the model's weights are too many to stay in cache between runs.
     cold: bool,
+    workspace_limit: Option<u64>,
 }
 
 impl<'a> Tuner<'a> {
@@ -68,7 +70,8 @@ impl<'a> Tuner<'a> {
         let prepacked = legal.layers.iter().filter(|layer| legal.is_prepacked(layer));
         let weights: usize = prepacked.filter_map(|layer| layer.kernel.inputs[1].elements().as_usize()).sum();
         // Transformed weights are about twice as many.
-        Self { legal, machine, sizes, cold: 2 * weights * size_of::<f32>() > CACHE_BYTES }
+        let cold = 2 * weights * size_of::<f32>() > CACHE_BYTES;
+        Self { legal, machine, sizes, cold, workspace_limit: options.workspace_limit }
     }
 
     fn problem(&self, layer: &'a Layer) -> Option<Problem<'a>> {
@@ -89,13 +92,56 @@ impl<'a> Tuner<'a> {
         let estimated = candidates.map(|choice| Some((choice, self.estimate(choice, window, words, &output)?)));
         let mut ranked: Vec<_> = estimated.collect::<Option<_>>()?;
         ranked.sort_by(|a, b| a.1.total_cmp(&b.1));
+        let is_narrowed = self.keep_within_workspace(layer, &mut ranked);
         let Window { kernel: kernel_size, strides, dilations, .. } = window;
         let state = if self.cold { "cold" } else { "hot" };
         let kind = if is_coded { "int8 conv" } else { "conv" };
         let key = format!(
             "{kind} {kernel_size:?} by {strides:?} dilated {dilations:?} from {channels} to {output:?} {state}"
         );
+        // The winner among fewer candidates is another entry of the timing cache.
+        let names: Vec<String> = ranked.iter().map(|&(choice, _)| choice_name(choice)).collect();
+        let key = if is_narrowed { format!("{key} among {}", names.join(", ")) } else { key };
         Some(Problem { kernel, key, ranked })
+    }
+
+    /// The bytes of temporary memory that a layer takes on all threads together, at the sizes to tune for.
+    fn workspace(&self, layer: &Layer, choice: Choice) -> Option<u64> {
+        // Nothing is run, so any address will do for the weights.
+        let packed = self.legal.is_prepacked(layer).then_some(0);
+        let Stages { stages, shared } =
+            kernels::specialize((&layer.kernel, &layer.picks), choice, packed, &self.sizes, &self.machine).ok()?;
+        let per_thread = stages.iter().map(Stage::scratch_bytes).max().unwrap_or(0);
+        Some((shared * size_of::<f32>() + per_thread * self.machine.threads) as u64)
+    }
+
+    /// Drops the candidates that are over the workspace limit, or all but the smallest. Says whether any went.
+    fn keep_within_workspace(&self, layer: &Layer, ranked: &mut Vec<(Choice, f64)>) -> bool {
+        let Some(limit) = self.workspace_limit else { return false };
+        let needs: Vec<u64> =
+            ranked.iter().map(|&(choice, _)| self.workspace(layer, choice).unwrap_or(u64::MAX)).collect();
+        let allowed = needs.iter().copied().min().unwrap_or(0).max(limit);
+        let mut own_needs = needs.iter();
+        ranked.retain(|_| own_needs.next().is_some_and(|&need| need <= allowed));
+        ranked.len() < needs.len()
+    }
+
+    /// One warning for all the layers that no tactic keeps within the workspace limit.
+    fn warn_of_workspace(&self, observer: &dyn Observer) {
+        let Some(limit) = self.workspace_limit else { return };
+        let excess = |layer: &'a Layer| {
+            let choice = self.problem(layer).and_then(|problem| problem.ranked[0].0);
+            self.workspace(layer, choice).filter(|&need| need > limit).map(|need| (need, &layer.kernel.name))
+        };
+        let over: Vec<_> = self.legal.layers.iter().filter(|layer| !layer.interpreted).filter_map(excess).collect();
+        if let Some((need, name)) = over.iter().max() {
+            let count = over.len();
+            let warning = format!(
+                "No tactic fits the workspace limit of {limit} bytes in {count} layers, which take their smallest; \
+                 {name:?} needs the most, {need} bytes"
+            );
+            observer.log(Severity::Warning, &warning);
+        }
     }
 
     /// In cycles, for two vector multiply-adds a cycle.
@@ -128,6 +174,7 @@ impl<'a> Tuner<'a> {
     pub fn plan(&self, level: u8, timings: &mut TimingCache, observer: &dyn Observer) -> Result<Vec<u8>> {
         let problems = self.legal.layers.iter().filter_map(|layer| self.problem(layer));
         let problems: BTreeMap<String, Problem> = problems.map(|problem| (problem.key.clone(), problem)).collect();
+        self.warn_of_workspace(observer);
         let mut plan = self.header();
         for (done, (key, Problem { kernel, ranked, .. })) in problems.iter().enumerate() {
             observer.progress("Timing convolutions", done, problems.len())?;

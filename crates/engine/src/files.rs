@@ -1,7 +1,7 @@
 //! Where caches live, and how files are mapped and replaced.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
@@ -33,31 +33,61 @@ pub fn cache_dir() -> Option<PathBuf> {
     })
 }
 
-/// The contents of a file. A large one is mapped, and must then be replaced only by renaming, as
-/// [`write_atomically`] does, for as long as the bytes live.
+/// The contents of a file as they are now, whatever happens to the file later.
+///
+/// A mapping of the file itself would change when the file is overwritten, and raise SIGBUS when it is cut short. So
+/// a large file is copied to one that has no name, and that is mapped: its pages need not stay in memory, and a file
+/// system with reflinks makes the copy at once. A small file, or one that no folder has room for, is read into memory.
 pub fn map_file(path: &Path) -> io::Result<Bytes> {
+    map_file_unless(path, |_| false)
+}
+
+/// [`map_file`], but a large file whose first bytes show that it `is_foreign` is not worth copying, and gives only those.
+pub fn map_file_unless(path: &Path, is_foreign: impl Fn(&Bytes) -> bool) -> io::Result<Bytes> {
     let length = fs::metadata(path)?.len();
-    contents(path, length).map_err(|error| match error.kind() {
+    contents(path, length, is_foreign).map_err(|error| match error.kind() {
         io::ErrorKind::OutOfMemory => io::Error::new(error.kind(), tk_ir::Error::OutOfMemory(length as usize)),
         _ => error,
     })
 }
 
-fn contents(path: &Path, length: u64) -> io::Result<Bytes> {
-    const WORTH_MAPPING: u64 = 1 << 20;
-    /// A larger file is read on demand, so that one which is refused by its size or header costs no time.
-    const MOST_READ_AHEAD: u64 = 1 << 31;
-    // Windows does not let a file be replaced while it is mapped.
-    if length < WORTH_MAPPING || cfg!(windows) {
+fn contents(path: &Path, length: u64, is_foreign: impl Fn(&Bytes) -> bool) -> io::Result<Bytes> {
+    const WORTH_MAPPING: u64 = 16 << 20;
+    const START_BYTES: usize = 64;
+    if length < WORTH_MAPPING {
         return Ok(fs::read(path)?.into());
     }
-    let mut options = memmap2::MmapOptions::new();
-    if length <= MOST_READ_AHEAD {
-        options.populate();
+    let mut file = File::open(path)?;
+    // SAFETY: nothing is read through this mapping. It shows, before any copying, that there is address space for one.
+    drop(unsafe { Mmap::map(&file)? });
+    let mut start = vec![0; START_BYTES];
+    file.read_exact(&mut start)?;
+    let start = Bytes::from(start);
+    if is_foreign(&start) {
+        return Ok(start);
     }
-    // SAFETY: the mapping is read-only, and the rule of `map_file`, which the public API passes on to its
-    // users, keeps the file from changing under it.
-    let map = Arc::new(unsafe { options.map(&File::open(path)?)? });
+    let folders = [cache_dir(), Some(std::env::temp_dir())];
+    let mut folders = folders.iter().flatten().filter(|_| length <= largest_writable_file());
+    match folders.find_map(|folder| map_private_copy(path, folder).ok()) {
+        Some(bytes) => Ok(bytes),
+        None => Ok(fs::read(path)?.into()),
+    }
+}
+
+/// The limit of `ulimit -f`. A write past it would end the process with SIGXFSZ.
+fn largest_writable_file() -> u64 {
+    #[cfg(unix)]
+    return rustix::process::getrlimit(rustix::process::Resource::Fsize).current.unwrap_or(u64::MAX);
+    #[cfg(not(unix))]
+    u64::MAX
+}
+
+fn map_private_copy(path: &Path, folder: &Path) -> io::Result<Bytes> {
+    fs::create_dir_all(folder)?;
+    let mut copy = tempfile::tempfile_in(folder)?;
+    io::copy(&mut File::open(path)?, &mut copy)?;
+    // SAFETY: the copy has no name by which to open it, and its one handle is closed below, so it cannot change.
+    let map = Arc::new(unsafe { memmap2::MmapOptions::new().populate().map(&copy)? });
     let mut maps = MAPS.lock().unwrap_or_else(PoisonError::into_inner);
     maps.retain(|map| map.strong_count() > 0);
     maps.push(Arc::downgrade(&map));
@@ -117,12 +147,27 @@ mod tests {
     #[test]
     fn released_bytes_read_the_same() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let bytes = vec![7u8; 2 << 20];
+        let bytes = vec![7u8; 16 << 20];
         fs::write(&file, &bytes).unwrap();
         let mapped = map_file(file.path()).unwrap();
         release_mapped(&mapped[100..]);
         release_mapped(&bytes);
         assert!(mapped == bytes && bytes[1 << 20] == 7);
+    }
+
+    #[test]
+    fn bytes_outlive_their_file() {
+        for length in [2 << 20, 16 << 20] {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            let original = vec![7u8; length];
+            fs::write(&file, &original).unwrap();
+            let bytes = map_file(file.path()).unwrap();
+            for replacement in [vec![9; length], Vec::new()] {
+                fs::write(&file, replacement).unwrap();
+                release_mapped(&bytes);
+                assert!(bytes == original);
+            }
+        }
     }
 
     #[cfg(unix)]

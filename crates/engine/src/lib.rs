@@ -16,7 +16,7 @@ pub use caches::{CacheEntry, decode_timings, encode_timings};
 pub use device::{Address, Device, DeviceInfo, EventHandle, StreamHandle};
 pub use engine_file::{EngineFile, FORMAT_VERSION, IoFormat, Plan, Provenance};
 pub use envelope::FormatError;
-pub use files::{cache_dir, map_file, release_mapped, write_atomically};
+pub use files::{cache_dir, map_file, map_file_unless, release_mapped, write_atomically};
 pub use options::{Options, Precision, Profile, ShapeRange};
 pub use threads::{hash, thread_pool};
 

@@ -9,7 +9,7 @@ use crate::limits::{MOST_AXES, at_most};
 use crate::order::{order, reads};
 use crate::problem::within;
 use crate::scope::{Item, Library, Meaning, Scope};
-use crate::{Attribute, Axis, Input, Layer, Network, Problem, Problems};
+use crate::{Axis, Input, Layer, Network, Problem, Problems};
 
 /// Operators that users supply. They win over everything but the standard operators.
 pub trait Plugins {
@@ -21,7 +21,7 @@ pub trait Plugins {
 #[derive(Default)]
 pub struct Settings<'a> {
     /// The least and greatest size of each axis, by input name. Without an entry, a dynamic axis takes
-    /// any size from 1 up, or from 0 if the model appends to it.
+    /// any size from 0 up.
     pub ranges: BTreeMap<String, Vec<(usize, usize)>>,
     pub plugins: Option<&'a dyn Plugins>,
 }
@@ -115,14 +115,11 @@ impl Network {
         let mut inputs = Vec::new();
         let mut named = HashMap::new();
         scope.define_weights(&self.weights)?;
-        let growing = self.growing_axes();
         for input in &self.inputs {
             let context = |error: Error| within(error, &format!("input {:?}", input.name));
             ensure!(scope.get(&input.name).is_err(), "the input name {:?} is empty or taken", input.name);
             let mut shape: Vec<Dim> = Vec::new();
-            for (position, (name, min, max)) in
-                axes(input, settings, &growing).map_err(context)?.into_iter().enumerate()
-            {
+            for (position, (name, min, max)) in axes(input, settings).map_err(context)?.into_iter().enumerate() {
                 // Exporters repeat a name within one input without meaning that the sizes agree.
                 let shared = named.get(&(name, min, max)).filter(|size| !name.is_empty() && !shape.contains(size));
                 let size = shared.cloned().unwrap_or_else(|| match name {
@@ -139,26 +136,10 @@ impl Network {
         }
         Ok((scope, inputs))
     }
-
-    /// The tensors, with an axis, that layers append to. Such a cache is empty in the first run.
-    fn growing_axes(&self) -> HashSet<(&str, i64)> {
-        let mut pending: Vec<&Layer> = self.layers.iter().collect();
-        let mut growing = HashSet::new();
-        while let Some(layer) = pending.pop() {
-            let (axis, first) = match (layer.op_type.as_str(), layer.attributes.get("axis")) {
-                ("Concat", Some(Attribute::Int(axis))) => (*axis, 0),
-                ("Attention" | "MultiHeadAttention", _) => (-2, 4),
-                _ => (0, usize::MAX),
-            };
-            growing.extend(layer.inputs.iter().skip(first).map(|name| (name.as_str(), axis)));
-            pending.extend(layer.blocks().flat_map(|block| &block.layers));
-        }
-        growing
-    }
 }
 
 /// The name and bounds of each axis.
-fn axes<'a>(input: &'a Input, settings: &Settings, growing: &HashSet<(&str, i64)>) -> Result<Vec<(&'a str, i64, i64)>> {
+fn axes<'a>(input: &'a Input, settings: &Settings) -> Result<Vec<(&'a str, i64, i64)>> {
     let ranges = settings.ranges.get(&input.name);
     let rank = input.shape.as_ref().map(Vec::len).or(ranges.map(Vec::len));
     let rank = rank.ok_or_else(|| invalid!("the model does not give its number of axes, so give its shape"))?;
@@ -167,8 +148,7 @@ fn axes<'a>(input: &'a Input, settings: &Settings, growing: &HashSet<(&str, i64)
     let axis = |position: usize| {
         let range = ranges.map(|ranges| ranges[position]);
         let unbounded = Symbol::UNBOUNDED as usize;
-        let grows = [0, rank as i64].iter().any(|back| growing.contains(&(&*input.name, position as i64 - back)));
-        let any = (usize::from(!grows), unbounded);
+        let any = (0, unbounded);
         let (name, (min, max)) = match input.shape.as_ref().map(|shape| &shape[position]) {
             Some(&Axis::Fixed(size)) => {
                 ensure!(range.is_none_or(|range| range == (size, size)), "the model fixes axis {position} at {size}");

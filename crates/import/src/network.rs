@@ -1,6 +1,7 @@
 //! The mutable model that every source fills: ONNX-shaped layers that refer to tensors by name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use bytes::Bytes;
 use tk_ir::{DType, Tensor};
@@ -21,6 +22,8 @@ pub struct Network {
     pub metadata: Vec<(String, String)>,
     /// The program that wrote the model, with its version.
     pub producer: String,
+    /// The files that external weights were read from.
+    pub data_files: BTreeSet<PathBuf>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

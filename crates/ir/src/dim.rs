@@ -237,11 +237,31 @@ impl Dim {
     }
 
     pub fn minimum(&self, other: impl Into<Self>) -> Self {
-        self.extreme(other.into(), |low, _| low, Atom::Min)
+        let other = other.into();
+        match self.as_extreme() {
+            Some((Atom::Min(_), [a, b])) if other.proves_le(&a) => b.minimum(other),
+            Some((Atom::Min(_), [a, b])) if other.proves_le(&b) => a.minimum(other),
+            _ => self.extreme(other, |low, _| low, Atom::Min),
+        }
     }
 
     pub fn maximum(&self, other: impl Into<Self>) -> Self {
-        self.extreme(other.into(), |_, high| high, Atom::Max)
+        let other = other.into();
+        match self.as_extreme() {
+            Some((Atom::Max(_), [a, b])) if a.proves_le(&other) => b.maximum(other),
+            Some((Atom::Max(_), [a, b])) if b.proves_le(&other) => a.maximum(other),
+            _ => self.extreme(other, |_, high| high, Atom::Max),
+        }
+    }
+
+    /// For `min(a, b) + c` or `max(a, b) + c`: the atom, and `a + c` and `b + c`. Dropping the one of these that
+    /// cannot win keeps a chain of clamps, such as `max(max(n - 2, 0) - 2, 0)`, as short as one clamp.
+    fn as_extreme(&self) -> Option<(&Atom, [Self; 2])> {
+        let [Term { factors, coefficient: 1 }] = self.terms.as_slice() else { return None };
+        let [atom @ (Atom::Min(pair) | Atom::Max(pair))] = factors.as_slice() else { return None };
+        let sides = [&pair.0, &pair.1];
+        sides.iter().all(|side| side.constant.checked_add(self.constant).is_some()).then_some(())?;
+        Some((atom, sides.map(|side| side + self.constant)))
     }
 
     fn extreme(&self, other: Self, pick: fn(Self, Self) -> Self, atom: fn(Box<(Self, Self)>) -> Atom) -> Self {
@@ -395,6 +415,13 @@ mod tests {
     fn bounds_decide_extremes() {
         assert_eq!(symbol(0).minimum(i64::MAX), symbol(0));
         assert_eq!((symbol(0) - 1).maximum(symbol(0)), symbol(0));
+    }
+
+    #[test]
+    fn chains_of_clamps_stay_short() {
+        let crop = |size: Dim| (size - 2).maximum(0);
+        assert_eq!(crop(crop(symbol(0))), (symbol(0) - 4).maximum(0));
+        assert_eq!((symbol(0).minimum(9) - 1).minimum(5), (symbol(0) - 1).minimum(5));
     }
 
     #[test]

@@ -126,10 +126,12 @@ pub enum Op {
     MatMul,
     /// `softmax(scale q kᵀ + mask) v`. Inputs: q `[b, h, s, d]`, k `[b, h, t, d]`, v `[b, h, t, e]`, and
     /// an optional mask of rank 4 that broadcasts to `[b, h, s, t]`. With `zero_nan`, weights that are
-    /// NaN (a row masked whole) count as zero.
+    /// NaN (a row masked whole) count as zero. With `mask_replaces`, an entry of the mask that is not zero
+    /// takes the score's place, so that it hides a key even if that holds NaN.
     Attention {
         scale: f32,
         zero_nan: bool,
+        mask_replaces: bool,
     },
     Pool {
         kind: PoolKind,

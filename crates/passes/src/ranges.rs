@@ -39,7 +39,7 @@ impl Target for Narrowest {
 }
 
 /// The greatest finite magnitude of each F32 value over the samples.
-fn peaks(graph: &Graph, samples: &[Vec<Tensor>]) -> Result<Vec<f32>> {
+fn peaks<'a>(graph: &Graph, samples: impl IntoIterator<Item = &'a Vec<Tensor>>) -> Result<Vec<f32>> {
     let mut peaks = vec![0f32; graph.values().len()];
     for inputs in samples {
         tk_reference::run_watched(graph, inputs, &mut |value: ValueId, tensor: &Tensor| {
@@ -52,7 +52,11 @@ fn peaks(graph: &Graph, samples: &[Vec<Tensor>]) -> Result<Vec<f32>> {
 
 /// The layers to add to `fp32_layers` so that no tensor near FP16's limit on these samples is rounded to it.
 /// Large tensors that stay in FP32 anyway, such as masks, cost nothing.
-pub fn overflowing_layers(graph: &Graph, fp32_layers: &[String], samples: &[Vec<Tensor>]) -> Result<Vec<Overflow>> {
+pub fn overflowing_layers<'a>(
+    graph: &Graph,
+    fp32_layers: &[String],
+    samples: impl IntoIterator<Item = &'a Vec<Tensor>>,
+) -> Result<Vec<Overflow>> {
     let mut target = Narrowest(fp32_layers.to_vec());
     let mut found = Vec::new();
     let graph = &optimize(graph, &[], &target)?;

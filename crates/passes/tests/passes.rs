@@ -7,7 +7,8 @@ use tk_import::{Axis, Input, Layer, Network, Settings};
 use tk_ir::{DType, Graph, Op, Tensor};
 use tk_passes::quantize::{self, Calibration, Quantizer};
 use tk_passes::{Program, Target, View, compile, overflowing_layers, prepare_for_storage, simulate, trace};
-use tk_reference::random::{self, distance};
+use tk_reference::compare::compare_above;
+use tk_reference::random;
 
 #[derive(Default)]
 struct Gpu {
@@ -63,11 +64,8 @@ fn planned(graph: &Graph, inputs: &[Tensor], target: &Gpu) -> tk_ir::Result<(Pro
     let program = compile(&prepare_for_storage(graph, target.narrow, &target.pinned)?, &[], target)?;
     let found = simulate(&program, inputs)?;
     let expected = tk_reference::run(graph, inputs)?;
-    let distances = found.iter().zip(&expected).map(|(found, expected)| distance(found, expected));
-    Ok((
-        program,
-        distances.map(|distance| if distance.is_nan() { f64::INFINITY } else { distance }).fold(0.0, f64::max),
-    ))
+    let error = |(found, expected)| compare_above(found, expected, random::MAGNITUDE).error();
+    Ok((program, found.iter().zip(&expected).map(error).fold(0.0, f64::max)))
 }
 
 /// `TENSORKILN_SEEDS=20000` makes it a long test.

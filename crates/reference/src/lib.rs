@@ -89,7 +89,9 @@ fn eval_op(op: &Op, inputs: &[&Tensor], sizes: &mut Sizes) -> Result<Vec<Tensor>
         Op::Conv { window, groups } => window::conv(inputs, window, *groups, false, sizes)?,
         Op::ConvTranspose { window, groups } => window::conv(inputs, window, *groups, true, sizes)?,
         Op::MatMul => linear::matmul(inputs)?,
-        Op::Attention { scale, zero_nan } => linear::attention(inputs, *scale, *zero_nan)?,
+        Op::Attention { scale, zero_nan, mask_replaces } => {
+            linear::attention(inputs, *scale, *zero_nan, *mask_replaces)?
+        }
         Op::Pool { kind, window } => window::pool(inputs[0], kind, window, sizes)?,
         Op::Reduce { kind, axes } => reduce::reduce(inputs[0], *kind, axes)?,
         Op::Softmax { axis, log } => reduce::softmax(inputs[0], *axis, *log)?,

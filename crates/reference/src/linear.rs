@@ -59,7 +59,7 @@ fn matmul_as<T: Number>(inputs: &[&Tensor]) -> Result<Tensor> {
     T::column(c).into_tensor(inputs[0].dtype(), &shape)
 }
 
-pub fn attention(inputs: &[&Tensor], scale: f32, zero_nan: bool) -> Result<Tensor> {
+pub fn attention(inputs: &[&Tensor], scale: f32, zero_nan: bool, mask_replaces: bool) -> Result<Tensor> {
     let &[batch, heads, s, d] = inputs[0].shape() else { unreachable!("the graph checks the rank") };
     let t = inputs[2].shape()[2];
     let e = inputs[2].shape()[3];
@@ -80,7 +80,10 @@ pub fn attention(inputs: &[&Tensor], scale: f32, zero_nan: bool) -> Result<Tenso
         weights.iter_mut().for_each(|weight| *weight *= f64::from(scale));
         if let Some((mask, walk)) = &mut mask {
             for row in weights.chunks_mut(t) {
-                row.iter_mut().zip(walk.take(t)).for_each(|(weight, at)| *weight += mask[at as usize]);
+                for (weight, at) in row.iter_mut().zip(walk.take(t)) {
+                    let entry = mask[at as usize];
+                    *weight = if mask_replaces && entry != 0.0 { entry } else { *weight + entry };
+                }
             }
         }
         weights.chunks_mut(t).for_each(|row| reduce::softmax_row(row, false));

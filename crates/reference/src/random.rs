@@ -13,22 +13,14 @@ const MOST_ELEMENTS: i64 = 30_000;
 
 /// A graph of F32 tensors, and inputs for it. Each seed always gives the same.
 pub fn graph(seed: u64) -> (Graph, Vec<Tensor>) {
-    let mut maker = Maker { graph: Graph::default(), inputs: Vec::new(), sizes: Sizes::default(), state: seed };
+    let random = fastrand::Rng::with_seed(seed);
+    let mut maker = Maker { graph: Graph::default(), inputs: Vec::new(), sizes: Sizes::default(), random };
     maker.fill().expect("the blocks are valid");
     (maker.graph, maker.inputs)
 }
 
-/// The distance between float tensors of one shape, relative to the size of `expected` or to a tensor of
-/// ones, whichever is greater. It is infinite if they differ in kind, and NaN if an element is.
-pub fn distance(found: &Tensor, expected: &Tensor) -> f64 {
-    if (found.dtype(), found.shape()) != (expected.dtype(), expected.shape()) {
-        return f64::INFINITY;
-    }
-    let found = found.to_f64();
-    let expected = expected.to_f64();
-    let off: f64 = found.iter().zip(&expected).map(|(a, b)| (a - b).powi(2)).sum();
-    (off / expected.iter().map(|x| x * x).sum::<f64>().max(expected.len().max(1) as f64)).sqrt()
-}
+/// The values of a graph stay near 1, so an output that cancels to nothing still has the rounding errors of that size.
+pub const MAGNITUDE: f64 = 1.0;
 
 /// A block gives `None` if it does not suit the value.
 type Block = fn(&mut Maker, ValueId) -> Result<Option<ValueId>>;
@@ -64,7 +56,7 @@ struct Maker {
     graph: Graph,
     inputs: Vec<Tensor>,
     sizes: Sizes,
-    state: u64,
+    random: fastrand::Rng,
 }
 
 fn real(value: f64) -> Scalar {
@@ -77,12 +69,8 @@ fn apply(expr: &mut Expr, op: Binary, left: ExprId, right: Scalar) -> ExprId {
 }
 
 impl Maker {
-    /// SplitMix64.
     fn below(&mut self, count: usize) -> usize {
-        self.state = self.state.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.state ^ (self.state >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        ((mixed ^ (mixed >> 31)) % count as u64) as usize
+        self.random.usize(..count)
     }
 
     fn one_in(&mut self, count: usize) -> bool {

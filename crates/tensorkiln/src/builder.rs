@@ -9,7 +9,7 @@ use tk_ir::{Graph, ensure};
 use crate::device::backend_for;
 use crate::logger::Observing;
 use crate::{DType, Device, Logger, Network, OptimizationProfile, Options, Precision, Result};
-use crate::{SerializedEngine, Severity, Tensor, TimingCache, format, profile};
+use crate::{SerializedEngine, Severity, Tensor, TimingCache, format, idle_settings, profile};
 
 /// The choices of one build.
 #[derive(Debug, Clone)]
@@ -132,6 +132,19 @@ impl Builder {
         config: &BuilderConfig,
         cache: &mut TimingCache,
     ) -> Result<SerializedEngine> {
+        for warning in idle_settings::warnings(network, config, &self.or_own(&config.targets)) {
+            self.logger.log(Severity::Warning, &warning);
+        }
+        self.build_unaudited(network, config, cache)
+    }
+
+    /// [`Self::build_with_cache`] with no warnings of idle settings, for a part of a network that has had them.
+    pub(crate) fn build_unaudited(
+        &self,
+        network: &Network,
+        config: &BuilderConfig,
+        cache: &mut TimingCache,
+    ) -> Result<SerializedEngine> {
         let mut file = self.unplanned(network, config, cache)?;
         let mut targets = self.or_own(&config.targets);
         if config.ampere_plus && targets.iter().any(|target| target.starts_with("sm_")) {
@@ -166,7 +179,13 @@ impl Builder {
     ) -> Result<EngineFile> {
         let (graph, mut options) = lower(network, config)?;
         if options.precision.fp16 && !config.samples.is_empty() {
-            match tk_passes::overflowing_layers(&graph, &options.fp32_layers, &config.samples) {
+            let mut is_cancelled = false;
+            let samples = config.samples.iter().enumerate().map_while(|(done, sample)| {
+                is_cancelled = self.logger.progress("Measuring FP16 samples", done, config.samples.len()).is_break();
+                (!is_cancelled).then_some(sample)
+            });
+            match tk_passes::overflowing_layers(&graph, &options.fp32_layers, samples) {
+                _ if is_cancelled => return Err(crate::Error::Cancelled),
                 Ok(overflows) => {
                     for tk_passes::Overflow { layer, reason } in overflows {
                         self.logger.log(Severity::Warning, &format!("Keeping {layer} in FP32: {reason}"));

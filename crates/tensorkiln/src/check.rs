@@ -4,7 +4,7 @@ use tk_cuda::CudaBackend;
 
 use crate::builder::lower;
 use crate::device::CPU;
-use crate::{BuilderConfig, IoTensor, Network, Result};
+use crate::{BuilderConfig, IoTensor, Network, OptimizationProfile, Result, profile};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -12,6 +12,8 @@ pub struct Findings {
     pub outputs: Vec<IoTensor>,
     /// The layers that a GPU plan would run on the host.
     pub host_layers: Vec<String>,
+    /// Shapes of the dynamic inputs to start from, which the model accepts.
+    pub suggested_profile: OptimizationProfile,
 }
 
 impl Network {
@@ -21,6 +23,10 @@ impl Network {
         let (graph, options) = lower(self, config)?;
         let target = config.targets.iter().find(|target| *target != CPU).map_or("sm_90", String::as_str);
         let host_layers = CudaBackend::for_target(target)?.host_layers(&graph, &options)?;
-        Ok(Findings { outputs: IoTensor::all(&graph, graph.outputs()), host_layers })
+        Ok(Findings {
+            outputs: IoTensor::all(&graph, graph.outputs()),
+            host_layers,
+            suggested_profile: profile::suggest(&graph)?,
+        })
     }
 }

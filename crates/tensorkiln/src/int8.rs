@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use tk_engine::{EngineFile, Plan, RELEASE};
+use tk_engine::{EngineFile, Observer, Plan, RELEASE};
 use tk_ir::{Graph, ensure};
 pub use tk_passes::quantize::Calibration;
 use tk_passes::quantize::{Quantizer, Ranges, read_cache, write_cache};
@@ -69,6 +69,7 @@ fn run(
     let engine = Runtime::new(&device, Arc::new(Silent)).deserialize(&SerializedEngine::encode(&file)?)?;
     let mut context = engine.create_context(0)?;
     for (number, batch) in batches.iter().enumerate() {
+        Observing(&*builder.logger).progress("Measuring INT8 batches", number, batches.len())?;
         if context.profile() != engine.profile_for(batch) {
             context = engine.create_context(engine.profile_for(batch))?;
         }

@@ -30,6 +30,7 @@ mod context;
 mod device;
 mod error;
 mod format;
+mod idle_settings;
 mod int8;
 mod int8_race;
 mod layer;
@@ -40,6 +41,7 @@ mod profile;
 mod refit;
 mod runtime;
 mod serialized;
+mod shape_search;
 mod timing_cache;
 mod verify;
 
@@ -59,6 +61,8 @@ pub use serialized::{IoTensor, SerializedEngine, UNBOUNDED};
 pub use timing_cache::TimingCache;
 pub use tk_engine::{Address, DeviceInfo, Options, Precision, Profile, Provenance, Severity, ShapeRange, StreamHandle};
 pub use tk_ir::{DType, Element, Tensor};
+#[doc(hidden)]
+pub use verify::difference;
 pub use verify::{Departure, relative_error};
 
 /// This release's version.

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 
 use tk_engine::Profile;
 use tk_import::{Axis, Input};
-use tk_ir::{Graph, Symbol, ensure};
+use tk_ir::{Dim, Graph, Port, Sizes, Symbol, ensure};
 
 use crate::error::name_list;
+use crate::shape_search::nearest_valid;
 use crate::{Error, Result, ShapeRange, UNBOUNDED, shape_text};
 
 /// The shapes that inputs may take, and those to tune for. An input that is left out takes any shape.
@@ -56,7 +57,7 @@ pub(crate) fn union(
             );
         }
         let everywhere = profiles.iter().all(|profile| profile.0.contains_key(name));
-        let start = |fixed: &Option<usize>| if fixed.is_some() || everywhere { (UNBOUNDED, 0) } else { (1, UNBOUNDED) };
+        let start = |fixed: &Option<usize>| if fixed.is_some() || everywhere { (UNBOUNDED, 0) } else { (0, UNBOUNDED) };
         let bounds = union.entry(name.clone()).or_insert_with(|| declared.iter().map(start).collect());
         ensure!(bounds.len() == min.len(), "the profiles give {name:?} different ranks");
         for (axis, (low, high)) in bounds.iter_mut().enumerate() {
@@ -87,36 +88,76 @@ pub(crate) fn complete(profile: &OptimizationProfile, graph: &Graph) -> Result<P
             *tuned = (*tuned).clamp(*low, *high);
         }
     }
-    let with_guess = |guess: &dyn Fn(usize, usize) -> usize| {
-        let mut sizes = given.clone();
-        let inputs = graph.inputs().iter().map(|port| {
-            let shape = &graph.ty(port.value).shape;
-            let free = shape.iter().skip(1).filter(|dim| dim.as_const().is_none()).count();
-            let axes = shape.iter().enumerate().map(|(axis, dim)| match dim.as_symbol() {
-                Some(Symbol { id, min, max }) => {
-                    let min = min as usize;
-                    let max = max as usize;
-                    *sizes.entry(id).or_insert([min, guess(axis, free).clamp(min, max), max])
-                }
-                None => [dim.as_usize().unwrap_or(0); 3],
-            });
-            let axes: Vec<[usize; 3]> = axes.collect();
-            let [min, opt, max] = [0, 1, 2].map(|bound| axes.iter().map(|axis| axis[bound]).collect());
-            ShapeRange { min, opt, max }
-        });
-        Profile { inputs: inputs.collect() }
+    let mut tuned = Sizes::default();
+    given.iter().for_each(|(&id, range)| tuned.set(id, range[1] as i64));
+    let (usual, free) = guess_rest(graph, &tuned, usual_size);
+    let (ones, _) = guess_rest(graph, &tuned, |_, _| 1);
+    let sizes = match nearest_valid(graph, &usual, &free).or_else(|| nearest_valid(graph, &ones, &free)) {
+        Some(sizes) => sizes,
+        None if usual == ones => graph.check(&ones).map(|()| ones)?,
+        None => ones,
     };
-    let bind =
-        |profile: &Profile| graph.bind(&profile.inputs.iter().map(|range| range.opt.as_slice()).collect::<Vec<_>>());
-    // Kernels tuned for a one-pixel image would be slow on real ones, so an axis that takes any size is
-    // tuned as one item of a usual size: 256 tokens, 256x256 pixels, 32x32x32 voxels.
-    let usual = with_guess(&|axis, free| if axis == 0 { 1 } else { 1 << (16 / free.max(2)) });
-    if bind(&usual).is_ok() {
-        return Ok(usual);
+    let range = |port: &Port| {
+        let shape = &graph.ty(port.value).shape;
+        let bounds = |size: &Dim| match size.as_symbol().and_then(|symbol| given.get(&symbol.id)) {
+            Some(&[min, _, max]) => (min, max),
+            None => (size.bounds().0 as usize, size.bounds().1 as usize),
+        };
+        let (min, max) = shape.iter().map(bounds).unzip();
+        ShapeRange { min, opt: sizes.shape(shape).unwrap_or_default(), max }
+    };
+    Ok(Profile { inputs: graph.inputs().iter().map(range).collect() })
+}
+
+/// Kernels tuned for a one-pixel image would be slow on real ones, so an axis that takes any size is tuned as one
+/// item of a usual size: 256 tokens, 256x256 pixels, 32x32x32 voxels.
+fn usual_size(axis: usize, dynamic_axes: usize) -> i64 {
+    if axis == 0 { 1 } else { 1 << (16 / dynamic_axes.max(2)) }
+}
+
+/// `known` with a size for every other symbol of the inputs, and those symbols. `guess` takes the axis, and how many
+/// of that input's axes after the first are dynamic.
+fn guess_rest(graph: &Graph, known: &Sizes, guess: impl Fn(usize, usize) -> i64) -> (Sizes, Vec<Symbol>) {
+    let mut sizes = known.clone();
+    let mut guessed = Vec::new();
+    for port in graph.inputs() {
+        let shape = &graph.ty(port.value).shape;
+        let dynamic_axes = shape.iter().skip(1).filter(|size| size.as_const().is_none()).count();
+        for (axis, size) in shape.iter().enumerate() {
+            if let Some(symbol) = size.as_symbol().filter(|symbol| sizes.get(symbol.id).is_none()) {
+                sizes.set(symbol.id, guess(axis, dynamic_axes).clamp(symbol.min, symbol.max));
+                guessed.push(symbol);
+            }
+        }
     }
-    let smallest = with_guess(&|_, _| 1);
-    if usual == smallest {
-        bind(&smallest)?;
+    (sizes, guessed)
+}
+
+/// A profile to start from: a batch of 1 to 8 and usual sizes on the other dynamic axes, or the nearest that the
+/// model accepts. It is empty if no input is dynamic, or no such sizes are found.
+pub(crate) fn suggest(graph: &Graph) -> Result<OptimizationProfile> {
+    const LARGEST_BATCH: i64 = 8;
+    let solve = |guess: &dyn Fn(usize, usize) -> i64, bounded: &dyn Fn(Symbol) -> Symbol| {
+        let (mut wanted, free) = guess_rest(graph, &Sizes::default(), guess);
+        let free: Vec<Symbol> = free.into_iter().map(bounded).collect();
+        for Symbol { id, min, max } in &free {
+            wanted.set(*id, wanted.get(*id)?.clamp(*min, *max));
+        }
+        nearest_valid(graph, &wanted, &free)
+    };
+    let mut profile = OptimizationProfile::default();
+    let Some(opt) = solve(&usual_size, &|symbol| symbol) else { return Ok(profile) };
+    let tuned = |symbol: Symbol| opt.get(symbol.id).unwrap_or(1);
+    let small = |axis, dynamic_axes| (usual_size(axis, dynamic_axes) / 8).max(1);
+    let large = |axis, dynamic_axes| if axis == 0 { LARGEST_BATCH } else { 2 * usual_size(axis, dynamic_axes) };
+    let min = solve(&small, &|symbol| Symbol { max: tuned(symbol), ..symbol }).unwrap_or(opt.clone());
+    let max = solve(&large, &|symbol| Symbol { min: tuned(symbol), ..symbol }).unwrap_or(opt.clone());
+    for port in graph.inputs() {
+        let ty = graph.ty(port.value);
+        if ty.shape.iter().any(|size| size.as_const().is_none()) {
+            let [min, opt, max] = [&min, &opt, &max].map(|sizes| sizes.shape(&ty.shape).unwrap_or_default());
+            profile.set_shape(&port.name, &min, &opt, &max)?;
+        }
     }
-    Ok(smallest)
+    Ok(profile)
 }

@@ -3,10 +3,23 @@
 use std::collections::BTreeMap;
 
 use tk_engine::{EngineFile, stored_graph};
-use tk_ir::{Graph, ensure, memory};
+use tk_ir::{Graph, Source, ensure, memory};
 
 use crate::{Builder, BuilderConfig, Error, Network, OptimizationProfile, Provenance, Result, SerializedEngine};
 use crate::{ShapeRange, Tensor, shape_text};
+
+/// The checks of sizes are left out, since a later release may derive more of them from the same model.
+fn has_same_structure(old: &Graph, new: &Graph) -> bool {
+    let same_value = |value| {
+        let same_source = match (old.source(value), new.source(value)) {
+            (Source::Constant { name, .. }, Source::Constant { name: new_name, .. }) => name == new_name,
+            (source, new_source) => source == new_source,
+        };
+        same_source && old.ty(value) == new.ty(value)
+    };
+    let same_ports = old.inputs() == new.inputs() && old.outputs() == new.outputs();
+    same_ports && old.nodes() == new.nodes() && old.values().len() == new.values().len() && old.values().all(same_value)
+}
 
 fn first_difference(old: &Graph, new: &Graph) -> String {
     let same = |(a, b): &(&tk_ir::Node, &tk_ir::Node)| {
@@ -39,11 +52,14 @@ impl Builder {
         }
         let EngineFile { graph, provenance, .. } = self.unplanned(&network, &config, &mut Default::default())?;
         ensure!(
-            stored_graph::encode(&graph).0 == stored_graph::encode(&old.graph).0,
+            has_same_structure(&old.graph, &graph),
             "the model differs from the engine's in more than its weights, {}; build it anew, \
              which a timing cache makes quick",
             first_difference(&old.graph, &graph)
         );
+        let weights = stored_graph::encode(&graph).1;
+        let weight = |position: usize| Some(weights.get(position)?.bytes().clone());
+        let graph = stored_graph::decode(&stored_graph::encode(&old.graph).0, &weight)?;
         let Provenance { model_hash, model_metadata, .. } = provenance;
         let mut provenance = old.provenance.clone();
         provenance.model_hash = model_hash;

@@ -4,11 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tk_engine::{EngineFile, FormatError, map_file, write_atomically};
+use tk_engine::{EngineFile, FormatError, map_file_unless, write_atomically};
 use tk_ir::{Dim, Graph, Port, Sizes, Source, Symbol};
 
 use crate::device::backend_for;
 use crate::error::name_list;
+use crate::shape_search::nearest_valid;
 use crate::{DType, Error, Layer, Options, Profile, Provenance, Result, ShapeRange, Tensor, TensorFormat};
 
 /// An input or output of an engine.
@@ -99,10 +100,11 @@ impl SerializedEngine {
         Self::decode(bytes.into(), &"the engine")
     }
 
-    /// Maps the file. While it is in use, replace it only by renaming, as [`Self::save`] does.
+    /// Keeps a private copy of the file, which may then be changed or removed.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        Self::decode(map_file(path).map_err(Error::file("read", path))?, &path.display())
+        let bytes = map_file_unless(path, |start| matches!(EngineFile::decode(start), Err(FormatError::Foreign)));
+        Self::decode(bytes.map_err(Error::file("read", path))?, &path.display())
     }
 
     /// Writes beside `path` and renames, so that a failure leaves an existing file as it was.
@@ -150,6 +152,35 @@ impl SerializedEngine {
     /// The first profile that holds the shapes of these inputs, or else 0.
     pub fn profile_for(&self, inputs: &[Tensor]) -> usize {
         self.options().profiles.iter().position(|profile| profile.holds(inputs.iter().map(Tensor::shape))).unwrap_or(0)
+    }
+
+    /// Shapes for all inputs that the model accepts, if any are found. Those that are `given` stay, and the others
+    /// are as near to `wanted` as can be.
+    #[doc(hidden)]
+    pub fn nearest_shapes(&self, profile: usize, wanted: &[Vec<usize>], given: &[bool]) -> Option<Vec<Vec<usize>>> {
+        let EngineFile { graph, options, .. } = self.file();
+        let (symbols, _) = options.profiles.get(profile)?.symbols(graph);
+        let dims = |input: usize| &graph.ty(graph.inputs()[input].value).shape;
+        let mut sizes = Sizes::default();
+        let mut free = Vec::new();
+        let mut order: Vec<usize> = (0..wanted.len()).collect();
+        order.sort_by_key(|&input| !given[input]);
+        for input in order {
+            (wanted[input].len() == self.inputs()[input].shape.len()).then_some(())?;
+            for (dim, size) in dims(input).iter().zip(self.inputs()[input].stored_shape(&wanted[input])) {
+                if let Some(Symbol { id, .. }) = dim.as_symbol().filter(|symbol| sizes.get(symbol.id).is_none()) {
+                    sizes.set(id, size as i64);
+                    free.extend(symbols.iter().find(|symbol| symbol.id == id && !given[input]));
+                }
+            }
+        }
+        let sizes = nearest_valid(graph, &sizes, &free)?;
+        let shape = |input: usize| {
+            let mut shape = sizes.shape(dims(input))?;
+            self.inputs()[input].restore_shape(&mut shape);
+            Some(if given[input] { wanted[input].clone() } else { shape })
+        };
+        (0..wanted.len()).map(shape).collect()
     }
 
     /// The sizes that a profile was tuned for.

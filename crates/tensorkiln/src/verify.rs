@@ -1,6 +1,8 @@
 //! Comparing engines with the interpreter.
 
 use tk_ir::memory::elements;
+use tk_ir::{DType, Graph, Op};
+use tk_reference::compare::{Difference, compare, compare_numbers};
 
 use crate::builder::lower;
 use crate::{Builder, BuilderConfig, Network, Result, Runtime, Tensor, TimingCache};
@@ -10,7 +12,7 @@ use crate::{Builder, BuilderConfig, Network, Result, Runtime, Tensor, TimingCach
 #[non_exhaustive]
 pub struct Departure {
     pub layer: crate::Layer,
-    /// The [`relative_error`] of its results.
+    /// The least tolerance that its results would pass.
     pub error: f64,
 }
 
@@ -37,7 +39,42 @@ pub fn relative_error(got: &Tensor, expected: &Tensor) -> f64 {
     if off == 0.0 { 0.0 } else { (off / size).sqrt() }
 }
 
+/// The comparison of `verify`. Rounding may move a quantized code by a step, so bytes are compared as numbers. It may
+/// also decide a near tie the other way, so the error of other integers is the share that differ.
+pub fn difference(got: &Tensor, expected: &Tensor) -> Difference {
+    let strict = compare(got, expected);
+    if strict.worst.is_none() || expected.dtype().is_float() {
+        strict
+    } else if matches!(expected.dtype(), DType::I8 | DType::U8) {
+        compare_numbers(&got.to_f64(), &expected.to_f64(), 0.0)
+    } else {
+        Difference { overall: relative_error(got, expected), worst: None, ..strict }
+    }
+}
+
+/// Adds the types that the graph rounds floats to.
+fn collect_roundings(graph: &Graph, found: &mut Vec<DType>) {
+    for node in graph.nodes() {
+        if let Op::If(nested) | Op::Loop { body: nested, .. } = &node.op {
+            nested.graphs.iter().for_each(|graph| collect_roundings(graph, found));
+        }
+        if node.inputs.iter().any(|&input| graph.ty(input).dtype.is_float()) {
+            found.extend(node.outputs.iter().map(|&output| graph.ty(output).dtype));
+        }
+    }
+}
+
 impl Network {
+    /// The coarsest type that the model itself rounds floats to: a byte, BF16 or F16. It is F32 if there is none.
+    #[doc(hidden)]
+    pub fn coarsest_type(&self, config: &BuilderConfig) -> Result<DType> {
+        let mut found = Vec::new();
+        collect_roundings(&lower(self, config)?.0, &mut found);
+        let byte = found.iter().copied().find(|dtype| matches!(dtype, DType::I8 | DType::U8 | DType::Coded(_)));
+        let half = [DType::BF16, DType::F16].into_iter().find(|dtype| found.contains(dtype));
+        Ok(byte.or(half).unwrap_or(DType::F32))
+    }
+
     /// The outputs by the plain interpreter, in the model's own types: slow, and the measure of engines.
     pub fn interpret(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let mut config = BuilderConfig::default();
@@ -67,13 +104,13 @@ impl Builder {
             else {
                 return Ok(0.0);
             };
-            let serialized = self.build_with_cache(&beginning, config, cache)?;
+            let serialized = self.build_unaudited(&beginning, config, cache)?;
             let engine = Runtime::new(&self.device, self.logger.clone()).deserialize(&serialized)?;
             let got = engine.create_context(engine.profile_for(inputs))?.run(inputs)?;
             Ok(got
                 .iter()
                 .zip(beginning.interpret(inputs)?)
-                .map(|(got, expected)| relative_error(got, &expected))
+                .map(|(got, expected)| difference(got, &expected).error())
                 .fold(0.0, f64::max))
         };
         let mut good = 0;

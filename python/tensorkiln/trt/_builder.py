@@ -32,9 +32,9 @@ _HONOURED = {
 }
 
 
-class IOptimizationProfile:
+class IOptimizationProfile(Logging):
     def __init__(self, logger: ILogger) -> None:
-        self._logger = logger
+        self.logger = logger
         self._shapes: dict[str, tuple[Any, ...]] = {}
 
     def set_shape(
@@ -60,7 +60,7 @@ class IOptimizationProfile:
         return list(map(Dims, self._shapes.get(input, ())))
 
     def set_shape_input(self, input: str, min: Any, opt: Any, max: Any) -> None:
-        self._logger.log(e.Severity.WARNING, f"set_shape_input has no effect: {input!r} may hold any values")
+        self._no_effect("set_shape_input", f"{input!r} may hold any values")
 
     def __bool__(self) -> bool:
         return True
@@ -187,23 +187,40 @@ class IBuilderConfig(Logging):
     def can_run_on_DLA(self, layer: ILayer) -> bool:
         return False
 
+    def _warn_of_idle_settings(self, network: INetworkDefinition) -> None:
+        for flag in set(filter(self.get_flag, _F)) - _HONOURED:
+            self._no_effect(str(flag), "tensorkiln has no such mode")
+        if unknown := self.flags & ~sum(1 << flag for flag in _F):
+            self._no_effect(f"Setting the builder flags {unknown:#x}", "tensorkiln has no such mode")
+        if unknown := network.flags & ~sum(1 << flag for flag in e.NetworkDefinitionCreationFlag):
+            self._no_effect(f"Setting the network flags {unknown:#x}", "tensorkiln has no such mode")
+        if not self.get_flag(_F.INT8):
+            if self.int8_calibrator is not None or network._ranges:
+                self._no_effect("A calibrator or dynamic range", "BuilderFlag.INT8 is not set")
+            if any(layer._precision == e.DataType.INT8 for layer in network._layers.values()):
+                self._no_effect("A layer's INT8 precision", "BuilderFlag.INT8 is not set")
+        elif self._calibration_profile is not None and self.int8_calibrator is None:
+            self._no_effect("The calibration profile", "there is no calibrator")
+        if self.DLA_core >= 0:
+            self._no_effect("DLA_core", "there is no DLA backend")
+        if self.avg_timing_iterations != 1:
+            self._no_effect("avg_timing_iterations", "builder_optimization_level sets the effort of tuning")
+        is_strongly_typed = network.get_flag(e.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
+        if is_strongly_typed and any(map(self.get_flag, (_F.FP16, _F.BF16, _F.INT8))):
+            self._no_effect("A precision flag", "the network is strongly typed")
+        if network.has_implicit_batch_dimension and self._profiles:
+            self._no_effect("An optimization profile", "the network has an implicit batch")
+        if not network.has_implicit_batch_dimension and self._builder.max_batch_size > 1:
+            self._no_effect("max_batch_size", "the network has an explicit batch; give it a profile")
+
     def _resolve(self, network: INetworkDefinition) -> Config:
         wanted = {self.default_device_type, *self._device_types.values()}
         require(wanted == {e.DeviceType.GPU}, "unsupported: there is no DLA backend")
         require(self.engine_capability == e.EngineCapability.STANDARD, f"unsupported: {self.engine_capability}")
         require(not self.get_flag(_F.STRIP_PLAN), "unsupported: STRIP_PLAN; an engine always holds its weights")
         require(0 <= self.builder_optimization_level <= 5, "builder_optimization_level must be from 0 to 5")
-        for flag in set(filter(self.get_flag, _F)) - _HONOURED:
-            self._no_effect(str(flag), "tensorkiln has no such mode")
-        if (self.int8_calibrator is not None or network._ranges) and not self.get_flag(_F.INT8):
-            self._no_effect("A calibrator or dynamic range", "BuilderFlag.INT8 is not set")
-        if self.DLA_core >= 0:
-            self._no_effect("DLA_core", "there is no DLA backend")
-        if self.avg_timing_iterations != 1:
-            self._no_effect("avg_timing_iterations", "builder_optimization_level sets the effort of tuning")
+        self._warn_of_idle_settings(network)
         narrows = not network.get_flag(e.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
-        if not narrows and (self.get_flag(_F.FP16) or self.get_flag(_F.BF16)):
-            self._no_effect("A precision flag", "the network is strongly typed")
         config = Config(
             tf32=self.get_flag(_F.TF32),
             fp16=narrows and self.get_flag(_F.FP16),

@@ -146,7 +146,7 @@ def _default_axis(layer: ILayer) -> int:
 
 class ILayer(Logging):
     type = e.LayerType.ONNX
-    metadata = ""
+    _metadata = ""
 
     def __init__(self, network: INetworkDefinition, position: int, settings: dict[str, Any] | None) -> None:
         self._network, self._position, self._settings, self.logger = network, position, settings, network.logger
@@ -189,6 +189,15 @@ class ILayer(Logging):
     @name.setter
     def name(self, name: str) -> None:
         self._network._native.change_layer(self._position, name=name)
+
+    @property
+    def metadata(self) -> str:
+        return self._metadata
+
+    @metadata.setter
+    def metadata(self, metadata: str) -> None:
+        self._metadata = metadata
+        self._no_effect("ILayer.metadata", "an engine does not keep it")
 
     def _inputs(self) -> list[int | None]:
         """Without the weights, which TensorRT does not count as inputs."""

@@ -378,6 +378,8 @@ class OnnxParser(Logging):
     def _parse(self, model: Any, path: str | os.PathLike[str] | None) -> bool:
         self._errors = [ParserError(*error) for error in self._network._native.parse(model, path)]
         self._network._is_parsed = True
+        if unknown := self.flags & ~(1 << e.OnnxParserFlag.NATIVE_INSTANCENORM):
+            self._no_effect(f"Setting the parser flags {unknown:#x}", "tensorkiln has no such mode")
         if MAJOR_VERSION < 10:
             # There, a model's 64-bit inputs and outputs were 32-bit.
             network = self._network

@@ -16,6 +16,7 @@ pub struct Attention {
     output: Strided,
     scale: f32,
     zero_nan: bool,
+    mask_replaces: bool,
     keys: Panels,
     values: Panels,
     /// How many tasks share the queries of one head.
@@ -23,7 +24,14 @@ pub struct Attention {
 }
 
 impl Attention {
-    pub fn new(inputs: &[Strided], output: Strided, scale: f32, zero_nan: bool, machine: &Machine) -> Self {
+    pub fn new(
+        inputs: &[Strided],
+        output: Strided,
+        scale: f32,
+        zero_nan: bool,
+        mask_replaces: bool,
+        machine: &Machine,
+    ) -> Self {
         let query = &inputs[0].shape;
         let value = &inputs[2].shape;
         let heads = query[0] * query[1];
@@ -33,6 +41,7 @@ impl Attention {
             output,
             scale,
             zero_nan,
+            mask_replaces,
             keys: Panels::new(value[2], query[3], machine.isa),
             values: Panels::new(value[3], value[2], machine.isa),
             parts: parts.min(query[2].div_ceil(4 * TILE_ROWS)),
@@ -50,13 +59,21 @@ impl Attention {
         let length = self.keys.columns;
         match mask {
             None => scale::<V>(scores, length, self.scale),
+            Some((mask, 1)) if self.mask_replaces => each_vector!(V, length, |at, count| {
+                let mask = V::load_up_to(mask.add(at), count);
+                let score = V::load(scores.add(at)) * V::splat(self.scale);
+                V::select(mask.equal(V::splat(0.0)), score, mask).store(scores.add(at));
+            }),
             Some((mask, 1)) => each_vector!(V, length, |at, count| {
                 let mask = V::load_up_to(mask.add(at), count);
                 V::load(scores.add(at)).mul_add(V::splat(self.scale), mask).store(scores.add(at));
             }),
             Some((mask, stride)) => {
-                (0..length)
-                    .for_each(|at| *scores.add(at) = *scores.add(at) * self.scale + *mask.offset(at as isize * stride));
+                for at in 0..length {
+                    let entry = *mask.offset(at as isize * stride);
+                    let score = *scores.add(at) * self.scale;
+                    *scores.add(at) = if self.mask_replaces && entry != 0.0 { entry } else { score + entry };
+                }
             }
         }
         subtract_maximum::<V>(scores, scores, length);

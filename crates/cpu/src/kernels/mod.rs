@@ -216,8 +216,8 @@ fn unweighted(op: &Op, mut inputs: Vec<Strided>, to: Destination, sizes: &Sizes,
             return rowwise(Function::Normalize { epsilon, centre }, inputs.remove(0), &axes);
         }
         Op::Reduce { kind, ref axes } => machine.stage(Reduce::new(kind, axes, inputs.remove(0), to.output, machine)),
-        Op::Attention { scale, zero_nan } => {
-            machine.stage(Attention::new(&inputs, to.output, scale, zero_nan, machine))
+        Op::Attention { scale, zero_nan, mask_replaces } => {
+            machine.stage(Attention::new(&inputs, to.output, scale, zero_nan, mask_replaces, machine))
         }
         _ => return Err(Error::Unsupported(format!("the CPU has no kernel for {}", op.kind()))),
     })

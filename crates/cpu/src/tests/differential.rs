@@ -2,7 +2,8 @@
 
 use tk_engine::{Backend, stored_graph};
 use tk_ir::Tensor;
-use tk_reference::random::{self, distance};
+use tk_reference::compare::compare_above;
+use tk_reference::random;
 
 use super::{options, run};
 use crate::CpuBackend;
@@ -20,8 +21,8 @@ fn stored_graphs_match_the_interpreter() {
         for (found, expected) in
             run(&mut *session, &stored, &inputs).iter().zip(tk_reference::run(&graph, &inputs).unwrap())
         {
-            let distance = distance(found, &expected);
-            assert!(distance < 2e-5, "seed {seed} is off by {distance}:\n{graph}");
+            let difference = compare_above(found, &expected, random::MAGNITUDE);
+            assert!(difference.is_within(2e-5), "seed {seed} has {difference}:\n{graph}");
         }
     }
 }

@@ -18,7 +18,7 @@ fn limits(dtype: DType) -> [f64; 2] {
 
 /// Over the whole range, and often at its ends, where instructions that saturate go wrong.
 fn codes(random: &mut Random, dtype: DType, shape: &[usize]) -> Tensor {
-    let mut byte = |_| if random.within(0..2) == 0 { random.pick(&[0, 127, 128, 255]) } else { random.next() as u8 };
+    let mut byte = |_| if random.within(0..2) == 0 { random.pick(&[0, 127, 128, 255]) } else { random.0.u8(..) };
     Tensor::from_bytes(dtype, shape.to_vec(), (0..shape.iter().product()).map(&mut byte).collect::<Vec<u8>>()).unwrap()
 }
 

@@ -22,16 +22,11 @@ use crate::CpuBackend;
 use crate::simd::Isa;
 use crate::stage::Machine;
 
-pub struct Random(u64);
+pub struct Random(fastrand::Rng);
 
 impl Random {
-    fn next(&mut self) -> u64 {
-        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        self.0 >> 33
-    }
-
     fn within(&mut self, range: Range<usize>) -> usize {
-        range.start + self.next() as usize % range.len()
+        self.0.usize(range)
     }
 
     fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
@@ -40,7 +35,7 @@ impl Random {
 
     /// Uniform between -2 and 2.
     fn tensor(&mut self, shape: &[usize]) -> Tensor {
-        let values = (0..shape.iter().product()).map(|_| self.next() as f32 / (1 << 29) as f32 - 2.0);
+        let values = (0..shape.iter().product()).map(|_| 4.0 * self.0.f32() - 2.0);
         Tensor::new(shape, values.collect())
     }
 }
@@ -92,8 +87,7 @@ impl Steps {
 
 impl Case {
     fn new(seed: u64) -> Self {
-        let mut random = Random(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15));
-        random.next();
+        let random = Random(fastrand::Rng::with_seed(seed));
         Self { graph: Graph::default(), inputs: Vec::new(), random }
     }
 
@@ -111,7 +105,7 @@ impl Case {
     /// An input whose axes lie in memory in a random order.
     fn permuted_input(&mut self, shape: &[usize]) -> ValueId {
         let mut perm: Vec<usize> = (0..shape.len()).collect();
-        perm.sort_by_cached_key(|_| self.random.next());
+        self.random.0.shuffle(&mut perm);
         let mut stored = shape.to_vec();
         perm.iter().zip(shape).for_each(|(&axis, &size)| stored[axis] = size);
         let stored = self.input(&stored);
@@ -212,20 +206,11 @@ pub fn run(session: &mut dyn Session, graph: &Graph, inputs: &[Tensor]) -> Vec<T
     placed.0.into_iter().zip(graph.outputs()).map(tensor).collect()
 }
 
-/// Floats may differ by a fraction of the largest finite one, which allows for the order of long sums.
+/// The inputs are about 1 in size, and so are the rounding errors' causes where an output cancels.
 pub fn assert_close(found: &Tensor, expected: &Tensor, context: &dyn Fn() -> String) {
-    assert_eq!((found.dtype(), found.shape()), (expected.dtype(), expected.shape()), "{}", context());
-    if !found.dtype().is_float() {
-        return assert!(found == expected, "{:?} against {:?} in {}", found.to_i64(), expected.to_i64(), context());
-    }
-    let fraction = if found.dtype().size() == 2 { 1e-2 } else { 1e-5 };
-    let found = found.to_f64();
-    let expected = expected.to_f64();
-    let largest = expected.iter().filter(|x| x.is_finite()).fold(1.0, |largest, x| x.abs().max(largest));
-    for (at, (x, y)) in found.into_iter().zip(expected).enumerate() {
-        let close = x == y || (x.is_nan() && y.is_nan()) || (x - y).abs() <= fraction * largest;
-        assert!(close, "element {at} is {x}, not {y}, in {}", context());
-    }
+    let tolerance = if found.dtype().size() == 2 { 2e-3 } else { 1e-5 };
+    let difference = tk_reference::compare::compare_above(found, expected, 1.0);
+    assert!(difference.is_within(tolerance), "{difference} in {}", context());
 }
 
 pub fn machines() -> impl Iterator<Item = Machine> {

@@ -68,7 +68,7 @@ fn attention_with_masks_and_rows_masked_whole() {
                 s.push(Scalar::Select(s.with(Binary::Less, s.input(0), 0.0), hidden, s.input(0)))
             }));
         }
-        let y = case.add(Op::Attention { scale: 0.3, zero_nan: seed % 3 > 0 }, &inputs);
+        let y = case.add(Op::Attention { scale: 0.3, zero_nan: seed % 3 > 0, mask_replaces: seed >= 20 }, &inputs);
         case.check(y);
     }
 }

@@ -76,8 +76,8 @@ fn random_graphs_agree_with_the_interpreter() {
         for machine in machines() {
             let loaded = CpuBackend::on(machine).load(&graph, &options(&graph, &inputs), &[]).unwrap();
             for (found, expected) in run(&mut *loaded.session(0).unwrap(), &graph, &inputs).iter().zip(&expected) {
-                let distance = tk_reference::random::distance(found, expected);
-                assert!(distance < 2e-5, "seed {seed} is {distance} off on {machine:?}\n{graph}");
+                let difference = tk_reference::compare::compare_above(found, expected, tk_reference::random::MAGNITUDE);
+                assert!(difference.is_within(2e-5), "seed {seed} has {difference} on {machine:?}\n{graph}");
             }
         }
     }

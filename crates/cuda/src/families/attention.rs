@@ -138,7 +138,7 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
 }
 
 pub fn emit(kernel: &Kernel, config: &Config, setting: &Setting, mut source: Source) -> Option<Launch> {
-    let Op::Attention { scale, zero_nan } = kernel.op else { return None };
+    let Op::Attention { scale, zero_nan, .. } = kernel.op else { return None };
     let widths = widths(kernel)?;
     let format = setting.arithmetic(kernel)?.0;
     let tail = Tail::of(kernel);

@@ -123,7 +123,9 @@ impl Writer {
                 Entry { window: self.window(window), ..with(entry::CONV_TRANSPOSE, *groups) }
             }
             Op::MatMul => of(entry::MAT_MUL),
-            Op::Attention { scale, zero_nan } => Entry { real: *scale, flag: *zero_nan, ..of(entry::ATTENTION) },
+            Op::Attention { scale, zero_nan, mask_replaces } => {
+                Entry { real: *scale, flag: *zero_nan, ..with(entry::ATTENTION, usize::from(*mask_replaces)) }
+            }
             Op::Pool { kind, window } => {
                 let pool = match kind {
                     PoolKind::Max => of(entry::MAX_POOL),

@@ -210,7 +210,8 @@ fn binary(op: Binary, a: &Ratio, b: &Ratio, dtype: DType) -> Option<Ratio> {
     let y = &b.above * &a.below;
     let below = &a.below * &b.below;
     let exact = |above: Dim| Some(Ratio::new(above, below.clone())).filter(Ratio::is_exact);
-    let quotient = || (y.bounds().0 >= i64::from(dtype.is_float())).then(|| Ratio::new(x.clone(), y.clone()));
+    // A divisor that is a size is zero only for an empty tensor, where a scale such as `height / old_height` is moot.
+    let quotient = || (y.bounds().0 >= 0 && !(y.is(0) && dtype.is_float())).then(|| Ratio::new(x.clone(), y.clone()));
     match op {
         Binary::Add => exact(&x + &y),
         Binary::Sub => exact(&x - &y),

@@ -184,9 +184,8 @@ impl Translator<'_> {
             // Vectors are positive, as variances must be, and matrices keep the size of their input.
             let (centre, reach) =
                 if shape.len() < 2 { (1.0, 0.25) } else { (0.0, (3.0 * shape[0] as f32 / count as f32).sqrt()) };
-            let draw =
-                |at: u32| (at.wrapping_mul(at ^ 0x5bd1_e995).wrapping_mul(0x9e37_79b9) >> 8) as f32 / 8_388_608.0 - 1.0;
-            return Ok(Tensor::new(shape, (0..count as u32).map(|at| centre + reach * draw(at)).collect()));
+            let mut random = fastrand::Rng::with_seed(self.made_up_bytes as u64);
+            return Ok(Tensor::new(shape, (0..count).map(|_| centre + reach * (2.0 * random.f32() - 1.0)).collect()));
         };
         let blob = trained.get(&self.name).and_then(|blobs| blobs.get(position));
         let blob = blob.ok_or_else(|| invalid!("the weights file has no blob {position} for this layer"))?;

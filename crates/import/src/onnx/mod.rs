@@ -10,6 +10,7 @@ use bytes::Bytes;
 use prost::Message;
 use tk_ir::{Error, Result, Tensor, ensure};
 
+use tensor::Folder;
 pub(crate) use tensor::{element_type, shape_of};
 pub use tensor::{read_tensor, write_tensor};
 
@@ -34,7 +35,8 @@ impl Network {
             .map_err(|why| invalid!("not an ONNX model, or one that is cut short or damaged ({why})"))?;
         let mut graph = model.graph.ok_or_else(|| invalid!("not an ONNX model: it holds no graph"))?;
         let folder = path.and_then(Path::parent).map(|folder| Path::new(".").join(folder));
-        let reader = Reader { folder: folder.as_deref(), opsets: &model.opset_import };
+        let folder = folder.map(|path| Folder { path, files_read: Default::default() });
+        let reader = Reader { folder: folder.as_ref(), opsets: &model.opset_import };
         let name = std::mem::take(&mut graph.name);
         let declared = std::mem::take(&mut graph.input);
         let Block { weights, layers, outputs, .. } = reader.block(graph)?;
@@ -49,6 +51,7 @@ impl Network {
             functions: model.functions.into_iter().map(|function| reader.function(function)).collect::<Result<_>>()?,
             metadata: model.metadata_props.into_iter().map(|entry| (entry.key, entry.value)).collect(),
             producer: format!("{} {}", model.producer_name, model.producer_version).trim().into(),
+            data_files: folder.map(|folder| folder.files_read.into_inner()).unwrap_or_default(),
         })
     }
 }
@@ -78,7 +81,7 @@ fn overloaded(name: String, overload: &str) -> String {
 }
 
 struct Reader<'a> {
-    folder: Option<&'a Path>,
+    folder: Option<&'a Folder>,
     opsets: &'a [proto::Opset],
 }
 

@@ -1,8 +1,10 @@
 //! `TensorProto` in all its encodings.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use bytes::Bytes;
 use prost::Message;
@@ -18,6 +20,12 @@ const INT32_DATA: u32 = 5;
 const INT64_DATA: u32 = 7;
 const DOUBLE_DATA: u32 = 10;
 const UINT64_DATA: u32 = 11;
+
+/// The model's folder, which holds its external weights.
+pub struct Folder {
+    pub path: PathBuf,
+    pub files_read: RefCell<BTreeSet<PathBuf>>,
+}
 
 /// Reads a serialized `TensorProto`, as in ONNX's `.pb` test files, and returns it with its name.
 pub fn read_tensor(bytes: Bytes) -> Result<(String, Tensor)> {
@@ -51,7 +59,7 @@ pub fn shape_of(dims: &[i64]) -> Result<Vec<usize>> {
     Ok(dims.iter().map(|&size| size as usize).collect())
 }
 
-pub fn dense(proto: proto::Tensor, folder: Option<&Path>) -> Result<Tensor> {
+pub fn dense(proto: proto::Tensor, folder: Option<&Folder>) -> Result<Tensor> {
     let dtype = element_type(proto.data_type.into())?;
     let shape = shape_of(&proto.dims)?;
     let typed = proto.typed_data.unwrap_or_default();
@@ -80,7 +88,7 @@ pub fn dense(proto: proto::Tensor, folder: Option<&Path>) -> Result<Tensor> {
     Tensor::from_bytes(dtype, shape, data)
 }
 
-pub fn sparse(proto: proto::SparseTensor, folder: Option<&Path>) -> Result<Tensor> {
+pub fn sparse(proto: proto::SparseTensor, folder: Option<&Folder>) -> Result<Tensor> {
     let values = dense(proto.values.unwrap_or_default(), folder)?;
     let indices = dense(proto.indices.unwrap_or_default(), folder)?;
     let shape = shape_of(&proto.dims)?;
@@ -127,7 +135,7 @@ fn unpack(bytes: &[u8], bits: usize, count: usize) -> Result<Vec<u8>> {
     memory::collect(count, (0..count).map(|position| code(position * bits)))
 }
 
-fn external(entries: &[proto::Entry], folder: Option<&Path>, dtype: DType, shape: &[usize]) -> Result<Bytes> {
+fn external(entries: &[proto::Entry], folder: Option<&Folder>, dtype: DType, shape: &[usize]) -> Result<Bytes> {
     let entry = |key: &str| entries.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str());
     let number = |key: &str, default: u64| match entry(key) {
         Some(text) => text.parse().map_err(|_| invalid!("its {key} {text:?} is not a number")),
@@ -141,15 +149,16 @@ fn external(entries: &[proto::Entry], folder: Option<&Path>, dtype: DType, shape
     let Some(folder) = folder else {
         return Err(invalid!("its data is in the file {location:?}; give the model's path to find it"));
     };
-    let path = folder.join(location);
+    let path = folder.path.join(location);
     let unreadable = |why: std::io::Error| invalid!("cannot read its data from {path:?}: {why}");
     let relative = location.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
     ensure!(relative, "its data file {location:?} is outside the model's folder");
     let real = path.canonicalize().map_err(unreadable)?;
-    let inside = real.starts_with(folder.canonicalize().map_err(unreadable)?);
+    let inside = real.starts_with(folder.path.canonicalize().map_err(unreadable)?);
     ensure!(inside, "its data file {path:?} is a link that leaves the model's folder; copy the file there");
     ensure!(real.is_file(), "its data file {path:?} is not a plain file");
-    let mut file = File::open(real).map_err(unreadable)?;
+    let mut file = File::open(&real).map_err(unreadable)?;
+    folder.files_read.borrow_mut().insert(real);
     let available = file.metadata().map_err(unreadable)?.len();
     ensure!(offset.saturating_add(length) <= available, "its data file {path:?} is cut short at {available} bytes");
     let mut data = memory::zeroed::<u8>(length as usize)?;

@@ -1,10 +1,11 @@
 //! Operators that read or write at positions given by a tensor.
 
-use tk_ir::{Binary, DType, Dim, Op, Result, Tensor, ensure, memory};
+use tk_ir::{Binary, DType, Dim, Op, Result, Symbol, Tensor, ensure, memory};
 
 use super::{Operator, one};
-use crate::build::{Builder, Ex, Logic, Val};
+use crate::build::{Builder, Ex, Logic, Ratio, Val};
 use crate::call::Call;
+use crate::limits::MOST_SYMBOLIC_ELEMENTS;
 
 pub const OPERATORS: &[Operator] = &[
     one("Gather", "axis", |b, n| gather(b, n.input(0)?, n.input(1)?, n.axis("axis", 0, n.input(0)?.rank())?)),
@@ -12,6 +13,7 @@ pub const OPERATORS: &[Operator] = &[
         let [x, indices] = n.inputs()?;
         let axis = n.axis("axis", 0, x.rank())?;
         ensure!(indices.rank() == x.rank(), "{} and the indices {} differ in rank", **x, **indices);
+        require_elements_inside(b, x, indices, axis)?;
         b.map(&indices.shape, x.along(axis, indices.ex().position(&x.shape[axis])))
     }),
     one("GatherND", "batch_dims", gather_nd),
@@ -36,6 +38,36 @@ pub const OPERATORS: &[Operator] = &[
     }),
 ];
 
+/// Refuses the runs in which an index that is known while building lies outside its axis. The indices take turns
+/// among the axes of `sizes`. Those that come from data cannot be checked here.
+pub fn require_inside(b: &mut Builder, indices: &Val, sizes: &[Dim]) -> Result<()> {
+    // The least size that each axis must have.
+    let mut needed = vec![Dim::ZERO; sizes.len()];
+    if let Some(tensor) = indices.tensor() {
+        let mut reach = vec![0; sizes.len()];
+        for (index, axis) in memory::elements(tensor, Tensor::to_i64).zip((0..sizes.len()).cycle()) {
+            let own = if index < 0 { index.saturating_neg() } else { index.saturating_add(1) };
+            reach[axis] = own.max(reach[axis]).min(Symbol::UNBOUNDED + 1);
+        }
+        needed = reach.into_iter().map(Dim::from).collect();
+    } else if let Some(count) = indices.elements().as_usize().filter(|&count| count <= MOST_SYMBOLIC_ELEMENTS) {
+        for (position, axis) in (0..count).zip((0..sizes.len()).cycle()) {
+            if let Some(index) = indices.element(position).as_ref().and_then(Ratio::whole) {
+                needed[axis] = needed[axis].maximum((index + 1).maximum(-index.clone()));
+            }
+        }
+    }
+    needed.iter().zip(sizes).try_for_each(|(needed, size)| b.require_le(needed, size, "an index is outside its axis"))
+}
+
+/// [`require_inside`] for indices that stand for themselves along the other axes.
+fn require_elements_inside(b: &mut Builder, x: &Val, indices: &Val, axis: usize) -> Result<()> {
+    for other in (0..x.rank()).filter(|&other| other != axis) {
+        b.require_le(&indices.shape[other], &x.shape[other], "the indices are larger than the data")?;
+    }
+    require_inside(b, indices, &x.shape[axis..=axis])
+}
+
 pub fn gather(b: &mut Builder, x: &Val, indices: &Val, axis: usize) -> Result<Val> {
     let size = &x.of_rank_from(axis + 1)?.shape[axis];
     let shape = [&x.shape[..axis], &indices.shape, &x.shape[axis + 1..]].concat();
@@ -51,17 +83,19 @@ pub fn gather(b: &mut Builder, x: &Val, indices: &Val, axis: usize) -> Result<Va
         let part = b.narrow(x, axis, index + index.is_below(0) * size, 1)?;
         return b.reshape(&part, &shape);
     }
+    require_inside(b, indices, std::slice::from_ref(size))?;
     let after = axis + indices.rank();
     let position = indices.at(Ex::indices(axis..after)).position(size);
     b.map(&shape, x.at([Ex::indices(0..axis), vec![position], Ex::indices(after..shape.len())].concat()))
 }
 
 /// The coordinates in `sizes` that the last axis of `indices` holds, at the output's first axes.
-fn listed_coordinates(indices: &Val, sizes: &[Dim]) -> Result<Vec<Ex>> {
+fn listed_coordinates(b: &mut Builder, indices: &Val, sizes: &[Dim]) -> Result<Vec<Ex>> {
     let last = indices.of_rank_from(1)?.rank() - 1;
     let depth =
         indices.shape[last].as_usize().ok_or_else(|| unsupported!("indices {} whose last size varies", **indices))?;
     ensure!(depth <= sizes.len(), "the indices {} have more coordinates than the data has axes", **indices);
+    require_inside(b, indices, &sizes[..depth])?;
     Ok((0..depth).map(|k| indices.along(last, Ex::int(k as i64)).position(&sizes[k])).collect())
 }
 
@@ -69,7 +103,7 @@ fn gather_nd(b: &mut Builder, n: &Call) -> Result<Val> {
     let [x, indices] = n.inputs()?;
     let batch = n.count("batch_dims", 0)?;
     ensure!(batch < x.rank().min(indices.rank()), "batch_dims is {batch}, which leaves no axes");
-    let listed = listed_coordinates(indices, &x.shape[batch..])?;
+    let listed = listed_coordinates(b, indices, &x.shape[batch..])?;
     let outer = indices.rank() - 1;
     let shape = [&indices.shape[..outer], &x.shape[batch + listed.len()..]].concat();
     b.map(&shape, x.at([Ex::indices(0..batch), listed, Ex::indices(outer..shape.len())].concat()))
@@ -133,13 +167,14 @@ fn scatter_elements(b: &mut Builder, n: &Call) -> Result<Val> {
     let axis = n.axis("axis", 0, x.rank())?;
     let mut coordinates = Ex::indices(0..x.rank());
     ensure!(indices.rank() == x.rank(), "{} and the indices {} differ in rank", **x, **indices);
+    require_elements_inside(b, x, indices, axis)?;
     coordinates[axis] = indices.ex().position(&x.shape[axis]);
     reducing(b, n, &indices.shape, &coordinates)
 }
 
 fn scatter_nd(b: &mut Builder, n: &Call) -> Result<Val> {
     let [x, indices] = n.inputs()?;
-    let coordinates = listed_coordinates(indices, &x.shape)?;
+    let coordinates = listed_coordinates(b, indices, &x.shape)?;
     reducing(b, n, &indices.shape[..indices.rank() - 1], &coordinates)
 }
 

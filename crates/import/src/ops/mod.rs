@@ -5,6 +5,7 @@ mod control;
 mod detection;
 mod elementwise;
 mod features;
+mod fft;
 mod fused;
 mod indexing;
 mod linear;

@@ -17,12 +17,7 @@ pub const OPERATORS: &[Operator] = &[
         b.concat(&inputs, n.needs("axis")?.axis("axis", 0, rank)?)
     }),
     one("DepthToSpace", "blocksize mode", depth_to_space),
-    one("Expand", "", |b, n| {
-        let x = n.input(0)?;
-        let sizes = b.read_sizes(n.input(1)?)?;
-        let shape = b.broadcast_shapes(&x.shape, &sizes)?;
-        b.expand(x, &shape)
-    }),
+    one("Expand", "", expand),
     one("Flatten", "axis", |b, n| {
         let x = n.input(0)?;
         let axis = n.int("axis", 1)?;
@@ -53,6 +48,17 @@ pub const OPERATORS: &[Operator] = &[
     }),
     one("Unsqueeze", "axes", unsqueeze),
 ];
+
+fn expand(b: &mut Builder, n: &Call) -> Result<Val> {
+    let x = n.input(0)?;
+    let sizes = b.read_sizes(n.input(1)?)?;
+    let shape = b.broadcast_shapes(&x.shape, &sizes)?;
+    for (size, full) in sizes.iter().rev().zip(shape.iter().rev()) {
+        let misfit = (size - 1) * (size - full);
+        b.require(&misfit, 0, "a size to expand to is neither 1 nor that of the input")?;
+    }
+    b.expand(x, &shape)
+}
 
 fn are_constant(sizes: &[Dim]) -> bool {
     sizes.iter().all(|size| size.as_const().is_some())
@@ -163,6 +169,26 @@ fn place(offset: &Dim, size: &Dim, low: i64, high: Dim) -> Dim {
     }
 }
 
+/// The first position and the span of a forward slice between constant offsets. The formulas name the size once, so
+/// those of a chain of crops do not grow. The first position of an empty slice may lie past the axis.
+fn constant_crop(start: i64, end: i64, size: &Dim) -> (Dim, Dim) {
+    const FAR: i64 = i32::MAX as i64;
+    let start = if start <= -FAR { 0 } else { start };
+    if start >= FAR || end <= -FAR {
+        return (Dim::ZERO, Dim::ZERO);
+    }
+    let span = match (start, end) {
+        (0.., FAR..) => size - start,
+        (0.., 0..) => size.minimum(end) - start,
+        (0.., ..0) => size + end - start,
+        (..0, FAR..) => size.minimum(-start),
+        (..0, ..0) => (size + end).minimum(end - start),
+        (..0, 0..) => size.minimum(end) - (size + start).maximum(0),
+    };
+    let first = if start < 0 { (size + start).maximum(0) } else { start.into() };
+    (first, span)
+}
+
 fn slice(b: &mut Builder, n: &Call) -> Result<Val> {
     let x = n.input(0)?;
     let starts = b.read_offsets(&n.given_list("starts", 1)?)?;
@@ -179,6 +205,12 @@ fn slice(b: &mut Builder, n: &Call) -> Result<Val> {
     for (((start, end), step), axis) in starts.iter().zip(&ends).zip(&steps).zip(&axes) {
         b.require(&step.equals(0), 0, "a step is zero")?;
         let size = size_at(&x.shape, axis);
+        if let [Some(start), Some(end), Some(step @ 1..), None] = [start, end, step, &size].map(Dim::as_const) {
+            let (first, span) = constant_crop(start, end, &size);
+            firsts.push(first);
+            lengths.push(span.maximum(0).ceil_div(step));
+            continue;
+        }
         let backward = step.is_below(0);
         let ahead = place(start, &size, 0, size.clone());
         let behind = place(start, &size, 0, &size - 1);
@@ -256,8 +288,17 @@ pub fn padded(b: &mut Builder, x: &Val, before: &[Dim], shape: &[Dim], mode: &st
         let at = Ex::index(axis) - before;
         let first = (-before.clone()).maximum(0);
         let kept = (&shape[axis] - before).minimum(size) - &first;
+        let is_unchanged = before.is(0) && *size == shape[axis];
+        if !is_unchanged && matches!(mode, "edge" | "wrap" | "reflect") {
+            b.require_le(&shape[axis].minimum(1), kept.maximum(0), "an empty axis has nothing to pad with")?;
+        }
+        if !is_unchanged && mode == "reflect" {
+            // ONNX's own example reflects by as much as the axis has.
+            let widest = before.maximum(&shape[axis] - before - size);
+            b.require_le(&widest, &kept, "a pad to reflect is wider than its axis")?;
+        }
         coordinates.push(match mode {
-            _ if before.is(0) && *size == shape[axis] => at,
+            _ if is_unchanged => at,
             "edge" => at,
             "wrap" => (at - &first).modulo(&kept) + &first,
             "reflect" => {

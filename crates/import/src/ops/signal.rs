@@ -4,6 +4,7 @@ use std::f64::consts::TAU;
 
 use tk_ir::{DType, Dim, Result, Unary, ensure};
 
+use super::fft::transform;
 use super::{Operator, one};
 use crate::build::{Builder, Ex, Logic, Val};
 use crate::call::Call;
@@ -19,9 +20,6 @@ pub const OPERATORS: &[Operator] = &[
     one("MelWeightMatrix", "output_datatype", mel_weights),
     one("STFT", "onesided", stft),
 ];
-
-/// The factors of a transform's length that are passes of their own.
-const RADICES: [i64; 5] = [4, 2, 3, 5, 7];
 
 /// Transforms up to this length are taken in F64. Vocoders divide by the bins of such short frames to
 /// find their phase, and in F32 the bins of a steady signal cancel to 0 / 0.
@@ -54,55 +52,6 @@ fn mel_weights(b: &mut Builder, n: &Call) -> Result<Val> {
     let slope = bin.lt(&centre).select((&bin - &left) / (&centre - &left), (&right - &bin) / (&right - &centre));
     let weight = bin.equals(&centre).select(bin.same(1), slope.max(0));
     b.map(&[length.floor_div(2) + 1, bands.clone()], weight.cast(n.dtype("output_datatype", DType::F32)?))
-}
-
-/// The unscaled transform of `[rows, length, 2]`, as Stockham's passes. What is left of the length after
-/// the small factors is one matrix product, which comes first.
-fn transform(b: &mut Builder, signal: &Val, inverse: bool) -> Result<Val> {
-    let [rows, length, _] = signal.dims()?;
-    let mut radices = Vec::new();
-    let mut done = length.clone();
-    while let Some(&radix) =
-        RADICES.iter().find(|&&radix| done.as_const().is_some_and(|rest| rest > 0 && rest % radix == 0))
-    {
-        done = done.floor_div(radix);
-        radices.push(radix);
-    }
-    let angle = Ex::index(0).cast(DType::F64) * if inverse { TAU } else { -TAU } / &length;
-    let roots = Ex::index(1).pick([Unary::Cos, Unary::Sin].map(|part| angle.unary(part)));
-    let roots = b.map(&[length.clone(), 2.into()], roots.cast(signal.dtype))?;
-    // What part `from` of a number adds to part `to` of its product with a root of unity.
-    let rotation = |root: Ex, from: Ex, to: Ex| {
-        let entry = roots.at([root % &length, &from ^ &to]);
-        from.gt(to).select(-&entry, &entry)
-    };
-    let mut x = signal.clone();
-    if !done.is(1) {
-        let stride = if radices.is_empty() { Dim::ONE } else { length.floor_div(&done) };
-        let pairs = &done * 2;
-        let columns = x.at([Ex::index(0), Ex::index(1) + Ex::index(2) / 2 * &stride, Ex::index(2) % 2]);
-        let columns = b.map(&[rows, stride.clone(), pairs.clone()], columns)?;
-        let from = Ex::index(0);
-        let to = Ex::index(1);
-        let matrix = b.map(&[pairs.clone(), pairs], rotation((&from / 2) * (&to / 2) * &stride, from % 2, to % 2))?;
-        x = b.matmul(&columns, &matrix).and_then(|product| b.reshape(&product, &signal.shape))?;
-    }
-    for radix in radices {
-        let span = &done * radix;
-        let at = Ex::index(1);
-        let first = &at / &span * &done + &at % &done;
-        let phase = &at % &span * length.floor_div(&span);
-        let term = |tap: i64, part: i64| {
-            let element = x.at([Ex::index(0), &first + length.floor_div(radix) * tap, Ex::int(part)]);
-            element * rotation(&phase * tap, Ex::int(part), Ex::index(2))
-        };
-        x = b.map(
-            &signal.shape,
-            (1..radix).fold(x.along(1, first.clone()), |sum, tap| sum + term(tap, 0) + term(tap, 1)),
-        )?;
-        done = span;
-    }
-    Ok(x)
 }
 
 fn parts_of(x: &Val) -> Result<usize> {
@@ -160,6 +109,7 @@ fn stft(b: &mut Builder, n: &Call) -> Result<Val> {
     ensure!(!step.is(0), "frame_step is zero");
     n.optional(2)
         .map_or(Ok(()), |window| b.require(&window.elements(), &length, "the window is not as long as a frame"))?;
+    b.require_le(&length, &samples, "the signal is shorter than a frame")?;
     let frames = ((samples - &length).floor_div(&step) + 1).maximum(0);
     let sample = widened(x.at([Ex::index(0), Ex::index(1) * &step + Ex::index(2), Ex::index(3)]), &length);
     let sample =

@@ -2,7 +2,7 @@
 
 use tk_ir::{Binary, DType, Dim, Op, PoolKind, ReduceKind, Result, Window, ensure};
 
-use super::indexing::scatter;
+use super::indexing::{require_inside, scatter};
 use super::{Operator, many, one};
 use crate::build::{Builder, Ex, Val};
 use crate::call::Call;
@@ -75,7 +75,8 @@ pub fn sliding(b: &mut Builder, n: &Call, image: &[Dim], kernel: Vec<usize>) -> 
             // The last window must start before the padding at the end.
             (room.ceil_div(stride) + 1).minimum((size + &window.pads[axis]).ceil_div(stride))
         };
-        b.require_le(&Dim::ZERO, &output, "the image is smaller than the window")?;
+        // Only an empty image may have an empty result.
+        b.require_le(&size.minimum(1), &output, "the image is smaller than the window")?;
         window.output.push(output);
     }
     Ok((window, after))
@@ -116,7 +117,9 @@ fn conv_transpose(b: &mut Builder, n: &Call) -> Result<Val> {
             let total = (&full - asked).maximum(0);
             window.pads[axis] = if mode == "SAME_UPPER" { total.floor_div(2) } else { total.ceil_div(2) };
         }
-        window.output.push(asked.unwrap_or_else(|| full - &window.pads[axis] - &after[axis]));
+        let output = asked.unwrap_or_else(|| full - &window.pads[axis] - &after[axis]);
+        b.require_le(&size.minimum(1), &output, "the pads remove the whole result")?;
+        window.output.push(output);
     }
     let inputs: Vec<&Val> = [x, weights].into_iter().chain(n.filled(2)).collect();
     b.add(Op::ConvTranspose { window, groups: n.count("group", 1)? }, &inputs)
@@ -184,8 +187,10 @@ fn max_unpool(b: &mut Builder, n: &Call) -> Result<Val> {
     let mut shape = x.shape.clone();
     for (axis, size) in shape[2..].iter_mut().enumerate() {
         *size = (&*size - 1) * window.strides[axis] + window.kernel[axis] - &window.pads[axis] - &after[axis];
+        b.require_le(&Dim::ZERO, &*size, "the pads remove more than the result has")?;
     }
     let shape = n.optional(2).map_or(Ok(shape), |shape| b.read_sizes(shape))?;
+    require_inside(b, indices, &[Dim::product(&shape)])?;
     let zeros = b.map(&[Dim::product(&shape)], x.ex().same(0))?;
     let filled = scatter(b, &zeros, &indices.shape, &[indices.ex()], x, None)?;
     b.reshape(&filled, &shape)

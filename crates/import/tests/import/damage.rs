@@ -7,12 +7,11 @@ use tk_ir::{DType, Sizes, Tensor};
 
 use crate::{caffe, models};
 
-struct Dice(u64);
+struct Dice(fastrand::Rng);
 
 impl Dice {
     fn below(&mut self, count: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        (self.0 >> 33) as usize % count.max(1)
+        self.0.usize(..count.max(1))
     }
 
     fn number(&mut self) -> i64 {
@@ -56,7 +55,9 @@ fn works(network: &Network) -> bool {
 fn survive(attempt: impl Fn(&mut Dice) -> bool) {
     let seeds = 0..std::env::var("TENSORKILN_SEEDS").map_or(1500, |count| count.parse().unwrap());
     let outcomes: Vec<_> = seeds
-        .map(|seed: u64| catch_unwind(AssertUnwindSafe(|| attempt(&mut Dice(seed << 20)))).map_err(|_| seed))
+        .map(|seed: u64| {
+            catch_unwind(AssertUnwindSafe(|| attempt(&mut Dice(fastrand::Rng::with_seed(seed))))).map_err(|_| seed)
+        })
         .collect();
     assert_eq!(outcomes.iter().filter_map(|outcome| outcome.err()).collect::<Vec<_>>(), [0u64; 0], "these seeds panic");
     assert!(outcomes.contains(&Ok(true)) && outcomes.contains(&Ok(false)));

@@ -37,9 +37,6 @@ fn refusal(network: &Network) -> String {
 
 #[track_caller]
 fn assert_close(found: &Tensor, expected: &Tensor, what: &str) {
-    assert_eq!((found.dtype(), found.shape()), (expected.dtype(), expected.shape()), "{what}");
-    let close = |(a, b): (&f64, f64)| (a - b).abs() <= 2e-5 + 2e-5 * b.abs();
-    let agrees =
-        found == expected || (found.dtype().is_float() && found.to_f64().iter().zip(expected.to_f64()).all(close));
-    assert!(agrees, "{what}: {:?} against {:?}", found.to_f64(), expected.to_f64());
+    let difference = tk_reference::compare::compare_above(found, expected, 1.0);
+    assert!(difference.is_within(4e-6), "{what}: {difference}");
 }

@@ -1,5 +1,7 @@
 //! Kernels whose tensors can still move: each tensor is a buffer, or a view op applied to another tensor.
 
+use std::cell::RefCell;
+
 use tk_ir::{DType, Expr, Op, Type};
 
 use crate::{Buffer, BufferId, Epilogue, Home, Kernel, View};
@@ -43,11 +45,22 @@ pub struct Drafts {
     pub kernels: Vec<Option<Draft>>,
     /// The positions of the copies that lowering made.
     pub copies: Vec<usize>,
+    resolved: RefCell<Resolved>,
+}
+
+/// The views that were worked out, so that a long chain of slices or concats is walked once and not for each link.
+#[derive(Default)]
+struct Resolved {
+    /// By slot: the root that it lay in, and its view. It holds for as long as that root has not moved.
+    views: Vec<Option<(SlotId, View)>>,
+    /// The slots that were resolved since a root last moved.
+    since_move: Vec<SlotId>,
 }
 
 impl Drafts {
     fn add_slot(&mut self, slot: Slot) -> SlotId {
         self.slots.push(slot);
+        self.resolved.get_mut().views.push(None);
         SlotId(self.slots.len() - 1)
     }
 
@@ -67,16 +80,37 @@ impl Drafts {
     }
 
     pub fn view(&self, mut slot: SlotId) -> Option<View> {
-        let mut ops = Vec::new();
-        loop {
-            match &self.slots[slot.0] {
-                Slot::Root(view) => return ops.into_iter().rev().try_fold(view.clone(), |view, op| view.apply(op)),
-                Slot::Derived(parent, op) => {
-                    ops.push(op);
+        let mut resolved = self.resolved.borrow_mut();
+        let mut links = Vec::new();
+        let (root, mut view) = loop {
+            match (&self.slots[slot.0], &resolved.views[slot.0]) {
+                (Slot::Root(view), _) => break (slot, view.clone()),
+                (_, Some((root, view))) if matches!(self.slots[root.0], Slot::Root(_)) => break (*root, view.clone()),
+                (Slot::Derived(parent, op), _) => {
+                    links.push((slot, op));
                     slot = *parent;
                 }
             }
+        };
+        for (slot, op) in links.into_iter().rev() {
+            view = view.apply(op)?;
+            resolved.views[slot.0] = Some((root, view.clone()));
+            resolved.since_move.push(slot);
         }
+        Some(view)
+    }
+
+    /// Makes a root part of another buffer, and keeps it there if `works` then holds. Says whether it did.
+    pub fn try_move(&mut self, root: SlotId, place: Slot, works: impl FnOnce(&Self) -> bool) -> bool {
+        self.resolved.get_mut().since_move.clear();
+        let before = std::mem::replace(&mut self.slots[root.0], place);
+        if works(self) {
+            return true;
+        }
+        self.slots[root.0] = before;
+        let Resolved { views, since_move } = self.resolved.get_mut();
+        since_move.drain(..).for_each(|slot| views[slot.0] = None);
+        false
     }
 
     pub fn push(&mut self, draft: Draft) {

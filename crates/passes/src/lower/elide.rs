@@ -71,17 +71,15 @@ pub fn remove_copies(drafts: &mut Drafts, target: &dyn Target) {
         if destination.buffer == root.buffer || retypes_for_others || !same_epoch {
             continue;
         }
-        let before = std::mem::replace(&mut drafts.slots[slot.0], moved);
-        let others = users[root.buffer.0]
-            .iter()
-            .filter(|&&user| user != position)
-            .filter_map(|&user| drafts.kernels[user].as_ref());
-        if others.into_iter().all(|draft| still_works(drafts, draft, &destination, target)) {
+        let all_work = |drafts: &Drafts| {
+            let others = users[root.buffer.0].iter().filter(|&&user| user != position);
+            let mut others = others.filter_map(|&user| drafts.kernels[user].as_ref());
+            others.all(|draft| still_works(drafts, draft, &destination, target))
+        };
+        if drafts.try_move(slot, moved, all_work) {
             drafts.kernels[position] = None;
             let moved = std::mem::take(&mut users[root.buffer.0]);
             users[destination.buffer.0].extend(moved);
-        } else {
-            drafts.slots[slot.0] = before;
         }
     }
 }

@@ -17,9 +17,14 @@ fn channel_axes(op: &Op, rank: usize) -> Option<(usize, usize)> {
     }
 }
 
-/// Whether the old value is a product with constant weights, with nothing after it but folded steps.
+/// The longest chain of steps that is folded. Each makes a copy of the weights when an engine loads, and a longer
+/// chain is better merged into one `Map`.
+const MOST_FOLDED_STEPS: usize = 16;
+
+/// Whether the old value is a product with constant weights, with nothing after it but a few folded steps.
 fn has_constant_weights(rewriter: &Rewriter, mut value: ValueId) -> bool {
-    while let Some(node) = rewriter.old.producer(value).filter(|node| !is_view(&node.op)) {
+    for _ in 0..MOST_FOLDED_STEPS {
+        let Some(node) = rewriter.old.producer(value).filter(|node| !is_view(&node.op)) else { break };
         let mut variable = node.inputs.iter().filter(|&&input| !rewriter.is_constant(input));
         match (variable.next(), variable.next(), &node.op) {
             (Some(&input), None, Op::Map { .. }) => value = input,

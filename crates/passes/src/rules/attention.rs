@@ -135,7 +135,8 @@ fn find(rewriter: &Rewriter, node: &Node, target: &dyn Target) -> Option<Found> 
     let has_kernel = target.fuses_attention(width(queries)?, width(node.inputs[1])?);
     require(has_kernel, node, "the target has no kernel for these head widths in this precision")?;
     let name = joined(matcher.names.into_iter().rev().chain([node.name.as_str()]));
-    let op = Op::Attention { scale: matcher.scale as f32, zero_nan: unguarded.is_some() };
+    let mask_replaces = matches!(mask, Some(Mask::Filled { .. }));
+    let op = Op::Attention { scale: matcher.scale as f32, zero_nan: unguarded.is_some(), mask_replaces };
     (!name.split(" + ").any(|layer| target.keeps_fp32(layer))).then_some(Found {
         name,
         op,

@@ -6,6 +6,7 @@ mod expand;
 mod ops;
 mod parsed;
 mod parser;
+mod seeds;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;

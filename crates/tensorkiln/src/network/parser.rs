@@ -50,10 +50,10 @@ impl OnnxParser {
         self.parse_bytes(network, Ok(model.into()), path)
     }
 
-    /// Maps the file, which must stay as it is while the network lives.
+    /// Keeps a private copy of the file, which may then be changed or removed.
     pub fn parse_file(&mut self, network: &mut Network, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        self.parse_bytes(network, tk_engine::map_file(path).map_err(Error::file("read", path)), Some(path))
+        self.parse_bytes(network, read_model(path), Some(path))
     }
 
     pub fn errors(&self) -> &[ParserError] {
@@ -107,7 +107,18 @@ impl OnnxParser {
     }
 }
 
+fn read_model(path: &Path) -> Result<Bytes> {
+    tk_import::check_file_size(path.metadata().map_err(Error::file("read", path))?.len())?;
+    tk_engine::map_file(path).map_err(Error::file("read", path))
+}
+
 impl Network {
+    /// The files that the parsed model's external weights came from.
+    #[doc(hidden)]
+    pub fn data_files(&self) -> impl Iterator<Item = &Path> {
+        self.model.data_files.iter().map(AsRef::as_ref)
+    }
+
     /// Parses a model with an [`OnnxParser`]. The error lists all unsupported operators.
     pub fn from_onnx_file(path: impl AsRef<Path>) -> Result<Self> {
         let mut network = Self::default();

@@ -14,7 +14,7 @@ fn engines_of_every_format_version_still_run() {
         let renewed = builder.retarget(&old, &[], &mut TimingCache::default()).unwrap();
         let got =
             runtime.allow_replan(false).deserialize(&renewed).unwrap().create_context(0).unwrap().run(&[images(3)]);
-        assert!(relative_error(&got.unwrap()[0], &classifier().interpret(&[images(3)]).unwrap()[0]) < 1e-5);
+        assert!(compare(&got.unwrap()[0], &classifier().interpret(&[images(3)]).unwrap()[0]).is_within(1e-5));
     }
 }
 

@@ -8,6 +8,7 @@ mod running;
 use std::sync::{Arc, Mutex};
 
 use tensorkiln::*;
+use tk_reference::compare::compare;
 
 const MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/shapes/shapes.onnx");
 

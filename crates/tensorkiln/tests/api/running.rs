@@ -38,7 +38,7 @@ fn each_of_many_profiles_is_right_at_both_ends() {
         let inputs = [images(batch)];
         assert_eq!(engine.profile_for(&inputs), profile);
         let got = engine.create_context(profile).unwrap().run(&inputs).unwrap();
-        assert!(relative_error(&got[0], &classifier().interpret(&inputs).unwrap()[0]) < 1e-5);
+        assert!(compare(&got[0], &classifier().interpret(&inputs).unwrap()[0]).is_within(1e-5));
     }
 }
 
