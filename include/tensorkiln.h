@@ -326,8 +326,21 @@ int64_t tk_context_max_output_bytes(TkContext *context, const char *name);
 
 int64_t tk_context_activation_bytes(TkContext *context);
 
-// Device memory in the tensor's format; on a GPU, aligned to 16 bytes.
+// Device memory in the tensor's format; on a GPU, aligned to 16 bytes. An output may have an input's address, and then
+// replaces it.
 bool tk_context_set_address(TkContext *context, const char *name, const void *address);
+
+// Later runs keep their activations in this block of device memory, which contexts that never run at once may share.
+// It is aligned to 16 bytes, and as large as the engine's or the context's `activation_bytes`. NULL goes back to the
+// context's own memory.
+bool tk_context_set_scratch(TkContext *context, void *address, size_t bytes);
+
+// Makes an output the value of an input in the next run. The context keeps it, and neither tensor takes an address.
+// It starts as zeros; setting the input's shape starts it over with that shape.
+bool tk_context_add_state(TkContext *context, const char *output, const char *input);
+
+// Makes the next run start from zeros in every state.
+void tk_context_reset_states(TkContext *context);
 
 // One fused layer as JSON, or for -1 a list of all.
 const char *tk_context_layer(TkContext *context, int64_t index);

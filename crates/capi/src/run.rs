@@ -83,10 +83,37 @@ extern "C" fn tk_context_activation_bytes(context: &mut Context) -> i64 {
     guarded(|| Ok(context.activation_bytes()? as i64))
 }
 
-/// Device memory in the tensor's format; on a GPU, aligned to 16 bytes.
+/// Device memory in the tensor's format; on a GPU, aligned to 16 bytes. An output may have an input's address, and then
+/// replaces it.
 #[unsafe(no_mangle)]
 extern "C" fn tk_context_set_address(context: &mut Context, name: Text, address: *const c_void) -> bool {
     guarded(|| context.set_tensor_address(name.get()?, address as Address).map(|()| true))
+}
+
+/// Later runs keep their activations in this block of device memory, which contexts that never run at once may share.
+/// It is aligned to 16 bytes, and as large as the engine's or the context's `activation_bytes`. NULL goes back to the
+/// context's own memory.
+#[unsafe(no_mangle)]
+extern "C" fn tk_context_set_scratch(context: &mut Context, address: *mut c_void, bytes: usize) -> bool {
+    let block = (!address.is_null()).then_some((address as Address, bytes));
+    // SAFETY: the header passes the contract on to the caller.
+    guarded(|| unsafe { context.set_scratch(block) }.map(|()| true))
+}
+
+/// Makes an output the value of an input in the next run. The context keeps it, and neither tensor takes an address.
+/// It starts as zeros; setting the input's shape starts it over with that shape.
+#[unsafe(no_mangle)]
+extern "C" fn tk_context_add_state(context: &mut Context, output: Text, input: Text) -> bool {
+    guarded(|| context.add_state(output.get()?, input.get()?).map(|()| true))
+}
+
+/// Makes the next run start from zeros in every state.
+#[unsafe(no_mangle)]
+extern "C" fn tk_context_reset_states(context: &mut Context) {
+    guarded(|| {
+        context.reset_states();
+        Ok(())
+    })
 }
 
 /// One fused layer as JSON, or for -1 a list of all.

@@ -8,6 +8,8 @@ use tk_engine::{Address, Device, DeviceInfo, Error, EventHandle, Result, StreamH
 
 use crate::stage::Machine;
 
+pub const TARGET: &str = "cpu";
+
 /// Each allocation starts with a header of this size, which holds its layout.
 const ALIGNMENT: usize = 256;
 
@@ -26,7 +28,7 @@ impl Host {
         let kilobytes =
             system_fact("/proc/meminfo", "MemTotal").and_then(|text| text.strip_suffix(" kB")?.parse().ok());
         let name = format!("{model} ({})", machine.isa.name());
-        Self(DeviceInfo::new(name, crate::TARGET.into(), machine.threads, kilobytes.unwrap_or(0u64) * 1024))
+        Self(DeviceInfo::new(name, TARGET.into(), machine.threads, kilobytes.unwrap_or(0u64) * 1024))
     }
 }
 

@@ -1,11 +1,11 @@
 //! Runs a kernel in the interpreter: gathers its views into tensors, and scatters the results.
 
 use tk_engine::Result;
-use tk_ir::{Sizes, Tensor, memory};
-use tk_passes::View;
+use tk_ir::{Node, Op, Sizes, Tensor, memory};
+use tk_passes::{Kernel, View};
 
 use crate::stage::Place;
-use crate::strided::Strided;
+use crate::strided::{Strided, evaluate_shape};
 
 /// Calls `visit` with each dense run of a view: its address, its place in row-major order, and its bytes.
 fn each_run(view: &Strided, buffers: &[usize], mut visit: impl FnMut(*mut u8, usize, usize)) {
@@ -21,7 +21,7 @@ fn each_run(view: &Strided, buffers: &[usize], mut visit: impl FnMut(*mut u8, us
 
 /// # Safety
 /// `buffers` holds the view.
-pub unsafe fn gather(view: &View, sizes: &Sizes, buffers: &[usize]) -> Result<Tensor> {
+unsafe fn gather(view: &View, sizes: &Sizes, buffers: &[usize]) -> Result<Tensor> {
     let strided = Strided::new(view, sizes)?;
     let bytes = strided.shape.iter().fold(view.dtype.size(), |bytes, &size| bytes.saturating_mul(size));
     let mut data = memory::reserve::<u8>(bytes)?;
@@ -31,7 +31,7 @@ pub unsafe fn gather(view: &View, sizes: &Sizes, buffers: &[usize]) -> Result<Te
 
 /// # Safety
 /// `buffers` holds the view, and nothing else uses it.
-pub unsafe fn scatter(tensor: &Tensor, view: &View, sizes: &Sizes, buffers: &[usize]) -> Result<()> {
+unsafe fn scatter(tensor: &Tensor, view: &View, sizes: &Sizes, buffers: &[usize]) -> Result<()> {
     let strided = Strided::new(view, sizes)?;
     let tensor = tk_reference::cast(tensor, view.dtype)?;
     let found = tensor.shape();
@@ -39,4 +39,38 @@ pub unsafe fn scatter(tensor: &Tensor, view: &View, sizes: &Sizes, buffers: &[us
     tk_ir::ensure!(found == planned, "a result is {found:?}, but its place is {planned:?}");
     each_run(&strided, buffers, |to, at, bytes| to.copy_from_nonoverlapping(tensor.bytes()[at..].as_ptr(), bytes));
     Ok(())
+}
+
+/// `constants` has, by buffer, the tensors of those that are constants.
+///
+/// # Safety
+/// `buffers` holds the kernel's views, and its inputs have been written.
+pub unsafe fn interpret(kernel: &Kernel, constants: &[Option<Tensor>], sizes: &Sizes, buffers: &[usize]) -> Result<()> {
+    let read = |view: &View| match &constants[view.buffer.0] {
+        Some(whole) if view.is_row_major() && view.offset.is(0) && view.elements().is(whole.len() as i64) => {
+            Ok(tk_reference::cast(&whole.reshaped(evaluate_shape(&view.shape, sizes)?)?, view.logical)?)
+        }
+        _ => gather(view, sizes, buffers),
+    };
+    let inputs = kernel.inputs.iter().map(read).collect::<Result<Vec<_>>>()?;
+    if let Op::NonZero { .. } = kernel.op {
+        list_positions(inputs[0].bytes(), buffers[kernel.outputs[0].buffer.0] as *mut i64);
+        return Ok(());
+    }
+    let node = Node { name: kernel.name.clone(), op: kernel.op.clone(), inputs: Vec::new(), outputs: Vec::new() };
+    let results = tk_reference::eval_node(&node, &inputs.iter().collect::<Vec<_>>(), &mut sizes.clone())?;
+    results.iter().zip(&kernel.outputs).try_for_each(|(result, view)| scatter(result, view, sizes, buffers))
+}
+
+/// Writes the number of true flags, and then their positions, as [`tk_engine::plan::expose_counts`] asks.
+///
+/// # Safety
+/// `list` has room for one more element than there are flags.
+unsafe fn list_positions(flags: &[u8], list: *mut i64) {
+    let mut count = 0;
+    for (position, _) in flags.iter().enumerate().filter(|(_, flag)| **flag != 0) {
+        count += 1;
+        list.add(count).write(position as i64);
+    }
+    list.write(count as i64);
 }

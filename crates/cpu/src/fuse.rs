@@ -10,7 +10,7 @@ use tk_passes::{BufferId, Home, View};
 
 use crate::kernels::integer::{is_byte, reads_codes};
 use crate::kernels::{self, Tile};
-use crate::legalize::{Layer, Legal};
+use crate::legalize::{CpuProgram, Layer};
 
 /// A smaller tensor stays near enough without a chain.
 const CHAINED_BYTES: usize = 1 << 20;
@@ -18,12 +18,17 @@ const CHAINED_BYTES: usize = 1 << 20;
 const CHAINED_WEIGHTS: usize = 48 << 10;
 pub const MOST_LINKS: usize = 4;
 
-impl Legal {
+impl CpuProgram {
     /// The layers that run as one, most of them alone.
     pub fn chains(&self, layers: Range<usize>) -> impl Iterator<Item = Range<usize>> {
         let mut start = layers.start;
         let lasts = layers.filter(|&position| !self.layers[position].feeds_next);
         lasts.map(move |last| std::mem::replace(&mut start, last + 1)..last + 1)
+    }
+
+    /// The first layer of the chain that this one is in.
+    pub fn chain_start(&self, layer: usize) -> usize {
+        self.layers[..layer].iter().rposition(|layer| !layer.feeds_next).map_or(0, |last| last + 1)
     }
 
     /// For each buffer, the layer of each of its views, in ascending order.
@@ -77,8 +82,9 @@ impl Legal {
         usize::try_from(view.elements().eval(sizes).filter(|_| links)?).ok()?.checked_mul(size_of::<f32>())
     }
 
-    /// Links the largest tensors first. `sizes` are those to tune for.
-    pub fn form_chains(&mut self, sizes: &Sizes) {
+    /// Links the largest tensors first.
+    pub fn form_chains(&mut self) {
+        let sizes = &self.tuning_sizes;
         let users = self.users();
         let links =
             (1..self.layers.len()).filter_map(|next| Some((self.link_bytes(next - 1, &users, sizes)?, next - 1)));
@@ -93,7 +99,7 @@ impl Legal {
         };
         for (_, position) in links {
             self.layers[position].feeds_next = true;
-            let start = self.layers[..position].iter().rposition(|layer| !layer.feeds_next).map_or(0, |last| last + 1);
+            let start = self.chain_start(position);
             let chain = self.chains(start..self.layers.len()).next().unwrap_or_default();
             self.layers[position].feeds_next =
                 chain.len() <= MOST_LINKS && self.layers[chain].iter().skip(1).filter(overlaps).count() <= 1;

@@ -3,7 +3,8 @@
 //! Afterwards every kernel but a `Map` reads and writes FP32, and is dense along the axes that its
 //! lanes run on; or else it reads codes, or is left to the interpreter.
 
-use tk_ir::{DType, Dim, Expr, Graph, Op, PoolKind, Result, Scalar, Symbol, Type};
+use tk_engine::plan::{expose_counts, is_bare_operand, is_instruction};
+use tk_ir::{DType, Dim, Expr, Graph, Op, PoolKind, Result, Scalar, Sizes, Symbol, Type};
 use tk_passes::{Buffer, BufferId, Epilogue, Home, Kernel, Program, Target, View};
 
 use crate::kernels::integer::{MOST_DEPTH, MOST_TAPS, is_byte, reads_codes};
@@ -86,14 +87,22 @@ impl Target for Cpu {
     }
 
     fn reads(&self, op: &Op, input: usize, view: &View) -> bool {
+        if is_instruction(op) {
+            return is_bare_operand(view);
+        }
         let is_image = matches!(op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. });
         let is_coded = *op == Op::MatMul && is_byte(view.dtype);
         !(is_image || is_coded) || is_dense(view, &dense_input_axes(op, input, view))
+    }
+
+    fn writes(&self, op: &Op, view: &View) -> bool {
+        !is_instruction(op) || is_bare_operand(view)
     }
 }
 
 pub struct Layer {
     pub kernel: Kernel,
+    /// Whether it has no kernel here. The interpreter runs it, or if it is an instruction, the executor.
     pub interpreted: bool,
     /// Whether it runs in a chain with the next layer.
     pub feeds_next: bool,
@@ -101,18 +110,26 @@ pub struct Layer {
     pub picks: Vec<usize>,
 }
 
-pub struct Legal {
+/// The layers of one graph, in forms that this backend's kernels take.
+pub struct CpuProgram {
     pub graph: Graph,
     /// A constant's buffer may have another type than its value, which is then converted.
     pub buffers: Vec<Buffer>,
     pub layers: Vec<Layer>,
+    /// The sizes to tune for.
+    pub tuning_sizes: Sizes,
+    /// The graphs inside its `If`s and `Loop`s, in order.
+    pub bodies: Vec<CpuProgram>,
 }
 
-pub fn compile(graph: &Graph, symbols: &[Symbol]) -> Result<Legal> {
-    let Program { graph, buffers, kernels } = tk_passes::compile(graph, symbols, &Cpu)?;
-    let mut legal = Legal { graph, buffers, layers: Vec::new() };
-    kernels.into_iter().for_each(|kernel| legal.add(kernel));
-    Ok(legal)
+pub fn compile(graph: &Graph, symbols: &[Symbol], tuning_sizes: &Sizes) -> Result<CpuProgram> {
+    let mut lowered = tk_passes::compile(graph, symbols, &Cpu)?;
+    expose_counts(&mut lowered);
+    let Program { graph, buffers, kernels } = lowered;
+    let mut program =
+        CpuProgram { graph, buffers, layers: Vec::new(), tuning_sizes: tuning_sizes.clone(), bodies: Vec::new() };
+    kernels.into_iter().for_each(|kernel| program.add(kernel));
+    Ok(program)
 }
 
 fn evaluates(expr: &Expr, inputs: &[View], output: &View) -> bool {
@@ -127,7 +144,12 @@ fn conversion(from: DType, to: DType) -> Expr {
     expr
 }
 
-impl Legal {
+impl CpuProgram {
+    /// It and all the programs inside it, each before its own bodies.
+    pub fn with_bodies(&self) -> Vec<&Self> {
+        [self].into_iter().chain(self.bodies.iter().flat_map(Self::with_bodies)).collect()
+    }
+
     pub fn is_constant(&self, view: &View) -> bool {
         matches!(self.buffers[view.buffer.0].home, Home::Constant(_))
     }

@@ -1,7 +1,7 @@
 //! The CPU backend: FP32 and INT8 kernels over channels-last images, on a pool of threads.
 //!
-//! Loading runs the passes, makes every kernel legal and packs the weights. A session specializes the
-//! layers for the sizes that it meets. What has no kernel here runs in the interpreter.
+//! Loading runs the passes, makes every kernel legal and packs the weights. A session's launcher specializes
+//! the layers for the sizes that it meets. What has no kernel here runs in the interpreter.
 
 // A kernel is one unsafe function throughout; its contract is stated once, under `# Safety`.
 #![allow(unsafe_op_in_unsafe_fn)]
@@ -9,17 +9,19 @@
 #![allow(clippy::needless_range_loop)]
 
 mod chain;
+mod describe;
 mod device;
-mod executable;
 mod fallback;
 mod fuse;
 mod kernels;
+mod launcher;
 mod legalize;
+mod loaded;
 mod map;
 mod memory;
 mod picks;
 mod pool;
-mod session;
+mod schedule;
 mod simd;
 mod slices;
 mod stage;
@@ -28,21 +30,16 @@ mod strided;
 mod tests;
 mod tune;
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use tk_engine::{Backend, Device, Executable, LayerInfo, Observer, Options, Result, TensorInfo, TimingCache};
-use tk_ir::{DType, Dim, Graph, Symbol};
-use tk_passes::{Home, Kernel, View};
+use tk_engine::plan::bodies;
+use tk_engine::{Backend, Device, Executable, LayerInfo, Observer, Options, Result, TimingCache};
+use tk_ir::{Graph, Sizes, Symbol};
 
-use executable::Loaded;
-use legalize::Legal;
-use pool::Pool;
+use legalize::CpuProgram;
 use simd::Isa;
 use stage::Machine;
 use tune::Tuner;
-
-const TARGET: &str = "cpu";
 
 pub struct CpuBackend {
     machine: Machine,
@@ -64,7 +61,7 @@ impl CpuBackend {
 }
 
 /// One program serves all profiles, so that they share their packed weights.
-fn compile(graph: &Graph, options: &Options) -> Result<Legal> {
+fn compile(graph: &Graph, options: &Options) -> Result<CpuProgram> {
     let mut widest: Vec<Symbol> = Vec::new();
     for symbol in options.profiles.iter().flat_map(|profile| profile.symbols(graph).0) {
         match widest.iter_mut().find(|known| known.id == symbol.id) {
@@ -72,27 +69,22 @@ fn compile(graph: &Graph, options: &Options) -> Result<Legal> {
             None => widest.push(symbol),
         }
     }
-    let mut legal = legalize::compile(graph, &widest)?;
-    legal.pick_channels();
-    legal.form_chains(&tune::tuning_sizes(graph, options));
-    legal.overwrite_residuals();
-    Ok(legal)
+    compile_with_bodies(graph, &widest, &tune::tuning_sizes(graph, options))
 }
 
-fn tensor_info(legal: &Legal, view: &View) -> TensorInfo {
-    let name = match legal.buffers[view.buffer.0].home {
-        Home::Input(position) => legal.graph.inputs()[position].name.clone(),
-        Home::Output(position) => legal.graph.outputs()[position].name.clone(),
-        Home::Constant(_) => format!("constant {}", view.buffer.0),
-        Home::Arena => format!("activation {}", view.buffer.0),
-    };
-    let channels_last = view.is_channels_last() && !view.is_row_major();
-    TensorInfo { name, dtype: view.dtype, shape: view.shape.clone(), channels_last }
+fn compile_with_bodies(graph: &Graph, symbols: &[Symbol], tuning_sizes: &Sizes) -> Result<CpuProgram> {
+    let mut program = legalize::compile(graph, symbols, tuning_sizes)?;
+    program.pick_channels();
+    program.form_chains();
+    program.overwrite_residuals();
+    let graphs = program.layers.iter().flat_map(|layer| bodies(&layer.kernel.op));
+    program.bodies = graphs.map(|body| compile_with_bodies(body, symbols, tuning_sizes)).collect::<Result<_>>()?;
+    Ok(program)
 }
 
 impl Backend for CpuBackend {
     fn target(&self) -> String {
-        TARGET.into()
+        device::TARGET.into()
     }
 
     fn device(&self) -> Option<Arc<dyn Device>> {
@@ -106,45 +98,21 @@ impl Backend for CpuBackend {
         timings: &mut TimingCache,
         observer: &dyn Observer,
     ) -> Result<Vec<u8>> {
-        Tuner::new(&compile(graph, options)?, options, self.machine).plan(options.optimization_level, timings, observer)
+        Tuner::new(&compile(graph, options)?, options.workspace_limit, self.machine).plan(
+            options.optimization_level,
+            timings,
+            observer,
+        )
     }
 
     fn describe(&self, graph: &Graph, options: &Options, plan: &[u8], _profile: usize) -> Result<Vec<LayerInfo>> {
-        let legal = compile(graph, options)?;
-        let choices = Tuner::new(&legal, options, self.machine).choices(plan)?;
-        let describe = |chain: Range<usize>| {
-            let layers = &legal.layers[chain.clone()];
-            let choice = choices[chain.start];
-            let kernels = || layers.iter().map(|layer| &layer.kernel);
-            let last = &layers[layers.len() - 1];
-            let passed = || layers.iter().filter(|layer| layer.feeds_next).map(|layer| &layer.kernel.outputs[0]);
-            let inputs = kernels().flat_map(Kernel::reads).filter(|view| passed().all(|other| other != *view));
-            let spared = passed().fold(Dim::ZERO, |sum, view| sum + view.elements() * (2 * view.dtype.size()));
-            let is_coded = kernels().any(|kernel| kernel.math == DType::I8 && kernels::has_weights(&kernel.op));
-            let isa = if is_coded { self.machine.isa.integer_name() } else { self.machine.isa.name() };
-            LayerInfo {
-                name: kernels().map(|kernel| kernel.name.as_str()).collect::<Vec<_>>().join(" + "),
-                kind: layers[0].kernel.op.kind(),
-                tactic: match choice {
-                    _ if last.interpreted => "interpreter".into(),
-                    _ if layers.len() > 1 => format!("{isa} chain of {}", layers.len()),
-                    Some(tile) => format!("{isa} {tile}"),
-                    None => isa,
-                },
-                inputs: inputs.map(|view| tensor_info(&legal, view)).collect(),
-                outputs: last.kernel.outputs.iter().map(|view| tensor_info(&legal, view)).collect(),
-                flops: kernels().fold(Dim::ZERO, |sum, kernel| sum + kernel.flops()),
-                bytes: kernels().fold(-spared, |sum, kernel| sum + kernel.bytes()),
-                peak_flops: None,
-                on_host: false,
-            }
-        };
-        Ok(legal.chains(0..legal.layers.len()).map(describe).collect())
+        let program = compile(graph, options)?;
+        let choices = Tuner::new(&program, options.workspace_limit, self.machine).choices(plan)?;
+        Ok(describe::layers(&program, &choices, self.machine.isa))
     }
 
-    fn load(&self, graph: &Graph, options: &Options, plan: &[u8]) -> Result<Arc<dyn Executable>> {
-        let legal = compile(graph, options)?;
-        let choices = Tuner::new(&legal, options, self.machine).choices(plan)?;
-        Ok(Arc::new(Loaded::new(legal, choices, self.machine, Pool::shared(self.machine.threads))?))
+    fn load(&self, graph: &Graph, options: &Options, plan: &[u8]) -> Result<Arc<Executable>> {
+        let choose = |program: &CpuProgram| Tuner::new(program, options.workspace_limit, self.machine).choices(plan);
+        launcher::load(compile(graph, options)?, &choose, self.machine)
     }
 }

@@ -1,7 +1,8 @@
 //! Large blocks for packed weights, activations and scratch space.
 
 use memmap2::{MmapMut, MmapRaw};
-use tk_engine::{Error, Result};
+use tk_engine::queue::Allocation;
+use tk_engine::{Address, Error, Result};
 
 const HUGE_PAGE: usize = 2 << 20;
 
@@ -11,6 +12,12 @@ pub struct Memory {
     map: Option<MmapRaw>,
     skip: usize,
     bytes: usize,
+}
+
+impl Allocation for Memory {
+    fn address(&self) -> Address {
+        self.at(0) as Address
+    }
 }
 
 impl Memory {
@@ -39,7 +46,8 @@ impl Memory {
 
     /// Reads one of `parts` shares into the cache.
     pub fn touch(&self, part: usize, parts: usize) {
-        for offset in crate::stage::share(self.bytes, parts, part).step_by(64) {
+        const CACHE_LINE: usize = 64;
+        for offset in (self.bytes * part / parts..self.bytes * (part + 1) / parts).step_by(CACHE_LINE) {
             // SAFETY: the offset is inside the mapping.
             unsafe { self.at(offset).read_volatile() };
         }

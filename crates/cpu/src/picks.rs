@@ -3,7 +3,7 @@
 use tk_ir::{Binary, DType, Expr, ExprId, Op, Scalar};
 use tk_passes::{Home, Kernel};
 
-use crate::legalize::{Layer, Legal};
+use crate::legalize::{CpuProgram, Layer};
 
 /// Whether it reads input 0 at the channels that input 1 lists, wherever those are not negative.
 fn gathers_channels(expr: &Expr) -> bool {
@@ -25,7 +25,7 @@ fn is_pointwise(kernel: &Kernel) -> bool {
     window.taps() == 1 && stays && window.output == kernel.inputs[0].shape[2..]
 }
 
-impl Legal {
+impl CpuProgram {
     /// The channels that a layer gathers from an FP32 image whose pixels lie evenly apart.
     fn gathered(&self, kernel: &Kernel) -> Option<Vec<usize>> {
         let (Op::Map { expr, shape }, [image, table]) = (&kernel.op, &kernel.inputs[..]) else { return None };

@@ -7,10 +7,12 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use tk_engine::arena::{self, Block, Layout};
+use tk_engine::plan::Region;
 use tk_ir::{Expr, ExprId, Op, Scalar, Sizes};
 use tk_passes::{Home, Kernel, View};
 
-use crate::executable::Loaded;
+use crate::loaded::LoadedProgram;
 use crate::strided::{Strided, evaluate};
 
 /// What the tensors of one layer may take for each thread, and what the weights of a stretch may take.
@@ -97,17 +99,18 @@ fn merge(all: &mut Roles, more: &Roles) -> bool {
     agree
 }
 
-impl Loaded {
+impl LoadedProgram {
     /// `None` if the chain cannot be sliced.
     fn roles(&self, chain: Range<usize>, batch: usize, sizes: &Sizes) -> Option<Roles> {
         let mut roles = Roles::new();
-        for layer in &self.legal.layers[chain] {
+        for layer in &self.program.layers[chain] {
             let kernel = &layer.kernel;
             let sliced = sliced_reads(&layer.kernel).filter(|_| !layer.interpreted)?;
             let rows = evaluate(&kernel.outputs[0].shape[0], sizes).ok()?;
-            (rows > 0 && rows % batch as isize == 0 && !(self.legal.is_prepacked(layer) && sliced[1])).then_some(())?;
+            (rows > 0 && rows % batch as isize == 0 && !(self.program.is_prepacked(layer) && sliced[1]))
+                .then_some(())?;
             let image_bytes = |view: &View| {
-                let len = evaluate(&self.legal.buffers[view.buffer.0].len, sizes).ok()?;
+                let len = evaluate(&self.program.buffers[view.buffer.0].len, sizes).ok()?;
                 let view = Strided::new(view, sizes).ok()?;
                 let reaches =
                     view.shape.iter().zip(&view.strides).skip(1).map(|(&size, stride)| (size as isize - 1) * stride);
@@ -129,14 +132,14 @@ impl Loaded {
 
     /// The stretches among these layers whose tensors are too large for the cache at these sizes.
     pub fn stretches(&self, layers: Range<usize>, sizes: &Sizes) -> Vec<Stretch> {
-        let graph = &self.legal.graph;
+        let graph = &self.program.graph;
         let leading = graph.inputs().iter().filter_map(|port| graph.ty(port.value).shape.first()?.eval(sizes));
         let Some(batch) = leading.into_iter().next().filter(|&batch| batch > 1) else { return Vec::new() };
         let batch = batch as usize;
-        let users = self.legal.users();
+        let users = &self.users;
         let mut stretches = Vec::new();
         let with_roles = |chain: Range<usize>| (self.roles(chain.clone(), batch, sizes), chain);
-        let mut chains = self.legal.chains(layers).map(with_roles).peekable();
+        let mut chains = self.program.chains(layers).map(with_roles).peekable();
         while let Some((roles, first)) = chains.next() {
             let Some(mut all) = roles else { continue };
             let mut layers = first.clone();
@@ -156,7 +159,7 @@ impl Loaded {
             if layers != first && fitting.max(1) < batch {
                 let rest = batch % (images * if apart { threads } else { 1 });
                 let is_reused = |&(buffer, _): &(usize, usize)| {
-                    self.legal.buffers[buffer].home == Home::Arena
+                    self.program.buffers[buffer].home == Home::Arena
                         && users[buffer].iter().all(|user| layers.contains(user))
                 };
                 let (reused, moving) =
@@ -167,9 +170,44 @@ impl Loaded {
         stretches
     }
 
+    /// The first and the last chain that use a buffer, each by its first layer.
+    fn lifetime(&self, buffer: usize) -> [usize; 2] {
+        let users = &self.users[buffer];
+        [users[0], users[users.len() - 1]].map(|layer| self.program.chain_start(layer))
+    }
+
+    /// Gives a region's activations the lifetimes that chains and slices cause, and shrinks those that hold one slice.
+    pub fn adjust_blocks(&self, region: &Region, sizes: &Sizes, blocks: &mut [Block]) {
+        let stretches = self.stretches(region.kernels.clone(), sizes);
+        let stretch_at = |layer: usize| stretches.iter().find(|stretch| stretch.layers.contains(&layer));
+        for (buffer, block) in region.activations.iter().zip(blocks) {
+            let [first, last] = self.lifetime(buffer.0);
+            if let Some(stretch) = stretch_at(first)
+                && let Some((_, image_bytes)) = stretch.reused.iter().find(|reused| reused.0 == buffer.0)
+            {
+                block.bytes = image_bytes * if stretch.apart { stretch.rest } else { stretch.images };
+                block.steps = vec![first, last];
+                continue;
+            }
+            // Every slice passes through all of its stretch.
+            block.steps = vec![
+                stretch_at(first).map_or(first, |stretch| stretch.layers.start),
+                stretch_at(last).map_or(last, |stretch| stretch.layers.end - 1),
+            ];
+        }
+    }
+
+    /// Where a stretch's reused buffers lie in the memory of a thread that runs its slices apart.
+    pub fn private_layout(&self, stretch: &Stretch) -> Layout {
+        let images = if stretch.apart { stretch.images } else { 0 };
+        let block =
+            |&(buffer, bytes): &(usize, usize)| Block { bytes: bytes * images, steps: self.lifetime(buffer).into() };
+        arena::plan(&stretch.reused.iter().map(block).collect::<Vec<_>>())
+    }
+
     /// What a chain reads and writes for one image, without the tensors between its layers.
     fn bytes_in_memory(&self, roles: &Roles, chain: &Range<usize>) -> usize {
-        let links = &self.legal.layers[chain.start..chain.end - 1];
+        let links = &self.program.layers[chain.start..chain.end - 1];
         let is_link = |buffer: usize| links.iter().any(|layer| layer.kernel.outputs[0].buffer.0 == buffer);
         roles.iter().filter(|(buffer, _)| !is_link(**buffer)).filter_map(|(_, bytes)| *bytes).sum()
     }

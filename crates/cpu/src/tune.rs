@@ -1,7 +1,7 @@
 //! Chooses between the direct convolution and Winograd's tiles for each layer.
 //!
 //! A cost model ranks the candidates, and those that it cannot tell apart are timed. A plan is the
-//! list of choices as text, by problem; a layer that it does not name gets the model's choice.
+//! list of choices as text, by convolution; a layer that it does not name gets the model's choice.
 //! A workspace limit rules candidates out before any of that.
 
 use std::collections::BTreeMap;
@@ -13,7 +13,7 @@ use tk_passes::Kernel;
 
 use crate::kernels::integer::reads_codes;
 use crate::kernels::{self, Stages, Tile};
-use crate::legalize::{Layer, Legal};
+use crate::legalize::{CpuProgram, Layer};
 use crate::memory::Memory;
 use crate::pool::Pool;
 use crate::stage::{Machine, Stage};
@@ -48,7 +48,7 @@ pub fn tuning_sizes(graph: &Graph, options: &Options) -> Sizes {
 }
 
 /// A convolution that has several candidates, at the sizes to tune for.
-struct Problem<'a> {
+struct Contest<'a> {
     kernel: &'a Kernel,
     key: String,
     /// With their estimated cycles, the best first.
@@ -56,7 +56,7 @@ struct Problem<'a> {
 }
 
 pub struct Tuner<'a> {
-    legal: &'a Legal,
+    program: &'a CpuProgram,
     machine: Machine,
     sizes: Sizes,
     /// Whether the model's weights are too many to stay in cache between runs.
@@ -65,21 +65,21 @@ pub struct Tuner<'a> {
 }
 
 impl<'a> Tuner<'a> {
-    pub fn new(legal: &'a Legal, options: &Options, machine: Machine) -> Self {
-        let sizes = tuning_sizes(&legal.graph, options);
-        let prepacked = legal.layers.iter().filter(|layer| legal.is_prepacked(layer));
+    pub fn new(program: &'a CpuProgram, workspace_limit: Option<u64>, machine: Machine) -> Self {
+        let sizes = program.tuning_sizes.clone();
+        let prepacked = program.layers.iter().filter(|layer| program.is_prepacked(layer));
         let weights: usize = prepacked.filter_map(|layer| layer.kernel.inputs[1].elements().as_usize()).sum();
         // Transformed weights are about twice as many.
         let cold = 2 * weights * size_of::<f32>() > CACHE_BYTES;
-        Self { legal, machine, sizes, cold, workspace_limit: options.workspace_limit }
+        Self { program, machine, sizes, cold, workspace_limit }
     }
 
-    fn problem(&self, layer: &'a Layer) -> Option<Problem<'a>> {
+    fn contest(&self, layer: &'a Layer) -> Option<Contest<'a>> {
         let (kernel, Op::Conv { window, groups: 1 }) = (&layer.kernel, &layer.kernel.op) else { return None };
         let tiles = Tile::candidates(window, &kernel.inputs[0]);
         // Transformed codes take 16 bits, which would halve the speed of quads.
         let is_coded = reads_codes(kernel);
-        if tiles.is_empty() || !self.legal.is_prepacked(layer) || (is_coded && self.machine.isa.has_quads()) {
+        if tiles.is_empty() || !self.program.is_prepacked(layer) || (is_coded && self.machine.isa.has_quads()) {
             return None;
         }
         let output = evaluate_shape(&kernel.outputs[0].shape, &self.sizes).ok()?;
@@ -102,13 +102,13 @@ impl<'a> Tuner<'a> {
         // The winner among fewer candidates is another entry of the timing cache.
         let names: Vec<String> = ranked.iter().map(|&(choice, _)| choice_name(choice)).collect();
         let key = if is_narrowed { format!("{key} among {}", names.join(", ")) } else { key };
-        Some(Problem { kernel, key, ranked })
+        Some(Contest { kernel, key, ranked })
     }
 
     /// The bytes of temporary memory that a layer takes on all threads together, at the sizes to tune for.
     fn workspace(&self, layer: &Layer, choice: Choice) -> Option<u64> {
         // Nothing is run, so any address will do for the weights.
-        let packed = self.legal.is_prepacked(layer).then_some(0);
+        let packed = self.program.is_prepacked(layer).then_some(0);
         let Stages { stages, shared } =
             kernels::specialize((&layer.kernel, &layer.picks), choice, packed, &self.sizes, &self.machine).ok()?;
         let per_thread = stages.iter().map(Stage::scratch_bytes).max().unwrap_or(0);
@@ -130,10 +130,10 @@ impl<'a> Tuner<'a> {
     fn warn_of_workspace(&self, observer: &dyn Observer) {
         let Some(limit) = self.workspace_limit else { return };
         let excess = |layer: &'a Layer| {
-            let choice = self.problem(layer).and_then(|problem| problem.ranked[0].0);
+            let choice = self.contest(layer).and_then(|contest| contest.ranked[0].0);
             self.workspace(layer, choice).filter(|&need| need > limit).map(|need| (need, &layer.kernel.name))
         };
-        let over: Vec<_> = self.legal.layers.iter().filter(|layer| !layer.interpreted).filter_map(excess).collect();
+        let over: Vec<_> = self.program.layers.iter().filter(|layer| !layer.interpreted).filter_map(excess).collect();
         if let Some((need, name)) = over.iter().max() {
             let count = over.len();
             let warning = format!(
@@ -171,13 +171,25 @@ impl<'a> Tuner<'a> {
         format!("cpu {}", self.machine.isa.name())
     }
 
+    /// The plan for this program and the programs inside it.
     pub fn plan(&self, level: u8, timings: &mut TimingCache, observer: &dyn Observer) -> Result<Vec<u8>> {
-        let problems = self.legal.layers.iter().filter_map(|layer| self.problem(layer));
-        let problems: BTreeMap<String, Problem> = problems.map(|problem| (problem.key.clone(), problem)).collect();
+        let mut plan = self.header() + &self.choose(level, timings, observer)?;
+        for body in &self.program.with_bodies()[1..] {
+            // A branch that these sizes do not suit cannot be timed at them.
+            let level = if body.graph.check(&body.tuning_sizes).is_ok() { level } else { 0 };
+            plan += &Tuner::new(body, self.workspace_limit, self.machine).choose(level, timings, observer)?;
+        }
+        Ok(plan.into_bytes())
+    }
+
+    /// A line of the plan for each convolution that has a choice.
+    fn choose(&self, level: u8, timings: &mut TimingCache, observer: &dyn Observer) -> Result<String> {
+        let contests = self.program.layers.iter().filter_map(|layer| self.contest(layer));
+        let contests: BTreeMap<String, Contest> = contests.map(|contest| (contest.key.clone(), contest)).collect();
         self.warn_of_workspace(observer);
-        let mut plan = self.header();
-        for (done, (key, Problem { kernel, ranked, .. })) in problems.iter().enumerate() {
-            observer.progress("Timing convolutions", done, problems.len())?;
+        let mut plan = String::new();
+        for (done, (key, Contest { kernel, ranked, .. })) in contests.iter().enumerate() {
+            observer.progress("Timing convolutions", done, contests.len())?;
             let doubt = 1.0 + 0.1 * f64::from(level);
             let close = ranked.iter().filter(|(_, cycles)| *cycles <= ranked[0].1 * doubt);
             let close: Vec<Choice> = close.map(|&(choice, _)| choice).collect();
@@ -196,8 +208,8 @@ impl<'a> Tuner<'a> {
             };
             plan += &format!("\n{key}: {name}");
         }
-        observer.progress("Timing convolutions", problems.len(), problems.len())?;
-        Ok(plan.into_bytes())
+        observer.progress("Timing convolutions", contests.len(), contests.len())?;
+        Ok(plan)
     }
 
     /// By layer.
@@ -209,21 +221,21 @@ impl<'a> Tuner<'a> {
             return Err(Error::StalePlan(format!("it was tuned for {made_for:?}, and this is {header:?}")));
         }
         let planned: BTreeMap<&str, &str> = lines.filter_map(|line| line.split_once(": ")).collect();
-        let choose = |Problem { key, ranked, .. }: Problem| {
+        let choose = |Contest { key, ranked, .. }: Contest| {
             let named = ranked.iter().find(|(choice, _)| planned.get(&*key) == Some(&&*choice_name(*choice)));
             named.unwrap_or(&ranked[0]).0
         };
-        Ok(self.legal.layers.iter().map(|layer| self.problem(layer).and_then(choose)).collect())
+        Ok(self.program.layers.iter().map(|layer| self.contest(layer).and_then(choose)).collect())
     }
 
     /// The least time of each candidate, with its share of the time to load. They take turns, so that a busy spell hurts all alike.
     fn time(&self, kernel: &Kernel, candidates: &[Choice], rounds: usize) -> Result<Vec<Duration>> {
         let machine = &self.machine;
         let pool = Pool::shared(self.machine.threads);
-        let mut buffers = vec![0; self.legal.buffers.len()];
+        let mut buffers = vec![0; self.program.buffers.len()];
         let mut memories = Vec::new();
         for view in kernel.reads().chain(&kernel.outputs) {
-            let bytes = evaluate(&self.legal.buffers[view.buffer.0].len, &self.sizes)?.max(0) as usize;
+            let bytes = evaluate(&self.program.buffers[view.buffer.0].len, &self.sizes)?.max(0) as usize;
             memories.push(resident(bytes.saturating_mul(view.dtype.size()))?);
             buffers[view.buffer.0] = memories[memories.len() - 1].at(0) as usize;
         }

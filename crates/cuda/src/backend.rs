@@ -1,18 +1,13 @@
 use std::sync::Arc;
 
-use tk_engine::{
-    Backend, Device, Error, Executable, LayerInfo, Observer, Options, Result, Severity, TensorInfo, TimingCache,
-};
+use tk_engine::{Backend, Device, Error, Executable, LayerInfo, Observer, Options, Result, Severity, TimingCache};
 use tk_ir::Graph;
-use tk_passes::{Home, Program, View};
 
 use crate::arch::Arch;
 use crate::driver::{Entered, Gpu, has_cublas};
-use crate::families::Tactic;
 use crate::nvrtc::Nvrtc;
 use crate::plan::{Lowered, Plan, stale};
-use crate::run::Loaded;
-use crate::{compiler, service, tuner};
+use crate::{compiler, run, service, tuner};
 
 pub struct CudaBackend {
     arch: Arch,
@@ -83,21 +78,6 @@ fn report_host_layers(lowered: &Lowered, options: &Options, observer: &dyn Obser
     Ok(())
 }
 
-fn tensor_info(program: &Program, view: &View) -> TensorInfo {
-    let name = match program.buffers[view.buffer.0].home {
-        Home::Input(position) => program.graph.inputs()[position].name.clone(),
-        Home::Output(position) => program.graph.outputs()[position].name.clone(),
-        Home::Constant(_) => format!("constant {}", view.buffer.0),
-        Home::Arena => format!("activation {}", view.buffer.0),
-    };
-    TensorInfo {
-        name,
-        dtype: view.dtype,
-        shape: view.shape.clone(),
-        channels_last: view.is_channels_last() && !view.is_row_major(),
-    }
-}
-
 impl Backend for CudaBackend {
     fn target(&self) -> String {
         self.arch.name()
@@ -149,39 +129,16 @@ impl Backend for CudaBackend {
             Arch { multiprocessors: plan.multiprocessors, ..self.arch },
         )?;
         lowered.adopt(plan.profiles.get(profile).ok_or_else(stale)?)?;
-        let program = &lowered.program;
-        let setting = lowered.setting(0);
         let tactics = plan.profiles.get(profile).and_then(|plan| plan.tactics.first());
-        let tactics = tactics.filter(|tactics| tactics.len() == program.kernels.len()).ok_or_else(stale)?;
-        let layers = program.kernels.iter().zip(tactics).enumerate().map(|(position, (kernel, tactic))| {
-            let separable = lowered.chain(position).filter(|_| matches!(tactic, Tactic::Separable(_)));
-            let product = separable.map_or(kernel, |chain| &chain.parts[1]);
-            let operand_bytes = tactic.uses_tensor_cores(product, &setting).then(|| product.math.size());
-            let peak = |gpu: &Arc<Gpu>| {
-                Some((gpu.arch.flops_per_clock(operand_bytes)? * gpu.arch.multiprocessors) as f64 * gpu.clock_hz)
-            };
-            LayerInfo {
-                name: kernel.name.clone(),
-                kind: kernel.op.kind(),
-                tactic: tactic.to_string(),
-                inputs: kernel.reads().map(|view| tensor_info(program, view)).collect(),
-                outputs: kernel.outputs.iter().map(|view| tensor_info(program, view)).collect(),
-                flops: lowered
-                    .chain(position)
-                    .map_or_else(|| kernel.flops(), |chain| chain.parts[0].flops() + chain.parts[1].flops()),
-                bytes: kernel.bytes(),
-                peak_flops: self.gpu.as_ref().and_then(peak),
-                on_host: *tactic == Tactic::Host,
-            }
-        });
-        Ok(layers.collect())
+        let tactics = tactics.filter(|tactics| tactics.len() == lowered.program.kernels.len()).ok_or_else(stale)?;
+        Ok(lowered.describe(tactics, self.gpu.as_deref()))
     }
 
-    fn load(&self, graph: &Graph, options: &Options, plan: &[u8]) -> Result<Arc<dyn Executable>> {
+    fn load(&self, graph: &Graph, options: &Options, plan: &[u8]) -> Result<Arc<Executable>> {
         let gpu = self.gpu.as_ref().ok_or_else(|| Error::Device(format!("no {} GPU is open", self.arch.name())))?;
         let plan = Plan::decode(plan)?;
         let mut profiles = self.lower(graph, options, plan.multiprocessors)?;
         profiles.iter_mut().zip(&plan.profiles).try_for_each(|(lowered, plan)| lowered.adopt(plan))?;
-        Ok(Arc::new(Loaded::new(gpu, profiles, &plan)?))
+        run::load(gpu, profiles, &plan)
     }
 }

@@ -2,16 +2,7 @@
 
 use tk_passes::{Home, Kernel, Program, View};
 
-use crate::families::{self, Setting};
-
-#[derive(Clone)]
-pub struct Chain {
-    pub parts: [Kernel; 2],
-    /// Whether others read the first's result too, so that it must be stored.
-    pub keeps_input: bool,
-    /// What the pair reads and writes, for scheduling and memory.
-    pub whole: Kernel,
-}
+use crate::families::{self, Chain, Setting};
 
 /// Finds the chains of one program.
 pub struct Finder<'a> {

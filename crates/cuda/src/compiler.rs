@@ -21,6 +21,7 @@ pub const TEMPLATES: &[(&str, &str)] = templates!(
     "chain",
     "common",
     "cumulate",
+    "device_counts",
     "direct",
     "nonzero",
     "recurrent",
@@ -42,6 +43,11 @@ pub const TEMPLATES: &[(&str, &str)] = templates!(
     "wgmma",
     "window"
 );
+
+/// The text of the template with this file name.
+pub fn template(name: &str) -> Option<&'static str> {
+    TEMPLATES.iter().find(|template| template.0 == name).map(|template| template.1)
+}
 
 /// Machine code by [`key`].
 pub type Images = BTreeMap<String, Vec<u8>>;

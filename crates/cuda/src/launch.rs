@@ -1,5 +1,6 @@
 //! One kernel launch, described in symbolic sizes and without addresses.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tk_ir::{DType, Dim, ValueId};
@@ -155,6 +156,28 @@ impl Launch {
         let mut stages: Vec<&Self> = std::iter::successors(Some(self), |launch| launch.before.as_deref()).collect();
         stages.reverse();
         stages
+    }
+
+    /// The symbols that the layer's grids and arguments depend on.
+    pub fn symbols(&self) -> BTreeSet<u32> {
+        let mut symbols = BTreeSet::new();
+        let mut note = |dim: &Dim| dim.visit_symbols(&mut |symbol| _ = symbols.insert(symbol.id));
+        for launch in self.stages() {
+            note(&launch.blocks);
+            launch.sizes.iter().chain(&launch.extents).for_each(&mut note);
+            for pointer in launch.memory() {
+                if let Pointer::Buffer(_, offset) = pointer {
+                    note(offset);
+                }
+            }
+            for map in &launch.maps {
+                map.sizes.iter().chain(&map.strides).for_each(&mut note);
+                if let Traversal::Im2col { lower, upper, .. } = &map.traversal {
+                    lower.iter().chain(upper).for_each(&mut note);
+                }
+            }
+        }
+        symbols
     }
 
     pub fn own_source(&self) -> Option<&str> {

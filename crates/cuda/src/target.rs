@@ -1,6 +1,7 @@
 //! What the passes need to know about this backend.
 
 use tk_engine::Options;
+use tk_engine::plan::{is_bare_operand, is_instruction};
 use tk_ir::{DType, Op, Type};
 use tk_passes::{Target, View};
 
@@ -86,14 +87,12 @@ impl Target for GpuTarget<'_> {
             }
             (Op::Attention { .. }, ..3) => aligned(3) && self.is_operand_type(view),
             (Op::BitCast { .. }, _) => view.dtype == view.logical,
-            (Op::If(_) | Op::Loop { .. }, _) => {
-                is_plain(view) && view.offset.proves_multiple(16 / view.dtype.size() as i64)
-            }
+            _ if is_instruction(op) => is_bare_operand(view),
             _ => !is_dense(op) || is_plain(view),
         }
     }
 
     fn writes(&self, op: &Op, view: &View) -> bool {
-        is_plain(view) || !(is_dense(op) || matches!(op, Op::If(_) | Op::Loop { .. }))
+        if is_instruction(op) { is_bare_operand(view) } else { is_plain(view) || !is_dense(op) }
     }
 }

@@ -1,9 +1,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tk_ir::{DType, Dim, Graph, Sizes};
+use tk_ir::{DType, Dim, Graph, Op};
+use tk_passes::{Buffer, Home, View};
 
-use crate::{Address, Device, Options, Result, StreamHandle};
+use crate::{Device, Executable, Options, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
@@ -33,6 +34,19 @@ pub struct TensorInfo {
     pub channels_last: bool,
 }
 
+impl TensorInfo {
+    pub fn of(view: &View, graph: &Graph, buffers: &[Buffer]) -> Self {
+        let name = match buffers[view.buffer.0].home {
+            Home::Input(position) => graph.inputs()[position].name.clone(),
+            Home::Output(position) => graph.outputs()[position].name.clone(),
+            Home::Constant(_) => format!("constant {}", view.buffer.0),
+            Home::Arena => format!("activation {}", view.buffer.0),
+        };
+        let channels_last = view.is_channels_last() && !view.is_row_major();
+        Self { name, dtype: view.dtype, shape: view.shape.clone(), channels_last }
+    }
+}
+
 /// One launch, which may hold several layers of the model.
 #[derive(Debug, Clone, PartialEq)]
 pub struct LayerInfo {
@@ -50,6 +64,17 @@ pub struct LayerInfo {
     pub peak_flops: Option<f64>,
     /// Whether a GPU plan runs it on the host.
     pub on_host: bool,
+}
+
+impl LayerInfo {
+    /// What stands for the tactic of a layer that the executor runs itself.
+    pub fn instruction_tactic(op: &Op) -> String {
+        match op {
+            Op::Plugin(plugin) => format!("{} {}", plugin.name, plugin.version),
+            Op::BindSizes { .. } => "sizes".into(),
+            _ => "compiled bodies".into(),
+        }
+    }
 }
 
 /// Makes and loads plans for one target. Both start from the stored graph and run the passes themselves.
@@ -73,37 +98,5 @@ pub trait Backend: Send + Sync {
     fn describe(&self, graph: &Graph, options: &Options, plan: &[u8], profile: usize) -> Result<Vec<LayerInfo>>;
 
     /// Derives the packed weights and loads the code, or fails with [`crate::Error::StalePlan`].
-    fn load(&self, graph: &Graph, options: &Options, plan: &[u8]) -> Result<Arc<dyn Executable>>;
-}
-
-/// A loaded plan: immutable, and shared by its sessions.
-pub trait Executable: Send + Sync {
-    fn session(self: Arc<Self>, profile: usize) -> Result<Box<dyn Session>>;
-
-    /// The activation memory that a session needs for these sizes.
-    fn activation_bytes(&self, profile: usize, sizes: &Sizes) -> usize;
-}
-
-/// Says where each output goes. It is asked once per output and run, as soon as the shape is known.
-pub trait Outputs {
-    fn place(&mut self, output: usize, shape: &[usize]) -> Result<Address>;
-}
-
-/// The scratch memory and launch state of one stream of runs.
-pub trait Session: Send {
-    /// Starts one run. `sizes` comes from [`Graph::bind`], for shapes inside the session's profile.
-    /// With `layer_ms`, the layers run one by one, the call waits, and each layer's time is pushed.
-    ///
-    /// # Safety
-    /// Each input and output address holds a row-major tensor of its type and shape on the device,
-    /// and stays valid until the stream has passed the run. No output overlaps another tensor. The
-    /// session's previous run is on the same stream, or has ended.
-    unsafe fn enqueue(
-        &mut self,
-        sizes: &Sizes,
-        inputs: &[Address],
-        outputs: &mut dyn Outputs,
-        stream: StreamHandle,
-        layer_ms: Option<&mut Vec<f32>>,
-    ) -> Result<()>;
+    fn load(&self, graph: &Graph, options: &Options, plan: &[u8]) -> Result<Arc<Executable>>;
 }

@@ -51,6 +51,9 @@ pub trait Device: Send + Sync {
     fn create_stream(&self) -> Result<StreamHandle>;
     unsafe fn destroy_stream(&self, stream: StreamHandle);
     unsafe fn synchronize(&self, stream: StreamHandle) -> Result<()>;
+    unsafe fn is_capturing(&self, _stream: StreamHandle) -> Result<bool> {
+        Ok(false)
+    }
 
     /// With `spin`, waiting for the event keeps a core busy and wakes sooner.
     fn create_event(&self, spin: bool) -> Result<EventHandle>;
@@ -59,5 +62,8 @@ pub trait Device: Send + Sync {
     /// Makes the stream's later work wait for the event.
     unsafe fn wait_in_stream(&self, stream: StreamHandle, event: EventHandle) -> Result<()>;
     unsafe fn wait(&self, event: EventHandle) -> Result<()>;
+    unsafe fn has_passed(&self, _event: EventHandle) -> Result<bool> {
+        Ok(true)
+    }
     unsafe fn elapsed_ms(&self, start: EventHandle, end: EventHandle) -> Result<f32>;
 }

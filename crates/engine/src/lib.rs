@@ -1,21 +1,27 @@
-//! What a backend provides, the arena planner and the engine file.
+//! The plan, its executor, what a backend provides, and the engine file.
 
 pub mod arena;
 mod backend;
 mod caches;
+mod constant_ids;
 mod device;
 mod engine_file;
 mod envelope;
+mod executor;
 mod files;
 mod options;
+pub mod plan;
+pub mod queue;
 pub mod stored_graph;
 mod threads;
 
-pub use backend::{Backend, Executable, LayerInfo, Observer, Outputs, Session, Severity, TensorInfo, TimingCache};
+pub use backend::{Backend, LayerInfo, Observer, Severity, TensorInfo, TimingCache};
 pub use caches::{CacheEntry, decode_timings, encode_timings};
+pub use constant_ids::{ConstantId, ConstantIds};
 pub use device::{Address, Device, DeviceInfo, EventHandle, StreamHandle};
 pub use engine_file::{EngineFile, FORMAT_VERSION, IoFormat, Plan, Provenance};
 pub use envelope::FormatError;
+pub use executor::{Executable, Extras, Outputs, PluginMaker, ScratchAllocator, Session};
 pub use files::{cache_dir, map_file, map_file_unless, release_mapped, write_atomically};
 pub use options::{Options, Precision, Profile, ShapeRange};
 pub use threads::{hash, thread_pool};
@@ -37,6 +43,8 @@ pub enum Error {
     StalePlan(String),
     #[error("the build was cancelled")]
     Cancelled,
+    #[error("the run was interrupted")]
+    Interrupted,
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -41,8 +41,19 @@ pub struct Dim {
 }
 
 /// The values of the symbols in one run.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub struct Sizes(Vec<Option<i64>>);
+
+impl Clone for Sizes {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+
+    /// Reuses the memory, since runs copy their sizes and must not allocate.
+    fn clone_from(&mut self, source: &Self) {
+        self.0.clone_from(&source.0);
+    }
+}
 
 impl Sizes {
     pub fn get(&self, id: u32) -> Option<i64> {
@@ -302,6 +313,13 @@ impl Dim {
                     }
             })
         })
+    }
+
+    /// Whether it depends on the symbol with this id.
+    pub fn mentions(&self, id: u32) -> bool {
+        let mut found = false;
+        self.visit_symbols(&mut |symbol| found |= symbol.id == id);
+        found
     }
 
     pub fn visit_symbols(&self, visit: &mut dyn FnMut(Symbol)) {

@@ -8,7 +8,6 @@ use tk_cuda::CudaBackend;
 use tk_engine::{Backend, EventHandle};
 use tk_ir::ensure;
 
-use crate::plugin::with_plugins;
 use crate::{Address, DeviceInfo, Error, Logger, Result, Severity, StreamHandle};
 
 pub(crate) const CPU: &str = "cpu";
@@ -69,14 +68,13 @@ pub(crate) fn backend_for(target: &str, present: Option<&Device>) -> Result<Arc<
     Ok(match present {
         Some(device) if device.runs(target) => {
             let portable = device.gpu.as_ref().filter(|_| device.info().target != target);
-            let backend = match portable {
+            match portable {
                 Some(gpu) => Arc::new(gpu.with_target(target)?),
                 None => device.backend.clone(),
-            };
-            with_plugins(backend, Some(device.clone()))
+            }
         }
-        _ if target == CPU => with_plugins(Arc::new(CpuBackend::new(None)), None),
-        _ => with_plugins(Arc::new(CudaBackend::for_target(target)?), None),
+        _ if target == CPU => Arc::new(CpuBackend::new(None)),
+        _ => Arc::new(CudaBackend::for_target(target)?),
     })
 }
 
@@ -273,6 +271,12 @@ impl Stream {
         Ok(unsafe { self.device.synchronize(self.handle) }?)
     }
 
+    /// Whether its work is being captured in a CUDA graph.
+    pub fn is_capturing(&self) -> Result<bool> {
+        // SAFETY: the stream is live and this device's.
+        Ok(unsafe { self.device.is_capturing(self.handle) }?)
+    }
+
     /// Starts a copy to the device.
     ///
     /// # Safety
@@ -335,6 +339,12 @@ impl Event {
     pub fn wait(&self) -> Result<()> {
         // SAFETY: the event is live and this device's.
         Ok(unsafe { self.device.wait(self.handle) }?)
+    }
+
+    /// Whether the stream has passed it. This never waits.
+    pub fn has_passed(&self) -> Result<bool> {
+        // SAFETY: the event is live and this device's.
+        Ok(unsafe { self.device.has_passed(self.handle) }?)
     }
 
     /// The device's time between two events that have passed.

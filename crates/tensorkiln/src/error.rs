@@ -23,6 +23,9 @@ pub enum Error {
     /// [`crate::Logger::progress`] stopped the build.
     #[error("the build was cancelled")]
     Cancelled,
+    /// The function given to [`crate::Context::set_interrupt`] stopped the run.
+    #[error("the run was interrupted")]
+    Interrupted,
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -74,6 +77,7 @@ impl From<tk_engine::Error> for Error {
             tk_engine::Error::Model(error) => error.into(),
             tk_engine::Error::OutOfMemory { place, bytes } => Self::OutOfMemory { place, bytes },
             tk_engine::Error::Cancelled => Self::Cancelled,
+            tk_engine::Error::Interrupted => Self::Interrupted,
             other => Self::Device(other.to_string()),
         }
     }

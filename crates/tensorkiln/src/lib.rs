@@ -47,7 +47,7 @@ mod verify;
 
 pub use builder::{Builder, BuilderConfig};
 pub use check::Findings;
-pub use context::{Context, OutputAllocator, RunOptions};
+pub use context::{Context, OutputAllocator, RunOptions, ScratchAllocator};
 pub use device::{BackendKind, Device, DeviceBuffer, DeviceOptions, Event, PinnedBuffer, Stream};
 pub use error::{Error, Result, shape_text};
 pub use format::TensorFormat;

@@ -10,6 +10,7 @@ use tk_engine::{Backend, CacheEntry, EngineFile, Executable, RELEASE};
 
 use crate::device::backend_for;
 use crate::logger::Observing;
+use crate::plugin::Creators;
 use crate::{Context, Device, Error, Logger, Result, SerializedEngine, Severity};
 
 /// Loads engines onto one device.
@@ -43,7 +44,8 @@ impl Runtime {
         let target = &self.device.info().target;
         let load = |backend: Arc<dyn Backend>, plan: Bytes| {
             let executable = backend.load(graph, options, &plan)?;
-            Ok(Engine { serialized: serialized.clone(), device: self.device.clone(), backend, executable, plan })
+            let plugins = Arc::new(Creators::find(&executable, options.profiles.len())?);
+            Ok(Engine { serialized: serialized.clone(), device: self.device.clone(), executable, plugins })
         };
         // The device's own plan, and then PTX from the newest generation down.
         let mut fitting: Vec<_> = plans.iter().filter(|plan| self.device.runs(&plan.target)).collect();
@@ -88,9 +90,8 @@ impl Runtime {
 pub struct Engine {
     serialized: SerializedEngine,
     device: Device,
-    pub(crate) backend: Arc<dyn Backend>,
-    pub(crate) executable: Arc<dyn Executable>,
-    pub(crate) plan: Bytes,
+    pub(crate) executable: Arc<Executable>,
+    pub(crate) plugins: Arc<Creators>,
 }
 
 impl Deref for Engine {
@@ -115,11 +116,20 @@ impl Engine {
     /// The activation memory of a context at the profile's largest shapes, or at the tuned size on
     /// an axis that has no limit.
     pub fn activation_bytes(&self, profile: usize) -> Result<usize> {
+        Ok(self.executable.activation_bytes(profile, &self.largest_sizes(profile)?))
+    }
+
+    /// The device memory that the weights take. All profiles and contexts share it.
+    pub fn weight_bytes(&self) -> usize {
+        self.executable.weight_bytes()
+    }
+
+    pub(crate) fn largest_sizes(&self, profile: usize) -> Result<tk_ir::Sizes> {
         let mut sizes = self.tuned_sizes(profile)?;
         let (symbols, _) = self.file().options.profiles[profile].symbols(&self.file().graph);
         for symbol in symbols.iter().filter(|symbol| symbol.max < tk_ir::Symbol::UNBOUNDED) {
             sizes.set(symbol.id, symbol.max);
         }
-        Ok(self.executable.activation_bytes(profile, &sizes))
+        Ok(sizes)
     }
 }

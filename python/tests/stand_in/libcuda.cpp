@@ -71,7 +71,8 @@ struct Driver {
   // Memory is filed under its address.
   std::map<Handle, Object> objects;
   Handle last_handle = 1000;
-  std::set<Handle> capturing;
+  // By stream, the graph that it is capturing.
+  std::map<Handle, Handle> capturing;
   std::map<std::string, Status> injected;
   std::map<std::string, long> calls;
   long misuses = 0;
@@ -460,13 +461,31 @@ Status cuStreamSynchronize(Handle stream) {
 Status cuStreamBeginCapture_v2(Handle stream, int) {
   CALL_IN_CONTEXT();
   USE(stream, "stream");
-  driver.capturing.insert(stream);
+  return create(&driver.capturing[stream], "graph");
+}
+
+Status cuStreamBeginCaptureToGraph(Handle stream, Handle graph) {
+  CALL_IN_CONTEXT();
+  USE(stream, "stream");
+  USE(graph, "graph");
+  driver.capturing[stream] = graph;
+  return SUCCESS;
+}
+
+Status cuStreamGetCaptureInfo_v2(Handle stream, int* status, void*, Handle* graph, void*, size_t* dependencies) {
+  CALL_IN_CONTEXT();
+  USE(stream, "stream");
+  *status = driver.capturing.count(stream);
+  *graph = *status ? driver.capturing[stream] : 0;
+  *dependencies = 0;
   return SUCCESS;
 }
 
 Status cuStreamEndCapture(Handle stream, Handle* graph) {
   CALL_IN_CONTEXT();
-  return driver.capturing.erase(stream) ? create(graph, "graph") : misuse(INVALID_VALUE, __func__);
+  if (!driver.capturing.count(stream)) return misuse(INVALID_VALUE, __func__);
+  *graph = driver.capturing.extract(stream).mapped();
+  return SUCCESS;
 }
 
 Status cuStreamIsCapturing(Handle stream, int* capturing) {
@@ -516,6 +535,25 @@ Status cuLaunchKernelEx(LaunchConfig const* config, Handle function, void**, voi
   CALL_IN_CONTEXT();
   USE(function, "module");
   USE(config->stream, "stream");
+  return SUCCESS;
+}
+
+struct ConditionalNode {
+  int node_type[4];
+  uint64_t handle;
+  int kind;
+  unsigned size;
+  Handle* bodies;
+};
+
+// The body of a conditional node lives as long as its graph, so one handle serves for both.
+Status cuGraphAddNode(Handle* node, Handle graph, void*, size_t, ConditionalNode* params) {
+  thread_local Handle body;
+  CALL_IN_CONTEXT();
+  USE(graph, "graph");
+  *node = ++driver.last_handle;
+  body = graph;
+  params->bodies = &body;
   return SUCCESS;
 }
 
@@ -576,6 +614,7 @@ ADDS_NODE(cuGraphAddChildGraphNode)
 ADDS_NODE(cuGraphAddKernelNode_v2)
 ADDS_NODE(cuGraphAddMemcpyNode)
 ADDS_NODE(cuGraphAddMemsetNode)
+ADDS_NODE(cuGraphConditionalHandleCreate)
 
 NO_OP_ON(cuEventQuery, "event")
 NO_OP_ON(cuEventSynchronize, "event")
@@ -585,10 +624,13 @@ NO_OP_ON(cuGraphAddDependencies_v2, "graph")
 NO_OP_ON(cuGraphExecKernelNodeSetParams_v2, "executable graph")
 NO_OP_ON(cuGraphExecUpdate_v2, "executable graph")
 NO_OP_ON(cuGraphNodeSetEnabled, "executable graph")
+NO_OP_ON(cuStreamQuery, "stream")
+NO_OP_ON(cuStreamUpdateCaptureDependencies, "stream")
 NO_OP_ON(cuStreamWaitEvent, "stream")
 
 NO_OP(cuCtxSynchronize)
 NO_OP(cuTensorMapEncodeIm2col)
 NO_OP(cuTensorMapEncodeTiled)
+NO_OP(cuThreadExchangeStreamCaptureMode)
 
 }  // extern "C"

@@ -19,7 +19,7 @@ fn stored_graphs_match_the_interpreter() {
             stored_graph::decode(&bytes, &|position| weights.get(position).map(Tensor::bytes).cloned()).unwrap();
         let mut session = backend.load(&stored, &options(&stored, &inputs), &[]).unwrap().session(0).unwrap();
         for (found, expected) in
-            run(&mut *session, &stored, &inputs).iter().zip(tk_reference::run(&graph, &inputs).unwrap())
+            run(&mut session, &stored, &inputs).iter().zip(tk_reference::run(&graph, &inputs).unwrap())
         {
             let difference = compare_above(found, &expected, random::MAGNITUDE);
             assert!(difference.is_within(2e-5), "seed {seed} has {difference}:\n{graph}");

@@ -1,16 +1,11 @@
 //! The kernels that read codes. Their sums are exact and their epilogues keep the model's order, so codes must be equal.
 
-use std::sync::Arc;
-
-use tk_engine::Executable;
 use tk_ir::{PoolKind, Window};
 
 use super::convolutions::{random_window, then_read_as_image};
 use super::*;
-use crate::executable::Loaded;
 use crate::kernels::Tile;
 use crate::kernels::integer::reads_codes;
-use crate::pool::Pool;
 
 fn limits(dtype: DType) -> [f64; 2] {
     if dtype == DType::U8 { [0.0, 255.0] } else { [-128.0, 127.0] }
@@ -99,11 +94,12 @@ fn check_exactly(mut case: Case, output: ValueId) {
     }
     for (machine, tile) in machines().flat_map(|machine| tiles.iter().map(move |&tile| (machine, tile))) {
         if tile.is_none() || !machine.isa.has_quads() {
-            let legal = compile();
-            let choices = legal.layers.iter().map(|layer| tile.filter(|_| matches!(layer.kernel.op, Op::Conv { .. })));
+            let program = compile();
+            let choices =
+                program.layers.iter().map(|layer| tile.filter(|_| matches!(layer.kernel.op, Op::Conv { .. })));
             let choices = choices.collect();
-            let loaded = Arc::new(Loaded::new(legal, choices, machine, Pool::shared(machine.threads)).unwrap());
-            let found = run(&mut *loaded.session(0).unwrap(), &case.graph, &case.inputs);
+            let loaded = crate::launcher::load(program, &|_| Ok(Vec::clone(&choices)), machine).unwrap();
+            let found = run(&mut loaded.session(0).unwrap(), &case.graph, &case.inputs);
             let pairs = found[0].to_f64().into_iter().zip(expected[0].to_f64());
             let wrong = pairs.enumerate().find(|(_, (found, expected))| found != expected);
             assert!(
@@ -252,8 +248,8 @@ fn a_float_layer_between_codes_runs_as_a_chain() {
     let y = then_read_as_image(&mut case, y);
     let mut graph = case.graph.clone();
     graph.add_output("y", y);
-    let legal = crate::compile(&graph, &options(&graph, &case.inputs)).unwrap();
-    assert_eq!(legal.chains(0..legal.layers.len()).map(|chain| chain.len()).max(), Some(3));
+    let program = crate::compile(&graph, &options(&graph, &case.inputs)).unwrap();
+    assert_eq!(program.chains(0..program.layers.len()).map(|chain| chain.len()).max(), Some(3));
     check_exactly(case, y);
 }
 

@@ -60,7 +60,7 @@ fn transcendentals_are_accurate_over_their_whole_range() {
         let expected = tk_reference::run(&case.graph, &case.inputs).unwrap()[0].to_f32();
         for machine in machines() {
             let loaded = CpuBackend::on(machine).load(&case.graph, &options(&case.graph, &case.inputs), &[]).unwrap();
-            let found = run(&mut *loaded.session(0).unwrap(), &case.graph, &case.inputs)[0].to_f32();
+            let found = run(&mut loaded.session(0).unwrap(), &case.graph, &case.inputs)[0].to_f32();
             for ((x, found), &expected) in values.iter().zip(found).zip(&expected) {
                 let close = (found - expected).abs() <= 5e-7 * expected.abs() + 2e-38 && x.abs() < 100.0;
                 let same = found == expected || (found.is_nan() && expected.is_nan());

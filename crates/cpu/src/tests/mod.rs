@@ -190,12 +190,12 @@ pub fn options(graph: &Graph, inputs: &[Tensor]) -> Options {
     Options::untuned(Default::default(), vec![profile])
 }
 
-pub fn run(session: &mut dyn Session, graph: &Graph, inputs: &[Tensor]) -> Vec<Tensor> {
+pub fn run(session: &mut Session, graph: &Graph, inputs: &[Tensor]) -> Vec<Tensor> {
     let sizes = graph.bind(&inputs.iter().map(Tensor::shape).collect::<Vec<_>>()).unwrap();
     let addresses: Vec<Address> = inputs.iter().map(|input| input.bytes().as_ptr() as Address).collect();
     let mut placed = Placed(vec![Default::default(); graph.outputs().len()]);
     // SAFETY: the inputs outlive the run, and `Placed` gives each output room for its widest type.
-    unsafe { session.enqueue(&sizes, &addresses, &mut placed, Default::default(), None) }.unwrap();
+    unsafe { session.enqueue(&sizes, &addresses, &mut placed, Default::default(), Default::default()) }.unwrap();
     let tensor = |((shape, words), port): ((Vec<usize>, Vec<u64>), &tk_ir::Port)| {
         let dtype = graph.ty(port.value).dtype;
         let mut bytes = words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
@@ -226,7 +226,7 @@ pub fn check_runs(graph: &Graph, runs: &[Vec<Tensor>]) {
         let plan = backend.plan(graph, &options, &mut TimingCache::new(), &Silent).unwrap();
         let mut session = backend.load(graph, &options, &plan).unwrap().session(0).unwrap();
         for (inputs, expected) in runs.iter().zip(&expected) {
-            for (found, expected) in run(&mut *session, graph, inputs).iter().zip(expected) {
+            for (found, expected) in run(&mut session, graph, inputs).iter().zip(expected) {
                 assert_close(found, expected, &|| format!("{machine:?}\n{graph}"));
             }
         }

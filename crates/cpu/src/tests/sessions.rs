@@ -61,7 +61,8 @@ fn runs_at_known_sizes_allocate_nothing() {
         let before = ALLOCATIONS.get();
         let input = inputs[0].bytes().as_ptr() as Address;
         // SAFETY: the input and the output have room for the larger batch.
-        unsafe { session.enqueue(&sizes[which], &[input], &mut output, Default::default(), None) }.unwrap();
+        unsafe { session.enqueue(&sizes[which], &[input], &mut output, Default::default(), Default::default()) }
+            .unwrap();
         ALLOCATIONS.get() - before
     });
     assert!(allocations.map(|count| count > 0) == [true, true, false, false], "{allocations:?}");
@@ -75,7 +76,7 @@ fn random_graphs_agree_with_the_interpreter() {
         let expected = tk_reference::run(&graph, &inputs).unwrap();
         for machine in machines() {
             let loaded = CpuBackend::on(machine).load(&graph, &options(&graph, &inputs), &[]).unwrap();
-            for (found, expected) in run(&mut *loaded.session(0).unwrap(), &graph, &inputs).iter().zip(&expected) {
+            for (found, expected) in run(&mut loaded.session(0).unwrap(), &graph, &inputs).iter().zip(&expected) {
                 let difference = tk_reference::compare::compare_above(found, expected, tk_reference::random::MAGNITUDE);
                 assert!(difference.is_within(2e-5), "seed {seed} has {difference} on {machine:?}\n{graph}");
             }
@@ -87,12 +88,12 @@ fn random_graphs_agree_with_the_interpreter() {
 fn concurrent_sessions_repeat_their_results_bit_for_bit() {
     let Case { graph, inputs, .. } = model();
     let loaded = CpuBackend::new(Some(3)).load(&graph, &options(&graph, &inputs), &[]).unwrap();
-    let alone = run(&mut *loaded.clone().session(0).unwrap(), &graph, &inputs);
+    let alone = run(&mut loaded.clone().session(0).unwrap(), &graph, &inputs);
     std::thread::scope(|scope| {
         for _ in 0..4 {
             scope.spawn(|| {
                 let mut session = loaded.clone().session(0).unwrap();
-                (0..10).for_each(|_| assert!(run(&mut *session, &graph, &inputs) == alone));
+                (0..10).for_each(|_| assert!(run(&mut session, &graph, &inputs) == alone));
             });
         }
     });

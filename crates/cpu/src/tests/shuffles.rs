@@ -54,8 +54,8 @@ fn channel_shuffles_copy_nothing() {
         [([2, 3, 21, 18], 7, 1), ([1, 3, 4, 3], 29, 1), ([5, 3, 90, 90], 10, 1), ([2, 3, 9, 9], 6, 3)]
     {
         let Case { graph, inputs, .. } = model(shape, half, last_kernel);
-        let legal = crate::compile(&graph, &options(&graph, &inputs)).unwrap();
-        let copies = legal.layers.iter().filter(|layer| !matches!(layer.kernel.op, Op::Conv { .. }));
+        let program = crate::compile(&graph, &options(&graph, &inputs)).unwrap();
+        let copies = program.layers.iter().filter(|layer| !matches!(layer.kernel.op, Op::Conv { .. }));
         let copies: Vec<&str> = copies.map(|layer| &*layer.kernel.name).collect();
         assert_eq!(copies.len(), usize::from(last_kernel > 1), "{copies:?} in {graph}");
         check_runs(&graph, &[inputs]);

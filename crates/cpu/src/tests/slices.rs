@@ -1,7 +1,7 @@
 use tk_ir::{ReduceKind, Window};
 
 use super::*;
-use crate::executable::Loaded;
+use crate::loaded::Loader;
 use crate::pool::Pool;
 
 const SHAPE: [usize; 4] = [11, 8, 96, 96];
@@ -54,10 +54,12 @@ fn only_layers_that_keep_images_apart_run_in_slices() {
     for kind in 0..8 {
         let Case { graph, inputs, .. } = model(kind);
         for threads in [1, 3] {
-            let legal = crate::compile(&graph, &options(&graph, &inputs)).unwrap();
-            let layers = legal.layers.len();
+            let program = crate::compile(&graph, &options(&graph, &inputs)).unwrap();
+            let layers = program.layers.len();
             let machine = Machine { isa: Isa::detect()[0], threads };
-            let loaded = Loaded::new(legal, vec![None; layers], machine, Pool::shared(threads)).unwrap();
+            let mut loader = Loader::default();
+            loader.add(program, vec![None; layers], machine).unwrap();
+            let loaded = &loader.finish(Pool::shared(threads)).unwrap().programs[0];
             let stretches = loaded.stretches(0..layers, &graph.bind(&[&SHAPE]).unwrap());
             let covers_all = stretches
                 .iter()

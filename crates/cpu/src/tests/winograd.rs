@@ -1,11 +1,9 @@
-use tk_engine::{Error, Executable};
+use tk_engine::Error;
 use tk_ir::Window;
 
 use super::convolutions::then_read_as_image;
 use super::*;
-use crate::executable::Loaded;
 use crate::kernels::Tile;
-use crate::pool::Pool;
 
 /// A convolution with an epilogue, as the output of the case.
 fn convolution(case: &mut Case, kernel: &[usize], [inputs, outputs]: [usize; 2], side: usize, stride: usize) -> Window {
@@ -50,12 +48,11 @@ fn every_tile_agrees_with_the_interpreter() {
         let tiles = Tile::candidates(&window, &layer.kernel.inputs[0]);
         assert!(!tiles.is_empty());
         for (machine, tile) in machines().flat_map(|machine| tiles.iter().copied().map(move |tile| (machine, tile))) {
-            let legal = compile();
+            let program = compile();
             let choices =
-                legal.layers.iter().map(|layer| matches!(layer.kernel.op, Op::Conv { .. }).then_some(tile)).collect();
-            let loaded =
-                std::sync::Arc::new(Loaded::new(legal, choices, machine, Pool::shared(machine.threads)).unwrap());
-            let found = run(&mut *loaded.session(0).unwrap(), &case.graph, &case.inputs);
+                program.layers.iter().map(|layer| matches!(layer.kernel.op, Op::Conv { .. }).then_some(tile)).collect();
+            let loaded = crate::launcher::load(program, &|_| Ok(Vec::clone(&choices)), machine).unwrap();
+            let found = run(&mut loaded.session(0).unwrap(), &case.graph, &case.inputs);
             assert_close(&found[0], &expected[0], &|| format!("{tile} on {machine:?}\n{}", case.graph));
         }
     }

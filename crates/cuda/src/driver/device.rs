@@ -2,11 +2,11 @@
 
 use std::ptr::null_mut;
 
-use cudarc::driver::sys::CUresult;
+use cudarc::driver::sys::{CUresult, CUstreamCaptureStatus};
 use tk_engine::{Address, Device, DeviceInfo, Error, EventHandle, Result, StreamHandle};
 
 use super::api::Status;
-use super::{Gpu, call_in, status};
+use super::{Gpu, RelaxedCapture, call_in, status};
 
 const NON_BLOCKING: u32 = 1;
 const BLOCKING_SYNC: u32 = 1;
@@ -76,6 +76,12 @@ impl Device for Gpu {
         entered!(self, cuStreamSynchronize(stream.0 as _))
     }
 
+    unsafe fn is_capturing(&self, stream: StreamHandle) -> Result<bool> {
+        const NOT_CAPTURING: CUstreamCaptureStatus = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        let mut status = NOT_CAPTURING;
+        entered!(self, cuStreamIsCapturing(stream.0 as _, &mut status)).map(|()| status != NOT_CAPTURING)
+    }
+
     fn create_event(&self, spin: bool) -> Result<EventHandle> {
         let mut event = null_mut();
         entered!(self, cuEventCreate(&mut event, if spin { 0 } else { BLOCKING_SYNC }))
@@ -96,6 +102,15 @@ impl Device for Gpu {
 
     unsafe fn wait(&self, event: EventHandle) -> Result<()> {
         entered!(self, cuEventSynchronize(event.0 as _))
+    }
+
+    unsafe fn has_passed(&self, event: EventHandle) -> Result<bool> {
+        let _entered = self.enter()?;
+        // Otherwise the query would break a capture that is going on in any thread.
+        let _relaxed = RelaxedCapture::begin()?;
+        // SAFETY: the event is live by the trait's contract.
+        let status = unsafe { status!(cuEventQuery(event.0 as _)) };
+        if status.is(CUresult::CUDA_ERROR_NOT_READY) { Ok(false) } else { status.check().map(|()| true) }
     }
 
     unsafe fn elapsed_ms(&self, start: EventHandle, end: EventHandle) -> Result<f32> {

@@ -1,9 +1,12 @@
+//! CUDA graphs of kernels, which are made once and then updated in place.
+
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
-use cudarc::driver::sys;
-use tk_engine::Result;
+use cudarc::driver::sys::{self, CUgraph, CUgraphNode, CUstreamCaptureMode};
+use tk_engine::{Result, StreamHandle};
 
+use super::kernel::BoundKernel;
 use super::{Bound, Gpu, Stream, call, call_in};
 
 /// `CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC` and `CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC`.
@@ -11,94 +14,179 @@ const EARLY_START: sys::CUgraphEdgeData = sys::CUgraphEdgeData { from_port: 1, t
 
 const PLAIN: sys::CUgraphEdgeData = sys::CUgraphEdgeData { from_port: 0, type_: 0, ..EARLY_START };
 
-/// An instantiated CUDA graph of kernels.
-pub struct LaunchGraph {
+/// A graph that is not instantiated.
+pub(super) struct Template {
     gpu: Arc<Gpu>,
-    graph: usize,
+    handle: usize,
+}
+
+impl Template {
+    fn new(gpu: &Arc<Gpu>) -> Result<Self> {
+        let mut handle = null_mut();
+        // SAFETY: the output is a live local.
+        unsafe { call_in!(gpu, cuGraphCreate(&mut handle, 0)) }?;
+        Ok(Self { gpu: gpu.clone(), handle: handle as usize })
+    }
+
+    /// What `work` puts in the stream that it is given.
+    fn capture(gpu: &Arc<Gpu>, work: &mut dyn FnMut(&Stream) -> Result<()>) -> Result<Self> {
+        let _entered = gpu.enter()?;
+        let stream = Stream::new(gpu)?;
+        let mut handle = null_mut();
+        // SAFETY: the stream is ours, and the output is a live local.
+        unsafe {
+            call!(cuStreamBeginCapture_v2(stream.handle.0 as _, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED))?;
+            let worked = work(&stream);
+            let ended = call!(cuStreamEndCapture(stream.handle.0 as _, &mut handle));
+            let graph = ended.map(|()| Self { gpu: gpu.clone(), handle: handle as usize });
+            worked.and(graph)
+        }
+    }
+}
+
+impl Drop for Template {
+    fn drop(&mut self) {
+        // SAFETY: the graph is ours.
+        _ = unsafe { call_in!(self.gpu, cuGraphDestroy(self.handle as _)) };
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Node {
+    handle: usize,
+    is_kernel: bool,
+}
+
+/// Adds layers to a graph, one after another. The caller has entered the GPU's context.
+pub struct GraphBuilder<'a> {
+    gpu: &'a Arc<Gpu>,
+    graph: CUgraph,
+    /// What the layers that wait for no other layer wait for.
+    entry: Vec<CUgraphNode>,
+    /// For each layer, its nodes in order.
+    nodes: Vec<Vec<Node>>,
+    /// For each layer, the nodes that a later one waits for in its place: its last, or if it has none, those that it
+    /// would have waited for.
+    ends: Vec<Vec<Node>>,
+    edges: Vec<(Node, Node)>,
+}
+
+impl<'a> GraphBuilder<'a> {
+    pub(super) fn new(gpu: &'a Arc<Gpu>, graph: CUgraph, entry: Vec<CUgraphNode>) -> Self {
+        Self { gpu, graph, entry, nodes: Vec::new(), ends: Vec::new(), edges: Vec::new() }
+    }
+
+    /// `waits_for` are earlier layers, by the order in which they were added.
+    pub fn add(&mut self, layer: &Bound, waits_for: impl IntoIterator<Item = usize>) -> Result<()> {
+        let mut before: Vec<Node> = Vec::new();
+        for &node in waits_for.into_iter().flat_map(|earlier| &self.ends[earlier]) {
+            if !before.contains(&node) {
+                before.push(node);
+            }
+        }
+        let mut nodes = Vec::new();
+        for kernel in layer.kernels() {
+            let node = self.add_node(kernel, before.is_empty())?;
+            self.edges.extend(before.drain(..).map(|earlier| (earlier, node)));
+            before.push(node);
+            nodes.push(node);
+        }
+        self.nodes.push(nodes);
+        self.ends.push(before);
+        Ok(())
+    }
+
+    fn add_node(&self, kernel: &BoundKernel, is_root: bool) -> Result<Node> {
+        let count = if is_root { self.entry.len() } else { 0 };
+        let entry = if count > 0 { self.entry.as_ptr() } else { null() };
+        let mut node = null_mut();
+        // SAFETY: the graph and the entry nodes are live, and nothing that is launched into a capture runs.
+        unsafe {
+            if kernel.is_library() {
+                let captured = Template::capture(self.gpu, &mut |stream| kernel.launch(stream, false))?;
+                call!(cuGraphAddChildGraphNode(&mut node, self.graph, entry, count, captured.handle as _))?;
+            } else {
+                kernel.as_node(|params| call!(cuGraphAddKernelNode_v2(&mut node, self.graph, entry, count, params)))?;
+            }
+        }
+        Ok(Node { handle: node as usize, is_kernel: !kernel.is_library() })
+    }
+
+    /// Adds the edges. With `early`, those between kernels allow programmatic dependent launch.
+    pub(super) fn connect(&self, early: bool) -> Result<()> {
+        if self.edges.is_empty() {
+            return Ok(());
+        }
+        let from: Vec<_> = self.edges.iter().map(|edge| edge.0.handle as CUgraphNode).collect();
+        let to: Vec<_> = self.edges.iter().map(|edge| edge.1.handle as CUgraphNode).collect();
+        let kind = |(from, to): &(Node, Node)| if from.is_kernel && to.is_kernel { EARLY_START } else { PLAIN };
+        let kinds: Vec<_> = self.edges.iter().map(kind).collect();
+        // SAFETY: the nodes are the graph's, and each array has one entry an edge.
+        unsafe {
+            if early {
+                call!(cuGraphAddDependencies_v2(self.graph, from.as_ptr(), to.as_ptr(), kinds.as_ptr(), from.len()))
+            } else {
+                call!(cuGraphAddDependencies(self.graph, from.as_ptr(), to.as_ptr(), from.len()))
+            }
+        }
+    }
+
+    /// The nodes that no other waits for.
+    pub(super) fn exits(&self) -> Vec<CUgraphNode> {
+        let awaited: std::collections::BTreeSet<Node> = self.edges.iter().map(|edge| edge.0).collect();
+        let exits = self.nodes.iter().flatten().filter(|node| !awaited.contains(node));
+        exits.map(|node| node.handle as CUgraphNode).collect()
+    }
+}
+
+/// An instantiated CUDA graph.
+pub struct LaunchGraph {
+    template: Template,
     executable: usize,
-    /// For each layer, the nodes from its last launch back to its first.
-    nodes: Vec<Vec<usize>>,
+    /// For each layer, its nodes in order. A captured graph lists none.
+    nodes: Vec<Vec<Node>>,
 }
 
 impl LaunchGraph {
-    /// Each edge is a launch and a later one that waits for it. With `early`, edges allow dependent launch.
-    pub fn new<'a>(
-        gpu: &Arc<Gpu>,
-        launches: impl IntoIterator<Item = &'a Bound>,
-        edges: &[(usize, usize)],
-        early: bool,
-    ) -> Result<Self> {
+    /// A graph of the layers that `fill` adds. With `early`, its edges allow programmatic dependent launch.
+    pub fn new(gpu: &Arc<Gpu>, early: bool, fill: impl FnOnce(&mut GraphBuilder) -> Result<()>) -> Result<Self> {
         let _entered = gpu.enter()?;
-        let mut graph = null_mut();
-        let mut executable = null_mut();
-        // SAFETY: outputs are locals, handles come from the calls before, and each array has one entry an edge.
-        unsafe {
-            call!(cuGraphCreate(&mut graph, 0))?;
-            let mut this = Self { gpu: gpu.clone(), graph: graph as usize, executable: 0, nodes: Vec::new() };
-            let mut from_library = Vec::new();
-            for layer in launches {
-                let mut stages = Vec::new();
-                for launch in layer.stages_backward() {
-                    let mut node = null_mut();
-                    if launch.is_library() {
-                        let captured = Self::capture(gpu, launch)?;
-                        call!(cuGraphAddChildGraphNode(&mut node, graph, null(), 0, captured.graph as _))?;
-                    } else {
-                        launch.as_node(|params| call!(cuGraphAddKernelNode_v2(&mut node, graph, null(), 0, params)))?;
-                    }
-                    stages.push(node as usize);
-                }
-                this.nodes.push(stages);
-                from_library.push(layer.is_library());
-            }
-            let between = edges.iter().map(|&(from, to)| {
-                let kind = if from_library[from] || from_library[to] { PLAIN } else { EARLY_START };
-                (this.nodes[from][0], this.nodes[to][this.nodes[to].len() - 1], kind)
-            });
-            let within = this.nodes.iter().flat_map(|stages| stages.windows(2));
-            let edges: Vec<_> = between.chain(within.map(|pair| (pair[1], pair[0], EARLY_START))).collect();
-            let from: Vec<_> = edges.iter().map(|edge| edge.0 as sys::CUgraphNode).collect();
-            let to: Vec<_> = edges.iter().map(|edge| edge.1 as sys::CUgraphNode).collect();
-            if early && !edges.is_empty() {
-                let kinds: Vec<_> = edges.iter().map(|edge| edge.2).collect();
-                call!(cuGraphAddDependencies_v2(graph, from.as_ptr(), to.as_ptr(), kinds.as_ptr(), edges.len()))?;
-            } else if !edges.is_empty() {
-                call!(cuGraphAddDependencies(graph, from.as_ptr(), to.as_ptr(), edges.len()))?;
-            }
-            call!(cuGraphInstantiateWithFlags(&mut executable, graph, 0))?;
-            this.executable = executable as usize;
-            Ok(this)
-        }
+        let template = Template::new(gpu)?;
+        let mut builder = GraphBuilder::new(gpu, template.handle as _, Vec::new());
+        fill(&mut builder)?;
+        builder.connect(early)?;
+        Self::instantiate(template, builder.nodes)
     }
 
-    /// The kernels of a library call, in a graph that is not instantiated.
-    fn capture(gpu: &Arc<Gpu>, launch: &Bound) -> Result<Self> {
-        let stream = Stream::new(gpu)?;
-        let mut graph = null_mut();
-        // SAFETY: the stream is ours, and nothing that is launched into a capture runs.
-        unsafe {
-            call!(cuStreamBeginCapture_v2(
-                stream.handle.0 as _,
-                sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED
-            ))?;
-            let launched = launch.launch(&stream, false);
-            call!(cuStreamEndCapture(stream.handle.0 as _, &mut graph))?;
-            launched.and(Ok(Self { gpu: gpu.clone(), graph: graph as usize, executable: 0, nodes: Vec::new() }))
-        }
+    /// A graph of what `work` puts in the stream that it is given.
+    pub fn capture(gpu: &Arc<Gpu>, work: &mut dyn FnMut(&Stream) -> Result<()>) -> Result<Self> {
+        Self::instantiate(Template::capture(gpu, work)?, Vec::new())
     }
 
     /// One launch after another, for timing it.
-    pub fn chain(gpu: &Arc<Gpu>, launch: &Bound, repeats: usize, early: bool) -> Result<Self> {
-        let edges: Vec<(usize, usize)> = (1..repeats).map(|next| (next - 1, next)).collect();
-        Self::new(gpu, std::iter::repeat_n(launch, repeats), &edges, early)
+    pub fn chain(gpu: &Arc<Gpu>, layer: &Bound, repeats: usize, early: bool) -> Result<Self> {
+        Self::new(gpu, early, |builder| (0..repeats).try_for_each(|repeat| builder.add(layer, repeat.checked_sub(1))))
     }
 
-    /// Changes one launch of our own for the runs from now on.
-    pub fn replace(&mut self, position: usize, launch: &Bound) -> Result<()> {
-        launch.stages_backward().zip(&self.nodes[position]).try_for_each(|(launch, &node)| {
+    fn instantiate(template: Template, nodes: Vec<Vec<Node>>) -> Result<Self> {
+        let mut executable = null_mut();
+        // SAFETY: the graph is live, and the output is a live local.
+        unsafe { call_in!(template.gpu, cuGraphInstantiateWithFlags(&mut executable, template.handle as _, 0)) }?;
+        Ok(Self { template, executable: executable as usize, nodes })
+    }
+
+    /// Whether [`LaunchGraph::replace`] can give a layer this many kernels.
+    pub fn can_replace(&self, layer: usize, kernels: usize) -> bool {
+        self.nodes[layer].len() == kernels && self.nodes[layer].iter().all(|node| node.is_kernel)
+    }
+
+    /// Changes a layer's grids and arguments for the launches from now on. The caller has entered the GPU's context.
+    pub fn replace(&mut self, layer: usize, bound: &Bound) -> Result<()> {
+        assert!(self.can_replace(layer, bound.kernels().len()));
+        bound.kernels().iter().zip(&self.nodes[layer]).try_for_each(|(kernel, node)| {
             // SAFETY: the node belongs to the graph that the executable came from.
-            launch.as_node(|params| unsafe {
-                call_in!(self.gpu, cuGraphExecKernelNodeSetParams_v2(self.executable as _, node as _, params))
+            kernel.as_node(|params| unsafe {
+                call!(cuGraphExecKernelNodeSetParams_v2(self.executable as _, node.handle as _, params))
             })
         })
     }
@@ -106,17 +194,21 @@ impl LaunchGraph {
     /// # Safety
     /// As for [`Bound::launch`], for every launch in the graph.
     pub unsafe fn launch(&self, stream: &Stream) -> Result<()> {
+        // SAFETY: the same promise.
+        unsafe { self.launch_in(stream.handle) }
+    }
+
+    /// # Safety
+    /// As for [`LaunchGraph::launch`], and the handle is that of a stream on the graph's GPU.
+    pub unsafe fn launch_in(&self, stream: StreamHandle) -> Result<()> {
         // SAFETY: the caller vouches for the kernels.
-        unsafe { call_in!(self.gpu, cuGraphLaunch(self.executable as _, stream.handle.0 as _)) }
+        unsafe { call_in!(self.template.gpu, cuGraphLaunch(self.executable as _, stream.0 as _)) }
     }
 }
 
 impl Drop for LaunchGraph {
     fn drop(&mut self) {
-        // SAFETY: both are ours. The driver frees a running graph when it ends, and refuses a null one.
-        unsafe {
-            _ = call_in!(self.gpu, cuGraphExecDestroy(self.executable as _));
-            _ = call_in!(self.gpu, cuGraphDestroy(self.graph as _));
-        }
+        // SAFETY: it is ours, and the driver frees a running graph when it ends.
+        _ = unsafe { call_in!(self.template.gpu, cuGraphExecDestroy(self.executable as _)) };
     }
 }

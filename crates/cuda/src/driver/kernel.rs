@@ -5,11 +5,11 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUfunction_attribute, CUlaunchAttributeID};
+use tk_engine::plan::Bindings;
 use tk_engine::{Address, Error, Result};
-use tk_ir::{Dim, Sizes};
 
 use super::{Gpu, Stream, call, call_in, cublas, tensor_map};
-use crate::launch::{Launch, LibraryProduct, SHORT_POSITIONS};
+use crate::launch::{Launch, LibraryProduct};
 
 /// Valid while its [`Module`] lives.
 #[derive(Clone, Copy)]
@@ -60,79 +60,90 @@ pub enum Code {
     Library(LibraryProduct),
 }
 
-#[derive(Clone)]
-pub struct Bound {
+/// One kernel, ready to launch.
+pub(super) struct BoundKernel {
     code: Code,
     grid: [u32; 3],
     threads: u32,
     shared_bytes: u32,
     /// The kernel's one argument, padded as a struct with tensor maps is.
     words: Vec<u64>,
-    /// As [`Launch::before`].
-    before: Option<Box<Bound>>,
+}
+
+/// The kernels of one layer, ready to launch. It can be filled again and again without allocating.
+#[derive(Default)]
+pub struct Bound {
+    kernels: Vec<BoundKernel>,
+    /// The arguments' memory, from kernels that were cleared.
+    spare_words: Vec<Vec<u64>>,
 }
 
 impl Bound {
     /// A launch with plain words as its argument.
     pub fn plain(function: Function, blocks: u32, threads: u32, words: &[u64]) -> Self {
-        Self {
-            code: Code::Own(function),
-            grid: [blocks, 1, 1],
-            threads,
-            shared_bytes: 0,
-            words: words.to_vec(),
-            before: None,
-        }
+        let code = Code::Own(function);
+        let kernel = BoundKernel { code, grid: [blocks, 1, 1], threads, shared_bytes: 0, words: words.to_vec() };
+        Self { kernels: vec![kernel], spare_words: Vec::new() }
     }
 
-    /// `addresses` go with [`Launch::memory`]. Gives `None` if there is nothing to do.
-    pub fn new(launch: &Launch, code: Code, addresses: &[Address], sizes: &Sizes) -> Result<Option<Self>> {
-        let value = |dim: &Dim| {
-            dim.eval(sizes).ok_or_else(|| Error::Device(format!("internal error: the size {dim} is not bound yet")))
-        };
-        for extent in &launch.extents {
-            let elements = extent.eval(sizes).unwrap_or(0);
-            tk_ir::ensure!(
-                elements <= SHORT_POSITIONS,
-                "a tensor of {elements} elements needs an engine whose profile names shapes this large"
-            );
-        }
-        let blocks = value(&launch.blocks)?;
-        if blocks <= 0 {
-            return Ok(None);
-        }
+    pub fn clear(&mut self) {
+        self.spare_words.extend(self.kernels.drain(..).map(|kernel| kernel.words));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.kernels.is_empty()
+    }
+
+    /// Adds a kernel after the others. `addresses` go with [`Launch::memory`].
+    pub fn push(
+        &mut self,
+        launch: &Launch,
+        code: Code,
+        mut addresses: impl Iterator<Item = Result<Address>>,
+        bindings: &Bindings,
+    ) -> Result<()> {
+        const TENSOR_MAP_WORDS: usize = 16;
+        let blocks = bindings.capacity(&launch.blocks)?;
         let blocks = i32::try_from(blocks)
             .map_err(|_| Error::Device(format!("a layer needs {blocks} thread blocks, more than a GPU can launch")))?;
-        let (bases, pointers) = addresses.split_at(launch.maps.len());
-        let mut words = Vec::with_capacity(16 * bases.len() + pointers.len() + launch.sizes.len() + 16);
-        for (map, &base) in launch.maps.iter().zip(bases) {
-            words.extend(tensor_map::encode(map, base, &value)?);
+        let mut words = self.spare_words.pop().unwrap_or_default();
+        words.clear();
+        for (map, base) in launch.maps.iter().zip(&mut addresses) {
+            words.extend(tensor_map::encode(map, base?, &|dim| bindings.value(dim))?);
         }
-        words.extend(pointers);
+        for address in addresses {
+            words.push(address?);
+        }
         for size in &launch.sizes {
-            words.push(value(size)? as u64);
+            words.push(bindings.value(size)? as u64);
         }
-        words.resize(words.len().next_multiple_of(16), 0);
-        let grid = [blocks as u32, 1, launch.cluster as u32];
-        Ok(Some(Self {
+        words.resize(words.len().next_multiple_of(TENSOR_MAP_WORDS), 0);
+        self.kernels.push(BoundKernel {
             code,
-            grid,
+            grid: [blocks as u32, 1, launch.cluster as u32],
             threads: launch.threads as u32,
             shared_bytes: launch.shared_bytes as u32,
             words,
-            before: None,
-        }))
+        });
+        Ok(())
     }
 
-    pub fn after(self, before: Option<Self>) -> Self {
-        Self { before: before.map(Box::new), ..self }
+    pub(super) fn kernels(&self) -> &[BoundKernel] {
+        &self.kernels
     }
 
-    /// From this launch back to the layer's first.
-    pub(super) fn stages_backward(&self) -> impl Iterator<Item = &Self> {
-        std::iter::successors(Some(self), |launch| launch.before.as_deref())
+    /// With `early`, each kernel may start before the one ahead of it in the stream has ended.
+    ///
+    /// # Safety
+    /// The functions' modules and all memory that the kernels use stay live until they have run.
+    pub unsafe fn launch(&self, stream: &Stream, early: bool) -> Result<()> {
+        let _entered = stream.gpu.enter()?;
+        // SAFETY: the same promise.
+        self.kernels.iter().try_for_each(|kernel| unsafe { kernel.launch(stream, early) })
     }
+}
 
+impl BoundKernel {
     pub fn is_library(&self) -> bool {
         matches!(self.code, Code::Library(_))
     }
@@ -156,16 +167,9 @@ impl Bound {
         })
     }
 
-    /// With `early`, the kernel may start before the one ahead of it in the stream has ended.
-    ///
     /// # Safety
-    /// The function's module and all memory that the kernel uses stay live until it has run.
+    /// As for [`Bound::launch`], and the caller has entered the GPU's context.
     pub unsafe fn launch(&self, stream: &Stream, early: bool) -> Result<()> {
-        if let Some(before) = &self.before {
-            // SAFETY: the caller vouches for the whole layer.
-            unsafe { before.launch(stream, early) }?;
-        }
-        let _entered = stream.gpu.enter()?;
         if let Code::Library(product) = self.code {
             // SAFETY: the caller vouches for the memory.
             return unsafe { cublas::multiply(product, &self.words, stream) };

@@ -1,9 +1,9 @@
 use std::sync::Arc;
 
-use cudarc::driver::sys::CUstreamCaptureStatus;
+use cudarc::driver::sys::CUresult;
 use tk_engine::{Address, Device, EventHandle, Result, StreamHandle};
 
-use super::{Gpu, call_in};
+use super::{Gpu, call_in, status};
 
 pub struct Memory {
     gpu: Arc<Gpu>,
@@ -14,19 +14,6 @@ pub struct Memory {
 impl Memory {
     pub fn new(gpu: &Arc<Gpu>, bytes: usize) -> Result<Self> {
         Ok(Self { gpu: gpu.clone(), address: gpu.allocate(bytes)?, bytes })
-    }
-
-    /// `kept` if it is large enough, and otherwise new memory with room to grow.
-    pub fn at_least(kept: Option<Self>, bytes: usize, stream: &Stream) -> Result<Self> {
-        kept.filter(|memory| memory.bytes >= bytes)
-            .map_or_else(|| Self::new(&stream.gpu, bytes.saturating_add(bytes / 4)), Ok)
-    }
-
-    /// Larger memory with the same contents.
-    pub fn grown(self, bytes: usize, stream: &Stream) -> Result<Self> {
-        let larger = Self::new(&self.gpu, bytes.max(self.bytes))?;
-        // SAFETY: both hold `self.bytes`, and freeing the old memory waits for the copy.
-        unsafe { stream.copy(larger.address, self.address, self.bytes) }.map(|()| larger)
     }
 
     pub fn clear(&self, stream: &Stream) -> Result<()> {
@@ -87,22 +74,17 @@ impl Stream {
         unsafe { call_in!(self.gpu, cuMemcpyDtoDAsync_v2(to, from, bytes, self.handle.0 as _)) }
     }
 
-    /// Waits for the stream, and reads one number.
-    ///
-    /// # Safety
-    /// The address holds a `T`.
-    pub unsafe fn read<T: bytemuck::Pod>(&self, from: Address) -> Result<T> {
-        let mut value = T::zeroed();
-        // SAFETY: the caller vouches for the source, and the wait comes before the value is used.
-        unsafe { self.gpu.download((&raw mut value).cast(), from, size_of::<T>(), self.handle) }?;
-        self.synchronize().map(|()| value)
+    /// Whether all work so far has ended.
+    pub fn is_idle(&self) -> Result<bool> {
+        let _entered = self.gpu.enter()?;
+        // SAFETY: the stream is live.
+        let status = unsafe { status!(cuStreamQuery(self.handle.0 as _)) };
+        if status.is(CUresult::CUDA_ERROR_NOT_READY) { Ok(false) } else { status.check().map(|()| true) }
     }
 
     pub fn is_capturing(&self) -> Result<bool> {
-        let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
-        // SAFETY: the stream is live, and the output is a local.
-        unsafe { call_in!(self.gpu, cuStreamIsCapturing(self.handle.0 as _, &mut status)) }?;
-        Ok(status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+        // SAFETY: the stream is live.
+        unsafe { self.gpu.is_capturing(self.handle) }
     }
 
     /// An event at the stream's present end.

@@ -1,4 +1,4 @@
-//! Encodes the descriptors of the tensor copy engine.
+//! Encodes the tensor maps that TMA copies take.
 
 use cudarc::driver::sys::{
     CUtensorMap, CUtensorMapDataType as DataType, CUtensorMapFloatOOBfill, CUtensorMapInterleave,
@@ -10,11 +10,21 @@ use tk_ir::Dim;
 use super::call;
 use crate::launch::{Format, TensorMap, Traversal};
 
+const MOST_AXES: usize = 5;
+
 #[repr(align(128))]
 struct Aligned(CUtensorMap);
 
 pub fn encode(map: &TensorMap, base: Address, value: &dyn Fn(&Dim) -> Result<i64>) -> Result<[u64; 16]> {
-    let numbers = |dims: &[Dim]| dims.iter().map(value).collect::<Result<Vec<i64>>>();
+    // Arrays, since a run must not allocate.
+    let numbers = |dims: &[Dim]| -> Result<[i64; MOST_AXES]> {
+        let mut numbers = [0; MOST_AXES];
+        for (number, dim) in numbers.iter_mut().zip(dims) {
+            *number = value(dim)?;
+        }
+        Ok(numbers)
+    };
+    assert!(map.sizes.len() <= MOST_AXES && map.strides.len() + 1 == map.sizes.len());
     let sizes = numbers(&map.sizes)?;
     let strides = numbers(&map.strides)?;
     let dtype = match map.format {
@@ -32,15 +42,16 @@ pub fn encode(map: &TensorMap, base: Address, value: &dyn Fn(&Dim) -> Result<i64
     let interleave = CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE;
     let promotion = CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
     let zeros = CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE;
-    let rank = sizes.len() as u32;
+    let rank = map.sizes.len() as u32;
     let row = (map.row_bytes / map.format.size()) as u32;
     let size_list = sizes.as_ptr().cast();
     let stride_list = strides.as_ptr().cast();
     let mut encoded = Aligned(CUtensorMap { opaque: [0; 16] });
     match &map.traversal {
         Traversal::Tiled(outer) => {
-            let tile: Vec<u32> = [row].into_iter().chain(outer.iter().map(|&size| size as u32)).collect();
-            assert!(tile.len() == sizes.len() && strides.len() + 1 == sizes.len() && rank <= 5);
+            assert!(outer.len() + 1 == map.sizes.len());
+            let mut tile = [row; MOST_AXES];
+            tile[1..].iter_mut().zip(outer).for_each(|(tile, &size)| *tile = size as u32);
             // SAFETY: the arrays have the lengths that the rank asks for.
             unsafe {
                 call!(cuTensorMapEncodeTiled(
@@ -51,7 +62,7 @@ pub fn encode(map: &TensorMap, base: Address, value: &dyn Fn(&Dim) -> Result<i64
                     size_list,
                     stride_list,
                     tile.as_ptr(),
-                    [1; 5].as_ptr(),
+                    [1; MOST_AXES].as_ptr(),
                     interleave,
                     swizzle,
                     promotion,
@@ -64,7 +75,7 @@ pub fn encode(map: &TensorMap, base: Address, value: &dyn Fn(&Dim) -> Result<i64
             let lower = corner(lower)?;
             let upper = corner(upper)?;
             let steps = [1, steps[0] as u32, steps[1] as u32, 1];
-            assert!(rank == 4 && strides.len() == 3);
+            assert!(rank == 4);
             // SAFETY: the arrays have the lengths that rank 4 asks for.
             unsafe {
                 call!(cuTensorMapEncodeIm2col(
@@ -88,7 +99,7 @@ pub fn encode(map: &TensorMap, base: Address, value: &dyn Fn(&Dim) -> Result<i64
         }
     }
     // Drivers up to 13.1 set this bit wrongly for tensors under 128 KiB.
-    let span = sizes[1..].iter().zip(&strides).map(|(size, stride)| (size - 1) * stride).sum::<i64>()
+    let span = sizes[1..rank as usize].iter().zip(&strides).map(|(size, stride)| (size - 1) * stride).sum::<i64>()
         + sizes[0] * map.format.size() as i64;
     if span < 128 << 10 {
         encoded.0.opaque[1] &= !(1 << 21);

@@ -18,11 +18,20 @@ use tk_ir::{DType, Dim, Op, Sizes, ValueId};
 use tk_passes::{Buffer, Home, Kernel, View};
 
 use crate::arch::Arch;
-use crate::chains::Chain;
 use crate::codegen::{Form, Source};
 use crate::launch::{Format, Launch, SHORT_POSITIONS};
 pub use dense::{handles as is_dense, scratch_bytes};
 use product::Product;
+
+/// Two kernels that one launch runs, with the tensor between them kept on the chip.
+#[derive(Clone)]
+pub struct Chain {
+    pub parts: [Kernel; 2],
+    /// Whether others read the first's result too, so that it must be stored.
+    pub keeps_input: bool,
+    /// What the pair reads and writes, for scheduling and memory.
+    pub whole: Kernel,
+}
 
 /// What a kernel's source depends on, besides the kernel.
 #[derive(Clone, Copy)]
@@ -92,8 +101,8 @@ impl<'a> Setting<'a> {
 pub enum Tactic {
     /// The interpreter, on the host.
     Host,
-    /// The graphs of an `If` or a `Loop`, which have plans of their own.
-    Nested,
+    /// The executor runs it: a plugin, the binding of sizes, or an `If` or a `Loop`, whose graphs have plans of their own.
+    Instruction,
     BitCast,
     Dense,
     Direct,
@@ -162,7 +171,7 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Tactic> {
             wrap(rows::candidates(kernel, setting), Tactic::Rows)
         }
         Op::Attention { .. } => wrap(attention::candidates(kernel, setting), Tactic::Attention),
-        Op::If(_) | Op::Loop { .. } => vec![Tactic::Nested],
+        op if tk_engine::plan::is_instruction(op) => vec![Tactic::Instruction],
         Op::BitCast { .. } => vec![Tactic::BitCast],
         op if dense::handles(op) => {
             emit(kernel, &Tactic::Dense, setting, setting.general_source()).iter().map(|_| Tactic::Dense).collect()
@@ -201,7 +210,7 @@ pub fn emit(kernel: &Kernel, tactic: &Tactic, setting: &Setting, source: Source)
 fn emit_family(kernel: &Kernel, tactic: &Tactic, setting: &Setting, source: Source) -> Option<Launch> {
     let (first, second) = setting.chain.map_or((kernel, None), |chain| (&chain.parts[0], Some(&chain.parts[1])));
     match tactic {
-        Tactic::Host | Tactic::Nested => None,
+        Tactic::Host | Tactic::Instruction => None,
         Tactic::BitCast => map::emit_bit_cast(kernel, setting, source),
         Tactic::Dense => dense::emit(kernel, setting, source),
         Tactic::Direct => direct::emit(kernel, source),

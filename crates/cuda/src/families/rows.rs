@@ -4,8 +4,7 @@ use serde::{Deserialize, Serialize};
 use tk_ir::{Dim, Op, ReduceKind};
 use tk_passes::{Kernel, View};
 
-use super::{Setting, ranked};
-use crate::chains::Chain;
+use super::{Chain, Setting, ranked};
 use crate::codegen::{Domain, Grid, Source, Tail, coalesce, define_value, emit, float_literal, stored_type};
 use crate::launch::Launch;
 

@@ -1,98 +1,249 @@
-//! The launches for one set of shapes, up to the first layer that waits for the GPU. They go out one
-//! by one at first, and as a graph once the shapes recur.
+//! Launches a range of layers, as a CUDA graph where that pays.
+//!
+//! A graph is not tied to sizes or addresses: its nodes are updated in place. But the GPU cannot start until all
+//! updates are made, whereas it works on the first of a row of single launches while the host prepares the rest. So
+//! sizes that are new and change most layers go out one by one, and all others through a graph.
 
-use tk_engine::arena::Layout;
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use tk_engine::plan::Bindings;
 use tk_engine::{Address, Result};
-use tk_ir::Sizes;
-use tk_passes::{BufferId, Home};
 
-use super::LoadedProfile;
-use crate::driver::{Bound, LaunchGraph, Stream};
+use super::loaded::LoadedProgram;
+use crate::driver::{Bound, GraphBuilder, LaunchGraph, Stream};
+use crate::layer::LoadedLayer;
 
-pub struct Replay {
-    pub sizes: Sizes,
-    /// `None` where it depends on data.
-    pub output_shapes: Vec<Option<Vec<usize>>>,
-    /// By buffer; right for activations alone.
-    pub activations: Vec<Address>,
-    /// The inputs and outputs that the launches now point at.
-    addresses: Vec<Address>,
-    /// By kernel; `None` has nothing to do.
-    launches: Vec<Option<Bound>>,
-    graph: Option<LaunchGraph>,
+/// Sizes that keep coming back get graphs of their own, up to this many.
+const MOST_GRAPHS: usize = 8;
+/// Sizes have come back if they were among this many of the latest.
+const REMEMBERED_SIZES: usize = 16;
+/// Updating a graph is quick if this many layers change at most, or else a third of them.
+const FEW_LAYERS: usize = 16;
+/// A profiled layer runs this many times in a row, so that its time is the one it has between its neighbours.
+const PROFILE_REPEATS: usize = 8;
+
+/// The layers to launch, with this run's sizes and addresses.
+#[derive(Clone, Copy)]
+pub struct Job<'a> {
+    pub program: &'a LoadedProgram,
+    pub kernels: &'a Range<usize>,
+    pub variant: usize,
+    pub bindings: &'a Bindings,
+    /// By buffer.
+    pub addresses: &'a [Address],
 }
 
-impl Replay {
-    pub fn new(profile: &LoadedProfile, sizes: &Sizes, layout: &Layout, arena: Address) -> Self {
-        let graph = &profile.lowered.program.graph;
-        Self {
-            sizes: sizes.clone(),
-            output_shapes: graph.outputs().iter().map(|port| sizes.shape(&graph.ty(port.value).shape)).collect(),
-            activations: layout.offsets.iter().map(|&offset| arena + offset as u64).collect(),
-            addresses: Vec::new(),
-            launches: Vec::new(),
-            graph: None,
-        }
+impl<'a> Job<'a> {
+    fn layers(self) -> impl Iterator<Item = &'a LoadedLayer> {
+        self.program.variants[self.variant].layers[self.kernels.clone()].iter().flatten()
     }
 
-    fn point_at(&mut self, profile: &LoadedProfile, addresses: &[Address]) -> Result<()> {
-        let program = &profile.lowered.program;
-        let port = |buffer: BufferId| match program.buffers[buffer.0].home {
-            Home::Input(position) => Some(position),
-            Home::Output(position) => Some(program.graph.inputs().len() + position),
-            _ => None,
-        };
-        // If this fails halfway, the next run starts afresh.
-        let before = std::mem::take(&mut self.addresses);
-        let mut launches = std::mem::take(&mut self.launches);
-        let mut graph = self.graph.take();
-        let fresh = launches.is_empty();
-        launches.resize(profile.unbroken, None);
-        for (position, (kernel, step)) in
-            program.kernels.iter().zip(profile.steps(&self.sizes)[..profile.unbroken].iter().flatten()).enumerate()
-        {
-            if fresh
-                || kernel
-                    .reads()
-                    .chain(&kernel.outputs)
-                    .filter_map(|view| port(view.buffer))
-                    .any(|at| before[at] != addresses[at])
-            {
-                launches[position] = step
-                    .bind(&self.sizes, |buffer| port(buffer).map_or(self.activations[buffer.0], |at| addresses[at]))?;
-                graph.take_if(|_| step.is_library());
-                if let (Some(graph), Some(launch)) = (&mut graph, &launches[position]) {
-                    graph.replace(position, launch)?;
-                }
-            }
+    fn starts_early(self) -> bool {
+        self.program.lowered.arch.has_dependent_launch()
+    }
+
+    fn bind(self, layer: &LoadedLayer, bound: &mut Bound) -> Result<()> {
+        layer.bind_into(bound, self.bindings, |buffer| self.addresses[buffer.0])
+    }
+
+    fn addresses_of(self, layer: &'a LoadedLayer) -> impl Iterator<Item = Address> {
+        layer.buffers.iter().map(move |buffer| self.addresses[buffer.0])
+    }
+
+    fn is_resized(self, layer: &LoadedLayer, before: &Bindings) -> bool {
+        let differs = |&symbol: &u32| before.sizes.get(symbol) != self.bindings.sizes.get(symbol);
+        layer.symbols.iter().any(differs) || before.on_device != self.bindings.on_device
+    }
+
+    fn resizes_few(self, before: &Bindings) -> bool {
+        let resized = self.layers().filter(|layer| self.is_resized(layer, before)).count();
+        resized <= FEW_LAYERS.max(self.kernels.len() / 3)
+    }
+
+    fn add_to(self, builder: &mut GraphBuilder, bound: &mut Bound) -> Result<()> {
+        let first = self.kernels.start;
+        for (position, layer) in self.kernels.clone().zip(self.layers()) {
+            self.bind(layer, bound)?;
+            // What came before the range has ended.
+            let waits_for = self.program.schedule.waits_for(position).iter();
+            builder.add(bound, waits_for.filter_map(|earlier| earlier.checked_sub(first)))?;
         }
-        self.addresses = addresses.to_vec();
-        self.launches = launches;
-        self.graph = graph;
         Ok(())
     }
 
     /// # Safety
-    /// `addresses` hold the inputs and then the outputs, and they and the arena outlive the run.
-    pub unsafe fn run(&mut self, profile: &LoadedProfile, addresses: &[Address], stream: &Stream) -> Result<()> {
-        let recurs = !self.launches.is_empty();
-        let early = profile.lowered.arch.has_dependent_launch();
-        if !recurs || self.addresses != addresses {
-            self.point_at(profile, addresses)?;
+    /// For this and the next methods: every buffer has its full size, and outlives the work.
+    unsafe fn launch_one_by_one(self, bound: &mut Bound, stream: &Stream) -> Result<()> {
+        for layer in self.layers() {
+            self.bind(layer, bound)?;
+            // SAFETY: the caller vouches for the memory.
+            unsafe { bound.launch(stream, self.starts_early()) }?;
         }
-        // A graph cannot be launched into a capture, but single launches join it.
-        let capturing = stream.is_capturing()?;
-        if recurs && !capturing && self.graph.is_none() && self.launches.iter().all(Option::is_some) {
-            let edges: Vec<_> =
-                profile.schedule.edges.iter().copied().filter(|edge| edge.1 < profile.unbroken).collect();
-            self.graph = Some(LaunchGraph::new(&stream.gpu, self.launches.iter().flatten(), &edges, early)?);
-        }
-        // SAFETY: the caller vouches for the memory, and the profile's owner holds the code and weights.
-        unsafe {
-            match self.graph.as_ref().filter(|_| !capturing) {
-                Some(graph) => graph.launch(stream),
-                None => self.launches.iter().flatten().try_for_each(|launch| launch.launch(stream, early)),
+        Ok(())
+    }
+
+    /// Adds the layers to the graph that the stream is capturing.
+    pub fn capture(self, bound: &mut Bound, stream: &Stream) -> Result<()> {
+        stream.capture_layers(self.starts_early(), |builder| self.add_to(builder, bound))
+    }
+
+    /// Runs each layer alone, and pushes its milliseconds.
+    pub unsafe fn time(self, bound: &mut Bound, stream: &Stream, times: &mut Vec<f32>) -> Result<()> {
+        for layer in self.layers() {
+            self.bind(layer, bound)?;
+            if bound.is_empty() {
+                times.push(0.0);
+                continue;
+            }
+            // A layer that updates a tensor in place must run only once.
+            let is_in_place = layer.buffers.iter().any(|a| {
+                layer
+                    .buffers
+                    .iter()
+                    .any(|b| a != b && self.addresses[a.0] == self.addresses[b.0] && self.addresses[a.0] != 0)
+            });
+            let repeats = if is_in_place { 1 } else { PROFILE_REPEATS };
+            let graph = LaunchGraph::chain(&stream.gpu, bound, repeats, self.starts_early())?;
+            // SAFETY: the caller vouches for the memory.
+            unsafe {
+                if !is_in_place {
+                    graph.launch(stream)?;
+                }
+                let start = stream.mark()?;
+                graph.launch(stream)?;
+                times.push(stream.mark()?.ms_since(&start)? / repeats as f32);
             }
         }
+        Ok(())
+    }
+}
+
+/// A graph, with what its nodes now hold.
+struct Instance {
+    graph: LaunchGraph,
+    variant: usize,
+    bindings: Bindings,
+    /// For each layer, the addresses of its buffers.
+    addresses: Vec<Vec<Address>>,
+}
+
+impl Instance {
+    fn new(job: Job, bound: &mut Bound, stream: &Stream) -> Result<Self> {
+        Ok(Self {
+            graph: LaunchGraph::new(&stream.gpu, job.starts_early(), |builder| job.add_to(builder, bound))?,
+            variant: job.variant,
+            bindings: job.bindings.clone(),
+            addresses: job.layers().map(|layer| job.addresses_of(layer).collect()).collect(),
+        })
+    }
+
+    fn is_outdated(&self, job: Job, position: usize, layer: &LoadedLayer) -> bool {
+        !job.addresses_of(layer).eq(self.addresses[position].iter().copied()) || job.is_resized(layer, &self.bindings)
+    }
+
+    /// Whether the graph has a node for just the kernels that have work in this job, and no library's that changes.
+    fn can_take(&self, job: Job) -> bool {
+        let can_take = |(position, layer): (usize, &LoadedLayer)| {
+            let busy = || layer.busy_kernels(job.bindings, |buffer| job.addresses[buffer.0]);
+            !self.is_outdated(job, position, layer) || busy().is_ok_and(|busy| self.graph.can_replace(position, busy))
+        };
+        self.variant == job.variant && job.layers().enumerate().all(can_take)
+    }
+
+    fn update(&mut self, job: Job, bound: &mut Bound) -> Result<()> {
+        for (position, layer) in job.layers().enumerate() {
+            if self.is_outdated(job, position, layer) {
+                job.bind(layer, bound)?;
+                self.graph.replace(position, bound)?;
+                self.addresses[position].clear();
+                self.addresses[position].extend(job.addresses_of(layer));
+            }
+        }
+        self.bindings.clone_from(job.bindings);
+        Ok(())
+    }
+}
+
+enum Way {
+    OneByOne,
+    NewGraph,
+    /// The instance at this position, updated.
+    Graph(usize),
+}
+
+/// What one range of layers keeps between runs.
+#[derive(Default)]
+pub struct Replay {
+    /// The latest first.
+    instances: Vec<Instance>,
+    /// The latest first, each with its variant.
+    recent: VecDeque<(Bindings, usize)>,
+}
+
+impl Replay {
+    pub fn variant(&self, program: &LoadedProgram, bindings: &Bindings) -> usize {
+        let known = self.recent.iter().find(|(recent, _)| recent == bindings);
+        known.map_or_else(|| program.variant_for(&bindings.sizes), |&(_, variant)| variant)
+    }
+
+    /// Notes the job's sizes, and chooses how to launch it.
+    fn choose(&mut self, job: Job) -> Way {
+        let age = self.recent.iter().position(|(recent, _)| recent == job.bindings);
+        let follows_closely = age.is_none() && self.recent.front().is_some_and(|(latest, _)| job.resizes_few(latest));
+        let entry = age.and_then(|age| self.recent.remove(age)).unwrap_or_else(|| (job.bindings.clone(), job.variant));
+        self.recent.truncate(REMEMBERED_SIZES - 1);
+        self.recent.push_front(entry);
+
+        let has_sizes = |instance: &Instance| instance.bindings == *job.bindings;
+        if let Some(exact) = self.instances.iter().position(has_sizes) {
+            if self.instances[exact].can_take(job) {
+                return Way::Graph(exact);
+            }
+            self.instances.remove(exact);
+            return Way::OneByOne;
+        }
+        let has_room = self.instances.len() < MOST_GRAPHS;
+        if age.is_some() && has_room {
+            return Way::NewGraph;
+        }
+        let latest_usable = || self.instances.iter().position(|instance| instance.can_take(job));
+        let is_near = |instance: &Instance| job.resizes_few(&instance.bindings) && instance.can_take(job);
+        if let Some(near) = self.instances.iter().position(is_near) {
+            return Way::Graph(near);
+        }
+        if age == Some(0) {
+            // The same sizes twice in a row are likely to stay, so they take over the oldest graph.
+            return self
+                .instances
+                .iter()
+                .rposition(|instance| instance.can_take(job))
+                .map_or(Way::NewGraph, Way::Graph);
+        }
+        // Sizes that move on a little in every run, as a growing cache's do, never come back.
+        if !follows_closely || job.layers().any(LoadedLayer::is_library) {
+            return Way::OneByOne;
+        }
+        latest_usable().map_or(if has_room { Way::NewGraph } else { Way::OneByOne }, Way::Graph)
+    }
+
+    /// # Safety
+    /// Every buffer has its full size, and outlives the work.
+    pub unsafe fn launch(&mut self, job: Job, bound: &mut Bound, stream: &Stream) -> Result<()> {
+        let instance = match self.choose(job) {
+            // SAFETY: the caller vouches for the memory.
+            Way::OneByOne => return unsafe { job.launch_one_by_one(bound, stream) },
+            Way::NewGraph => Instance::new(job, bound, stream)?,
+            Way::Graph(position) => {
+                // If the update fails halfway, the graph is dropped.
+                let mut instance = self.instances.remove(position);
+                instance.update(job, bound)?;
+                instance
+            }
+        };
+        self.instances.truncate(MOST_GRAPHS - 1);
+        self.instances.insert(0, instance);
+        // SAFETY: the nodes hold the job's addresses, which the caller vouches for.
+        unsafe { self.instances[0].graph.launch(stream) }
     }
 }

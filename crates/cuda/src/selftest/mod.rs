@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use tk_engine::{Address, Executable, Observer, Options, Outputs, Precision, Profile, Result, Severity, ShapeRange};
+use tk_engine::{Address, Observer, Options, Outputs, Precision, Profile, Result, Severity, ShapeRange};
 use tk_ir::{Graph, Symbol, Tensor};
 use tk_reference::compare::{Difference, compare_above};
 
@@ -18,7 +18,6 @@ use crate::chains::Finder;
 use crate::driver::{Gpu, Memory, Stream};
 use crate::families::{self, Tactic};
 use crate::plan::{Lowered, Plan, ProfilePlan};
-use crate::run::Loaded;
 use crate::{compiler, service};
 use cases::Case;
 use faults::Fault;
@@ -217,7 +216,7 @@ impl Trial<'_> {
     fn run(&self, gpu: &Arc<Gpu>, (lowered, plan): (Lowered, Plan), expected: &[Tensor]) -> Result<Difference> {
         let graph = &self.case.graph;
         let stream = Stream::new(gpu)?;
-        let mut session = Arc::new(Loaded::new(gpu, vec![lowered], &plan)?).session(0)?;
+        let mut session = crate::run::load(gpu, vec![lowered], &plan)?.session(0)?;
         let sizes = graph.bind(&self.case.inputs.iter().map(Tensor::shape).collect::<Vec<_>>())?;
         let upload = |tensor: &Tensor| {
             Memory::new(gpu, tensor.bytes().len())
@@ -230,7 +229,7 @@ impl Trial<'_> {
             .collect();
         for results in &mut runs {
             // SAFETY: the inputs were uploaded whole, `Results` sizes the outputs, and all outlive the reads below.
-            unsafe { session.enqueue(&sizes, &addresses, results, stream.handle, None) }?;
+            unsafe { session.enqueue(&sizes, &addresses, results, stream.handle, Default::default()) }?;
         }
         let mut worst = Difference::default();
         for (results, (position, want)) in

@@ -115,7 +115,7 @@ fn candidates_respect_each_target_s_shared_memory() {
                 for tactic in families::candidates(kernel, &lowered.setting(0))
                     .iter()
                     .step_by(7)
-                    .filter(|tactic| !matches!(tactic, Tactic::Host | Tactic::Nested))
+                    .filter(|tactic| !matches!(tactic, Tactic::Host | Tactic::Instruction))
                 {
                     let launch =
                         families::emit(kernel, tactic, &lowered.setting(0), lowered.setting(0).general_source())

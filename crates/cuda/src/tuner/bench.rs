@@ -11,7 +11,7 @@ use crate::arch::Arch;
 use crate::compiler::{self, Images};
 use crate::driver::{Bound, Gpu, LaunchGraph, Memory, Stream};
 use crate::launch::{Format, Launch};
-use crate::run::{Modules, Step};
+use crate::layer::{LoadedLayer, Modules};
 use crate::service::{self, Service};
 use crate::weights::Weights;
 
@@ -50,7 +50,8 @@ impl Bench {
             &self.service,
             &self.stream,
         )?;
-        let steps = launches.iter().map(|launch| Step::new(launch.clone(), &weights, &mut self.modules, &self.images));
+        let steps =
+            launches.iter().map(|launch| LoadedLayer::new(launch.clone(), &weights, &mut self.modules, &self.images));
         let steps = steps.collect::<Result<Vec<_>>>()?;
         let fill = |buffer: BufferId, memory: &Memory| match Format::of_operand(program.buffers[buffer.0].dtype) {
             Some(format) => self.service.fill_random(memory, format, buffer.0, &self.stream),
@@ -77,7 +78,7 @@ impl Bench {
         let output = kernel.outputs[0].buffer;
         let got = &memories[&output];
         let want = filled(output)?;
-        let run = |step: &Step, into: &Memory| -> Result<Option<(Bound, f32)>> {
+        let run = |step: &LoadedLayer, into: &Memory| -> Result<Option<(Bound, f32)>> {
             // A chain names the buffer between its parts even if it never stores there.
             let address = |buffer| {
                 if buffer == output { Some(into) } else { memories.get(&buffer) }.map_or(0, |memory| memory.address)

@@ -10,9 +10,9 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use tk_engine::{Observer, Options, Result, Severity, TimingCache, thread_pool};
 
-use crate::chains::{Chain, Finder};
+use crate::chains::Finder;
 use crate::driver::Gpu;
-use crate::families::Tactic;
+use crate::families::{Chain, Tactic};
 use crate::launch::Launch;
 use crate::plan::{Lowered, ProfilePlan};
 use crate::{compiler, service};

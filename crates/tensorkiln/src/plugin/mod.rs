@@ -3,7 +3,7 @@
 
 #[doc(hidden)]
 pub mod foreign;
-mod segments;
+mod instances;
 mod types;
 
 use std::collections::BTreeMap;
@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use tk_import::{Attribute, Layer};
 
-pub(crate) use segments::with_plugins;
+pub(crate) use instances::Creators;
 /// A size, which may be a formula over the network's dynamic sizes.
 pub use tk_ir::Dim as Size;
 /// An element type and a shape of [`Size`]s.

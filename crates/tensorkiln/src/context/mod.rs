@@ -1,12 +1,17 @@
 //! The shapes, addresses and scratch memory of one stream of runs.
 
-use bytes::Bytes;
-use tk_engine::{EngineFile, Outputs, Session};
+mod host;
+mod state;
+
+use std::cell::Cell;
+
+use tk_engine::{Extras, Outputs, Session};
 use tk_ir::{Dim, Sizes, ensure};
 
 use crate::error::name_list;
-use crate::{Address, DType, DeviceBuffer, Engine, Error, IoTensor, Layer, Result, ShapeRange, Stream, StreamHandle};
-use crate::{Tensor, UNBOUNDED, shape_text};
+use crate::{Address, DType, Engine, Error, IoTensor, Layer, Result, ShapeRange, StreamHandle, UNBOUNDED, shape_text};
+use host::Staging;
+use state::States;
 
 /// Stands in for the null address of an empty tensor.
 const DANGLING: Address = 256;
@@ -17,21 +22,41 @@ const GPU_ALIGNMENT: usize = 16;
 /// leaves it to the address that was set.
 pub type OutputAllocator<'a> = dyn FnMut(usize, &[usize], usize) -> Result<Option<Address>> + 'a;
 
+/// Gives this many bytes of device memory, aligned to 16. They must stay valid until the stream has passed the run.
+pub type ScratchAllocator<'a> = dyn FnMut(usize) -> Result<Address> + 'a;
+
 /// What [`Context::enqueue_with`] does beyond a plain run.
 #[derive(Default)]
 #[non_exhaustive]
 pub struct RunOptions<'a> {
-    /// Asked once per output, as soon as its shape is known.
+    /// Asked once per output, as soon as its shape is known. In a stream capture, an output whose shape depends on
+    /// data is asked for with its largest shape.
     pub allocator: Option<&'a mut OutputAllocator<'a>>,
     /// Runs the layers one by one, waits, and pushes each one's milliseconds, in the order of [`Context::layers`].
     pub layer_ms: Option<&'a mut Vec<f32>>,
+    /// Asked for this run's scratch memory, in one piece or a few, in place of memory that the context keeps.
+    pub scratch_allocator: Option<&'a mut ScratchAllocator<'a>>,
+}
+
+/// What the last run told about the outputs, if it had the present input shapes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Outcome {
+    None,
+    Shapes,
+    /// It was captured, and each launch of the graph finds the shapes that depend on data anew.
+    Captured,
 }
 
 /// Runs an engine. One context serves one thread at a time.
 pub struct Context {
-    /// The stream and the input and output buffers of [`Context::run`] on a GPU.
-    staging: Option<(Stream, Vec<Option<DeviceBuffer>>)>,
-    session: Box<dyn Session>,
+    staging: Option<Staging>,
+    session: Session,
+    states: States,
+    interrupt: Option<Box<dyn Fn() -> bool + Send>>,
+    /// The size of the caller's scratch block, if that is too small for some of the profile's shapes.
+    tight_scratch_bytes: Option<usize>,
+    /// The sizes that such a block was last found to suffice for.
+    scratch_suits: Option<Sizes>,
     profile: usize,
     input_shapes: Vec<Option<Vec<usize>>>,
     /// Absent from a change of shape until the next run or query.
@@ -40,9 +65,9 @@ pub struct Context {
     addresses: Vec<Address>,
     /// The input addresses of the current run.
     sources: Vec<Address>,
-    /// Those of the last run, if it had the present input shapes.
+    /// Those of the last run.
     output_shapes: Vec<Vec<usize>>,
-    has_run: bool,
+    outcome: Outcome,
     engine: Engine,
 }
 
@@ -61,47 +86,55 @@ fn usable(engine: &Engine, tensor: &IoTensor, shape: &[usize], address: Address)
     Ok(address)
 }
 
+fn aligned_scratch(address: Address) -> Result<Address> {
+    ensure!(address != 0, "the address of the scratch memory is null");
+    let is_aligned = address.is_multiple_of(GPU_ALIGNMENT as Address);
+    ensure!(is_aligned, "the address of the scratch memory is not a multiple of {GPU_ALIGNMENT} bytes");
+    Ok(address)
+}
+
+/// Keeps a callback's error, which the executor's type cannot hold, and gives one that ends the run.
+fn set_aside(error: Error, failure: &Cell<Option<Error>>) -> tk_engine::Error {
+    failure.set(Some(error));
+    tk_engine::Error::Cancelled
+}
+
+/// Tells the executor where the outputs go.
 struct Placing<'a, 'b> {
     engine: &'a Engine,
     addresses: &'a [Address],
+    input_shapes: &'a [Option<Vec<usize>>],
     shapes: &'a mut [Vec<usize>],
+    states: &'a mut States,
     allocator: Option<&'a mut OutputAllocator<'b>>,
-    /// The backends' error type is narrower than the allocator's.
-    failure: Option<Error>,
+    outcome: Outcome,
+    failure: &'a Cell<Option<Error>>,
+}
+
+impl Placing<'_, '_> {
+    fn find_address(&mut self, output: usize, stored_shape: &[usize]) -> Result<Address> {
+        let tensor = &self.engine.outputs()[output];
+        let bytes = byte_size(tensor.dtype, stored_shape);
+        let shape = &mut self.shapes[output];
+        stored_shape.clone_into(shape);
+        tensor.restore_shape(shape);
+        let mut address = self.states.place(output, shape, bytes, self.input_shapes, self.engine.device())?;
+        if let (None, Some(allocate)) = (address, &mut self.allocator) {
+            address = allocate(output, shape, bytes)?;
+        }
+        usable(self.engine, tensor, stored_shape, address.unwrap_or(self.addresses[output]))
+    }
 }
 
 impl Outputs for Placing<'_, '_> {
     fn place(&mut self, output: usize, shape: &[usize]) -> tk_engine::Result<Address> {
-        shape.clone_into(&mut self.shapes[output]);
-        let tensor = &self.engine.outputs()[output];
-        tensor.restore_shape(&mut self.shapes[output]);
-        let allocated = match &mut self.allocator {
-            Some(allocate) => allocate(output, &self.shapes[output], byte_size(tensor.dtype, shape)),
-            None => Ok(None),
-        };
-        let address = allocated.map(|address| address.unwrap_or(self.addresses[output]));
-        address.and_then(|address| usable(self.engine, tensor, shape, address)).map_err(|error| {
-            self.failure = Some(error);
-            tk_engine::Error::Cancelled
-        })
-    }
-}
-
-/// Zeroed host memory whose start suits any element type and vector width.
-struct HostBuffer {
-    memory: Vec<u8>,
-    range: std::ops::Range<usize>,
-}
-
-impl HostBuffer {
-    fn new(bytes: usize) -> Result<Self> {
-        let memory = tk_ir::memory::zeroed::<u8>(bytes.saturating_add(64))?;
-        let start = memory.as_ptr().align_offset(64);
-        Ok(Self { memory, range: start..start + bytes })
+        self.find_address(output, shape).map_err(|error| set_aside(error, self.failure))
     }
 
-    fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut self.memory[self.range.clone()]
+    fn reserve(&mut self, output: usize, largest: &[usize]) -> tk_engine::Result<Address> {
+        ensure!(!self.states.has_output(output), "a state whose shape depends on data cannot run in a stream capture");
+        self.outcome = Outcome::Captured;
+        self.place(output, largest)
     }
 }
 
@@ -110,14 +143,18 @@ impl Context {
         let fixed = |range: &ShapeRange| (range.min == range.max).then(|| range.min.clone());
         Ok(Self {
             input_shapes: engine.profile(profile)?.iter().map(fixed).collect(),
-            session: engine.executable.clone().session(profile)?,
+            session: engine.plugins.session(engine.executable.clone(), profile, engine.device().is_cpu())?,
+            states: States::default(),
+            interrupt: None,
+            tight_scratch_bytes: None,
+            scratch_suits: None,
             staging: None,
             profile,
             sizes: None,
             addresses: vec![0; engine.inputs().len() + engine.outputs().len()],
-            sources: Vec::new(),
+            sources: vec![0; engine.inputs().len()],
             output_shapes: vec![Vec::new(); engine.outputs().len()],
-            has_run: false,
+            outcome: Outcome::None,
             engine: engine.clone(),
         })
     }
@@ -138,17 +175,32 @@ impl Context {
         })
     }
 
-    /// Fails outside the profile. An input with only one possible shape needs no call.
+    /// Fails outside the profile. An input with only one possible shape needs no call. For the input of a state, the
+    /// state starts over from zeros of this shape.
     pub fn set_input_shape(&mut self, name: &str, shape: &[usize]) -> Result<()> {
         let input = self.position(name)?;
         ensure!(input < self.input_shapes.len(), "{name:?} is an output; only inputs take a shape");
-        self.set_shape(input, shape)
+        self.set_shape(input, shape)?;
+        self.states.start_from(input, shape);
+        Ok(())
     }
 
     fn set_shape(&mut self, input: usize, shape: &[usize]) -> Result<()> {
         if self.input_shapes[input].as_deref() == Some(shape) {
             return Ok(());
         }
+        self.check_shape(input, shape)?;
+        shape.clone_into(self.input_shapes[input].get_or_insert_default());
+        self.forget_sizes();
+        Ok(())
+    }
+
+    fn forget_sizes(&mut self) {
+        self.sizes = None;
+        self.outcome = Outcome::None;
+    }
+
+    fn check_shape(&self, input: usize, shape: &[usize]) -> Result<()> {
         let tensor = &self.engine.inputs()[input];
         let profile = self.profile;
         let ShapeRange { min, max, .. } = &self.engine.profile(profile)?[input];
@@ -165,24 +217,22 @@ impl Context {
         } else if byte_size(tensor.dtype, shape) >= UNBOUNDED {
             return refuse("that is more than any device holds".into());
         }
-        shape.clone_into(self.input_shapes[input].get_or_insert_default());
-        self.sizes = None;
-        self.has_run = false;
         Ok(())
     }
 
     /// The names of the inputs that still need a shape.
     pub fn unset_inputs(&self) -> Vec<&str> {
-        let inputs = self.engine.inputs().iter().zip(&self.input_shapes);
-        inputs.filter(|(_, shape)| shape.is_none()).map(|(input, _)| input.name.as_str()).collect()
+        let is_unset = |&input: &usize| self.input_shapes[input].is_none() && !self.states.has_input(input);
+        (0..self.input_shapes.len()).filter(is_unset).map(|input| self.engine.inputs()[input].name.as_str()).collect()
     }
 
     fn bind(&mut self) -> Result<&Sizes> {
         if self.sizes.is_none() {
-            let Some(shapes) = self.input_shapes.iter().map(Option::as_deref).collect::<Option<Vec<_>>>() else {
-                let name = self.unset_inputs()[0];
+            if let Some(name) = self.unset_inputs().first() {
                 return Err(Error::Invalid(format!("input {name:?} is dynamic; set its shape before running")));
-            };
+            }
+            self.shape_states()?;
+            let shapes = self.input_shapes.iter().flatten();
             let stored: Vec<_> =
                 self.engine.inputs().iter().zip(shapes).map(|(input, shape)| input.stored_shape(shape)).collect();
             self.sizes = Some(self.engine.file().graph.bind(&stored.iter().map(Vec::as_slice).collect::<Vec<_>>())?);
@@ -193,22 +243,31 @@ impl Context {
     /// The stored sizes of an output with all that is known put in.
     fn output_dims(&mut self, output: usize) -> Result<Vec<Dim>> {
         let sizes = if self.unset_inputs().is_empty() { self.bind()?.clone() } else { Sizes::default() };
+        Ok(self.output_dims_at(output, &sizes))
+    }
+
+    fn output_dims_at(&self, output: usize, sizes: &Sizes) -> Vec<Dim> {
         let graph = &self.engine.file().graph;
         let known = |dim: &Dim| dim.substitute(&|symbol| sizes.get(symbol.id).map_or(symbol.into(), Dim::from));
-        Ok(graph.ty(graph.outputs()[output].value).shape.iter().map(known).collect())
+        graph.ty(graph.outputs()[output].value).shape.iter().map(known).collect()
     }
 
     /// The shape of an input or output, with `None` where it is not known yet. Outputs are known once
-    /// all input shapes are set, or after a run where they depend on data.
+    /// all input shapes are set, or after a run where they depend on data. If that run was captured, they are
+    /// those of the graph's latest launch, which must have ended.
     pub fn tensor_shape(&mut self, name: &str) -> Result<Vec<Option<usize>>> {
         let position = self.position(name)?;
         let known = |shape: &[usize]| shape.iter().copied().map(Some).collect();
         let size = |dim: &Dim| Some(dim.as_const()?.max(0) as usize);
         Ok(match position.checked_sub(self.input_shapes.len()) {
             None => self.input_shapes[position].as_deref().map_or(self.engine.inputs()[position].shape.clone(), known),
-            Some(output) if self.has_run => known(&self.output_shapes[output]),
+            Some(output) if self.outcome == Outcome::Shapes => known(&self.output_shapes[output]),
             Some(output) => {
-                let mut shape = self.output_dims(output)?.iter().map(size).collect();
+                let dims = match self.outcome {
+                    Outcome::Captured => self.output_dims_at(output, &self.session.captured_sizes()),
+                    _ => self.output_dims(output)?,
+                };
+                let mut shape = dims.iter().map(size).collect();
                 self.engine.outputs()[output].restore_shape(&mut shape);
                 shape
             }
@@ -233,7 +292,8 @@ impl Context {
         Ok(Some(byte_size(self.engine.outputs()[output].dtype, &largest)).filter(|&bytes| bytes < UNBOUNDED))
     }
 
-    /// The device address of an input or output, for all later runs.
+    /// The device address of an input or output, for all later runs. An output may have an input's address, and
+    /// then replaces it: in place where the model allows that, and otherwise after the run has copied the input.
     pub fn set_tensor_address(&mut self, name: &str, address: Address) -> Result<()> {
         let position = self.position(name)?;
         self.addresses[position] = address;
@@ -249,8 +309,7 @@ impl Context {
     pub fn layers(&mut self) -> Result<Vec<Layer>> {
         let all_set = self.unset_inputs().is_empty();
         let sizes = if all_set { self.bind()?.clone() } else { self.engine.tuned_sizes(self.profile)? };
-        let EngineFile { graph, options, .. } = self.engine.file();
-        Ok(Layer::all(self.engine.backend.describe(graph, options, &self.engine.plan, self.profile)?, &sizes))
+        Ok(Layer::all(self.engine.executable.layers(self.profile), &sizes))
     }
 
     /// The activation memory for the present input shapes.
@@ -260,12 +319,43 @@ impl Context {
         Ok(executable.activation_bytes(profile, self.bind()?))
     }
 
+    /// Makes later runs keep their activations in the caller's block, given as its address and size, so that contexts
+    /// which never run at once can share one. `None` goes back to the context's own memory. A run fails if the block
+    /// is smaller than both [`Context::activation_bytes`] and [`Engine::activation_bytes`]. What those do not count,
+    /// such as tensors whose size depends on data, is allocated if the block has no room left.
+    ///
+    /// # Safety
+    /// The block is this device's memory, and nothing else uses it while a run does.
+    pub unsafe fn set_scratch(&mut self, block: Option<(Address, usize)>) -> Result<()> {
+        block.map(|(address, _)| aligned_scratch(address)).transpose()?;
+        let ample = if block.is_some() { self.engine.activation_bytes(self.profile)? } else { 0 };
+        self.tight_scratch_bytes = block.map(|(_, bytes)| bytes).filter(|&bytes| bytes < ample);
+        self.scratch_suits = None;
+        self.session.lend_scratch(block);
+        Ok(())
+    }
+
+    fn check_scratch(&mut self) -> Result<()> {
+        if let Some(bytes) = self.tight_scratch_bytes.filter(|_| self.scratch_suits != self.sizes) {
+            let needed = self.activation_bytes()?;
+            ensure!(needed <= bytes, "the scratch memory has {bytes} bytes, but these shapes need {needed}");
+            self.scratch_suits.clone_from(&self.sizes);
+        }
+        Ok(())
+    }
+
+    /// Runs call `interrupt` between layers on the CPU and between the rounds of loops, and fail with
+    /// [`Error::Interrupted`] once it returns true. It should be quick.
+    pub fn set_interrupt(&mut self, interrupt: impl Fn() -> bool + Send + 'static) {
+        self.interrupt = Some(Box::new(interrupt));
+    }
+
     /// Starts a run on the stream. With unchanged shapes it allocates nothing.
     ///
     /// # Safety
     /// Each address holds, or has room for, a tensor of its type, shape and format on the engine's
-    /// device, and no output overlaps another tensor. Until the stream has passed the run, that memory
-    /// and the context stay alive, and the context runs on no other stream.
+    /// device, and no two outputs overlap. Until the stream has passed the run, that memory and the
+    /// context stay alive, and the context runs on no other stream. A captured run counts for each launch of its graph.
     pub unsafe fn enqueue(&mut self, stream: StreamHandle) -> Result<()> {
         // SAFETY: the same promise.
         unsafe { self.enqueue_with(stream, RunOptions::default()) }
@@ -276,8 +366,7 @@ impl Context {
     /// # Safety
     /// As for [`Context::enqueue`], the allocator's addresses included.
     pub unsafe fn enqueue_with(&mut self, stream: StreamHandle, options: RunOptions) -> Result<()> {
-        self.sources.clear();
-        self.sources.extend(&self.addresses[..self.input_shapes.len()]);
+        self.sources.copy_from_slice(&self.addresses[..self.input_shapes.len()]);
         // SAFETY: the same promise.
         unsafe { self.launch(stream, options) }
     }
@@ -285,98 +374,40 @@ impl Context {
     /// Runs on the inputs at `self.sources`, under the contract of [`Context::enqueue`].
     unsafe fn launch(&mut self, stream: StreamHandle, options: RunOptions) -> Result<()> {
         self.bind()?;
+        self.check_scratch()?;
+        let _entered = self.engine.device().enter_for(stream)?;
+        // SAFETY: the caller vouches for the stream.
+        unsafe { self.feed_states(stream) }?;
         let engine = &self.engine;
-        let _entered = engine.device().enter_for(stream)?;
-        for ((source, input), shape) in
-            self.sources.iter_mut().zip(engine.inputs()).zip(self.input_shapes.iter().flatten())
-        {
+        let inputs = engine.inputs().iter().zip(self.input_shapes.iter().flatten());
+        for (source, (input, shape)) in self.sources.iter_mut().zip(inputs) {
             *source = usable(engine, input, shape, *source)?;
         }
+        let failure = Cell::new(None);
         let mut placing = Placing {
             engine,
             addresses: &self.addresses[self.sources.len()..],
+            input_shapes: &self.input_shapes,
             shapes: &mut self.output_shapes,
+            states: &mut self.states,
             allocator: options.allocator,
-            failure: None,
+            outcome: Outcome::Shapes,
+            failure: &failure,
+        };
+        let mut scratch_allocator = options.scratch_allocator.map(|allocate| {
+            |bytes| allocate(bytes).and_then(aligned_scratch).map_err(|error| set_aside(error, &failure))
+        });
+        let extras = Extras {
+            layer_ms: options.layer_ms,
+            scratch_allocator: scratch_allocator.as_mut().map(|allocate| allocate as _),
+            interrupt: self.interrupt.as_deref().map(|interrupt| interrupt as _),
         };
         let sizes = self.sizes.get_or_insert_default();
         // SAFETY: the sizes are bound for shapes inside the profile, and the caller vouches for the memory.
-        let result = unsafe { self.session.enqueue(sizes, &self.sources, &mut placing, stream, options.layer_ms) };
-        self.has_run = result.is_ok();
-        result.map_err(|error| placing.failure.unwrap_or(error.into()))
-    }
-
-    /// Runs on row-major host tensors, given in the order of [`crate::SerializedEngine::inputs`], and waits for the outputs.
-    pub fn run(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let engine = self.engine.clone();
-        let names = || name_list(engine.inputs().iter().map(|input| &input.name));
-        ensure!(
-            inputs.len() == engine.inputs().len(),
-            "{} inputs were given, but the engine takes {}",
-            inputs.len(),
-            names()
-        );
-        for (position, (given, IoTensor { name, dtype, .. })) in inputs.iter().zip(engine.inputs()).enumerate() {
-            ensure!(given.dtype() == *dtype, "input {name:?} is {}, but must be {dtype}; convert it", given.dtype());
-            self.set_shape(position, given.shape())?;
-        }
-        self.bind()?;
-        let inputs = engine.inputs().iter().zip(inputs).map(|(input, given)| input.pack(given));
-        let inputs = inputs.collect::<Result<Vec<_>>>()?;
-        let results = if engine.device().is_cpu() { self.run_in_place(&inputs)? } else { self.run_staged(&inputs)? };
-        let outputs = results.into_iter().zip(engine.outputs()).zip(&self.output_shapes);
-        outputs
-            .map(|((HostBuffer { memory, range }, output), shape)| {
-                output.unpack(shape, Bytes::from(memory).slice(range))
-            })
-            .collect()
-    }
-
-    fn run_in_place(&mut self, inputs: &[Tensor]) -> Result<Vec<HostBuffer>> {
-        let mut results: Vec<Option<HostBuffer>> = self.output_shapes.iter().map(|_| None).collect();
-        let mut allocate = |output: usize, _: &[usize], bytes| {
-            Ok(Some(results[output].insert(HostBuffer::new(bytes)?).bytes_mut().as_mut_ptr() as Address))
-        };
-        self.sources.clear();
-        self.sources.extend(inputs.iter().map(|input| input.bytes().as_ptr() as Address));
-        // SAFETY: the inputs have the types and shapes that were set, each output is a new buffer of the
-        // size asked for, and the CPU finishes before it returns.
-        unsafe { self.launch(StreamHandle::default(), RunOptions { allocator: Some(&mut allocate), layer_ms: None }) }?;
-        results.into_iter().map(|result| result.map_or_else(|| HostBuffer::new(0), Ok)).collect()
-    }
-
-    fn run_staged(&mut self, inputs: &[Tensor]) -> Result<Vec<HostBuffer>> {
-        let engine = self.engine.clone();
-        let (stream, mut buffers) = match self.staging.take() {
-            Some(staging) => staging,
-            None => (engine.device().create_stream()?, self.addresses.iter().map(|_| None).collect()),
-        };
-        let mut results = Vec::new();
-        let mut enqueue = || -> Result<()> {
-            let mut room = |position: usize, bytes: usize| -> Result<Address> {
-                let slot: &mut Option<DeviceBuffer> = &mut buffers[position];
-                let fitting = slot.take().filter(|buffer| buffer.bytes() >= bytes);
-                Ok(slot.insert(fitting.map_or_else(|| engine.device().allocate(bytes), Ok)?).address())
-            };
-            self.sources.clear();
-            for (position, input) in inputs.iter().enumerate() {
-                self.sources.push(room(position, input.bytes().len())?);
-                // SAFETY: the buffer has room, and both sides outlive the wait below.
-                unsafe { stream.upload(self.sources[position], input.bytes()) }?;
-            }
-            let mut allocate = |output: usize, _: &[usize], bytes| room(inputs.len() + output, bytes).map(Some);
-            // SAFETY: each buffer has room for its tensor, and outlives the wait below.
-            unsafe { self.launch(stream.handle(), RunOptions { allocator: Some(&mut allocate), layer_ms: None }) }?;
-            for (position, (output, shape)) in engine.outputs().iter().zip(&self.output_shapes).enumerate() {
-                let bytes = byte_size(output.dtype, &output.stored_shape(shape));
-                results.push(HostBuffer::new(bytes)?);
-                // SAFETY: the run filled this many bytes there, and `results` is not touched before the wait below.
-                unsafe { stream.download(results[position].bytes_mut(), room(inputs.len() + position, bytes)?) }?;
-            }
-            Ok(())
-        };
-        let outcome = enqueue().and(stream.synchronize());
-        self.staging = Some((stream, buffers));
-        outcome.map(|()| results)
+        let result = unsafe { self.session.enqueue(sizes, &self.sources, &mut placing, stream, extras) };
+        self.outcome = if result.is_ok() { placing.outcome } else { Outcome::None };
+        result.map_err(|error| failure.take().unwrap_or(error.into()))?;
+        self.advance_states();
+        Ok(())
     }
 }

@@ -1,0 +1,131 @@
+//! A layer whose code and weights are on the GPU, and which only lacks its sizes and its tensors' addresses.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use tk_engine::plan::Bindings;
+use tk_engine::{Address, Error, Result};
+use tk_ir::Sizes;
+use tk_passes::BufferId;
+
+use crate::compiler::{self, Images};
+use crate::driver::{Bound, Code, Gpu, Module, has_cublas};
+use crate::launch::{Launch, Pointer, SHORT_POSITIONS};
+use crate::plan::stale;
+use crate::weights::Weights;
+
+/// Loads each image once.
+pub struct Modules {
+    gpu: Arc<Gpu>,
+    loaded: HashMap<String, Module>,
+}
+
+impl Modules {
+    pub fn new(gpu: &Arc<Gpu>) -> Self {
+        Self { gpu: gpu.clone(), loaded: HashMap::new() }
+    }
+
+    pub fn code(&mut self, launch: &Launch, images: &Images) -> Result<Code> {
+        if let Some(product) = launch.library {
+            return has_cublas()
+                .then_some(Code::Library(product))
+                .ok_or_else(|| Error::StalePlan("it uses cuBLASLt, which is not installed here".into()));
+        }
+        let module = match self.loaded.entry(compiler::key(&launch.source)) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let module = Module::load(&self.gpu, images.get(entry.key()).ok_or_else(stale)?)?;
+                entry.insert(module)
+            }
+        };
+        module.function(c"layer", launch.shared_bytes).map(Code::Own)
+    }
+}
+
+struct LoadedKernel {
+    launch: Launch,
+    code: Code,
+    /// By [`Launch::memory`].
+    constants: Vec<Option<Address>>,
+}
+
+pub struct LoadedLayer {
+    /// In the order in which they run.
+    kernels: Vec<LoadedKernel>,
+    /// The symbols and the buffers that its launches depend on, without the constants.
+    pub symbols: Vec<u32>,
+    pub buffers: Vec<BufferId>,
+    /// If it is a plain copy, its source and destination. It has no work when the two share their memory.
+    pub copies: Option<[BufferId; 2]>,
+}
+
+impl LoadedLayer {
+    pub fn new(launch: Launch, weights: &Weights, modules: &mut Modules, images: &Images) -> Result<Self> {
+        let symbols = launch.symbols().into_iter().collect();
+        let mut kernels = Vec::new();
+        let mut buffers = Vec::new();
+        let mut next = Some(launch);
+        while let Some(mut launch) = next {
+            next = launch.before.take().map(|before| *before);
+            let code = modules.code(&launch, images)?;
+            launch.source = String::new();
+            let constants: Vec<_> = launch.memory().map(|pointer| weights.base(pointer)).collect();
+            for (pointer, constant) in launch.memory().zip(&constants) {
+                if let (Pointer::Buffer(buffer, _), None) = (pointer, constant) {
+                    buffers.push(*buffer);
+                }
+            }
+            kernels.insert(0, LoadedKernel { launch, code, constants });
+        }
+        Ok(Self { kernels, symbols, buffers, copies: None })
+    }
+
+    pub fn is_library(&self) -> bool {
+        self.kernels.iter().any(|kernel| kernel.launch.library.is_some())
+    }
+
+    /// How many of its kernels have work. They are the last ones, since a kernel only serves those after it.
+    pub fn busy_kernels(&self, bindings: &Bindings, base: impl Fn(BufferId) -> Address) -> Result<usize> {
+        if self.copies.is_some_and(|[from, to]| base(from) == base(to)) {
+            return Ok(0);
+        }
+        for (busy, kernel) in self.kernels.iter().rev().enumerate() {
+            if bindings.capacity(&kernel.launch.blocks)? == 0 {
+                return Ok(busy);
+            }
+        }
+        Ok(self.kernels.len())
+    }
+
+    /// Writes the layer's launches over `bound`. `base` says where a buffer that is not a constant starts. The caller
+    /// has entered the GPU's context.
+    pub fn bind_into(&self, bound: &mut Bound, bindings: &Bindings, base: impl Fn(BufferId) -> Address) -> Result<()> {
+        bound.clear();
+        for extent in self.kernels.iter().flat_map(|kernel| &kernel.launch.extents) {
+            let elements = bindings.capacity(extent)?;
+            tk_ir::ensure!(
+                elements <= SHORT_POSITIONS as usize,
+                "a tensor of {elements} elements needs an engine whose profile names shapes this large"
+            );
+        }
+        let idle = self.kernels.len() - self.busy_kernels(bindings, &base)?;
+        for LoadedKernel { launch, code, constants } in &self.kernels[idle..] {
+            let addresses = launch.memory().zip(constants).map(|(pointer, &constant)| match pointer {
+                Pointer::Buffer(buffer, offset) => {
+                    Ok(constant.unwrap_or_else(|| base(*buffer)).wrapping_add_signed(bindings.value(offset)?))
+                }
+                Pointer::Packed(_) => Ok(constant.expect("every packing was derived")),
+            });
+            bound.push(launch, *code, addresses, bindings)?;
+        }
+        Ok(())
+    }
+
+    /// As [`LoadedLayer::bind_into`]. Gives `None` if there is nothing to do.
+    pub fn bind(&self, sizes: &Sizes, base: impl Fn(BufferId) -> Address) -> Result<Option<Bound>> {
+        let mut bound = Bound::default();
+        self.bind_into(&mut bound, &sizes.clone().into(), base)?;
+        Ok((!bound.is_empty()).then_some(bound))
+    }
+}
