@@ -156,8 +156,19 @@ public:
         return size_t(std::max<int64_t>(loaded_->checked(tk_context_activation_bytes(native())), 0));
     }
 
-    void setDeviceMemory(void*) { loaded_->noEffect("setDeviceMemory", "a context allocates its own"); }
-    void setDeviceMemoryV2(void* memory, int64_t) { setDeviceMemory(memory); }
+    void setDeviceMemory(void* memory) {
+        int64_t most = 0;
+        for (int32_t profile = 0; profile < loaded_->profiles; ++profile)
+            most = std::max(most, tk_engine_activation_bytes(loaded_->engine.get(), size_t(profile)));
+        setDeviceMemoryV2(memory, most);
+    }
+
+    void setDeviceMemoryV2(void* memory, int64_t size) {
+        size_t bytes = size_t(std::max<int64_t>(size, 0));
+        if (!loaded_->checked(tk_context_set_scratch(native(), memory, bytes))) return;
+        scratch_ = memory;
+        scratchBytes_ = bytes;
+    }
 
     bool enqueueV3(cudaStream_t stream) {
         if (running_ != loaded_->engine && !followRefit(stream)) return false;
@@ -199,7 +210,7 @@ private:
         if (!context) return false;
         context_ = detail::shared(context, tk_context_free), profile_ = profile, running_ = loaded_->engine;
         for (int32_t i = 0; i < loaded_->tensors; ++i) setTensorAddress(loaded_->bound(i), addresses_[i]);
-        return true;
+        return loaded_->checked(tk_context_set_scratch(native(), scratch_, scratchBytes_));
     }
 
     bool followRefit(cudaStream_t stream) {
@@ -252,6 +263,8 @@ private:
     std::string name_;
     IProfiler* profiler_ = nullptr;
     cudaStream_t stream_ = nullptr;
+    void* scratch_ = nullptr;
+    size_t scratchBytes_ = 0;
     int32_t profile_ = 0;
 };
 

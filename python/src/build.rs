@@ -8,8 +8,8 @@ use tensorkiln::{
     StreamHandle,
 };
 
-use crate::dlpack::Buffer;
 use crate::network::Network;
+use crate::recycle::OutputPool;
 use crate::run::{Engine, Marker};
 use crate::watch::watched;
 use crate::{Description, HostArray, Result, describe, refusal};
@@ -283,8 +283,12 @@ impl Device {
         watched(watcher, |logger| Runtime::new(&self.0, logger).allow_replan(replan).deserialize(&engine.0)).map(Engine)
     }
 
-    fn allocate(&self, bytes: usize) -> Result<Buffer> {
-        Ok(Buffer::new(self.0.allocate(bytes)?, self.1))
+    fn output_pool(&self) -> OutputPool {
+        OutputPool::new(self.0.clone(), self.1)
+    }
+
+    fn is_capturing(&self, stream: usize) -> Result<bool> {
+        Ok(self.stream(stream).is_capturing()?)
     }
 
     fn synchronize(&self, py: Python, stream: usize) -> Result<()> {

@@ -8,8 +8,9 @@ use dlpark::metadata::Dynamic;
 use dlpark::python::{ImportedDlpack, from_dlpack};
 use dlpark::{DlpackFlags, Managed, ManagedTensorBase};
 use pyo3::prelude::*;
-use tensorkiln::{Address, DeviceBuffer};
+use tensorkiln::Address;
 
+use crate::recycle::Lease;
 use crate::{Result, refusal};
 
 /// Another library's tensor, which is released when this is dropped.
@@ -62,12 +63,12 @@ impl Borrowed {
 /// GPU memory that lives as long as this object or any tensor exported from it.
 #[pyclass(module = "tensorkiln._native", frozen)]
 pub struct Buffer {
-    memory: Arc<DeviceBuffer>,
+    memory: Arc<Lease>,
     ordinal: usize,
 }
 
 impl Buffer {
-    pub fn new(memory: DeviceBuffer, ordinal: usize) -> Self {
+    pub fn new(memory: Lease, ordinal: usize) -> Self {
         Self { memory: memory.into(), ordinal }
     }
 

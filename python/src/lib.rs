@@ -5,6 +5,7 @@ mod build;
 mod dlpack;
 mod network;
 mod plugin;
+mod recycle;
 mod run;
 mod watch;
 
@@ -141,6 +142,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<run::Engine>()?;
     module.add_class::<run::Context>()?;
     module.add_class::<run::Marker>()?;
+    module.add_class::<recycle::OutputPool>()?;
     module.add_class::<dlpack::Borrowed>()?;
     module.add_class::<dlpack::Buffer>()
 }

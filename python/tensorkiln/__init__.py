@@ -6,7 +6,8 @@
 Programs written for TensorRT use `tensorkiln.trt`.
 """
 
-from ._engine import DeviceArray, Engine, TensorInfo, build, load
+from ._engine import Engine, StatefulEngine, TensorInfo, build, load
+from ._gpu import DeviceArray
 from ._native import VERSION, Error, Size, UnsupportedError
 from ._plugin import Plugin, TensorType
 
@@ -17,6 +18,7 @@ __all__ = [
     "Error",
     "Plugin",
     "Size",
+    "StatefulEngine",
     "TensorInfo",
     "TensorType",
     "UnsupportedError",

@@ -48,6 +48,18 @@ def element_type(number: int) -> ElementType:
     return TYPES[number]
 
 
+class Port(NamedTuple):
+    """An input or output of an engine."""
+
+    name: str
+    type_number: int
+    shape: Sequence[int]
+
+    def check_out_shape(self, given: Sequence[int], needed: Sequence[int]) -> None:
+        if tuple(given) != tuple(needed):
+            raise _native.Error(f"output {self.name!r} is {tuple(needed)}, but its array in `out` is {tuple(given)}")
+
+
 def host_array(array: NDArray[Any]) -> _HostArray:
     """The array for the native module, copied only if it is not dense, aligned and in this machine's byte order."""
     if array.dtype.name not in TYPE_NUMBERS:

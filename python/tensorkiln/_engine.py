@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import logging
 import os
-import sys
-from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from . import _dlpack, _native
-from ._common import TYPES, Config, Int8, element_type, host_array, host_bytes, listed_array, open_device
+from . import _native
+from ._calls import Runnable, host_input
+from ._common import Config, Int8, Port, element_type, host_array, host_bytes, open_device
+from ._gpu import Lane, Lanes
 
 Path: TypeAlias = "str | os.PathLike[str]"
 #: By input name: one shape, or the smallest, the usual and the largest.
@@ -38,63 +37,33 @@ class TensorInfo(NamedTuple):
     """-1 on an axis whose size varies."""
 
 
-class DeviceArray:
-    """An output in GPU memory. Pass it to any library's `from_dlpack`, or to another engine."""
-
-    def __init__(self, device: _native.Device, type_number: int, shape: Sequence[int], size: int) -> None:
-        self._device, self._type, self._buffer = device, element_type(type_number), device.allocate(size)
-        self._ready: _native.Marker | None = None
-        self.shape, self.dtype = tuple(shape), self._type.name
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return _dlpack.CUDA, self._device.ordinal
-
-    def __dlpack__(
-        self,
-        *,
-        stream: int | None = None,
-        max_version: tuple[int, int] | None = None,
-        dl_device: object = None,
-        copy: object = None,
-    ) -> object:
-        if copy or dl_device not in (None, self.__dlpack_device__()):
-            raise BufferError("a DeviceArray is only shared, on its own GPU; copy it after from_dlpack")
-        if self._ready and stream != -1:
-            self._device.wait_in_stream(stream or 0, self._ready)
-        return self._buffer.capsule(self._type.dlpack, self.shape, max_version is not None and max_version[0] >= 1)
+def _describe(ports: Sequence[Port]) -> list[TensorInfo]:
+    return [TensorInfo(port.name, element_type(port.type_number).name, tuple(port.shape)) for port in ports]
 
 
-def _is_torch(value: object) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
-
-
-def _is_on_gpu(value: Any, target: str) -> bool:
-    """Managed memory counts as the GPU's, unless the engine is on the CPU."""
-    place = _dlpack.device_type(value)
-    return place == _dlpack.CUDA or (place == _dlpack.CUDA_MANAGED and target != "cpu")
-
-
-class Engine:
+class Engine(Runnable):
     """A loaded engine. Any number of threads may call it at once, and it pickles."""
 
     def __init__(self, serialized: _native.Serialized, replan: bool, place: dict[str, Any]) -> None:
-        self._serialized, self._replan, self._place = serialized, replan, place
-        self._device = open_device(_Logging(), place["backend"], place["device"], place["cpu_threads"])
-        self._native = self._device.load(serialized, replan, _Logging())
-        self._inputs, self._outputs, self._profiles = serialized.inputs(), serialized.outputs(), serialized.profiles()
-        self._is_row_major = not any(number for number, _, _ in serialized.formats())
-        #: Contexts that no call is using, by profile and stream.
-        self._idle: dict[tuple[int, int | None], list[_native.Context]] = defaultdict(list)
-        #: Other libraries' inputs, each with the point from which the GPU no longer needs it.
-        self._in_flight: deque[tuple[_native.Marker, object]] = deque()
+        device = open_device(_Logging(), place["backend"], place["device"], place["cpu_threads"])
+        self._serialized = serialized
+        self._replan = replan
+        self._place = place
+        self._native = device.load(serialized, replan, _Logging())
+        self._profiles = serialized.profiles()
+        self._lanes = Lanes(self._native)
+        inputs = [Port(*tensor) for tensor in serialized.inputs()]
+        outputs = [Port(*tensor) for tensor in serialized.outputs()]
+        is_row_major = not any(number for number, _, _ in serialized.formats())
+        super().__init__(device, inputs, outputs, is_row_major, {})
 
     @property
     def inputs(self) -> list[TensorInfo]:
-        return [TensorInfo(name, element_type(number).name, tuple(shape)) for name, number, shape in self._inputs]
+        return _describe(self._inputs)
 
     @property
     def outputs(self) -> list[TensorInfo]:
-        return [TensorInfo(name, element_type(number).name, tuple(shape)) for name, number, shape in self._outputs]
+        return _describe(self._all_outputs)
 
     @property
     def target(self) -> str:
@@ -115,40 +84,13 @@ class Engine:
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (bytes(self), self._replan, self._place)
 
-    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
-        """Runs on inputs in order or by name. Gives the one output, or a tuple if there are several."""
-        given = {name: value for (name, _, _), value in zip(self._inputs, inputs, strict=False)}
-        if len(inputs) > len(self._inputs) or given.keys() & named.keys():
-            raise TypeError(f"the engine takes each of {[name for name, _, _ in self._inputs]} once")
-        outputs = self._run({**given, **named}, None)
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+    def stateful(self, states: Mapping[str, str], *, profile: int = 0) -> StatefulEngine:
+        """A form of this engine in which each output named in `states` feeds the input it maps to in the next call."""
+        return StatefulEngine(self, states, profile)
 
-    def run(self, inputs: Mapping[str, Any], *, stream: int | None = None) -> dict[str, Any]:
-        """Runs on inputs by name, and gives the outputs by name.
-
-        Host arrays give NumPy arrays, and PyTorch tensors give PyTorch tensors. GPU tensors of any DLPack library
-        are read in place, and the call returns as soon as the run is in the stream: `stream`, or PyTorch's
-        current one, or the default one.
-        """
-        return {name: output for (name, _, _), output in zip(self._outputs, self._run(inputs, stream), strict=True)}
-
-    def _run(self, inputs: Mapping[str, Any], stream: int | None) -> list[Any]:
-        names = [name for name, _, _ in self._inputs]
-        if inputs.keys() != set(names):
-            raise TypeError(f"the engine takes the inputs {names}, but was given {list(inputs)}")
-        values = [inputs[name].detach() if _is_torch(inputs[name]) else inputs[name] for name in names]
-        on_gpu = [_is_on_gpu(value, self.target) for value in values]
-        if not any(on_gpu):
-            return self._run_on_host(values)
-        if not all(on_gpu):
-            raise TypeError(f"input {names[on_gpu.index(False)]!r} is on the host, but others are on the GPU")
-        if not self._is_row_major:
-            advice = "pass host arrays, or give addresses through tensorkiln.trt"
-            raise _native.UnsupportedError(f"unsupported: GPU tensors for an engine that is not row-major; {advice}")
-        return self._run_on_gpu(values, stream)
-
-    @contextmanager
-    def _context(self, shapes: list[Sequence[int]], stream: int | None) -> Iterator[_native.Context]:
+    def _with_lane(
+        self, shapes: Sequence[Sequence[int]], stream: Hashable, is_captured: bool, use: Callable[[Lane], None]
+    ) -> None:
         def holds(profile: int) -> bool:
             return all(
                 len(shape) == len(least) and all(a <= size <= b for a, size, b in zip(least, shape, most, strict=True))
@@ -156,82 +98,51 @@ class Engine:
             )
 
         profile = next(filter(holds, range(len(self._profiles))), 0) if len(self._profiles) > 1 else 0
-        idle = self._idle[profile, stream]
+        lane = self._lanes.take(profile, stream, is_captured)
         try:
-            context = idle.pop()
-        except IndexError:
-            context = self._native.create_context(profile)
-        try:
-            yield context
+            use(lane)
         finally:
-            idle.append(context)
+            if not is_captured:
+                self._lanes.give_back(profile, lane)
 
-    def _run_on_host(self, values: list[Any]) -> list[Any]:
-        def convert(value: Any, type_number: int) -> Any:
-            if isinstance(value, (list, tuple, int, float)):
-                return listed_array(value, TYPES[type_number].name)
-            return np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
 
-        arrays = [convert(value, number) for value, (_, number, _) in zip(values, self._inputs, strict=True)]
-        with self._context([array.shape for array in arrays], None) as context:
-            results = context.run([host_array(array) for array in arrays])
-        outputs = [
-            np.frombuffer(data, element_type(number).name).reshape(shape)
-            for (data, shape), (_, number, _) in zip(results, self._outputs, strict=True)
-        ]
-        return list(map(sys.modules["torch"].from_numpy, outputs)) if any(map(_is_torch, values)) else outputs
+class StatefulEngine(Runnable):
+    """One stream of calls to an engine, from `Engine.stateful`. It serves one thread at a time.
 
-    def _borrow(self, value: Any, name: str, type_number: int, stream: int) -> _native.Borrowed:
-        place, ordinal = value.__dlpack_device__()
-        if self.target == "cpu" or (place == _dlpack.CUDA and ordinal != self._device.ordinal):
-            here = "the CPU" if self.target == "cpu" else f"GPU {self._device.ordinal}"
-            raise TypeError(f"input {name!r} is on GPU {ordinal}, but the engine is on {here}")
-        if _is_torch(value):
-            value = value.contiguous() if value.data_ptr() % 16 == 0 else value.contiguous().clone()
-        tensor = _dlpack.borrow(value, stream)
-        if tensor.kind != element_type(type_number).dlpack:
-            raise _native.Error(f"input {name!r} is {value.dtype}, but must be {TYPES[type_number].name}; convert it")
-        if not tensor.row_major:
-            raise _native.Error(f"input {name!r} is not dense and row-major; make a contiguous copy")
-        return tensor
+    It is called as the engine is, but without the states' inputs and outputs, which stay on the device. They start
+    as zeros, with the least size on an axis that grows.
+    """
 
-    def _run_on_gpu(self, values: list[Any], stream: int | None) -> list[Any]:
-        # PyTorch's allocator works in the order of its current stream, so there its tensors need no further care.
-        torch = sys.modules["torch"] if stream is None and all(map(_is_torch, values)) else None
-        stream = torch.cuda.current_stream(values[0].device).cuda_stream if torch else stream or 0
-        inputs = [
-            (name, self._borrow(value, name, number, stream))
-            for value, (name, number, _) in zip(values, self._inputs, strict=True)
-        ]
-        outputs: list[Any] = [None] * len(self._outputs)
+    def __init__(self, engine: Engine, states: Mapping[str, str], profile: int) -> None:
+        self._lane = Lane(engine._native.create_context(profile))
+        for output, input in states.items():
+            self._lane.context.add_state(output, input)
+        self._states = {port.name: port for port in engine._inputs if port.name in states.values()}
+        super().__init__(engine._device, engine._inputs, engine._all_outputs, engine._is_row_major, states)
 
-        def allocate(output: int, shape: list[int], size: int) -> int:
-            number = self._outputs[output][1]
-            if torch:
-                dtype = getattr(torch, element_type(number).name)
-                outputs[output] = torch.empty(shape, dtype=dtype, device=values[0].device)
-                return int(outputs[output].data_ptr())
-            outputs[output] = array = DeviceArray(self._device, number, shape, size)
-            return array._buffer.address
+    def reset(self, values: Mapping[str, Any] | None = None) -> None:
+        """Starts over: from the host arrays in `values`, which are by input name, and otherwise from zeros."""
+        values = values or {}
+        if not values.keys() <= self._states.keys():
+            raise TypeError(f"the states feed the inputs {list(self._states)}, but {list(values)} were given")
+        self._lane.context.reset_states()
+        for name, value in values.items():
+            self._lane.wait()
+            self._lane.context.write_state(name, host_array(host_input(value, self._states[name])))
 
-        with self._context([tensor.shape for _, tensor in inputs], stream) as context:
-            for name, tensor in inputs:
-                context.set_input_shape(name, tensor.shape)
-                context.set_tensor_address(name, tensor.address)
-            context.enqueue(stream, allocate, False)
-        if not torch:
-            ready = self._device.mark(stream)
-            for array in outputs:
-                array._ready = ready
-            self._in_flight.append((ready, (inputs, outputs)))
-            if len(self._in_flight) > 2:
-                oldest = self._in_flight.popleft()
-                oldest[0].wait()
-        return outputs
+    def state(self) -> dict[str, Any]:
+        """A copy on the host of each state, by input name. `reset` takes it, to go on from here."""
+        self._lane.wait()
+        copies = {}
+        for name, port in self._states.items():
+            data, shape = self._lane.context.read_state(name)
+            copies[name] = np.frombuffer(data, element_type(port.type_number).name).reshape(shape)
+        return copies
 
-    def __del__(self) -> None:
-        for marker, _ in getattr(self, "_in_flight", ()):
-            marker.wait()
+    def _with_lane(
+        self, shapes: Sequence[Sequence[int]], stream: Hashable, is_captured: bool, use: Callable[[Lane], None]
+    ) -> None:
+        use(self._lane)
 
 
 def _unpickle(data: bytes, replan: bool, place: dict[str, Any]) -> Engine:

@@ -223,10 +223,13 @@ class IExecutionContext(Logging):
         self._native = self._loaded.create_context(0)
         self._shapes: dict[str, list[int]] = {}
         self._allocators: dict[str, IOutputAllocator] = {}
+        #: The address and size of the caller's device memory.
+        self._scratch = 0, 0
 
     def _renew(self, profile: int) -> None:
         old, self._native = self._native, self.engine._native.create_context(profile)
         self._loaded, self._profile = self.engine._native, profile
+        self._native.set_scratch(*self._scratch)
         for name in self.engine:
             self._native.set_tensor_address(name, old.tensor_address(name))
 
@@ -301,8 +304,12 @@ class IExecutionContext(Logging):
     def update_device_memory_size_for_shapes(self) -> int:
         return self._native.activation_bytes()
 
-    def set_device_memory(self, memory: int, size: int = 0) -> None:
-        self._no_effect("Setting device memory", "a context allocates its own, for the shapes in use")
+    @reports(None)
+    def set_device_memory(self, memory: Any, size: int | None = None) -> None:
+        """Without a size, the memory is as large as the engine's `device_memory_size`."""
+        scratch = int(memory or 0), self.engine.device_memory_size if size is None else size
+        self._native.set_scratch(*scratch)
+        self._scratch = scratch
 
     device_memory = property(None, set_device_memory)
 

@@ -121,13 +121,19 @@ def _run_on_stand_in(body):
     assert cuda.misuses() == 0
 
 
+def has_real_gpu():
+    try:
+        Cuda()("cuInit", 0)
+    except (OSError, AssertionError):
+        return False
+    return True
+
+
 def on_real_gpu(body):
     """The same with NVIDIA's driver, which has no counters. It shows that the stand-in's rules are the driver's."""
 
     def test(monkeypatch):
-        try:
-            Cuda()("cuInit", 0)
-        except (OSError, AssertionError):
+        if not has_real_gpu():
             pytest.skip("needs a GPU")
         monkeypatch.setenv("TENSORKILN_BACKEND", "cuda")
         _run_in_new_process(body, "_run_on_real_gpu", monkeypatch)

@@ -35,6 +35,7 @@ impl Device for Gpu {
     fn allocate(&self, bytes: usize) -> Result<Address> {
         let mut address = 0;
         let _entered = self.enter()?;
+        let _relaxed = RelaxedCapture::begin()?;
         // SAFETY: the output is a live local.
         allocation(unsafe { status!(cuMemAlloc_v2(&mut address, bytes.max(1))) }, "GPU", bytes).map(|()| address)
     }

@@ -274,6 +274,12 @@ impl Context {
         })
     }
 
+    /// Whether the last run was captured with an output whose shape depends on data.
+    #[doc(hidden)]
+    pub fn has_captured_shapes(&self) -> bool {
+        self.outcome == Outcome::Captured
+    }
+
     /// The step in device memory along each axis of [`Context::tensor_shape`], in the vectors of the tensor's format.
     pub fn tensor_strides(&mut self, name: &str) -> Result<Vec<Option<usize>>> {
         let position = self.position(name)?;
