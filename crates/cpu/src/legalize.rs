@@ -189,7 +189,7 @@ impl CpuProgram {
         let axes = dense_output_axes(&kernel.op, output.rank());
         let is_position = matches!(kernel.op, Op::Reduce { .. }) && output.dtype == DType::I64;
         let writable = (output.dtype == DType::F32 || is_position) && is_dense(&output, &axes);
-        let fusable = |Epilogue { expr, operands }: &Epilogue| {
+        let fusable = |Epilogue { expr, operands, .. }: &Epilogue| {
             let positional = expr.steps.iter().any(|step| matches!(step, Scalar::Index(_) | Scalar::Load(..)));
             evaluates(expr, &[&[View { dtype: DType::F32, ..output.clone() }], &operands[..]].concat(), &output)
                 && result_type == DType::F32

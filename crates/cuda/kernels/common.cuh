@@ -25,6 +25,13 @@ struct alignas(64) TensorMap { u64 opaque[16]; };
 template <class A, class B> constexpr bool same_type = false;
 template <class A> constexpr bool same_type<A, A> = true;
 
+template <bool FIRST, class A, class B> struct Choice { using type = A; };
+template <class A, class B> struct Choice<false, A, B> { using type = B; };
+template <bool FIRST, class A, class B> using Chosen = typename Choice<FIRST, A, B>::type;
+
+// A number that a generic lambda can take as a template argument.
+template <int N> struct Constant { static constexpr int value = N; };
+
 // The type in which arithmetic on a stored type is done.
 template <class T> struct Widened { using type = T; };
 template <> struct Widened<half> { using type = float; };
@@ -33,6 +40,7 @@ template <class T> using Wide = typename Widened<T>::type;
 
 template <class T> DEVICE constexpr T least(T a, T b) { return a < b ? a : b; }
 template <class T> DEVICE constexpr T greatest(T a, T b) { return a < b ? b : a; }
+DEVICE constexpr int round_up(int value, int multiple) { return (value + multiple - 1) / multiple * multiple; }
 DEVICE float infinity() { return __int_as_float(0x7f800000); }
 
 // Positions are never negative, and unsigned division is the cheaper one.

@@ -1,4 +1,39 @@
-// Barriers, the tensor copy engine, clusters and wgmma's bookkeeping on sm_90a. Addresses are in shared memory.
+// Barriers, TMA, clusters and wgmma's bookkeeping on sm_90a. Addresses are in shared memory.
+
+constexpr int WARPS_PER_GROUP = 4;
+// The swizzle of a tile follows the address bits, and repeats after this many bytes.
+constexpr int SWIZZLE_ALIGNMENT = 1024;
+
+// An array of mbarriers.
+struct Barriers {
+  u32 start;
+
+  DEVICE u32 operator[](int at) const { return start + 8 * at; }
+};
+
+// A place in a ring of stages, and the parity that its barriers have in this lap.
+struct Ring {
+  int slot = 0;
+  int phase = 0;
+
+  DEVICE void advance(int stages) {
+    slot++;
+    if (slot < stages) return;
+    slot = 0;
+    phase ^= 1;
+  }
+
+  DEVICE void skip(int steps, int stages) {
+    for (slot += steps; slot >= stages; slot -= stages) phase ^= 1;
+  }
+};
+
+// The shuffle tells the compiler that the number is the same in the whole warp.
+DEVICE int uniform_warp() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
+
+// Moves registers between the warpgroups of a block. Each names what it keeps for one thread.
+template <int COUNT> DEVICE void give_up_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+template <int COUNT> DEVICE void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
 
 DEVICE void barrier_init(u32 barrier, int count) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(count));
@@ -30,7 +65,8 @@ DEVICE void prefetch(const TensorMap& map) { asm volatile("prefetch.tensormap [%
 
 // Starts this block's share of a range on its way to L2.
 DEVICE void prefetch_share(const u8* start, u32 bytes) {
-  const u32 blocks = gridDim.x * gridDim.z, share = ((bytes + blocks - 1) / blocks + 127) / 128 * 128;
+  const u32 blocks = gridDim.x * gridDim.z;
+  const u32 share = ((bytes + blocks - 1) / blocks + 127) / 128 * 128;
   const u32 first = (blockIdx.x * gridDim.z + blockIdx.z) * share;
   if (threadIdx.x == 0 && first < bytes)
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start + first), "r"(least(share, bytes - first)));
@@ -48,6 +84,14 @@ DEVICE void load_box(u32 to, const TensorMap& map, u32 barrier, int x, int y, in
 DEVICE void load_box(u32 to, const TensorMap& map, u32 barrier, int c, int x, int y, int image) {
   asm volatile(COPY_TENSOR("4d.shared::cluster.global") " [%0], [%1, {%3, %4, %5, %6}], [%2];"
                ::"r"(to), "l"(&map), "r"(barrier), "r"(c), "r"(x), "r"(y), "r"(image) : "memory");
+}
+DEVICE void load_box(u32 to, const TensorMap& map, u32 barrier, int c, int x, int y, int z, int image) {
+  asm volatile(COPY_TENSOR("5d.shared::cluster.global") " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];"
+               ::"r"(to), "l"(&map), "r"(barrier), "r"(c), "r"(x), "r"(y), "r"(z), "r"(image) : "memory");
+}
+DEVICE void load_voxels(u32 to, const TensorMap& map, u32 barrier, int c, int x, int y, int z, int image, u16 dx, u16 dy, u16 dz) {
+  asm volatile(COPY_TENSOR("5d.shared::cluster.global.im2col") " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};"
+               ::"r"(to), "l"(&map), "r"(barrier), "r"(c), "r"(x), "r"(y), "r"(z), "r"(image), "h"(dx), "h"(dy), "h"(dz) : "memory");
 }
 DEVICE void load_pixels(u32 to, const TensorMap& map, u32 barrier, int c, int x, int y, int image, u16 dx, u16 dy) {
   asm volatile(COPY_TENSOR("4d.shared::cluster.global.im2col") " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};"
@@ -76,6 +120,9 @@ template <int PENDING> DEVICE void wgmma_wait() { asm volatile("wgmma.wait_group
 DEVICE void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
 DEVICE void pin(u32& word) { asm volatile("" : "+r"(word)::"memory"); }
 DEVICE void pin(int& sum) { asm volatile("" : "+r"(sum)::"memory"); }
+template <int N> DEVICE void pin(float (&sums)[N]) {
+  UNROLL for (int i = 0; i < N; i++) pin(sums[i]);
+}
 template <class T, int SLABS, int N> DEVICE void pin(T (&sums)[SLABS][N]) {
   UNROLL for (int i = 0; i < SLABS * N; i++) pin(sums[i / N][i % N]);
 }
@@ -85,4 +132,11 @@ template <class T, int SLABS, int N> DEVICE void pin(T (&sums)[SLABS][N]) {
 template <int ROW_BYTES> DEVICE u64 descriptor(u32 address, u32 group_pitch) {
   constexpr u64 SWIZZLE = ROW_BYTES == 128 ? 1 : ROW_BYTES == 64 ? 2 : 3;
   return (address & 0x3ffff) >> 4 | 1ull << 16 | u64(group_pitch >> 4) << 32 | SWIZZLE << 62;
+}
+
+// A 16-bit B whose columns are neighbours, in swizzled panels of 64 that lie `panel_pitch` apart.
+DEVICE u64 transposed_descriptor(u32 address, u32 panel_pitch) {
+  constexpr u64 SWIZZLE = 1;
+  constexpr u64 GROUP_PITCH = 8 * 128;
+  return (address & 0x3ffff) >> 4 | u64(panel_pitch >> 4) << 16 | (GROUP_PITCH >> 4) << 32 | SWIZZLE << 62;
 }

@@ -1,69 +1,181 @@
 // What the attention kernels share: a softmax that takes OWN_KEYS scores of each query at a time, and the weighted
-// sums of VALUE_COLUMNS values that it keeps rescaling. A thread has its part of queries `query` and `query + 8`.
+// sums of VALUE_COLUMNS values that it keeps rescaling.
+//
+// A thread has its part of two rows, those of queries `query` and `query + 8`. Element 4j + 2h + e of an array of scores
+// or sums lies in row h, and in column 8j + 2q + e, where q is the thread's place in its quad.
 
-template <class F> DEVICE float across_quad(float x, F join) {
+DEVICE constexpr int in_row(int h, int i) { return i / 2 * 4 + 2 * h + i % 2; }
+DEVICE int quad_column() { return threadIdx.x % 4 * 2; }
+
+template <class Join> DEVICE float across_quad(float x, Join join) {
   x = join(x, __shfl_xor_sync(~0u, x, 1));
   return join(x, __shfl_xor_sync(~0u, x, 2));
 }
 
-// A thread's share of 16 rows: element 4j + 2h + e is row h, column 8j + 2q + e.
-struct State {
-  float sums[VALUE_COLUMNS / 2] = {}, peak[2] = {-infinity(), -infinity()}, total[2] = {};
+// A thread's first query.
+struct Query {
+  idx batch;
+  idx head;
+  idx row;
+};
 
-  // Moves row `h` to a peak of at least `other`, and returns what to subtract from new scores.
-  DEVICE float raise(int h, float other) {
-    const float top = fmaxf(peak[h], other), shift = top == -infinity() ? 0 : top;
-    const float factor = quick_exp2((peak[h] - shift) * LOG2_E);
-    peak[h] = top, total[h] *= factor;
-    UNROLL for (int j = 0; j < VALUE_COLUMNS / 4; j++) sums[j / 2 * 4 + 2 * h + j % 2] *= factor;
-    return shift;
+// The chunks of KEYS keys that `count` queries from `first` on can see.
+struct Chunks {
+  int first = 0;
+  int end;
+
+  DEVICE Chunks(const Args& a, idx first_query, int count) {
+    idx keys = a.keys();
+    if constexpr (HAS_HIGH) keys = greatest<idx>(least<idx>(keys, first_query + count + a.band_high()), 0);
+    end = quotient(keys + KEYS - 1, KEYS);
+    if constexpr (HAS_LOW) first = least<idx>(quotient(greatest<idx>(first_query + a.band_low(), 0), KEYS), end);
   }
 };
 
-struct Masks {
-  Lanes<Mask, 2> pairs[OWN_KEYS / 8][MASK_ROWS];
+// The masks, biases and caps: a generated expression on the scores, in `namespace next`.
+#ifdef CHAINED
+struct ScoreExpression {
+  static constexpr bool EXISTS = true;
+  const next::Args& a;
+  Query query;
+  idx first_key;
+  // SCORE_ROWS is 1 if no operand varies by query.
+  next::Tail::Operands operands[OWN_KEYS / 8][SCORE_ROWS];
 
-  DEVICE Masks(const Args& a, idx batch, idx head, idx query, idx first_key) {
-    if constexpr (MASKED) {
-      UNROLL for (int j = 0; j < OWN_KEYS / 8; j++) UNROLL for (int h = 0; h < MASK_ROWS; h++) {
-        const idx row = query + 8 * h, key = first_key + 8 * j + threadIdx.x % 4 * 2;
-        const Mask* at = a.mask + batch * a.mask_batch() + head * a.mask_head() + row * a.mask_row() + key * a.mask_key();
-        pairs[j][h] = load<2, MASK_WIDTH>(at, a.mask_key(), row < a.queries() ? least<idx>(a.keys() - key, 2) : 0);
-      }
+  DEVICE ScoreExpression(const Args& all, const Query& query, idx first_key)
+      : a(reinterpret_cast<const next::Args&>(all)), query(query), first_key(first_key) {}
+
+  DEVICE next::Place place(int j, int h) const {
+    const idx key = first_key + 8 * j + quad_column();
+    return {{query.batch, query.head, least<idx>(query.row + 8 * h, a.queries() - 1), key}, int(least<idx>(a.keys() - key, 2))};
+  }
+
+  DEVICE void load() {
+    UNROLL for (int i = 0; i < OWN_KEYS / 8 * SCORE_ROWS; i++)
+      operands[i / SCORE_ROWS][i % SCORE_ROWS] = next::Tail::load(a, place(i / SCORE_ROWS, i % SCORE_ROWS));
+  }
+
+  DEVICE void apply(float (&scores)[OWN_KEYS / 2]) const {
+    UNROLL for (int pair = 0; pair < OWN_KEYS / 4; pair++) {
+      const int j = pair / 2;
+      const int h = pair % 2;
+      const float scaled[2] = {scores[2 * pair] * scale(), scores[2 * pair + 1] * scale()};
+      const auto results = next::Tail::compute(a, place(j, h), operands[j][h % SCORE_ROWS], scaled);
+      scores[2 * pair] = results[0];
+      scores[2 * pair + 1] = results[1];
     }
   }
 };
+#else
+// The scale is positive and keeps the order, so it joins the exponent's factor.
+struct ScoreExpression {
+  static constexpr bool EXISTS = false;
+  DEVICE ScoreExpression(const Args&, const Query&, idx) {}
+  DEVICE void load() {}
+  DEVICE void apply(float (&)[OWN_KEYS / 2]) const {}
+};
+#endif
 
-// Turns products into weights. Only the first `left` keys exist.
-DEVICE void weigh(State& state, float (&scores)[OWN_KEYS / 2], const Masks& masks, idx left) {
-  // A positive scale keeps the order, so it can join the exponent's factor.
-  const bool scales_late = !MASKED && scale() > 0;
-  const float factor = scales_late ? scale() : 1;
-  if (!scales_late) UNROLL for (int i = 0; i < OWN_KEYS / 2; i++)
-    scores[i] = MASKED ? scores[i] * scale() + masks.pairs[i / 4][i / 2 % MASK_ROWS][i % 2] : scores[i] * scale();
-  if (left < OWN_KEYS) UNROLL for (int i = 0; i < OWN_KEYS / 2; i++)
-    if (i / 4 * 8 + i % 2 >= left - int(threadIdx.x % 4 * 2)) scores[i] = -infinity();
+// Hides the keys past the last and those outside the band. Most chunks have neither.
+DEVICE void hide_keys(const Args& a, float (&scores)[OWN_KEYS / 2], const Query& query, idx first_key) {
+  const idx warp_row = query.row - threadIdx.x % 32 / 4;
+  const bool passes_end = first_key + OWN_KEYS > a.keys();
+  const bool passes_high = HAS_HIGH && first_key + OWN_KEYS - 1 > warp_row + a.band_high();
+  const bool passes_low = HAS_LOW && first_key < warp_row + 15 + a.band_low();
+  if (!passes_end && !passes_high && !passes_low) return;
   UNROLL for (int h = 0; h < 2; h++) {
-    float top = -infinity();
-    UNROLL for (int j = 0; j < OWN_KEYS / 4; j++) top = fmaxf(top, scores[j / 2 * 4 + 2 * h + j % 2]);
-    const float shift = state.raise(h, factor * across_quad(top, [](float x, float y) { return fmaxf(x, y); }));
-    UNROLL for (int j = 0; j < OWN_KEYS / 4; j++) {
-      float& score = scores[j / 2 * 4 + 2 * h + j % 2];
-      // Masks reach -3.4e38, so there the subtraction must come first.
-      score = quick_exp2(MASKED ? (score - shift) * LOG2_E : score * (factor * LOG2_E) - shift * LOG2_E);
-      state.total[h] += score;
+    // Counted from this thread's first column, so that each test is against a constant.
+    const idx origin = first_key + quad_column();
+    const idx last = (HAS_HIGH ? least<idx>(a.keys() - 1, query.row + 8 * h + a.band_high()) : a.keys() - 1) - origin;
+    const idx first = query.row + 8 * h + a.band_low() - origin;
+    UNROLL for (int i = 0; i < OWN_KEYS / 4; i++) {
+      const int column = i / 2 * 8 + i % 2;
+      if (column > last || (HAS_LOW && column < first)) scores[in_row(h, i)] = -infinity();
     }
   }
 }
 
-DEVICE void finish(const Args& a, const State& state, idx batch, idx head, idx query) {
+struct State {
+  float sums[VALUE_COLUMNS / 2] = {};
+  float peak[2] = {-infinity(), -infinity()};
+  float total[2] = {};
+  float pending[2] = {1, 1};  // the factors that `sums` still lack, since the peaks last rose
+
+  // Moves row `h` to a peak of at least `other`, and returns what to subtract from new scores.
+  DEVICE float raise(int h, float other) {
+    const float top = fmaxf(peak[h], other);
+    const float shift = top == -infinity() ? 0 : top;
+    pending[h] = quick_exp2((peak[h] - shift) * LOG2_E);
+    peak[h] = top;
+    total[h] *= pending[h];
+    return shift;
+  }
+
+  // It is apart from `raise`, since tensor cores may still be adding to the sums then.
+  DEVICE void rescale() {
+    UNROLL for (int i = 0; i < VALUE_COLUMNS / 2; i++) sums[i] *= pending[i / 2 % 2];
+  }
+
+  // Turns a chunk's products into weights. Call `rescale` before adding their values.
+  DEVICE void weigh(const Args& a, float (&scores)[OWN_KEYS / 2], const ScoreExpression& expression, const Query& query, idx first_key) {
+    expression.apply(scores);
+    hide_keys(a, scores, query, first_key);
+    const float factor = ScoreExpression::EXISTS ? 1 : scale();
+    UNROLL for (int h = 0; h < 2; h++) {
+      // Two chains of maxima and of sums, so that a warp need not wait for each result.
+      float tops[2] = {scores[in_row(h, 0)], scores[in_row(h, 1)]};
+      UNROLL for (int i = 2; i < OWN_KEYS / 4; i++) tops[i % 2] = fmaxf(tops[i % 2], scores[in_row(h, i)]);
+      const float top = across_quad(fmaxf(tops[0], tops[1]), [](float x, float y) { return fmaxf(x, y); });
+      const float shift = raise(h, factor * top);
+      float totals[2] = {total[h], 0};
+      UNROLL for (int i = 0; i < OWN_KEYS / 4; i++) {
+        float& score = scores[in_row(h, i)];
+        // Masks reach -3.4e38, so there the subtraction must come first.
+        score = quick_exp2(ScoreExpression::EXISTS ? (score - shift) * LOG2_E : score * (factor * LOG2_E) - shift * LOG2_E);
+        totals[i % 2] += score;
+      }
+      total[h] = totals[0] + totals[1];
+    }
+  }
+};
+
+// Each thread of a quad has one word of each of four runs, and gets the whole run that has its own number.
+DEVICE void transpose_quad(u32 (&words)[4]) {
+  UNROLL for (int bit = 1; bit <= 2; bit *= 2) {
+    const bool is_upper = threadIdx.x & bit;
+    UNROLL for (int low = 0; low < 4; low++) {
+      if (low & bit) continue;
+      const u32 received = __shfl_xor_sync(~0u, is_upper ? words[low] : words[low + bit], bit);
+      if (is_upper) words[low] = received;
+      else words[low + bit] = received;
+    }
+  }
+}
+
+// Divides the sums by their weights' totals and stores OWN_VALUES columns from `first_column` on, in runs of V.
+template <class T = Output, int LANES = V>
+DEVICE void finish(const Args& a, const State& state, const Query& query, int first_column) {
   UNROLL for (int h = 0; h < 2; h++) {
-    const float total = across_quad(state.total[h], [](float x, float y) { return x + y; }), factor = 1 / total;
-    const bool blank = (ZERO_NAN && !(total > 0)) || a.keys() == 0;
-    UNROLL for (int j = 0; j < VALUE_WIDTH / 8; j++) {
-      const float values[2] = {blank ? 0 : state.sums[4 * j + 2 * h] * factor, blank ? 0 : state.sums[4 * j + 2 * h + 1] * factor};
-      const Place place = locate(a, batch, head, query + 8 * h, 8 * j + threadIdx.x % 4 * 2);
-      Tail::finish(a, place, Tail::load(a, place), values);
+    const float total = across_quad(state.total[h], [](float x, float y) { return x + y; });
+    const bool is_blank = (ZERO_NAN && !(total > 0)) || a.keys() == 0;
+    const float factor = 1 / total;
+    const auto pair = [&](int j) {
+      if (8 * j >= OWN_VALUES) return Lanes<T, 2>{};
+      return is_blank ? Lanes<T, 2>{} : pack<T, 2>({state.sums[4 * j + 2 * h] * factor, state.sums[4 * j + 2 * h + 1] * factor});
+    };
+    const auto place = [&](int column) {
+      const bool exists = query.row + 8 * h < a.queries() && column < OWN_VALUES;
+      return Place{{query.batch, query.head, query.row + 8 * h, first_column + column}, exists ? V : 0};
+    };
+    UNROLL for (int column = 0; column < OWN_VALUES; column += 4 * V) {
+      Lanes<T, LANES> run;
+      if constexpr (LANES == 8) {
+        UNROLL for (int w = 0; w < 4; w++) run.words[w] = pair(column / 8 + w).words[0];
+        transpose_quad(run.words);
+      } else {
+        UNROLL for (int w = 0; w < run.WORDS; w++) run.words[w] = pair(column / 8).words[w];
+      }
+      Tail::store(a, place(column + threadIdx.x % 4 * V), run);
     }
   }
 }

@@ -1,25 +1,21 @@
-// Reductions, softmax and normalization. TEAM threads share a row, and a block holds THREADS / TEAM
-// rows. A thread reads V elements at a time: ALONG the row, or else of V neighbouring rows. In the
-// first case a team's threads are neighbours, and in the second its members lie ROWS apart.
+// Reductions, softmax and norms of many short rows. TEAM threads share a row, and a block holds THREADS / TEAM rows.
+//
+// A thread reads V elements at a time: ALONG the row, or else of V neighbouring rows. In the first case a team's
+// threads are neighbours, and in the second its members lie ROWS apart.
 
-enum Kind { SUM, MEAN, PRODUCT, MAX, MIN, ARG_MAX, ARG_MIN, SOFTMAX, LOG_SOFTMAX, NORMALIZE, RMS_NORMALIZE };
-constexpr int ROWS = THREADS / TEAM, SLOTS = ALONG ? 1 : V;
+#include "summaries.cuh"
 
-struct Best {
-  Value value;
-  idx position;
-};
+constexpr int ROWS = THREADS / TEAM;
+constexpr int SLOTS = ALONG ? 1 : V;  // the rows that a thread works on
 
-template <class T> DEVICE T exchange(T x, int distance) {
-  if constexpr (same_type<T, Best>) return {exchange(x.value, distance), exchange(x.position, distance)};
-  else return T(__shfl_xor_sync(~0u, x + 0, distance));
-}
-
-// Gives every member the team's total, combined in a fixed order.
-template <class T, class Join> DEVICE void combine(T (&slots)[SLOTS], Join join) {
-  constexpr int NEAREST = ALONG ? 1 : ROWS, REACH = NEAREST * TEAM, APART = greatest(NEAREST, 32);
-  UNROLL for (int distance = NEAREST; distance < least(REACH, 32); distance *= 2)
+// Gives every member the team's total, joined in a fixed order.
+template <class T, class Join> DEVICE void join_team(T (&slots)[SLOTS], Join join) {
+  constexpr int NEAREST = ALONG ? 1 : ROWS;     // the distance between members
+  constexpr int REACH = NEAREST * TEAM;         // the threads that a team spans
+  constexpr int APART = greatest(NEAREST, 32);  // the distance between members in different warps
+  UNROLL for (int distance = NEAREST; distance < least(REACH, 32); distance *= 2) {
     UNROLL for (int s = 0; s < SLOTS; s++) slots[s] = join(slots[s], exchange(slots[s], distance));
+  }
   if constexpr (REACH > APART) {
     __shared__ T partial[SLOTS][THREADS];
     __syncthreads();
@@ -36,7 +32,9 @@ template <class T, class Join> DEVICE void combine(T (&slots)[SLOTS], Join join)
 // In a chain, a map makes the input. It is then always CACHED, so that each element is made once.
 #ifdef CHAINED
 DEVICE const next::Args& maker(const Args& a) { return reinterpret_cast<const next::Args&>(a); }
-DEVICE Lanes<Input, V> read(const Args& a, const Place& p) { return next::Tail::compute(maker(a), p, next::Tail::load(maker(a), p), {}); }
+DEVICE Lanes<Input, V> read(const Args& a, const Place& p) {
+  return next::Tail::compute(maker(a), p, next::Tail::load(maker(a), p), {});
+}
 #endif
 
 // This thread's share of a row. With CACHED > 0 the share is that many runs, and stays in registers.
@@ -61,7 +59,8 @@ struct Share {
 #endif
   }
 
-  template <class F> DEVICE void each_run(F visit) const {
+  // Calls `visit(place in the cache, item, run)`.
+  template <class Visit> DEVICE void each_run(Visit visit) const {
     if constexpr (CACHED > 0) {
       UNROLL for (int i = 0; i < CACHED; i++) visit(i, member + i * TEAM, cache[i]);
     } else {
@@ -75,75 +74,68 @@ struct Share {
     UNROLL for (int s = 0; s < SLOTS; s++) slots[s] = start;
     each_run([&](int, idx item, const Lanes<Input, V>& run) {
       const int count = place(item).count;
-      UNROLL for (int l = 0; l < V; l++)
-        if (l < count) slots[l % SLOTS] = join(slots[l % SLOTS], term(l % SLOTS, ALONG ? item * V + l : item, Value(run[l])));
+      UNROLL for (int l = 0; l < V; l++) {
+        const idx position = ALONG ? item * V + l : item;
+        if (l < count) slots[l % SLOTS] = join(slots[l % SLOTS], term(l % SLOTS, position, Value(run[l])));
+      }
     });
-    combine(slots, join);
+    join_team(slots, join);
   }
 };
 
 template <class T> DEVICE void reduce(const Share& share, T (&results)[SLOTS]) {
-  if constexpr (KIND == ARG_MAX || KIND == ARG_MIN) {
-    Best best[SLOTS];
-    share.fold(best, Best{0, -1}, [](int, idx at, Value x) { return Best{x, at}; }, [](Best p, Best q) {
-      if (p.position < 0 || q.position < 0) return p.position < 0 ? q : p;
-      const bool p_nan = p.value != p.value, q_nan = q.value != q.value;
-      if (p.value == q.value || (p_nan && q_nan)) return (p.position < q.position) != LAST ? p : q;
-      return p_nan || (KIND == ARG_MAX ? p.value > q.value : p.value < q.value) ? p : q;
-    });
-    UNROLL for (int s = 0; s < SLOTS; s++) results[s] = greatest<idx>(best[s].position, 0);
-  } else {
-    const Value start = KIND == MAX ? lowest() : KIND == MIN ? highest() : Value(KIND == PRODUCT);
-    share.fold(results, start, [](int, idx, Value x) { return x; }, [](Value p, Value q) {
-      return KIND == MAX ? maximum(p, q) : KIND == MIN ? minimum(p, q) : KIND == PRODUCT ? Value(p * q) : Value(p + q);
-    });
-    if constexpr (KIND == MEAN) {
-      UNROLL for (int s = 0; s < SLOTS; s++) results[s] /= Value(share.a.length());
-    }
-  }
+  using Summary = Chosen<(KIND < ARG_MAX), Fold<Value>, Extreme<Value>>;
+  const auto single = [](int, idx position, Value x) { return Summary::template of<1>({x}, [=](int) { return position; }); };
+  Summary totals[SLOTS];
+  share.fold(totals, Summary::empty(), single, [](Summary p, Summary q) { return Summary::join(p, q); });
+  UNROLL for (int s = 0; s < SLOTS; s++) results[s] = totals[s].result(share.a.length());
 }
 
-// Every result is a function of `x - shift` and `scale`.
-template <class T> DEVICE void statistics(const Share& share, T (&shift)[SLOTS], T (&scale)[SLOTS]) {
+// Two passes over a row that is in registers cost less than joining summaries.
+template <class T> DEVICE void find_scalings(const Share& share, Scaling<T> (&scalings)[SLOTS]) {
   const auto add = [](T p, T q) { return p + q; };
   const auto itself = [](int, idx, T x) { return x; };
+  T shifts[SLOTS] = {};
+  T sums[SLOTS];
   if constexpr (KIND == SOFTMAX || KIND == LOG_SOFTMAX) {
-    share.fold(shift, lowest(), itself, [](T p, T q) { return maximum(p, q); });
-    share.fold(scale, T(0), [&](int s, idx, T x) { return exp(x - shift[s]); }, add);
-    UNROLL for (int s = 0; s < SLOTS; s++) scale[s] = KIND == SOFTMAX ? 1 / scale[s] : log(scale[s]);
+    share.fold(shifts, lowest(), itself, [](T p, T q) { return maximum(p, q); });
+    share.fold(sums, T(0), [&](int s, idx, T x) { return exp(x - shifts[s]); }, add);
+    UNROLL for (int s = 0; s < SLOTS; s++) scalings[s] = Exponentials<T>{shifts[s], sums[s]}.scaling();
   } else {
     const T each = 1 / T(share.a.length());
-    if constexpr (KIND == NORMALIZE) share.fold(shift, T(0), itself, add);
-    UNROLL for (int s = 0; s < SLOTS; s++) shift[s] = KIND == NORMALIZE ? shift[s] * each : 0;
-    share.fold(scale, T(0), [&](int s, idx, T x) { return (x - shift[s]) * (x - shift[s]); }, add);
-    UNROLL for (int s = 0; s < SLOTS; s++) scale[s] = rsqrt(scale[s] * each + epsilon());
+    if constexpr (KIND == NORMALIZE) {
+      share.fold(shifts, T(0), itself, add);
+      UNROLL for (int s = 0; s < SLOTS; s++) shifts[s] *= each;
+    }
+    share.fold(sums, T(0), [&](int s, idx, T x) { return (x - shifts[s]) * (x - shifts[s]); }, add);
+    UNROLL for (int s = 0; s < SLOTS; s++) scalings[s] = {shifts[s], rsqrt(sums[s] * each + epsilon())};
   }
 }
 
+// A template, so that only the branch for this kind is compiled.
 template <class T = Result> DEVICE void run(const Args& a) {
   let_dependents_start();
   const int member = ALONG ? threadIdx.x % TEAM : threadIdx.x / ROWS;
-  Share share{a, block_in_order() * ROWS + idx(ALONG ? threadIdx.x / TEAM : threadIdx.x % ROWS), member, {}};
+  const int row_in_block = ALONG ? threadIdx.x / TEAM : threadIdx.x % ROWS;
+  Share share{a, block_in_order() * ROWS + row_in_block, member, {}};
   wait_for_inputs();
   share.fill();
-  if constexpr (KIND < SOFTMAX) {
+  if constexpr (REDUCES) {
     T results[SLOTS];
     reduce(share, results);
     Place place = locate(a, share.row, 0);
     if constexpr (ALONG) place.count = 1;
     if (member == 0 && share.row < a.rows()) Tail::finish(a, place, Tail::load(a, place), results);
   } else {
+    // The epilogue's operands load during the passes over the row, if the registers hold them.
     constexpr bool EARLY = CACHED > 0 && CACHED * sizeof(Tail::Operands) <= 256;
     Tail::Operands operands[EARLY ? CACHED : 1] = {};
     if constexpr (EARLY) share.each_run([&](int i, idx item, const auto&) { operands[i] = Tail::load(a, share.place(item)); });
-    T shift[SLOTS], scale[SLOTS];
-    statistics(share, shift, scale);
+    Scaling<T> scalings[SLOTS];
+    find_scalings(share, scalings);
     share.each_run([&](int i, idx item, const auto& run) {
       T results[V];
-      UNROLL for (int l = 0; l < V; l++) {
-        const T x = run[l] - shift[l % SLOTS], by = scale[l % SLOTS];
-        results[l] = KIND == SOFTMAX ? exp(x) * by : KIND == LOG_SOFTMAX ? x - by : x * by;
-      }
+      UNROLL for (int l = 0; l < V; l++) results[l] = scalings[l % SLOTS].apply(run[l]);
       const Place place = share.place(item);
       Tail::finish(a, place, EARLY ? operands[EARLY ? i : 0] : Tail::load(a, place), results);
     });

@@ -8,11 +8,12 @@ template <int COUNT> struct Staged {
 
   DEVICE Tail::Columns& at(int run) const { return *static_cast<Tail::Columns*>(__cvta_shared_to_generic(start + run * STAGED_PITCH)); }
 
-  DEVICE void fill(const Args& a, idx first_column, int group) const {
+  DEVICE void fill(const Args& a, idx batch, idx first_column, int warpgroup) const {
     if constexpr (Tail::HAS_COLUMNS) {
-      warpgroup_sync(group);
-      for (int run = threadIdx.x % 128; run < COUNT / V; run += 128) at(run) = Tail::load_columns(a, locate(a, 0, 0, first_column + run * V));
-      warpgroup_sync(group);
+      warpgroup_sync(warpgroup);
+      for (int run = threadIdx.x % 128; run < COUNT / V; run += 128)
+        at(run) = Tail::load_columns(a, locate(a, batch, 0, first_column + run * V));
+      warpgroup_sync(warpgroup);
     }
   }
 

@@ -111,6 +111,11 @@ impl Backend for CudaBackend {
         let options = if missing { &without_library } else { options };
         for mut lowered in self.lower(graph, options, self.arch.multiprocessors)? {
             report_host_layers(&lowered, options, observer)?;
+            for (layer, bytes) in &lowered.over_workspace {
+                let message =
+                    format!("no tactic of layer {layer:?} fits the workspace limit; the smallest takes {bytes} bytes");
+                observer.log(Severity::Warning, &message);
+            }
             let plan = tuner::tune(&lowered, self.gpu.as_ref(), options, timings, observer)?;
             lowered.adopt(&plan)?;
             sources.extend(lowered.sources(&plan)?);

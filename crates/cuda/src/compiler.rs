@@ -36,11 +36,14 @@ pub const TEMPLATES: &[(&str, &str)] = templates!(
     "scalar",
     "service",
     "separable",
+    "split_rows",
     "staged",
+    "summaries",
     "stem",
     "taps",
     "tiled",
     "wgmma",
+    "wgmma_tiles",
     "window"
 );
 

@@ -113,9 +113,10 @@ pub enum Traversal {
     /// The box's size on every axis but the first.
     Tiled(Vec<usize>),
     Im2col {
-        lower: [Dim; 2],
-        upper: [Dim; 2],
-        steps: [usize; 2],
+        /// The corners and steps have an entry for each of two or three spatial axes.
+        lower: Vec<Dim>,
+        upper: Vec<Dim>,
+        steps: Vec<usize>,
         pixels: usize,
     },
 }

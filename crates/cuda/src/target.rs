@@ -6,7 +6,7 @@ use tk_ir::{DType, Op, Type};
 use tk_passes::{Target, View};
 
 use crate::arch::Arch;
-use crate::families::is_dense;
+use crate::families::{GATE_COLUMNS, is_dense, value_parts};
 
 /// Images with fewer channels are read as they lie, since a copy would cost more than it saves.
 const FEW_CHANNELS: i64 = 12;
@@ -49,7 +49,24 @@ impl Target for GpuTarget<'_> {
 
     fn fuses_attention(&self, key_width: usize, value_width: usize) -> bool {
         let tensor_cores = self.arch.has_fp16_mma() && (self.narrow_type().is_some() || self.uses_tf32());
-        tensor_cores && [key_width, value_width].iter().all(|width| width % 8 == 0 && (8..=128).contains(width))
+        let widest = match self.narrow_type() {
+            Some(_) if self.arch.has_wgmma() && value_parts(value_width).is_some() => 512,
+            Some(_) if self.arch.has_tf32() => 160,
+            _ => 128,
+        };
+        tensor_cores && [key_width, value_width].iter().all(|width| width % 8 == 0 && (8..=widest).contains(width))
+    }
+
+    fn keeps_attention_structure(&self) -> bool {
+        true
+    }
+
+    fn gates_products(&self, width: usize) -> bool {
+        width > 0 && width.is_multiple_of(GATE_COLUMNS)
+    }
+
+    fn prefers_tensor_core_forms(&self) -> bool {
+        true
     }
 
     fn multiplies_integers(&self, op: &Op, weights: &Type) -> bool {
@@ -68,7 +85,9 @@ impl Target for GpuTarget<'_> {
                 matches!(dtype, DType::F16 | DType::BF16 | DType::F32)
             }
             Op::Pool { window, .. } => window.kernel.len() <= 3,
-            _ => matches!(op, Op::Reduce { .. } | Op::Softmax { .. } | Op::Normalize { .. }),
+            _ => {
+                matches!(op, Op::Reduce { .. } | Op::Softmax { .. } | Op::Normalize { .. } | Op::GroupNormalize { .. })
+            }
         }
     }
 
@@ -80,7 +99,12 @@ impl Target for GpuTarget<'_> {
             (Op::Conv { window, groups: 1 } | Op::ConvTranspose { window, groups: 1 }, 0) => {
                 self.is_operand_type(view) && if window.taps() == 1 { view.is_unit(1) } else { aligned(1) }
             }
-            (Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. }, 0) => view.is_unit(1),
+            (Op::Conv { groups, .. }, 0) if !view.shape[1].is(*groups as i64) => {
+                self.is_operand_type(view) && aligned(1)
+            }
+            (Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. } | Op::GroupNormalize { .. }, 0) => {
+                view.is_unit(1)
+            }
             (Op::MatMul, 0) => {
                 let last = view.rank() - 1;
                 under(last, SHORT_ROW) || (view.is_unit(last) && self.is_operand_type(view))

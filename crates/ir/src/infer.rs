@@ -50,7 +50,7 @@ fn infer(op: &Op, inputs: &[&Type], needs: &mut Needs) -> Result<Vec<Type>> {
         Op::Scatter { .. } | Op::Suppress { .. } => 3..=3,
         Op::Recurrent { .. } => 5..=5,
         Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul => 2..=3,
-        Op::Attention { .. } => 3..=4,
+        Op::Attention(_) => 3..=usize::MAX,
         _ => 1..=1,
     };
     ensure!(arity.contains(&inputs.len()), "it does not take {} inputs", inputs.len());
@@ -90,7 +90,7 @@ fn infer(op: &Op, inputs: &[&Type], needs: &mut Needs) -> Result<Vec<Type>> {
         Op::Conv { window, groups } => like_first(conv(inputs, window, *groups, false, needs)?),
         Op::ConvTranspose { window, groups } => like_first(conv(inputs, window, *groups, true, needs)?),
         Op::MatMul => like_first(matmul(inputs, needs)?),
-        Op::Attention { .. } => like_first(attention(inputs, needs)?),
+        Op::Attention(op) => like_first(attention(op, inputs, needs)?),
         Op::Pool { kind, window } => {
             if let PoolKind::PaddedAverage { pads_after } = kind {
                 ensure!(pads_after.len() == window.kernel.len(), "the padding must list every spatial axis");
@@ -111,6 +111,12 @@ fn infer(op: &Op, inputs: &[&Type], needs: &mut Needs) -> Result<Vec<Type>> {
         Op::Softmax { axis, .. } | Op::Normalize { first_axis: axis, .. } => {
             ensure!(inputs[0].dtype.is_float() && *axis < inputs[0].rank(), "{} has no float axis {axis}", inputs[0]);
             inputs[0].clone()
+        }
+        Op::GroupNormalize { groups, .. } => {
+            let image = inputs[0];
+            let divides = *groups > 0 && image.rank() > 2 && image.shape[1].proves_multiple(*groups as i64);
+            ensure!(image.dtype.is_float() && divides, "{image} is not an image of {groups} groups of channels");
+            image.clone()
         }
         Op::BindSizes { symbols } => {
             ensure!(inputs[0].dtype == DType::I64, "sizes are i64, not {}", inputs[0].dtype);
@@ -218,17 +224,22 @@ fn matmul(inputs: &[&Type], needs: &mut Needs) -> Result<Vec<Dim>> {
     Ok(a_batch.iter().chain([m, n]).cloned().collect())
 }
 
-fn attention(inputs: &[&Type], needs: &mut Needs) -> Result<Vec<Dim>> {
-    ensure!(inputs.iter().all(|input| input.rank() == 4 && input.dtype.is_float()), "inputs are floats of rank 4");
+fn attention(op: &crate::Attention, inputs: &[&Type], needs: &mut Needs) -> Result<Vec<Dim>> {
+    ensure!(inputs[..3].iter().all(|input| input.rank() == 4 && input.dtype.is_float()), "inputs are floats of rank 4");
     let q = &inputs[0].shape;
     let k = &inputs[1].shape;
     let v = &inputs[2].shape;
-    needs.all_equal(&q[..2], &k[..2], "batch or heads differ")?;
+    needs.equal(&q[0], &k[0], "queries and keys differ in batch");
+    let is_grouped = k[1].as_const().is_some_and(|key_heads| key_heads > 0 && q[1].proves_multiple(key_heads));
+    if !is_grouped {
+        needs.equal(&q[1], &k[1], "queries and keys differ in heads");
+    }
     needs.all_equal(&k[..3], &v[..3], "keys and values differ in number")?;
     needs.equal(&q[3], &k[3], "queries and keys differ in width");
-    if let Some(mask) = inputs.get(3) {
-        needs.broadcasts(&mask.shape, &[&q[..3], &k[2..3]].concat());
-    }
+    let products = Type { dtype: inputs[0].dtype, shape: [&q[..3], &k[2..3]].concat() };
+    let scores = Op::Map { shape: products.shape.clone(), expr: op.scores.clone() };
+    let scores = infer(&scores, &[&[&products], &inputs[3..]].concat(), needs)?;
+    ensure!(scores[0].dtype.is_float(), "the scores must be floats");
     Ok([&q[..3], &v[3..]].concat())
 }
 

@@ -4,6 +4,7 @@
 //! order in which they run. Tensors are row-major here; layout is the business of the backends.
 #![forbid(unsafe_code)]
 
+mod attention;
 mod dim;
 mod dtype;
 mod expr;
@@ -14,6 +15,7 @@ mod op;
 mod tensor;
 mod text;
 
+pub use attention::{Attention, Band, PlainMask};
 pub use dim::{Atom, Dim, Sizes, Symbol, Term};
 pub use dtype::{Code, DType};
 pub use expr::{Binary, Expr, ExprId, Literal, Scalar, Unary};

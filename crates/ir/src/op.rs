@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::{Binary, DType, Dim, Expr, Graph, Symbol, Type};
+use crate::{Attention, Binary, DType, Dim, Expr, Graph, Symbol, Type};
 
 /// A sliding window, with one entry per spatial axis in each field.
 ///
@@ -124,15 +124,7 @@ pub enum Op {
     },
     /// Inputs: `[..., m, k]`; `[k, n]`, or `[..., k, n]` with the same leading sizes; an optional bias `[n]`.
     MatMul,
-    /// `softmax(scale q kᵀ + mask) v`. Inputs: q `[b, h, s, d]`, k `[b, h, t, d]`, v `[b, h, t, e]`, and
-    /// an optional mask of rank 4 that broadcasts to `[b, h, s, t]`. With `zero_nan`, weights that are
-    /// NaN (a row masked whole) count as zero. With `mask_replaces`, an entry of the mask that is not zero
-    /// takes the score's place, so that it hides a key even if that holds NaN.
-    Attention {
-        scale: f32,
-        zero_nan: bool,
-        mask_replaces: bool,
-    },
+    Attention(Attention),
     Pool {
         kind: PoolKind,
         window: Window,
@@ -152,6 +144,12 @@ pub enum Op {
         first_axis: usize,
         epsilon: f32,
         centre: bool,
+    },
+    /// A centred [`Op::Normalize`] of each of `groups` equal groups of an image's channels, with all their pixels.
+    /// Only the passes form it, so it is never stored.
+    GroupNormalize {
+        groups: usize,
+        epsilon: f32,
     },
     /// Binds each symbol to one element of its I64 input, for the nodes after it. It has no output.
     BindSizes {
@@ -272,6 +270,11 @@ impl Op {
                 };
                 Self::Pool { kind, window: window.map_dims(f) }
             }
+            Self::Attention(attention) => Self::Attention(Attention {
+                scores: attention.scores.map_dims(f),
+                band: attention.band.map_dims(f),
+                ..*attention
+            }),
             Self::TopK { k, largest } => Self::TopK { k: f(k), largest: *largest },
             Self::Suppress { limit } => Self::Suppress { limit: f(limit) },
             Self::If(branches) => Self::If(branches.map_dims(f)),
@@ -286,10 +289,10 @@ impl Op {
             | Self::Seed
             | Self::Concat { .. }
             | Self::MatMul
-            | Self::Attention { .. }
             | Self::Reduce { .. }
             | Self::Softmax { .. }
             | Self::Normalize { .. }
+            | Self::GroupNormalize { .. }
             | Self::BindSizes { .. } => self.clone(),
         }
     }

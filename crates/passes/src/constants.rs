@@ -7,6 +7,11 @@ use tk_ir::{Graph, Op, Result, Sizes, Source, Tensor, ValueId, ensure};
 /// A constant may grow to this many elements, or to twice its inputs. A larger one is computed in each run.
 const GROWN_ELEMENTS: i64 = 1 << 22;
 
+/// Whether a recipe that makes `factor` times as many elements as the `read` ones is still derived at load.
+pub fn may_grow(read: i64, factor: f64) -> bool {
+    factor <= 2.0 || read as f64 * factor <= GROWN_ELEMENTS as f64
+}
+
 /// For each value, whether it can be derived once, when an engine loads.
 pub fn constant_values(graph: &Graph) -> Vec<bool> {
     let mut constant: Vec<bool> = graph.values().map(|value| graph.constant(value).is_some()).collect();

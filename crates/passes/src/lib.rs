@@ -7,6 +7,7 @@
 mod constants;
 pub mod dump;
 mod lower;
+mod magnitudes;
 mod precision;
 mod program;
 pub mod quantize;
@@ -62,17 +63,39 @@ pub fn optimize(graph: &Graph, symbols: &[Symbol], target: &dyn Target) -> Resul
     }
     graph = pass("shorten_views", rewrite(&graph, rules::shorten_views))?;
     graph = pass("fuse_norm", rewrite(&graph, rules::fuse_norm))?;
+    if target.prefers_tensor_core_forms() {
+        graph = pass("fuse_group_norm", rewrite(&graph, rules::fuse_group_norm))?;
+    }
     graph = pass("split_before_concat", rewrite(&graph, rules::split_before_concat))?;
     graph = pass("map_before_concat", rewrite(&graph, rules::map_before_concat))?;
     graph = pass("fold_affine", rewrite(&graph, rules::fold_affine))?;
+    if target.prefers_tensor_core_forms() {
+        graph = pass("absorb_upsampling", rewrite(&graph, rules::absorb_upsampling))?;
+        graph = pass("widen_groups", rewrite(&graph, rules::widen_groups))?;
+    }
     graph = pass("patches_as_product", rewrite(&graph, rules::patches_as_product))?;
-    graph = pass("fuse_attention", rewrite(&graph, |rewriter, node| rules::fuse_attention(rewriter, node, target)))?;
+    let bands = rules::BandFinder::default();
+    graph = pass(
+        "fuse_attention",
+        rewrite(&graph, |rewriter, node| rules::fuse_attention(rewriter, node, target, &bands)),
+    )?;
+    if target.prefers_tensor_core_forms() {
+        graph = pass("gather_rolls", rewrite(&graph, rules::gather_rolls))?;
+    }
     graph = pass("merge_maps", rules::merge_maps(&graph))?;
     graph = pass("map_before_reshape", rewrite(&graph, rules::map_before_reshape))?;
+    if target.prefers_tensor_core_forms() {
+        graph = pass(
+            "map_before_views",
+            rewrite(&graph, |rewriter, node| rules::map_before_views(rewriter, node, target)),
+        )?;
+    }
     if target.channel_alignment() > 1 || target.picks_channels() {
         graph = pass("fold_channels", rules::fold_channels(&graph, target.picks_channels()))?;
     }
     graph = pass("stack_before_shuffle", rewrite(&graph, rules::stack_before_shuffle))?;
+    graph = pass("extend_concat", rewrite(&graph, rules::extend_concat))?;
+    graph = pass("join_gates", rewrite(&graph, |rewriter, node| rules::join_gates(rewriter, node, target)))?;
     pass("merge_siblings", rules::merge_siblings(&graph, target))
 }
 

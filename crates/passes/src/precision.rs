@@ -2,13 +2,15 @@
 //!
 //! Only the operands of convolutions and products are, and what flows from one such layer to the next
 //! through ops that keep its magnitude. Whatever feeds a norm, a softmax, a sum or an output stays wide, and so do
-//! sums that no weights bound, with the products that read them.
+//! sums that no weights bound, with the products that read them. The exception is an image that is known to be moderate
+//! on its way to a norm, where the memory traffic matters most.
 
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
-use tk_ir::{Binary, DType, Expr, Graph, Node, Op, ReduceKind, Result, Scalar, Source, Tensor, Unary, ValueId, memory};
+use tk_ir::{Binary, DType, Graph, Node, Op, Result, Scalar, Source, Tensor, ValueId, memory};
 
 use crate::constants::is_view;
+use crate::magnitudes::{is_image_norm, long_sums, moderate_values, passes_through};
 use crate::rules::integers::{integer_operands, sums_bytes};
 use crate::{Constants, Rewriter, Target};
 
@@ -31,6 +33,16 @@ pub fn operand_count(op: &Op) -> usize {
 
 fn peak(values: &[f32]) -> f32 {
     f32::from_bits(values.iter().map(|value| value.abs().to_bits()).max().unwrap_or(0))
+}
+
+/// The largest magnitude, or infinity if an element is NaN.
+pub fn peak_of(tensor: &Tensor) -> f64 {
+    let magnitude = |value: &f16| value.to_bits() & 0x7fff;
+    let peak = match tensor.as_slice::<f16>() {
+        Some(halves) => f16::from_bits(halves.iter().map(magnitude).max().unwrap_or(0)).to_f32(),
+        None => peak(&tensor.to_f32()),
+    };
+    if peak.is_nan() { f64::INFINITY } else { peak.into() }
 }
 
 /// Whether `narrow` neither overflows nor flushes the weights. A later scale may enlarge any row.
@@ -107,68 +119,11 @@ fn is_rescaled(rewriter: &Rewriter, node: &Node, weights: &Tensor) -> bool {
         && values.chunks(row).map(peak).any(|peak| peak > 0.0 && peak < F16_SMALLEST_PEAK)
 }
 
-/// Whether the result is about as large as the inputs.
-fn keeps_magnitude(expr: &Expr) -> bool {
-    expr.steps.iter().all(|step| match step {
-        Scalar::Unary(op, _) => !matches!(op, Unary::Exp | Unary::Expm1 | Unary::Sinh | Unary::Cosh | Unary::Tan),
-        Scalar::Binary(Binary::Mul, a, b) => a != b,
-        Scalar::Binary(Binary::Div, _, divisor) => {
-            matches!(expr[*divisor], Scalar::Const(by) if by.to_f64().abs() >= 1.0)
-        }
-        Scalar::Binary(op, ..) => *op != Binary::Pow,
-        Scalar::Const(literal) => !literal.dtype.is_float() || literal.to_f64().abs() <= 256.0,
-        _ => true,
-    })
-}
-
-fn passes_through(op: &Op) -> bool {
-    match op {
-        Op::Map { expr, .. } => keeps_magnitude(expr),
-        Op::Concat { .. } | Op::Pool { .. } | Op::Reduce { kind: ReduceKind::Mean | ReduceKind::Max, .. } => true,
-        _ => is_view(op),
-    }
-}
-
-/// For each value, whether it grows with the length of a sum that no weights bound: a product of two activations or a
-/// reduction, until a norm, a softmax or a division by another such sum brings it back. Linear attention is made of them.
-fn long_sums(graph: &Graph, constant: &[bool]) -> Vec<bool> {
-    let mut long = vec![false; graph.values().len()];
-    // Shares that add up to one make a product an average.
-    let mut shares = vec![false; graph.values().len()];
-    for node in graph.nodes() {
-        let Some(output) = node.outputs.first().map(|output| output.index()) else { continue };
-        let any = |flags: &[bool], inputs: &[ValueId]| inputs.iter().any(|input| flags[input.index()]);
-        shares[output] = match &node.op {
-            Op::Softmax { log, .. } => !log,
-            op => passes_through(op) && node.inputs.iter().any(|input| shares[input.index()]),
-        };
-        long[output] = match &node.op {
-            Op::MatMul => !any(constant, &node.inputs[..2]) && !any(&shares, &node.inputs[..2]),
-            Op::Reduce { kind: ReduceKind::Sum, .. } | Op::Cumulate { .. } => !constant[output],
-            Op::Map { expr, .. } => keeps_length(expr, &|input| long[node.inputs[input].index()]),
-            op => passes_through(op) && any(&long, &node.inputs),
-        };
-    }
-    long
-}
-
-/// Whether the result still grows with the inputs that are long sums.
-fn keeps_length(expr: &Expr, is_long: &dyn Fn(usize) -> bool) -> bool {
-    let mut long: Vec<bool> = Vec::with_capacity(expr.steps.len());
-    for step in &expr.steps {
-        long.push(match step {
-            Scalar::Input(input) | Scalar::Load(input, _) => is_long(*input),
-            Scalar::Binary(Binary::Div, _, divisor) if long[divisor.index()] => false,
-            Scalar::Binary(op, ..) if op.is_comparison() => false,
-            Scalar::Unary(Unary::Sigmoid | Unary::Tanh | Unary::Erf | Unary::Sin | Unary::Cos | Unary::Log, _) => false,
-            _ => step.operands().iter().any(|operand| long[operand.index()]),
-        });
-    }
-    long[expr.root().index()]
-}
-
 fn converts_on_store(op: &Op) -> bool {
-    let computes = matches!(op, Op::Map { .. } | Op::Reduce { .. } | Op::Softmax { .. } | Op::Normalize { .. });
+    let computes = matches!(
+        op,
+        Op::Map { .. } | Op::Reduce { .. } | Op::Softmax { .. } | Op::Normalize { .. } | Op::GroupNormalize { .. }
+    );
     computes || passes_through(op) || operand_count(op) > 0
 }
 
@@ -214,6 +169,8 @@ pub fn assign(graph: &Graph, constant: &[bool], target: &dyn Target) -> Result<P
     }
 
     let count = storage.len();
+    let has_image_norm = graph.nodes().iter().any(|node| is_image_norm(graph, node));
+    let moderate = if has_image_norm { moderate_values(graph, constant)? } else { vec![false; count] };
     let mut from_product = vec![false; count];
     let mut operand = vec![false; count];
     let mut needs_wide = vec![false; count];
@@ -233,7 +190,8 @@ pub fn assign(graph: &Graph, constant: &[bool], target: &dyn Target) -> Result<P
         if tolerated && storage[output] == DType::F32 && converts_on_store(&node.op) {
             storage[output] = narrow;
         }
-        let moves = is_view(&node.op) || matches!(node.op, Op::Concat { .. });
+        let gathers = matches!(&node.op, Op::Map { expr, .. } if matches!(expr[expr.root()], Scalar::Load(..)) && node.inputs.len() == 1);
+        let moves = is_view(&node.op) || matches!(node.op, Op::Concat { .. }) || gathers;
         for (position, input) in node.inputs.iter().map(|input| input.index()).enumerate() {
             if position < operand_count(&node.op) && math == narrow {
                 operand[input] = true;
@@ -241,6 +199,8 @@ pub fn assign(graph: &Graph, constant: &[bool], target: &dyn Target) -> Result<P
                 operand[input] |= operand[output];
                 leaves[input] |= leaves[output] && is_view(&node.op);
                 needs_wide[input] |= !tolerated;
+            } else if is_image_norm(graph, node) {
+                needs_wide[input] |= pinned || !moderate[input];
             } else {
                 needs_wide[input] |= !(tolerated && passes_through(&node.op));
             }

@@ -32,6 +32,9 @@ pub struct Buffer {
 pub struct Epilogue {
     pub expr: Expr,
     pub operands: Vec<View>,
+    /// With this, inputs 0 and 1 are the two halves of a product's columns, and the operands follow them. The
+    /// kernel's output is as wide as one half.
+    pub is_gated: bool,
 }
 
 /// One launch. `op` is never a reshape, transpose, slice, expand or concat: those became addressing,
@@ -86,6 +89,23 @@ pub trait Target {
         false
     }
 
+    /// Whether its attention takes a band, grouped heads and any expression on the scores. If not, it gets at most a
+    /// [`tk_ir::PlainMask`].
+    fn keeps_attention_structure(&self) -> bool {
+        false
+    }
+
+    /// Whether a product with constant weights takes a gated [`Epilogue`] whose result has this many columns.
+    fn gates_products(&self, _width: usize) -> bool {
+        false
+    }
+
+    /// Whether to give image layers the forms that suit tensor cores and channels-last memory: [`Op::GroupNormalize`],
+    /// grouped convolutions with wider groups, and transposed convolutions in place of upsampling.
+    fn prefers_tensor_core_forms(&self) -> bool {
+        false
+    }
+
     /// Whether `op` has a kernel for a U8 or I8 input and these I8 weights. Such a kernel's `math` is I8, its
     /// views of them have the logical type F32, and its result is the exact sum as F32. [`Target::reads`] is
     /// asked about the input as a plain 8-bit view.
@@ -113,6 +133,10 @@ impl Kernel {
         self.inputs.iter().chain(self.epilogue.iter().flat_map(|epilogue| &epilogue.operands))
     }
 
+    pub fn is_gated(&self) -> bool {
+        self.epilogue.as_ref().is_some_and(|epilogue| epilogue.is_gated)
+    }
+
     /// Twice the multiply-accumulates of a convolution or product, and one per element otherwise.
     pub fn flops(&self) -> Dim {
         let shape = |input: usize| &self.inputs[input].shape;
@@ -120,8 +144,11 @@ impl Kernel {
         match &self.op {
             Op::Conv { .. } => results * Dim::product(&shape(1)[1..]) * 2,
             Op::ConvTranspose { .. } => self.inputs[0].elements() * Dim::product(&shape(1)[1..]) * 2,
-            Op::MatMul => results * &shape(0)[shape(0).len() - 1] * 2,
-            Op::Attention { .. } => (results + self.inputs[0].elements()) * &shape(1)[2] * 2,
+            Op::MatMul => results * &shape(0)[shape(0).len() - 1] * if self.is_gated() { 4 } else { 2 },
+            // A band is taken to hide half of the keys, as a causal one does.
+            Op::Attention(op) => {
+                (results + self.inputs[0].elements()) * &shape(1)[2] * (1 + usize::from(op.band.is_unlimited()))
+            }
             _ => results,
         }
     }

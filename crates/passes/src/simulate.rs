@@ -5,6 +5,7 @@ use tk_ir::{DType, Dim, Error, Node, Op, Result, Sizes, Tensor, ensure};
 use tk_reference::{cast, eval_node};
 
 use crate::precision::operand_count;
+use crate::rewrite::slice_along;
 use crate::{Constants, Home, Kernel, Program, View};
 
 struct Memory {
@@ -115,6 +116,14 @@ impl Machine<'_> {
         let mut results = self.eval(kernel, kernel.op.clone(), &inputs)?;
         self.program.graph.check(&self.sizes)?;
         if let Some(epilogue) = &kernel.epilogue {
+            if epilogue.is_gated {
+                let shape = &kernel.outputs[0].shape;
+                let last = shape.len() - 1;
+                let halves =
+                    [Dim::ZERO, shape[last].clone()].map(|start| slice_along(shape, last, start, shape[last].clone()));
+                let halves = halves.into_iter().map(|half| self.eval(kernel, half, &results));
+                results = halves.collect::<Result<Vec<_>>>()?.concat();
+            }
             results.extend(epilogue.operands.iter().map(|view| self.read(view)).collect::<Result<Vec<_>>>()?);
             results = self.eval(
                 kernel,

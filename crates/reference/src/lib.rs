@@ -4,6 +4,7 @@
 //! backend has no kernel for. Sums are taken in `f64`, so it is at least as exact as any kernel.
 #![forbid(unsafe_code)]
 
+mod attention;
 mod column;
 pub mod compare;
 mod control;
@@ -89,13 +90,12 @@ fn eval_op(op: &Op, inputs: &[&Tensor], sizes: &mut Sizes) -> Result<Vec<Tensor>
         Op::Conv { window, groups } => window::conv(inputs, window, *groups, false, sizes)?,
         Op::ConvTranspose { window, groups } => window::conv(inputs, window, *groups, true, sizes)?,
         Op::MatMul => linear::matmul(inputs)?,
-        Op::Attention { scale, zero_nan, mask_replaces } => {
-            linear::attention(inputs, *scale, *zero_nan, *mask_replaces)?
-        }
+        Op::Attention(op) => attention::attention(inputs, op, sizes)?,
         Op::Pool { kind, window } => window::pool(inputs[0], kind, window, sizes)?,
         Op::Reduce { kind, axes } => reduce::reduce(inputs[0], *kind, axes)?,
         Op::Softmax { axis, log } => reduce::softmax(inputs[0], *axis, *log)?,
         Op::Normalize { first_axis, epsilon, centre } => reduce::normalize(inputs[0], *first_axis, *epsilon, *centre)?,
+        Op::GroupNormalize { groups, epsilon } => reduce::normalize_groups(inputs[0], *groups, *epsilon)?,
         Op::BindSizes { symbols } => {
             symbols.iter().zip(inputs[0].to_i64()).try_for_each(|(symbol, value)| bind(*symbol, value, sizes))?;
             return Ok(Vec::new());

@@ -2,9 +2,8 @@
 
 use tk_ir::{Result, Tensor, ensure};
 
-use crate::column::{Column, Number};
-use crate::walk::{self, Walk};
-use crate::{movement, reduce};
+use crate::column::Number;
+use crate::walk;
 
 /// Adds `a [m, k]` times `b [k, n]` to `c [m, n]`.
 pub fn add_product<T: Number>(a: &[T], b: &[T], c: &mut [T], k: usize, n: usize) {
@@ -57,38 +56,4 @@ fn matmul_as<T: Number>(inputs: &[&Tensor]) -> Result<Tensor> {
         }
     }
     T::column(c).into_tensor(inputs[0].dtype(), &shape)
-}
-
-pub fn attention(inputs: &[&Tensor], scale: f32, zero_nan: bool, mask_replaces: bool) -> Result<Tensor> {
-    let &[batch, heads, s, d] = inputs[0].shape() else { unreachable!("the graph checks the rank") };
-    let t = inputs[2].shape()[2];
-    let e = inputs[2].shape()[3];
-    let q = f64::all(inputs[0])?;
-    let v = f64::all(inputs[2])?;
-    let k = f64::all(&movement::transpose(inputs[1], &[0, 1, 3, 2])?)?;
-    let mut mask = match inputs.get(3) {
-        Some(mask) => {
-            Some((f64::all(mask)?, Walk::new(&[batch, heads, s, t], &walk::broadcast_strides(mask.shape(), 4), 0)))
-        }
-        None => None,
-    };
-    let shape = [batch, heads, s, e];
-    let mut output = walk::filled(&shape, 0.0)?;
-    for head in (0..batch * heads).filter(|_| t > 0) {
-        let mut weights = walk::filled(&[s, t], 0.0)?;
-        add_product(&q[head * s * d..][..s * d], &k[head * d * t..][..d * t], &mut weights, d, t);
-        weights.iter_mut().for_each(|weight| *weight *= f64::from(scale));
-        if let Some((mask, walk)) = &mut mask {
-            for row in weights.chunks_mut(t) {
-                for (weight, at) in row.iter_mut().zip(walk.take(t)) {
-                    let entry = mask[at as usize];
-                    *weight = if mask_replaces && entry != 0.0 { entry } else { *weight + entry };
-                }
-            }
-        }
-        weights.chunks_mut(t).for_each(|row| reduce::softmax_row(row, false));
-        weights.iter_mut().filter(|weight| zero_nan && weight.is_nan()).for_each(|weight| *weight = 0.0);
-        add_product(&weights, &v[head * t * e..][..t * e], &mut output[head * s * e..][..s * e], t, e);
-    }
-    Column::Float(output).into_tensor(inputs[0].dtype(), &shape)
 }

@@ -108,8 +108,15 @@ pub fn cumulate(input: &Tensor, kind: CumulateKind, axis: usize) -> Result<Tenso
 }
 
 pub fn normalize(input: &Tensor, first_axis: usize, epsilon: f32, centre: bool) -> Result<Tensor> {
+    normalize_rows(input, input.shape()[first_axis..].iter().product(), epsilon, centre)
+}
+
+pub fn normalize_groups(image: &Tensor, groups: usize, epsilon: f32) -> Result<Tensor> {
+    normalize_rows(image, image.shape()[1..].iter().product::<usize>() / groups, epsilon, true)
+}
+
+fn normalize_rows(input: &Tensor, length: usize, epsilon: f32, centre: bool) -> Result<Tensor> {
     let mut values = f64::all(input)?;
-    let length = input.shape()[first_axis..].iter().product::<usize>();
     for row in values.chunks_mut(length.max(1)) {
         let mean = if centre { row.iter().sum::<f64>().per(length) } else { 0.0 };
         let variance = row.iter().map(|x| (x - mean) * (x - mean)).sum::<f64>().per(length);

@@ -216,8 +216,9 @@ fn unweighted(op: &Op, mut inputs: Vec<Strided>, to: Destination, sizes: &Sizes,
             return rowwise(Function::Normalize { epsilon, centre }, inputs.remove(0), &axes);
         }
         Op::Reduce { kind, ref axes } => machine.stage(Reduce::new(kind, axes, inputs.remove(0), to.output, machine)),
-        Op::Attention { scale, zero_nan, mask_replaces } => {
-            machine.stage(Attention::new(&inputs, to.output, scale, zero_nan, mask_replaces, machine))
+        Op::Attention(ref op) => {
+            let replaces = op.plain_mask() == Some(tk_ir::PlainMask::Replacing);
+            machine.stage(Attention::new(&inputs, to.output, op.scale, op.zero_nan, replaces, machine))
         }
         _ => return Err(Error::Unsupported(format!("the CPU has no kernel for {}", op.kind()))),
     })

@@ -1,4 +1,5 @@
 use tk_ir::ReduceKind;
+use tk_ir::{Attention, Band, PlainMask};
 
 use super::*;
 
@@ -68,7 +69,14 @@ fn attention_with_masks_and_rows_masked_whole() {
                 s.push(Scalar::Select(s.with(Binary::Less, s.input(0), 0.0), hidden, s.input(0)))
             }));
         }
-        let y = case.add(Op::Attention { scale: 0.3, zero_nan: seed % 3 > 0, mask_replaces: seed >= 20 }, &inputs);
+        let form = if inputs.len() > 3 {
+            [PlainMask::Added, PlainMask::Replacing][usize::from(seed >= 20)]
+        } else {
+            PlainMask::Absent
+        };
+        let scores = form.expression(DType::F32);
+        let op = Attention { scale: 0.3, scores, band: Band::default(), zero_nan: seed % 3 > 0 };
+        let y = case.add(Op::Attention(op), &inputs);
         case.check(y);
     }
 }

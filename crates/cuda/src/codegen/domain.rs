@@ -62,6 +62,12 @@ impl Domain {
         Dim::product(self.groups[group].iter().map(|&axis| &self.shape[axis]))
     }
 
+    /// The places that these groups span together. The lane group counts runs, which must be whole.
+    pub fn steps(&self, groups: Range<usize>) -> Dim {
+        let steps = |group: usize| self.size(group).floor_div(if group == self.lane_group { self.lanes } else { 1 });
+        groups.fold(Dim::ONE, |count, group| count * steps(group))
+    }
+
     pub fn stride(&self, view: &View, group: usize) -> Dim {
         let innermost = self.groups[group].iter().rfind(|&&axis| !view.shape[axis].is(1));
         innermost.map_or(Dim::ZERO, |&axis| view.strides[axis].clone())

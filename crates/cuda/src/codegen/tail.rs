@@ -5,14 +5,22 @@ use tk_passes::{Kernel, View};
 
 use super::{Domain, Source, access_width, emit, expression, stored_type, value_type};
 
+/// Which operands are `Columns`: those that a thread loads once for all of its rows.
+#[derive(Clone, PartialEq)]
+enum Sharing {
+    Nothing,
+    Vectors,
+    /// The tensors that repeat along all of these axes.
+    Across(Vec<usize>),
+}
+
 #[derive(Clone)]
 pub struct Tail {
     expr: Expr,
-    /// `None` is the result of the kernel's op.
+    /// `None` is the result of the kernel's op, or a half of a gated one. Those come first.
     inputs: Vec<Option<View>>,
     result: DType,
-    /// Whether vectors along the lanes are `Columns`, which all of a thread's rows share.
-    shares_columns: bool,
+    sharing: Sharing,
     /// Whether the result is a sum of products, whose last bits mean nothing once it is quantized.
     is_sum: bool,
     pub output: View,
@@ -24,7 +32,10 @@ impl Tail {
         let operands = |views: &[View]| views.iter().cloned().map(Some).collect::<Vec<_>>();
         let (expr, inputs) = match (&kernel.op, &kernel.epilogue) {
             (Op::Map { expr, .. }, _) => (expr.clone(), operands(&kernel.inputs)),
-            (_, Some(epilogue)) => (epilogue.expr.clone(), [vec![None], operands(&epilogue.operands)].concat()),
+            (_, Some(epilogue)) => (
+                epilogue.expr.clone(),
+                [vec![None; 1 + usize::from(epilogue.is_gated)], operands(&epilogue.operands)].concat(),
+            ),
             (_, None) => (Expr::identity(), vec![None]),
         };
         let result = match &kernel.op {
@@ -33,19 +44,38 @@ impl Tail {
             _ => kernel.inputs[0].logical,
         };
         let is_sum = matches!(kernel.op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul);
-        Self { expr, inputs, result, shares_columns: false, is_sum, output }
+        Self { expr, inputs, result, sharing: Sharing::Nothing, is_sum, output }
+    }
+
+    /// `expr` of a `result`, which is its input 0, and of `operands`.
+    pub fn after(result: DType, expr: &Expr, operands: &[View], output: View) -> Self {
+        let inputs = [None].into_iter().chain(operands.iter().cloned().map(Some)).collect();
+        Self { expr: expr.clone(), inputs, result, sharing: Sharing::Nothing, is_sum: false, output }
     }
 
     pub fn share_columns(&mut self) {
-        self.shares_columns = true;
+        self.sharing = Sharing::Vectors;
+    }
+
+    /// For a thread whose rows differ only along `axes`.
+    pub fn share_across(&mut self, axes: Vec<usize>) {
+        self.sharing = Sharing::Across(axes);
+    }
+
+    fn is_shared(&self, view: &View) -> bool {
+        match &self.sharing {
+            Sharing::Nothing => false,
+            Sharing::Vectors => self.is_broadcast(view),
+            Sharing::Across(axes) => {
+                let stretched = view.broadcast_to(&self.output.shape);
+                axes.iter().all(|&axis| stretched.strides[axis].is(0))
+            }
+        }
     }
 
     /// The operands that may be `Columns`.
     pub fn vectors(&self) -> impl Iterator<Item = &View> {
-        self.inputs
-            .iter()
-            .flatten()
-            .filter(|view| self.shares_columns && self.is_broadcast(view) && !view.elements().is(1))
+        self.inputs.iter().flatten().filter(|view| self.is_shared(view) && !view.elements().is(1))
     }
 
     fn is_broadcast(&self, view: &View) -> bool {
@@ -199,8 +229,9 @@ impl Tail {
             None => (format!("Wide<{stored}>"), format!("t{}", self.expr.root().0), "pack"),
         };
         let results = format!("Lanes<{stored}, {lanes}>");
+        let given = lanes * self.inputs.iter().filter(|input| input.is_none()).count().max(1);
         let parameters = format!(
-            "const Args& a, const Place& p, const Operands& o, const Result (&result)[{lanes}], const Columns& c = {{}}"
+            "const Args& a, const Place& p, const Operands& o, const Result (&result)[{given}], const Columns& c = {{}}"
         );
         emit!(source, "  static DEVICE {results} compute({parameters}) {{\n    {value_type} values[{lanes}];");
         emit!(source, "    UNROLL for (int l = 0; l < {lanes}; l++) {{\n{lane_code}    values[l] = {value};\n    }}");
@@ -311,8 +342,10 @@ impl Writer<'_> {
     }
 
     fn input(&mut self, position: usize, k: usize) -> (String, Varies) {
-        let Some(view) = &self.tail.inputs[k] else { return ("result[l]".into(), Varies::ByLane) };
-        let shared = self.tail.shares_columns && self.tail.is_broadcast(view);
+        let Some(view) = &self.tail.inputs[k] else {
+            return (format!("result[{} + l]", k * self.domain.lanes), Varies::ByLane);
+        };
+        let shared = self.tail.is_shared(view);
         let view = view.broadcast_to(&self.domain.shape);
         let offset = self.domain.offset(self.source, &view);
         if shared && !self.domain.lane_stride(&view).is(0) {

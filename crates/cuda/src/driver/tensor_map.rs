@@ -71,12 +71,12 @@ pub fn encode(map: &TensorMap, base: Address, value: &dyn Fn(&Dim) -> Result<i64
             }?;
         }
         Traversal::Im2col { lower, upper, steps, pixels } => {
-            let corner = |dims: &[Dim]| numbers(dims).map(|corner| [corner[0] as i32, corner[1] as i32]);
+            let corner = |dims: &[Dim]| numbers(dims).map(|corner| corner.map(|at| at as i32));
             let lower = corner(lower)?;
             let upper = corner(upper)?;
-            let steps = [1, steps[0] as u32, steps[1] as u32, 1];
-            assert!(rank == 4);
-            // SAFETY: the arrays have the lengths that rank 4 asks for.
+            let steps = [1, steps[0], steps[1], steps.get(2).copied().unwrap_or(1), 1].map(|step| step as u32);
+            assert!(matches!(rank, 4 | 5));
+            // SAFETY: the arrays have at least the lengths that the rank asks for.
             unsafe {
                 call!(cuTensorMapEncodeIm2col(
                     &mut encoded.0,

@@ -8,6 +8,7 @@ mod map;
 mod product;
 mod rows;
 mod separable;
+mod split_rows;
 mod stem;
 mod tiled;
 mod wgmma;
@@ -20,7 +21,9 @@ use tk_passes::{Buffer, Home, Kernel, View};
 use crate::arch::Arch;
 use crate::codegen::{Form, Source};
 use crate::launch::{Format, Launch, SHORT_POSITIONS};
-pub use dense::{handles as is_dense, scratch_bytes};
+pub use attention::value_parts;
+pub use dense::handles as is_dense;
+pub use product::GATE_COLUMNS;
 use product::Product;
 
 /// Two kernels that one launch runs, with the tensor between them kept on the chip.
@@ -110,6 +113,7 @@ pub enum Tactic {
     Map(map::Config),
     Window(window::Config),
     Rows(rows::Config),
+    SplitRows(split_rows::Config),
     Separable(separable::Config),
     Stem(stem::Config),
     Tiled(tiled::Config),
@@ -160,6 +164,18 @@ fn wrap<T>(configs: Vec<T>, tactic: fn(T) -> Tactic) -> Vec<Tactic> {
     configs.into_iter().map(tactic).collect()
 }
 
+/// The temporary memory that a kernel takes as its last output.
+pub struct Scratch {
+    pub bytes: Dim,
+    /// Whether the kernel has tactics that do without.
+    pub is_optional: bool,
+}
+
+pub fn scratch(kernel: &Kernel) -> Option<Scratch> {
+    let needed = dense::scratch_bytes(kernel).map(|bytes| Scratch { bytes, is_optional: false });
+    needed.or_else(|| split_rows::scratch_bytes(kernel).map(|bytes| Scratch { bytes, is_optional: true }))
+}
+
 /// Never empty.
 pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Tactic> {
     if let Some(chain) = setting.chain {
@@ -168,8 +184,14 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Tactic> {
     let found = match &kernel.op {
         Op::Map { .. } => wrap(map::candidates(kernel, setting), Tactic::Map),
         Op::Reduce { .. } | Op::Softmax { .. } | Op::Normalize { .. } => {
-            wrap(rows::candidates(kernel, setting), Tactic::Rows)
+            let within_blocks = wrap(rows::candidates(kernel, setting), Tactic::Rows);
+            let split = wrap(split_rows::candidates(kernel, setting), Tactic::SplitRows);
+            match split_rows::is_likely_faster(kernel, setting) {
+                true => split.into_iter().chain(within_blocks.into_iter().take(1)).collect(),
+                false => within_blocks.into_iter().chain(split.into_iter().take(3)).collect(),
+            }
         }
+        Op::GroupNormalize { .. } => wrap(split_rows::candidates(kernel, setting), Tactic::SplitRows),
         Op::Attention { .. } => wrap(attention::candidates(kernel, setting), Tactic::Attention),
         op if tk_engine::plan::is_instruction(op) => vec![Tactic::Instruction],
         Op::BitCast { .. } => vec![Tactic::BitCast],
@@ -217,6 +239,7 @@ fn emit_family(kernel: &Kernel, tactic: &Tactic, setting: &Setting, source: Sour
         Tactic::Map(config) => map::emit(kernel, config, source),
         Tactic::Window(config) => window::emit(kernel, config, setting, source),
         Tactic::Rows(config) => rows::emit(kernel, config, setting, source),
+        Tactic::SplitRows(config) => split_rows::emit(kernel, config, source),
         Tactic::Tiled(config) => Some(tiled::emit(&Product::of(kernel, setting)?, config, source)),
         Tactic::Separable(config) => separable::emit(first, &Product::of(second?, setting)?, config, source),
         Tactic::Stem(config) => stem::emit(&Product::of(first, setting)?, second, config, source),

@@ -12,8 +12,12 @@ use crate::launch::{Format, Packing, Pointer};
 /// No tile is wider than this, so a bias with this much padding needs no bounds check.
 const WIDEST_TILE: usize = 256;
 
+/// In a gated product, this many columns of each half take turns. A thread then has both halves of its results.
+pub const GATE_COLUMNS: usize = 32;
+
 /// A transposed convolution as an ordinary one: each of its results is a block of output pixels, one
 /// for each phase of the strides, and its columns are `[phase][channel]`.
+#[derive(Clone)]
 struct Phases {
     /// The channels of one phase, padded so that no run straddles two.
     pitch: usize,
@@ -24,6 +28,14 @@ struct Phases {
     taps: Vec<Vec<Vec<Option<usize>>>>,
 }
 
+/// How far each phase's own, smaller window lies inside the one that serves all phases.
+pub struct PhaseShifts {
+    /// The columns of one phase.
+    pub columns: usize,
+    /// By spatial axis and phase.
+    pub by_axis: Vec<Vec<usize>>,
+}
+
 impl Phases {
     /// The phase and channel of a column.
     fn split(&self, column: usize) -> (usize, usize) {
@@ -32,6 +44,7 @@ impl Phases {
     }
 }
 
+#[derive(Clone)]
 pub struct Product<'a> {
     pub kernel: &'a Kernel,
     pub setting: &'a Setting<'a>,
@@ -134,7 +147,7 @@ impl<'a> Product<'a> {
         let channel_axis = if window.is_some() { 1 } else { rank - 1 };
         let row_axes: Vec<usize> = (batch_axes.len()..rank).filter(|&axis| axis != channel_axis).collect();
         let channels = input.shape[channel_axis].floor_div(&batch);
-        let mut columns = shape[channel_axis].floor_div(&batch);
+        let mut columns = shape[channel_axis].floor_div(&batch) * (1 + usize::from(kernel.is_gated()));
         let mut rows = Dim::product(row_axes.iter().map(|&axis| &shape[axis]));
         batch = batch * Dim::product(&shape[..batch_axes.len()]);
         let fixed = columns.as_const().is_some() && channels.as_const().is_some();
@@ -184,8 +197,44 @@ impl<'a> Product<'a> {
         })
     }
 
+    /// The same transposed convolution with a window that leaves out each phase's unused taps, if that is smaller.
+    pub fn with_shifted_phases(&self) -> Option<(Self, PhaseShifts)> {
+        let mut shifted = self.clone();
+        let phases = shifted.phases.as_mut().filter(|phases| phases.together == 1)?;
+        let window = shifted.window.as_mut()?;
+        let mut by_axis = Vec::new();
+        for (by_phase, size) in phases.taps.iter_mut().zip(&mut window.kernel) {
+            let first_used = |taps: &Vec<Option<usize>>| taps.iter().position(Option::is_some).unwrap_or(0);
+            let span =
+                |taps: &Vec<Option<usize>>| taps.iter().rposition(Option::is_some).unwrap_or(0) + 1 - first_used(taps);
+            let widest = by_phase.iter().map(span).max()?;
+            let shifts: Vec<usize> = by_phase.iter().map(|taps| first_used(taps).min(*size - widest)).collect();
+            for (taps, &shift) in by_phase.iter_mut().zip(&shifts) {
+                *taps = taps[shift..shift + widest].to_vec();
+            }
+            *size = widest;
+            by_axis.push(shifts);
+        }
+        let shifts = PhaseShifts { columns: phases.pitch, by_axis };
+        (shifted.taps() < self.taps()).then_some((shifted, shifts))
+    }
+
     pub fn input(&self) -> &View {
         &self.kernel.inputs[0]
+    }
+
+    /// What the columns of a warp's tile must be a multiple of.
+    pub fn column_multiple(&self) -> usize {
+        if self.kernel.is_gated() { 2 * GATE_COLUMNS } else { 1 }
+    }
+
+    /// The column of the weights that the product's `column` stands for.
+    fn weight_column(&self, column: usize) -> usize {
+        if !self.kernel.is_gated() {
+            return column;
+        }
+        let half = column / GATE_COLUMNS % 2 * (self.columns.constant_term() as usize / 2);
+        half + column / (2 * GATE_COLUMNS) * GATE_COLUMNS + column % GATE_COLUMNS
     }
 
     pub fn has_phases(&self) -> bool {
@@ -232,19 +281,20 @@ impl<'a> Product<'a> {
         let group_stride = self.weight_group_stride().constant_term();
         let spatial = if self.kernel.op == Op::MatMul { 0 } else { weights.rank() - 2 };
         let start = |column: usize, mut tap: usize| {
-            let (mut phase, channel) = self.phases.as_ref().map_or((0, column), |phases| phases.split(column));
+            let (mut phase, channel) =
+                self.phases.as_ref().map_or((0, self.weight_column(column)), |phases| phases.split(column));
             let mut offset = weights.offset.constant_term() + channel as i64 * stride(column_axis);
             for axis in (0..spatial).rev() {
                 let size = self.window.as_ref().map_or(1, |window| window.kernel[axis]);
                 let mut own = tap % size;
                 if let Some(by_phase) = self.phases.as_ref().map(|phases| &phases.taps[axis]) {
                     own = by_phase[phase % by_phase.len()][own]?;
-                    phase = phase / by_phase.len();
+                    phase /= by_phase.len();
                 }
-                offset = offset + own as i64 * stride(axis + 2);
-                tap = tap / size;
+                offset += own as i64 * stride(axis + 2);
+                tap /= size;
             }
-            (channel < own_columns).then_some(offset)
+            (self.phases.is_none() || channel < own_columns).then_some(offset)
         };
         let mut runs = Vec::new();
         for (group, column) in
@@ -271,6 +321,7 @@ impl<'a> Product<'a> {
     pub fn lanes(&self, columns: usize) -> usize {
         let output = &self.tail.output;
         let widest = if output.is_unit(self.channel_axis) { (16 / output.dtype.size()).max(2) } else { 2 };
+        let widest = if self.kernel.is_gated() { widest.min(GATE_COLUMNS / 4) } else { widest };
         widest.min(1 << (columns / 4).trailing_zeros())
     }
 
@@ -288,13 +339,15 @@ impl<'a> Product<'a> {
             .map_or((columns.max(1), 1), |phases| (phases.pitch * phases.together, phases.together));
         let firsts = || (0..columns).filter(|column| column % step < together);
         let starts = (0..groups).flat_map(|group| firsts().map(move |first| [group * own, group * pitch + first]));
-        let bias = packed_bias(
-            self.kernel.inputs.get(2),
-            self.setting,
-            Format::F32,
-            (own, pitch * groups.max(1)),
-            &starts.collect::<Vec<_>>(),
-        );
+        let (own, starts): (usize, Vec<[usize; 2]>) = match self.kernel.is_gated() {
+            true => (
+                GATE_COLUMNS,
+                (0..columns).step_by(GATE_COLUMNS).map(|first| [self.weight_column(first), first]).collect(),
+            ),
+            false => (own, starts.collect()),
+        };
+        let bias =
+            packed_bias(self.kernel.inputs.get(2), self.setting, Format::F32, (own, pitch * groups.max(1)), &starts);
         let spread = (together > 1).then(|| bias.in_pieces(1, |first, channel| first + channel * together)).flatten();
         source.pointer("bias", DType::F32, spread.unwrap_or(bias));
         source.sizes([("bias_pitch", pitch)]);
@@ -302,7 +355,7 @@ impl<'a> Product<'a> {
 
     /// Declares what `fragments.cuh` needs: the bias, `locate` and the tail, for runs of `lanes` columns.
     pub fn declare_results(&self, source: &mut Source, lanes: usize) {
-        source.constants([("V", lanes)]);
+        source.constants([("V", lanes), ("GATE_COLUMNS", if self.kernel.is_gated() { GATE_COLUMNS } else { 0 })]);
         source.sizes([("rows", &self.rows), ("columns", &self.columns)]);
         self.declare_bias(source);
         emit!(
@@ -330,6 +383,9 @@ impl<'a> Product<'a> {
         domain.declare(source);
         emit!(source, "DEVICE Place locate(const Args& a, idx batch, idx row, idx column) {{");
         emit!(source, "  Place p;\n  bool inside = row < a.rows() && column < a.columns();");
+        if self.kernel.is_gated() {
+            emit!(source, "  column = column / (2 * GATE_COLUMNS) * GATE_COLUMNS + column % GATE_COLUMNS;");
+        }
         if let Some(phases) = &self.phases {
             emit!(
                 source,

@@ -1,4 +1,4 @@
-//! Reductions, softmax and normalization (`rows.cuh`).
+//! Reductions, softmax and norms whose rows stay within a block (`rows.cuh`).
 
 use serde::{Deserialize, Serialize};
 use tk_ir::{Dim, Op, ReduceKind};
@@ -17,7 +17,65 @@ pub struct Config {
     threads: usize,
 }
 
-struct Problem {
+/// The axes along which a row lies. Those of a group norm leave out the channels of a group.
+pub fn reduced_axes(kernel: &Kernel) -> Option<Vec<usize>> {
+    let rank = kernel.inputs.first()?.rank();
+    match &kernel.op {
+        Op::Reduce { axes, .. } => Some(axes.clone()),
+        Op::Softmax { axis, .. } => Some(vec![*axis]),
+        Op::Normalize { first_axis, .. } => Some((*first_axis..rank).collect()),
+        Op::GroupNormalize { .. } => Some((2..rank).collect()),
+        _ => None,
+    }
+}
+
+/// As in `summaries.cuh`.
+enum Kind {
+    Sum,
+    Mean,
+    Product,
+    Max,
+    Min,
+    ArgMax,
+    ArgMin,
+    Softmax,
+    LogSoftmax,
+    Normalize,
+    RmsNormalize,
+}
+
+/// Declares what `summaries.cuh` needs.
+pub fn declare_kind(kernel: &Kernel, source: &mut Source) -> Option<()> {
+    let (kind, last, epsilon) = match kernel.op {
+        Op::Reduce { kind: ReduceKind::Sum, .. } => (Kind::Sum, false, 0.0),
+        Op::Reduce { kind: ReduceKind::Mean, .. } => (Kind::Mean, false, 0.0),
+        Op::Reduce { kind: ReduceKind::Product, .. } => (Kind::Product, false, 0.0),
+        Op::Reduce { kind: ReduceKind::Max, .. } => (Kind::Max, false, 0.0),
+        Op::Reduce { kind: ReduceKind::Min, .. } => (Kind::Min, false, 0.0),
+        Op::Reduce { kind: ReduceKind::ArgMax { last }, .. } => (Kind::ArgMax, last, 0.0),
+        Op::Reduce { kind: ReduceKind::ArgMin { last }, .. } => (Kind::ArgMin, last, 0.0),
+        Op::Softmax { log: false, .. } => (Kind::Softmax, false, 0.0),
+        Op::Softmax { log: true, .. } => (Kind::LogSoftmax, false, 0.0),
+        Op::Normalize { centre: false, epsilon, .. } => (Kind::RmsNormalize, false, epsilon),
+        Op::Normalize { epsilon, .. } | Op::GroupNormalize { epsilon, .. } => (Kind::Normalize, false, epsilon),
+        _ => return None,
+    };
+    source.constants([("KIND", kind as usize), ("LAST", last.into())]);
+    define_value(source, kernel.inputs[0].logical);
+    emit!(source, "using Input = {};", stored_type(kernel.inputs[0].dtype));
+    emit!(source, "DEVICE float epsilon() {{ return {}; }}", float_literal(epsilon));
+    Some(())
+}
+
+/// Declares `read`, which loads the run at a place.
+pub fn declare_read(input: &View, domain: &Domain, source: &mut Source) {
+    source.pointer("input", input.dtype, input);
+    let offset = domain.offset(source, input);
+    emit!(source, "DEVICE Lanes<Input, V> read(const Args& a, const Place& p) {{");
+    emit!(source, "  return load<V, V>(a.input + {offset}, 1, p.count);\n}}");
+}
+
+struct BlockRows {
     input: View,
     tail: Tail,
     /// In a chain, the map that makes the input.
@@ -28,17 +86,12 @@ struct Problem {
     along: bool,
 }
 
-impl Problem {
+impl BlockRows {
     fn of(kernel: &Kernel, maker: Option<&Kernel>) -> Self {
         let maker = maker.map(Tail::of);
         let shape = &kernel.inputs[0].shape;
         let tail = Tail::of(kernel);
-        let reduced: Vec<usize> = match &kernel.op {
-            Op::Reduce { axes, .. } => axes.clone(),
-            Op::Softmax { axis, .. } => vec![*axis],
-            Op::Normalize { first_axis, .. } => (*first_axis..shape.len()).collect(),
-            _ => Vec::new(),
-        };
+        let reduced = reduced_axes(kernel).unwrap_or_default();
         let input = kernel.inputs[0].broadcast_to(shape);
         let tails = || [&tail].into_iter().chain(&maker);
         let views: Vec<View> = tails().flat_map(|tail| tail.views(shape)).chain([input.clone()]).collect();
@@ -59,15 +112,8 @@ impl Problem {
         Self { input, tail, maker, domain, row_groups, along }
     }
 
-    fn count(&self, groups: std::ops::Range<usize>) -> Dim {
-        let steps = |group: usize| {
-            self.domain.size(group).floor_div(if group == self.domain.lane_group { self.domain.lanes } else { 1 })
-        };
-        groups.fold(Dim::ONE, |count, group| count * steps(group))
-    }
-
     fn rows(&self) -> Dim {
-        self.count(0..self.row_groups)
+        self.domain.steps(0..self.row_groups)
     }
 
     /// The runs that each member of a team keeps in registers, or zero if they are too many.
@@ -78,7 +124,7 @@ impl Problem {
 
     /// The runs in a row.
     fn items(&self) -> Dim {
-        self.count(self.row_groups..self.domain.groups.len())
+        self.domain.steps(self.row_groups..self.domain.groups.len())
     }
 }
 
@@ -89,18 +135,18 @@ fn parts<'a>(kernel: &'a Kernel, setting: &Setting<'a>) -> (&'a Kernel, Option<&
 
 pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
     let (kernel, maker) = parts(kernel, setting);
-    let problem = Problem::of(kernel, maker);
-    let rows = setting.size(&problem.rows());
-    let items = setting.size(&problem.items()).max(1);
-    let largest = if problem.along { 512 } else { 128 };
+    let layout = BlockRows::of(kernel, maker);
+    let rows = setting.size(&layout.rows());
+    let items = setting.size(&layout.items()).max(1);
+    let largest = if layout.along { 512 } else { 128 };
     let teams = (0..10).map(|power| 1usize << power).filter(|&team| team <= items.next_power_of_two().min(largest));
-    let teams = teams.filter(|&team| maker.is_none() || problem.cached(team) > 0);
+    let teams = teams.filter(|&team| maker.is_none() || layout.cached(team) > 0);
     let estimate = |team: usize| {
         let share = items.div_ceil(team);
-        let threads = if problem.along { team.max(128) } else { (team * 4).max(128) };
+        let threads = if layout.along { team.max(128) } else { (team * 4).max(128) };
         let waves = ((rows * team) as f64 / (setting.arch.multiprocessors * 1024) as f64).max(1.0);
-        let scattered = if problem.along && team < items.min(8) { 4.0 } else { 1.0 };
-        let exchange = team.ilog2() as f64 * 0.5 + if team > 32 || (!problem.along && team > 1) { 2.0 } else { 0.0 };
+        let scattered = if layout.along && team < items.min(8) { 4.0 } else { 1.0 };
+        let exchange = team.ilog2() as f64 * 0.5 + if team > 32 || (!layout.along && team > 1) { 2.0 } else { 0.0 };
         (waves * (share as f64 * scattered + exchange + 2.0), Config { team, threads })
     };
     ranked(teams.map(estimate).collect()).into_iter().take(4).collect()
@@ -108,33 +154,15 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
 
 pub fn emit(kernel: &Kernel, config: &Config, setting: &Setting, mut source: Source) -> Option<Launch> {
     let (kernel, maker) = parts(kernel, setting);
-    let (kind, last, epsilon) = match kernel.op {
-        Op::Reduce { kind: ReduceKind::Sum, .. } => (0, false, 0.0),
-        Op::Reduce { kind: ReduceKind::Mean, .. } => (1, false, 0.0),
-        Op::Reduce { kind: ReduceKind::Product, .. } => (2, false, 0.0),
-        Op::Reduce { kind: ReduceKind::Max, .. } => (3, false, 0.0),
-        Op::Reduce { kind: ReduceKind::Min, .. } => (4, false, 0.0),
-        Op::Reduce { kind: ReduceKind::ArgMax { last }, .. } => (5, last, 0.0),
-        Op::Reduce { kind: ReduceKind::ArgMin { last }, .. } => (6, last, 0.0),
-        Op::Softmax { log, .. } => (7 + usize::from(log), false, 0.0),
-        Op::Normalize { centre, epsilon, .. } => (10 - usize::from(centre), false, epsilon),
-        _ => return None,
-    };
-    let problem = Problem::of(kernel, maker);
-    let Problem { input, tail, maker, domain, row_groups, along } = &problem;
-    source.constants([("KIND", kind), ("LAST", last.into()), ("ALONG", usize::from(*along))]);
-    source.constants([("V", domain.lanes), ("TEAM", config.team), ("CACHED", problem.cached(config.team))]);
-    let length = problem.items() * if *along { domain.lanes } else { 1 };
-    source.sizes([("rows", problem.rows()), ("items", problem.items()), ("length", length)]);
+    declare_kind(kernel, &mut source)?;
+    let layout = BlockRows::of(kernel, maker);
+    let BlockRows { input, tail, maker, domain, row_groups, along } = &layout;
+    source.constants([("ALONG", usize::from(*along))]);
+    source.constants([("V", domain.lanes), ("TEAM", config.team), ("CACHED", layout.cached(config.team))]);
+    let length = layout.items() * if *along { domain.lanes } else { 1 };
+    source.sizes([("rows", layout.rows()), ("items", layout.items()), ("length", length)]);
 
-    define_value(&mut source, input.logical);
     domain.declare(&mut source);
-    emit!(
-        source,
-        "using Input = {};\nDEVICE float epsilon() {{ return {}; }}",
-        stored_type(input.dtype),
-        float_literal(epsilon)
-    );
     let spread = domain.spread(&mut source, "row", 0..*row_groups)
         + &domain.spread(&mut source, "item", *row_groups..domain.groups.len());
     emit!(
@@ -142,12 +170,7 @@ pub fn emit(kernel: &Kernel, config: &Config, setting: &Setting, mut source: Sou
         "DEVICE Place locate(const Args& a, idx row, idx item) {{\n  Place p;\n{spread}  p.count = V;\n  return p;\n}}"
     );
     if maker.is_none() {
-        source.pointer("input", input.dtype, input);
-        let offset = domain.offset(&mut source, input);
-        emit!(
-            source,
-            "DEVICE Lanes<Input, V> read(const Args& a, const Place& p) {{ return load<V, V>(a.input + {offset}, 1, p.count); }}"
-        );
+        declare_read(input, domain, &mut source);
     }
     let single = *along && matches!(kernel.op, Op::Reduce { .. });
     tail.emit(&mut source, &Domain { lanes: if single { 1 } else { domain.lanes }, ..domain.clone() });
@@ -156,5 +179,5 @@ pub fn emit(kernel: &Kernel, config: &Config, setting: &Setting, mut source: Sou
         source.constants([("KEEPS_INPUT", usize::from(setting.chain?.keeps_input))]);
         maker.emit(&mut source, domain);
     }
-    Some(source.finish("rows", Grid::new(problem.rows().ceil_div(config.threads / config.team), config.threads)))
+    Some(source.finish("rows", Grid::new(layout.rows().ceil_div(config.threads / config.team), config.threads)))
 }

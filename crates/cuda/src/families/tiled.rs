@@ -26,13 +26,15 @@ impl Config {
 }
 
 /// Rows, columns, and warps along each.
-const SHAPES: [(usize, usize, usize, usize); 11] = [
+const SHAPES: [(usize, usize, usize, usize); 13] = [
     (32, 32, 2, 2),
     (16, 64, 1, 4),
     (64, 16, 4, 1),
     (64, 32, 4, 1),
     (32, 64, 2, 2),
     (64, 64, 2, 2),
+    (32, 64, 2, 1),
+    (64, 64, 4, 1),
     (128, 16, 4, 1),
     (128, 32, 4, 1),
     (128, 64, 4, 1),
@@ -71,7 +73,8 @@ pub fn candidates(product: &Product) -> Vec<Config> {
         };
         let config = Config { rows, columns, warps_m, warps_n, row_bytes, stages: deepest.min(steps + 1) };
         let loads_per_thread = rows * row_bytes / piece / (32 * warps_m * warps_n);
-        if config.shared_bytes() > setting.arch.shared_per_block() || loads_per_thread > 32 {
+        let holds_gates = (columns / warps_n).is_multiple_of(product.column_multiple());
+        if config.shared_bytes() > setting.arch.shared_per_block() || loads_per_thread > 32 || !holds_gates {
             continue;
         }
         let products =

@@ -18,14 +18,25 @@ const GUESSED_SIZE: i64 = 256;
 
 /// Gives each kernel that needs scratch memory an activation for it, as its last output. The list that a
 /// `NonZero` writes is already that.
-fn add_scratch(program: &mut Program) {
+///
+/// A kernel whose scratch would pass `limit` at the `largest` sizes gets none, which rules out the tactics that need it.
+/// If it has no others, it gets its scratch all the same, and is returned with the bytes.
+fn add_scratch(program: &mut Program, limit: Option<u64>, largest: &Sizes) -> Vec<(String, u64)> {
+    let mut over_limit = Vec::new();
     for kernel in program.kernels.iter_mut().filter(|kernel| !matches!(kernel.op, Op::NonZero { .. })) {
-        if let Some(bytes) = families::scratch_bytes(kernel) {
-            let (view, len) = View::dense(BufferId(program.buffers.len()), &Type::new(DType::U8, [bytes]), &[0], 1);
-            program.buffers.push(Buffer { home: Home::Arena, dtype: DType::U8, len });
-            kernel.outputs.push(view);
+        let Some(families::Scratch { bytes, is_optional }) = families::scratch(kernel) else { continue };
+        let most = bytes.eval(largest).unwrap_or(0).max(0) as u64;
+        if limit.is_some_and(|limit| most > limit) {
+            if is_optional {
+                continue;
+            }
+            over_limit.push((kernel.name.to_string(), most));
         }
+        let (view, len) = View::dense(BufferId(program.buffers.len()), &Type::new(DType::U8, [bytes]), &[0], 1);
+        program.buffers.push(Buffer { home: Home::Arena, dtype: DType::U8, len });
+        kernel.outputs.push(view);
     }
+    over_limit
 }
 
 /// The program of one profile.
@@ -46,6 +57,8 @@ pub struct Lowered {
     guessed: Vec<u32>,
     /// The graphs inside each `If` and `Loop`, with the position of its kernel.
     pub nested: Vec<(usize, Lowered)>,
+    /// The layers, nested ones too, that no tactic runs within the workspace limit, with the bytes that they take.
+    pub over_workspace: Vec<(String, u64)>,
 }
 
 impl Lowered {
@@ -66,7 +79,6 @@ impl Lowered {
         let mut program = tk_passes::compile(graph, symbols, target)?;
         let arch = target.arch;
         expose_counts(&mut program);
-        add_scratch(&mut program);
         for symbol in program.kernels.iter().flat_map(|kernel| kernel.op.binds()) {
             opt.set(symbol.id, GUESSED_SIZE.max(symbol.min).min(symbol.max));
             guessed.push(symbol.id);
@@ -87,7 +99,10 @@ impl Lowered {
         };
         let smallest = at(|symbol| symbol.min.max(1).min(symbol.max));
         let largest = at(|symbol| symbol.max);
+        let mut over_workspace = add_scratch(&mut program, target.options.workspace_limit, &largest);
+        over_workspace.extend(nested.iter().flat_map(|(_, inner)| inner.over_workspace.clone()));
         let mut this = Self {
+            over_workspace,
             flops: program.kernels.iter().map(Kernel::flops).collect(),
             program,
             arch,

@@ -157,7 +157,6 @@ impl Reader<'_> {
             entry::CONV => Op::Conv { window: window()?, groups: number },
             entry::CONV_TRANSPOSE => Op::ConvTranspose { window: window()?, groups: number },
             entry::MAT_MUL => Op::MatMul,
-            entry::ATTENTION => Op::Attention { scale: entry.real, zero_nan: flag, mask_replaces: number != 0 },
             entry::MAX_POOL => Op::Pool { kind: PoolKind::Max, window: window()? },
             entry::AVERAGE_POOL => Op::Pool { kind: PoolKind::Average, window: window()? },
             entry::PADDED_AVERAGE_POOL => {

@@ -48,7 +48,7 @@ pub mod entry {
     pub const CONV: u32 = 9;
     pub const CONV_TRANSPOSE: u32 = 10;
     pub const MAT_MUL: u32 = 11;
-    pub const ATTENTION: u32 = 12;
+    // 12 is reserved. No release stored it.
     pub const MAX_POOL: u32 = 13;
     pub const AVERAGE_POOL: u32 = 14;
     pub const PADDED_AVERAGE_POOL: u32 = 15;

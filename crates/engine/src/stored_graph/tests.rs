@@ -57,7 +57,6 @@ fn sample() -> Result<Graph> {
         (Op::Conv { window: window.clone(), groups: 1 }, vec![x, w]),
         (Op::ConvTranspose { window: window.clone(), groups: 2 }, vec![x, w]),
         (Op::MatMul, vec![rows, rows]),
-        (Op::Attention { scale: 0.25, zero_nan: true, mask_replaces: false }, vec![gates; 3]),
         (Op::Pool { kind: PoolKind::Max, window: window.clone() }, vec![x]),
         (Op::Pool { kind: PoolKind::Average, window: window.clone() }, vec![x]),
         (Op::Pool { kind: PoolKind::PaddedAverage { pads_after: dims(&[2]) }, window }, vec![x]),

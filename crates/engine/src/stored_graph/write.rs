@@ -123,9 +123,6 @@ impl Writer {
                 Entry { window: self.window(window), ..with(entry::CONV_TRANSPOSE, *groups) }
             }
             Op::MatMul => of(entry::MAT_MUL),
-            Op::Attention { scale, zero_nan, mask_replaces } => {
-                Entry { real: *scale, flag: *zero_nan, ..with(entry::ATTENTION, usize::from(*mask_replaces)) }
-            }
             Op::Pool { kind, window } => {
                 let pool = match kind {
                     PoolKind::Max => of(entry::MAX_POOL),
@@ -142,6 +139,9 @@ impl Writer {
             Op::Softmax { axis, log } => Entry { flag: *log, ..with(entry::SOFTMAX, *axis) },
             Op::Normalize { first_axis, epsilon, centre } => {
                 Entry { real: *epsilon, flag: *centre, ..with(entry::NORMALIZE, *first_axis) }
+            }
+            Op::Attention(_) | Op::GroupNormalize { .. } => {
+                unreachable!("an engine stores its graph as it is before the passes")
             }
             Op::BindSizes { symbols } => {
                 Entry { symbols: symbols.iter().map(symbol).collect(), ..of(entry::BIND_SIZES) }

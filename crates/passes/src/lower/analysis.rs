@@ -6,10 +6,10 @@ use crate::Target;
 use crate::constants::is_view;
 use crate::rewrite::Uses;
 use crate::rules::integers::integer_operands;
-use crate::rules::is_loaded;
+use crate::rules::{gated_halves, is_loaded};
 
 pub fn takes_image(op: &Op) -> bool {
-    matches!(op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. })
+    matches!(op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. } | Op::GroupNormalize { .. })
 }
 
 /// For each value, whether it reaches a convolution or pool with its axes as they are.
@@ -28,10 +28,17 @@ pub fn wants_channels_last(graph: &Graph) -> Vec<bool> {
     wants
 }
 
+/// The node whose kernel a `Map` ends.
+#[derive(Clone)]
+pub struct Anchor {
+    pub position: usize,
+    /// The map's inputs that the kernel has in registers: its result, or the halves of a gated product.
+    pub results: Vec<ValueId>,
+}
+
 /// By node position.
 pub struct Epilogues {
-    /// The node whose kernel this `Map` ends.
-    pub anchors: Vec<Option<usize>>,
+    pub anchors: Vec<Option<Anchor>>,
     /// Whether this node waits for its epilogue's turn, or is a cast that no kernel needs.
     pub deferred: Vec<bool>,
 }
@@ -47,6 +54,15 @@ pub fn epilogues(graph: &Graph, constant: &[bool], target: &dyn Target) -> Epilo
         let depth = node.inputs.iter().map(|input| depths[input.index()]).max().unwrap_or(0) + usize::from(launches);
         node.outputs.iter().for_each(|output| depths[output.index()] = depth);
         let (Op::Map { shape, expr }, false) = (&node.op, found.deferred[position]) else { continue };
+        if let Some((whole, halves)) = gated_halves(graph, &uses, constant, node, target) {
+            let positions = [whole, halves[0], halves[1]].map(|value| match graph.source(value) {
+                Source::Node(id) => id.index(),
+                _ => unreachable!("they are a product and its slices"),
+            });
+            positions.iter().for_each(|&position| found.deferred[position] = true);
+            found.anchors[position] = Some(Anchor { position: positions[0], results: halves.into() });
+            continue;
+        }
         let anchor = |&value: &ValueId| {
             let &Source::Node(id) = graph.source(value) else { return None };
             let producer = &graph.nodes()[id.index()];
@@ -65,7 +81,7 @@ pub fn epilogues(graph: &Graph, constant: &[bool], target: &dyn Target) -> Epilo
             fuses.then_some((depths[value.index()], id.index()))
         };
         if let Some((_, anchor)) = node.inputs.iter().filter_map(anchor).max() {
-            found.anchors[position] = Some(anchor);
+            found.anchors[position] = Some(Anchor { position: anchor, results: graph.nodes()[anchor].outputs.clone() });
             found.deferred[anchor] = true;
         }
     }

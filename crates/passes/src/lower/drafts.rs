@@ -24,6 +24,8 @@ pub struct Draft {
     pub sums_codes: bool,
     pub inputs: Vec<SlotId>,
     pub epilogue: Option<(Expr, Vec<SlotId>)>,
+    /// As in [`Epilogue`].
+    pub is_gated: bool,
     pub outputs: Vec<SlotId>,
 }
 
@@ -128,6 +130,7 @@ impl Drafts {
             sums_codes: false,
             inputs: vec![from],
             epilogue: None,
+            is_gated: false,
             outputs: vec![to],
         });
     }
@@ -155,10 +158,11 @@ impl Drafts {
                 .into_iter()
                 .map(|view| if draft.sums_codes { View { logical: DType::F32, ..view } } else { view })
                 .collect(),
-            epilogue: draft
-                .epilogue
-                .as_ref()
-                .map(|(expr, operands)| Epilogue { expr: expr.clone(), operands: resolve(operands) }),
+            epilogue: draft.epilogue.as_ref().map(|(expr, operands)| Epilogue {
+                expr: expr.clone(),
+                operands: resolve(operands),
+                is_gated: draft.is_gated,
+            }),
             outputs: resolve(&draft.outputs),
         });
         let kernels = kernels.collect();

@@ -16,6 +16,7 @@ use crate::rewrite::slice_along;
 use crate::rules::integers::integer_operands;
 use crate::rules::joined;
 use crate::{Home, Program, Target};
+use analysis::Anchor;
 use drafts::{Draft, Drafts, SlotId};
 
 struct Lowering<'a> {
@@ -50,7 +51,7 @@ pub fn lower(graph: Graph, target: &dyn Target) -> Result<Program> {
 
     for (position, node) in graph.nodes().iter().enumerate() {
         if !epilogues.deferred[position] {
-            lowering.node(position, node, epilogues.anchors[position]);
+            lowering.node(position, node, epilogues.anchors[position].as_ref());
         }
     }
     for (position, port) in graph.outputs().iter().enumerate() {
@@ -117,13 +118,13 @@ impl Lowering<'_> {
         usual.into_iter().flatten().find(|usual| moved(usual) == moved(&order)).unwrap_or(order)
     }
 
-    fn node(&mut self, position: usize, node: &Node, anchor: Option<usize>) {
+    fn node(&mut self, position: usize, node: &Node, anchor: Option<&Anchor>) {
         let constant = node.outputs.first().is_some_and(|output| self.constant[output.index()]);
         match (&node.op, anchor) {
             (op, _) if is_view(op) => self.view(node, constant),
             _ if constant => {}
             (Op::Concat { axis }, _) => self.concat(node, *axis),
-            (_, Some(anchor)) => self.kernel(anchor, Some(node)),
+            (_, Some(anchor)) => self.kernel(anchor.position, Some((node, &anchor.results))),
             _ => self.kernel(position, None),
         }
     }
@@ -192,7 +193,9 @@ impl Lowering<'_> {
         self.conversions[&key]
     }
 
-    fn kernel(&mut self, position: usize, map: Option<&Node>) {
+    /// `ending` is the map that ends the kernel, with those of its inputs that the kernel makes.
+    fn kernel(&mut self, position: usize, ending: Option<(&Node, &[ValueId])>) {
+        let map = ending.map(|(map, _)| map);
         let node = &self.graph.nodes()[position];
         let math = self.precisions.math[position];
         let inputs = (0..node.inputs.len()).map(|input| self.readable(node, input, math)).collect();
@@ -210,18 +213,20 @@ impl Lowering<'_> {
             self.define(value, &order)
         });
         let outputs = outputs.collect();
-        let epilogue = map.map(|map| self.epilogue(map, node.outputs[0]));
+        let epilogue = ending.map(|(map, results)| self.epilogue(map, results));
+        let is_gated = ending.is_some_and(|(_, results)| results.len() > 1);
         let name = joined([Some(node), map].into_iter().flatten().map(|node| node.name.as_str()));
         let sums_codes = integer_operands(self.graph, &self.constant, node, self.target).is_some();
-        self.drafts.push(Draft { name, op: node.op.clone(), math, sums_codes, inputs, epilogue, outputs });
+        self.drafts.push(Draft { name, op: node.op.clone(), math, sums_codes, inputs, epilogue, is_gated, outputs });
     }
 
-    /// The map's expression with `result` as input 0, and its other inputs.
-    fn epilogue(&mut self, map: &Node, result: ValueId) -> (Expr, Vec<SlotId>) {
+    /// The map's expression with `results` as its first inputs, and its other inputs.
+    fn epilogue(&mut self, map: &Node, results: &[ValueId]) -> (Expr, Vec<SlotId>) {
         let Op::Map { expr, .. } = &map.op else { unreachable!("epilogues are maps") };
-        let operands: Vec<ValueId> = map.inputs.iter().copied().filter(|&input| input != result).collect();
-        let renumbered =
-            |k: usize| operands.iter().position(|&operand| operand == map.inputs[k]).map_or(0, |at| at + 1);
+        let operands: Vec<ValueId> = map.inputs.iter().copied().filter(|input| !results.contains(input)).collect();
+        let renumbered = |k: usize| {
+            results.iter().chain(&operands).position(|&input| input == map.inputs[k]).expect("each is listed")
+        };
         let steps = expr.steps.iter().map(|step| match step {
             Scalar::Input(k) => Scalar::Input(renumbered(*k)),
             Scalar::Load(k, coordinates) => Scalar::Load(renumbered(*k), coordinates.clone()),

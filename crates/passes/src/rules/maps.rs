@@ -18,6 +18,11 @@ pub fn is_loaded(expr: &Expr, inputs: &[ValueId], value: ValueId) -> bool {
     expr.steps.iter().any(|step| matches!(step, Scalar::Load(k, _) if inputs[*k] == value))
 }
 
+/// Whether the result depends on where an element lies, so that the map cannot move through a view.
+pub fn is_positional(expr: &Expr) -> bool {
+    expr.steps.iter().any(|step| matches!(step, Scalar::Load(..) | Scalar::Index(_)))
+}
+
 /// For each node, the last `Map` of the group that it merges into. A `Map` joins the group that holds
 /// all of its readers, so nothing is computed twice.
 fn group_roots(rewriter: &Rewriter) -> Vec<usize> {
@@ -94,7 +99,7 @@ pub fn merge_maps(graph: &Graph) -> Result<Graph> {
 pub fn map_before_concat(rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueId>> {
     let Op::Map { shape, expr } = &node.op else { return Ok(None) };
     let variable: Vec<usize> = (0..node.inputs.len()).filter(|&k| !rewriter.is_constant(node.inputs[k])).collect();
-    let positional = expr.steps.iter().any(|step| matches!(step, Scalar::Load(..) | Scalar::Index(_)));
+    let positional = is_positional(expr);
     let (&[subject], false) = (variable.as_slice(), positional) else { return Ok(None) };
     let inputs = rewriter.inputs(node);
     let Some(Node { name, op: Op::Concat { axis }, inputs: parts, .. }) =
@@ -136,7 +141,7 @@ pub fn map_before_reshape(rewriter: &mut Rewriter, node: &Node) -> Result<Option
     let Some(Node { op: Op::Reshape { shape: own }, inputs, name, .. }) = rewriter.old.producer(reshaped) else {
         return Ok(None);
     };
-    let positional = expr.steps.iter().any(|step| matches!(step, Scalar::Load(..) | Scalar::Index(_)));
+    let positional = is_positional(expr);
     // Codes stay codes up to the product that reads them.
     let stays = positional
         || rewriter

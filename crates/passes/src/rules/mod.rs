@@ -3,31 +3,45 @@
 mod affine;
 mod attention;
 mod channels;
+mod gates;
+mod group_norms;
+mod growing_concats;
 pub mod integers;
 mod maps;
+mod maps_through_views;
 mod nested;
 mod norms;
 mod patches;
+mod rolls;
 mod siblings;
 mod simplify;
 mod splits;
+mod upsampling;
 mod views;
 mod weight_zeros;
+mod wide_groups;
 
 use std::collections::HashSet;
 
 pub use affine::fold_affine;
-pub use attention::fuse_attention;
+pub use attention::{BandFinder, fuse_attention};
 pub use channels::fold_channels;
+pub use gates::{gated_halves, join_gates};
+pub use group_norms::fuse_group_norm;
+pub use growing_concats::extend_concat;
 pub use maps::{is_loaded, map_before_concat, map_before_reshape, merge_maps};
+pub use maps_through_views::map_before_views;
 pub use nested::sink_weights;
 pub use norms::fuse_norm;
 pub use patches::patches_as_product;
+pub use rolls::gather_rolls;
 pub use siblings::merge_siblings;
 pub use simplify::{simplify, stack_before_shuffle};
 pub use splits::split_before_concat;
+pub use upsampling::absorb_upsampling;
 pub use views::shorten_views;
 pub use weight_zeros::sign_weights;
+pub use wide_groups::widen_groups;
 
 use tk_ir::{Binary, ExprId, Literal, Node, Op, Scalar, ValueId};
 

@@ -2,9 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use tk_ir::{DType, Dim, Expr, Graph, Node, Op, Result, Scalar, ValueId};
+use tk_ir::{DType, Dim, Expr, ExprId, Graph, Literal, Node, Op, Result, Scalar, ValueId};
 
 use super::joined;
+use crate::constants::is_view;
 use crate::trace::require;
 use crate::{Rewriter, Target};
 
@@ -25,10 +26,54 @@ impl Sibling<'_> {
         self.activation.map_or(self.product, |activation| activation.0).outputs[0]
     }
 
-    fn kind(&self, graph: &Graph) -> (&Op, Vec<DType>, Option<&Expr>) {
-        let dtypes = self.product.inputs.iter().map(|&input| graph.ty(input).dtype).collect();
-        (&self.product.op, dtypes, self.activation.map(|activation| activation.1))
+    /// What siblings must have in common.
+    fn kind(&self, graph: &Graph, target: &dyn Target) -> (&Op, bool, Option<&Expr>) {
+        (&self.product.op, stays_fp32(graph, self.product, target), self.activation.map(|activation| activation.1))
     }
+}
+
+/// Whether the product is pinned to FP32, or its weights were left in FP32 because 16 bits do not hold them.
+pub fn stays_fp32(graph: &Graph, product: &Node, target: &dyn Target) -> bool {
+    let before_view =
+        |&value: &ValueId| graph.producer(value).filter(|node| is_view(&node.op)).map(|node| node.inputs[0]);
+    let stored = std::iter::successors(Some(product.inputs[1]), before_view).last();
+    let is_wide = stored.and_then(|stored| graph.constant(stored)).is_some_and(|weights| weights.dtype() == DType::F32);
+    (is_wide && target.narrow_type().is_some()) || product.name.split(" + ").any(|layer| target.keeps_fp32(layer))
+}
+
+/// Input `input` of every product in the group, joined along `axis`. A missing bias is zero, and types that differ
+/// become FP32.
+pub fn joined_weights(
+    rewriter: &mut Rewriter,
+    name: &str,
+    group: &[&Node],
+    input: usize,
+    axis: usize,
+) -> Result<Option<ValueId>> {
+    let graph = rewriter.old;
+    let dtypes: Vec<DType> =
+        group.iter().filter_map(|product| Some(graph.ty(*product.inputs.get(input)?).dtype)).collect();
+    let Some(&first) = dtypes.first() else { return Ok(None) };
+    let dtype = if dtypes.iter().all(|&dtype| dtype == first) { first } else { DType::F32 };
+    let mut parts = Vec::new();
+    for product in group {
+        let part = match product.inputs.get(input) {
+            Some(&part) if graph.ty(part).dtype == dtype => rewriter.get(part),
+            Some(&part) => {
+                let expr = Expr { steps: vec![Scalar::Input(0), Scalar::Cast(dtype, ExprId(0))] };
+                let narrow = rewriter.get(part);
+                rewriter.add(name, Op::Map { shape: graph.ty(part).shape.clone(), expr }, &[narrow])?
+            }
+            None => {
+                let (channel_axis, _) = channel_axes(graph, product).expect("siblings are products");
+                let shape = vec![graph.ty(product.outputs[0]).shape[channel_axis].clone()];
+                let expr = Expr { steps: vec![Scalar::Const(Literal::float(dtype, 0.0))] };
+                rewriter.add(name, Op::Map { shape, expr }, &[])?
+            }
+        };
+        parts.push(part);
+    }
+    rewriter.add(name, Op::Concat { axis }, &parts).map(Some)
 }
 
 /// The channel axes of the output and of the weights.
@@ -81,10 +126,9 @@ fn merge(rewriter: &mut Rewriter, group: &[Sibling]) -> Result<()> {
         group.iter().flat_map(|sibling| [Some(sibling.product), sibling.activation.map(|activation| activation.0)]);
     let name = joined(nodes.flatten().map(|node| node.name.as_str()));
     let mut inputs = vec![rewriter.get(first.product.inputs[0])];
-    for (k, axis) in [(1, weight_axis), (2, 0)].into_iter().take(first.product.inputs.len() - 1) {
-        let parts: Vec<ValueId> = group.iter().map(|sibling| rewriter.get(sibling.product.inputs[k])).collect();
-        inputs.push(rewriter.add(&name, Op::Concat { axis }, &parts)?);
-    }
+    let products: Vec<&Node> = group.iter().map(|sibling| sibling.product).collect();
+    inputs.extend(joined_weights(rewriter, &name, &products, 1, weight_axis)?);
+    inputs.extend(joined_weights(rewriter, &name, &products, 2, 0)?);
     let mut merged = rewriter.add(&name, first.product.op.clone(), &inputs)?;
     if let Some((_, expr)) = first.activation {
         let shape = rewriter.new.ty(merged).shape.clone();
@@ -109,7 +153,7 @@ pub fn merge_siblings(graph: &Graph, target: &dyn Target) -> Result<Graph> {
     let mut groups: HashMap<ValueId, Vec<Vec<Sibling>>> = HashMap::new();
     for next in nodes.iter().filter_map(|node| sibling(&rewriter, node, target)) {
         let groups = groups.entry(next.product.inputs[0]).or_default();
-        match groups.iter_mut().rfind(|group| group[0].kind(graph) == next.kind(graph)) {
+        match groups.iter_mut().rfind(|group| group[0].kind(graph, target) == next.kind(graph, target)) {
             Some(group) if group.len() < MOST_SIBLINGS => group.push(next),
             _ => groups.push(vec![next]),
         }

@@ -93,7 +93,7 @@ fn unexpanded(graph: &Graph, value: ValueId) -> ValueId {
 }
 
 /// The source and start of a slice that cuts along `axis` alone.
-fn cut(graph: &Graph, part: ValueId, axis: usize) -> Option<(ValueId, Dim)> {
+pub fn cut(graph: &Graph, part: ValueId, axis: usize) -> Option<(ValueId, Dim)> {
     let Node { op: Op::Slice { starts, steps, shape }, inputs, .. } = graph.producer(part)? else { return None };
     let whole = &graph.ty(inputs[0]).shape;
     let plain = (0..shape.len()).all(|other| steps[other] == 1 && (other == axis || shape[other] == whole[other]));

@@ -1,16 +1,18 @@
 //! Convolutions and products with constant weights on sm_90a (`wgmma.cuh`).
 
 mod chain;
+mod instruction;
 mod search;
 
 use serde::{Deserialize, Serialize};
 use tk_ir::Dim;
 use tk_passes::View;
 
-use super::product::{Product, slot_of_column};
-use crate::codegen::{Grid, Source, emit};
-use crate::launch::{Format, Launch, TensorMap, Traversal};
+use super::product::{PhaseShifts, Product, slot_of_column};
+use crate::codegen::{Grid, Source};
+use crate::launch::{Launch, TensorMap, Traversal};
 pub use chain::applies as can_chain;
+pub use instruction::{Operands, declare_instruction};
 pub use search::candidates;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -50,7 +52,7 @@ struct Axis {
     input_stride: Dim,
 }
 
-/// A product that the tensor copy engine can feed.
+/// A product that TMA can feed.
 struct Problem<'a> {
     product: &'a Product<'a>,
     /// In a chain, the product after it.
@@ -59,8 +61,26 @@ struct Problem<'a> {
     columns: usize,
     /// The stride between rows, if they are plain.
     row_stride: Option<Dim>,
-    /// x, then y, if the input is an image that the copy engine can walk.
-    axes: Option<[Axis; 2]>,
+    /// x, y and perhaps z, if the input is an image that TMA can walk.
+    axes: Option<Vec<Axis>>,
+    /// The groups of a convolution. `channels` and `columns` are those of one.
+    groups: usize,
+    shifts: Option<&'a PhaseShifts>,
+}
+
+/// The product with each phase's own window, where tiles can keep to one phase and the shifts fit four bits each.
+fn with_shifted_phases<'a>(product: &Product<'a>) -> Option<(Product<'a>, PhaseShifts)> {
+    let fits = |by_phase: &Vec<usize>| by_phase.len() < 8 && by_phase.iter().all(|&shift| shift < 16);
+    let (shifted, shifts) = product.with_shifted_phases()?;
+    (shifts.columns.is_multiple_of(16) && shifts.by_axis.iter().all(fits)).then_some((shifted, shifts))
+}
+
+/// Calls `work` with the problem in the form that the kernel runs.
+fn with_problem<T>(product: &Product, second: Option<&Product>, work: impl FnOnce(&Problem) -> Option<T>) -> Option<T> {
+    match with_shifted_phases(product) {
+        Some((shifted, shifts)) => work(&Problem { shifts: Some(&shifts), ..Problem::of(&shifted, second)? }),
+        None => work(&Problem::of(product, second)?),
+    }
 }
 
 impl<'a> Problem<'a> {
@@ -70,7 +90,7 @@ impl<'a> Problem<'a> {
         let usable = product.setting.arch.has_wgmma()
             && product.tensor_cores
             && product.packed
-            && product.batch.is(1)
+            && (product.batch.is(1) || product.channels.proves_multiple(16 / format.size() as i64))
             && !product.scatters;
         let forward = input
             .shape
@@ -103,8 +123,10 @@ impl<'a> Problem<'a> {
                 ..plain
             })
         };
-        let image = product.channel_axis == 1 && matches!(input.rank(), 3 | 4);
-        let axes = image.then(|| [axis(0), axis(1)]).filter(|axes| axes.iter().all(|axis| axis.fits_im2col(product)));
+        let is_image = product.channel_axis == 1 && matches!(input.rank(), 3..=5);
+        let spatial = input.rank().max(4) - 2;
+        let axes: Option<Vec<Axis>> = is_image.then(|| (0..spatial).map(axis).collect());
+        let axes = axes.filter(|axes| axes.iter().all(|axis| axis.fits_im2col(product, spatial)));
         let channels = product.channels.as_usize().filter(|&channels| channels > 0)?;
         Some(Self {
             product,
@@ -113,6 +135,8 @@ impl<'a> Problem<'a> {
             columns: product.columns.as_usize().filter(|&columns| columns > 0)?,
             row_stride,
             axes,
+            groups: product.batch.as_usize()?,
+            shifts: None,
         })
     }
 
@@ -121,7 +145,11 @@ impl<'a> Problem<'a> {
     }
 
     fn taps_per_step(&self, config: &Config) -> usize {
-        if config.mode == Mode::Halo { self.product.taps() } else { 1 }
+        if config.mode == Mode::Halo { self.plane_taps() } else { 1 }
+    }
+
+    fn plane_taps(&self) -> usize {
+        self.axes.as_ref().map_or(1, |axes| axes[0].taps * axes[1].taps)
     }
 
     fn steps(&self, config: &Config) -> usize {
@@ -147,11 +175,13 @@ impl<'a> Problem<'a> {
             .second
             .zip(config.next)
             .map(|(second, next)| second.setting.size(&second.columns).div_ceil(next.columns()));
-        chained.unwrap_or(self.columns.div_ceil(config.columns))
+        chained.unwrap_or(self.groups * self.columns.div_ceil(config.columns))
     }
 
     fn tiles(&self, config: &Config) -> Dim {
-        let patches = self.patch_counts(config).map(|counts| Dim::product(&counts) * &self.product.input().shape[0]);
+        let depth = self.axes.as_ref().and_then(|axes| axes.get(2)).map_or(Dim::ONE, |z| z.output.clone());
+        let planes = depth * &self.product.input().shape[0];
+        let patches = self.patch_counts(config).map(|counts| Dim::product(&counts) * planes);
         patches.unwrap_or_else(|| self.product.rows.ceil_div(config.rows())) * self.column_tiles(config)
     }
 
@@ -165,6 +195,17 @@ impl<'a> Problem<'a> {
         if config.resident { self.steps(config) } else { config.stages }
     }
 
+    /// In a split, the neighbouring columns that one block finishes.
+    fn owned_together(&self, config: &Config) -> usize {
+        (4 * self.product.lanes(config.columns)).max(self.product.column_multiple())
+    }
+
+    /// In a split, the most that a block receives: the other blocks' sums of its own runs of columns.
+    fn incoming_bytes(&self, config: &Config) -> usize {
+        let run = self.owned_together(config);
+        (config.columns / run).div_ceil(config.split) * run * (config.split - 1) * config.rows() * 4
+    }
+
     fn shared_bytes(&self, config: &Config) -> usize {
         let [a, b] = self.step_bytes(config).map(|bytes| bytes.next_multiple_of(1024));
         let staged = |product: &Product, width: usize| width / product.lanes(width) * staged_pitch(product, width);
@@ -174,7 +215,7 @@ impl<'a> Problem<'a> {
         1024 + (config.groups * (staged(self.product, config.columns) + next[0])).next_multiple_of(1024)
             + config.stages * a
             + self.weight_slots(config) * b
-            + (config.split - 1) * config.rows() * config.columns * 4
+            + self.incoming_bytes(config)
             + next[1]
     }
 
@@ -195,21 +236,26 @@ impl<'a> Problem<'a> {
             (_, None) => return None,
             (_, Some(axes)) => {
                 let im2col = || Traversal::Im2col {
-                    lower: axes.each_ref().map(|axis| -axis.pad.clone()),
-                    upper: axes.each_ref().map(Axis::upper_corner),
-                    steps: axes.each_ref().map(|axis| axis.stride),
+                    lower: axes.iter().map(|axis| -axis.pad.clone()).collect(),
+                    upper: axes.iter().map(Axis::upper_corner).collect(),
+                    steps: axes.iter().map(|axis| axis.stride).collect(),
                     pixels: config.rows(),
                 };
                 let spatial = axes.iter().map(|axis| (axis.input.clone(), axis.input_stride.clone()));
                 let outer = spatial.chain([(input.shape[0].clone(), input.strides[0].clone())]).collect();
                 (
                     outer,
-                    self.patch(config).map_or_else(im2col, |(_, patch)| Traversal::Tiled(vec![patch[0], patch[1], 1])),
+                    self.patch(config).map_or_else(im2col, |(_, patch)| {
+                        Traversal::Tiled([patch.to_vec(), vec![1; axes.len() - 1]].concat())
+                    }),
                 )
             }
         };
         let stride = |(size, stride): &(Dim, Dim)| if size.is(1) { 16.into() } else { stride * format.size() };
-        let sizes = [self.channels.into()].into_iter().chain(outer.iter().map(|(size, _)| size.clone())).collect();
+        let sizes = [(self.groups * self.channels).into()]
+            .into_iter()
+            .chain(outer.iter().map(|(size, _)| size.clone()))
+            .collect();
         Some(TensorMap {
             base: input.into(),
             format,
@@ -220,16 +266,22 @@ impl<'a> Problem<'a> {
         })
     }
 
-    /// The weights as `[tap][slot][channel]`, with the columns in the order of `fragments.cuh`.
+    /// The rows of the packed weights that one group has for each tap.
+    fn group_slots(&self, lanes: usize) -> usize {
+        self.columns.next_multiple_of(4 * lanes)
+    }
+
+    /// The weights as `[tap][group][slot][channel]`, with the columns in the order of `fragments.cuh`.
     fn weight_map(&self, [row_bytes, columns, taps_per_box]: [usize; 3], lanes: usize, depth: usize) -> TensorMap {
         let format = self.product.format;
         let taps = self.product.taps();
         let pitch = depth.next_multiple_of(32 / format.size());
-        let slots = self.columns.next_multiple_of(4 * lanes);
+        let slots = self.groups * self.group_slots(lanes);
+        let slot = |group: usize, column: usize| group * self.group_slots(lanes) + slot_of_column(column, lanes);
         TensorMap {
             base: self
                 .product
-                .pack(taps * slots * pitch, |_, column, tap| (tap * slots + slot_of_column(column, lanes)) * pitch),
+                .pack(taps * slots * pitch, |group, column, tap| (tap * slots + slot(group, column)) * pitch),
             format,
             sizes: [pitch, slots, taps].map(Dim::from).into(),
             strides: [pitch, slots * pitch].map(|stride| Dim::from(stride * format.size())).into(),
@@ -245,10 +297,13 @@ impl Axis {
         (&self.output - 1) * self.stride - &self.pad - (&self.input - 1)
     }
 
-    /// Corners and offsets have 8 bits. Symbolic corners differ between shapes by less than a stride.
-    fn fits_im2col(&self, product: &Product) -> bool {
-        let small = |dim: &Dim| dim.eval(product.setting.sizes).is_some_and(|corner| corner.abs() <= 112);
-        self.stride <= 8 && (self.taps - 1) * self.dilation <= 112 && small(&self.pad) && small(&self.upper_corner())
+    /// Corners and offsets have 8 bits in an image, and 5 in a volume. Symbolic corners differ between shapes by less
+    /// than a stride.
+    fn fits_im2col(&self, product: &Product, spatial: usize) -> bool {
+        let reach = if spatial == 2 { 112 } else { 15usize.saturating_sub(self.stride) };
+        let small =
+            |dim: &Dim| dim.eval(product.setting.sizes).is_some_and(|corner| corner.unsigned_abs() <= reach as u64);
+        self.stride <= 8 && (self.taps - 1) * self.dilation <= reach && small(&self.pad) && small(&self.upper_corner())
     }
 }
 
@@ -266,7 +321,8 @@ impl Config {
         let wanted = with_operands(self.slabs * self.columns / 2, problem.product).max(chained) + 44;
         let options: &[_] = match self.groups {
             1 => &[(160, 4, 96), (160, 3, 128), (160, 2, 168), (160, 1, 248)],
-            _ => &[(288, 2, 96), (288, 1, 168), (384, 1, 232)],
+            2 => &[(288, 2, 96), (288, 1, 168), (384, 1, 232)],
+            _ => &[(416, 1, 128), (512, 1, 160)],
         };
         *options.iter().find(|option| option.2 >= wanted).unwrap_or(&options[options.len() - 1])
     }
@@ -281,55 +337,44 @@ fn staged_pitch(product: &Product, columns: usize) -> usize {
     }
 }
 
-/// Where the instruction finds A, and how B lies.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Operands {
-    Shared,
-    Registers,
-    /// With the columns of B as neighbours, which only 16-bit types allow.
-    RegistersAndTransposed,
+/// Declares what `wgmma_tiles.cuh` needs to know of each spatial axis.
+fn declare_axes(problem: &Problem, config: &Config, source: &mut Source) {
+    let axes = problem.axes.as_deref().filter(|_| config.mode != Mode::Matrix).unwrap_or_default();
+    source.constants([("VOLUME", axes.len() == 3), ("SHIFTED", problem.shifts.is_some())]);
+    source.sizes([("phase_columns", problem.shifts.map_or(1, |shifts| shifts.columns))]);
+    for (at, name) in ["x", "y", "z"].into_iter().enumerate() {
+        let axis = axes.get(at);
+        let taps = axis.map_or(1, |axis| axis.taps);
+        let dilation = axis.map_or(1, |axis| axis.dilation);
+        let is_unrolled = config.mode == Mode::Halo && at < 2;
+        let unrolled =
+            if is_unrolled { [("TAPS", taps), ("DILATION", dilation)] } else { [("TAPS", 1), ("DILATION", 1)] };
+        source.constants(unrolled.map(|(what, value)| (format!("{what}_{}", name.to_uppercase()), value)));
+        let shifts =
+            problem.shifts.and_then(|shifts| shifts.by_axis.iter().nth_back(at)).map_or(&[0][..], Vec::as_slice);
+        let tiles = problem.patch_counts(config).and_then(|counts| counts.get(at).cloned());
+        let sizes = [
+            ("stepped_taps", if is_unrolled { Dim::ONE } else { taps.into() }),
+            ("dilation", dilation.into()),
+            ("stride", axis.map_or(1, |axis| axis.stride).into()),
+            ("pad", axis.map_or(Dim::ZERO, |axis| axis.pad.clone())),
+            ("out", axis.map_or(Dim::ONE, |axis| axis.output.clone())),
+            ("tiles", tiles.unwrap_or(Dim::ONE)),
+            ("phases", shifts.len().into()),
+            ("shifts", shifts.iter().rev().fold(0, |bits, shift| bits << 4 | shift).into()),
+        ];
+        source.sizes(sizes.map(|(what, dim): (&str, Dim)| (format!("{what}_{name}"), dim)));
+    }
 }
 
-pub fn declare_instruction(source: &mut Source, format: Format, columns: usize, operands: Operands) {
-    let sums = columns / 2;
-    let (shape_and_types, scales) = match format {
-        Format::F16 => ("k16.f32.f16.f16", ", 1, 1"),
-        Format::Bf16 => ("k16.f32.bf16.bf16", ", 1, 1"),
-        Format::F32 | Format::Tf32 => ("k8.f32.tf32.tf32", ", 1, 1"),
-        Format::I8 => ("k32.s32.s8.s8", ""),
-        Format::U8 => ("k32.s32.u8.s8", ""),
-    };
-    let list =
-        |items: std::ops::Range<usize>, item: &dyn Fn(usize) -> String| items.map(item).collect::<Vec<_>>().join(", ");
-    let number = |i: usize| format!("%{i}");
-    let constraint = if format.size() == 1 { "r" } else { "f" };
-    let (parameter, a, a_operands) = match operands {
-        Operands::Shared => ("u64 a", number(sums + 1), "\"l\"(a)".into()),
-        _ => (
-            "const u32 (&a)[4]",
-            format!("{{{}}}", list(sums + 1..sums + 5, &number)),
-            list(0..4, &|i| format!("\"r\"(a[{i}])")),
-        ),
-    };
-    let layouts = match operands {
-        _ if format.size() != 2 => "",
-        Operands::Shared => ", 0, 0",
-        Operands::Registers => ", 0",
-        Operands::RegistersAndTransposed => ", 1",
-    };
-    let (d, d_operands) = (list(0..sums, &number), list(0..sums, &|i| format!("\"+{constraint}\"(d[{i}])")));
-    emit!(source, "DEVICE void wgmma(Sum (&d)[{sums}], {parameter}, u64 b) {{");
-    emit!(
-        source,
-        "  asm volatile(\"wgmma.mma_async.sync.aligned.m64n{columns}{shape_and_types} {{{d}}}, {a}, %{sums}, 1{scales}{layouts};\""
-    );
-    emit!(source, "    : {d_operands} : \"l\"(b), {a_operands});\n}}");
+pub fn emit(product: &Product, second: Option<&Product>, config: &Config, source: Source) -> Option<Launch> {
+    with_problem(product, second, |problem| emit_problem(problem, config, source))
 }
 
-pub fn emit(product: &Product, second: Option<&Product>, config: &Config, mut source: Source) -> Option<Launch> {
-    let problem = Problem::of(product, second)?;
+fn emit_problem(problem: &Problem, config: &Config, mut source: Source) -> Option<Launch> {
+    let Problem { product, second, .. } = *problem;
     let lanes = product.lanes(config.columns);
-    let (threads, resident_blocks, registers) = config.register_budget(&problem);
+    let (threads, resident_blocks, registers) = config.register_budget(problem);
     source.map("input", problem.input_map(config)?);
     source.map(
         "weights",
@@ -350,25 +395,10 @@ pub fn emit(product: &Product, second: Option<&Product>, config: &Config, mut so
     let mut vectors = [product].into_iter().chain(second).flat_map(|product| product.tail.vectors());
     let are_weights = vectors.all(|view| product.setting.constant(view).is_some());
     source.constants([("STAGED_PITCH", staged_pitch(product, config.columns)), ("STAGES_WEIGHTS", are_weights.into())]);
-    for (at, name) in ["x", "y"].into_iter().enumerate() {
-        let axis = problem.axes.as_ref().map(|axes| &axes[at]);
-        let (taps, dilation) = axis.map_or((1, 1), |axis| (axis.taps, axis.dilation));
-        let unrolled = if config.mode == Mode::Halo {
-            [("TAPS", taps), ("DILATION", dilation)]
-        } else {
-            [("TAPS", 1), ("DILATION", 1)]
-        };
-        source.constants(unrolled.map(|(what, value)| (format!("{what}_{}", name.to_uppercase()), value)));
-        let sizes = [
-            ("taps", taps.into()),
-            ("dilation", dilation.into()),
-            ("stride", axis.map_or(1, |axis| axis.stride).into()),
-            ("pad", axis.map_or(Dim::ZERO, |axis| axis.pad.clone())),
-            ("out", axis.map_or(Dim::ONE, |axis| axis.output.clone())),
-            ("tiles", problem.patch_counts(config).map_or(Dim::ONE, |counts| counts[at].clone())),
-        ];
-        source.sizes(sizes.map(|(what, dim): (&str, Dim)| (format!("{what}_{name}"), dim)));
-    }
+    declare_axes(problem, config, &mut source);
+    source.constants([("GROUPED", problem.groups > 1)]);
+    source.sizes([("group_channels", problem.channels), ("group_slots", problem.group_slots(lanes))]);
+    source.sizes([("group_tiles", problem.columns.div_ceil(config.columns))]);
     let tiles = problem.tiles(config);
     source.sizes([("tiles", &tiles)]);
     source.sizes([

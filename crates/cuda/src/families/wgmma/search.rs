@@ -3,16 +3,16 @@
 use std::collections::HashMap;
 
 use super::chain::{Next, first_width};
-use super::{Config, Mode, Problem};
+use super::{Config, Mode, Problem, with_problem};
 use crate::codegen::Tail;
 use crate::families::product::Product;
 use crate::families::ranked;
 
 const SHARED_PER_SM: usize = 228 << 10;
-const COLUMNS: [usize; 11] = [16, 24, 32, 48, 64, 80, 96, 128, 144, 192, 256];
+const COLUMNS: [usize; 12] = [16, 24, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256];
 /// Warpgroups, slabs for each, and whether they alternate.
-const TEAMS: [(usize, usize, bool); 6] =
-    [(1, 1, false), (2, 1, false), (1, 2, false), (2, 2, false), (2, 1, true), (2, 2, true)];
+const TEAMS: [(usize, usize, bool); 7] =
+    [(1, 1, false), (2, 1, false), (1, 2, false), (2, 2, false), (2, 1, true), (2, 2, true), (3, 1, false)];
 
 /// Clocks from a request to L2 until its data is in shared memory.
 const LATENCY: f64 = 900.0;
@@ -27,7 +27,7 @@ impl Problem<'_> {
         let Some(axes) = self.axes.as_ref().filter(|_| self.row_stride.is_none()) else {
             return self.row_stride.iter().map(|_| Mode::Matrix).collect();
         };
-        let overlaps = axes.iter().all(|axis| axis.stride == 1) && (2..=25).contains(&self.product.taps());
+        let overlaps = axes[..2].iter().all(|axis| axis.stride == 1) && (2..=25).contains(&self.plane_taps());
         [Mode::Im2col].into_iter().chain(overlaps.then_some(Mode::Halo)).collect()
     }
 
@@ -35,8 +35,14 @@ impl Problem<'_> {
     fn shapes(&self) -> Vec<Config> {
         let needed = (self.channels * self.product.format.size()).next_multiple_of(32);
         let fitting = [128, 64, 32].into_iter().filter(|&bytes| needed.next_multiple_of(bytes) * 3 <= needed * 4);
-        let snug = COLUMNS.iter().map(|&columns| self.columns.next_multiple_of(columns)).min().unwrap_or(0);
-        let widths = COLUMNS.into_iter().filter(|&columns| {
+        let keeps_to_a_phase =
+            |columns: &usize| self.shifts.is_none_or(|shifts| shifts.columns.is_multiple_of(*columns));
+        let widths = COLUMNS
+            .into_iter()
+            .filter(keeps_to_a_phase)
+            .filter(|columns| columns.is_multiple_of(self.product.column_multiple()));
+        let snug = widths.clone().map(|columns| self.columns.next_multiple_of(columns)).min().unwrap_or(0);
+        let widths = widths.filter(|&columns| {
             self.columns.next_multiple_of(columns) * 8 <= snug * 9 && (columns != 24 || self.columns <= 24)
         });
         let (widths, nexts): (Vec<usize>, Vec<Option<Next>>) = match self.second {
@@ -72,14 +78,14 @@ impl Problem<'_> {
                     blocks_per_sm: 1,
                     next: None,
                 };
-                let across = [1, 2, 4]
-                    .into_iter()
-                    .filter(|&slabs_x| slabs_x == 1 || (mode == Mode::Halo && slabs_x * 64 <= shape.rows()));
+                let across = [1, 2, 4].into_iter().filter(|&slabs_x| {
+                    slabs_x == 1 || (mode == Mode::Halo && shape.rows().is_multiple_of(slabs_x * 64))
+                });
                 let cheapest = across
                     .map(|slabs_x| Config { slabs_x, ..shape.clone() })
                     .min_by_key(|shape| self.tile_count(shape) * self.step_bytes(shape)[0]);
                 shapes.extend(cheapest.filter(|shape| {
-                    slabs * columns <= 256
+                    self.sums_fit(shape)
                         && self.patch(shape).is_none_or(|(_, patch)| patch.iter().all(|&size| size <= 256))
                 }));
             }
@@ -88,6 +94,17 @@ impl Problem<'_> {
             (next.is_none() || shape.slabs == 1).then(|| Config { next, ..shape.clone() })
         };
         shapes.iter().flat_map(|shape| nexts.iter().filter_map(|&next| joined(shape, next))).collect()
+    }
+
+    /// Whether a consumer's registers hold its sums, with room for the epilogue.
+    fn sums_fit(&self, shape: &Config) -> bool {
+        let most = match shape.groups {
+            2 if self.product.tail.operand_bytes() == 0 => 384,
+            2 => 320,
+            3 => 192,
+            _ => 256,
+        };
+        shape.slabs * shape.columns <= most && (shape.groups < 3 || self.second.is_none())
     }
 
     fn tile_count(&self, config: &Config) -> usize {
@@ -100,12 +117,7 @@ impl Problem<'_> {
         let steps = self.steps(shape);
         let sms = self.product.setting.arch.multiprocessors;
         let splits = [1, 2, 3, 4, 6, 8].into_iter().filter(|&split| {
-            split == 1
-                || (split <= steps
-                    && tiles * split <= sms * 3 / 2
-                    && !shape.alternate
-                    && shape.slabs == 1
-                    && shape.next.is_none())
+            split == 1 || (split <= steps && tiles * split <= sms * 3 / 2 && !shape.alternate && shape.next.is_none())
         });
         let mut found: Vec<(f64, Config)> = Vec::new();
         for (split, blocks_per_sm) in
@@ -137,9 +149,15 @@ impl Problem<'_> {
         found
     }
 
+    /// A cluster lies within a GPC, and those have 16 or 18 multiprocessors. What it does not divide stays idle.
+    fn usable_multiprocessors(&self, cluster: usize) -> usize {
+        let all = self.product.setting.arch.multiprocessors;
+        if cluster <= 2 { all } else { all * 10 / 11 / cluster * cluster }
+    }
+
     fn clocks(&self, config: &Config, tiles: usize) -> f64 {
         let tail = &self.product.tail;
-        let sms = self.product.setting.arch.multiprocessors;
+        let sms = self.usable_multiprocessors(config.split);
         let blocks = if config.split > 1 { tiles * config.split } else { tiles.min(self.block_limit(config)) };
         let rounds = (tiles * config.split).div_ceil(blocks) as f64;
         let together = blocks.div_ceil(sms) as f64;
@@ -177,7 +195,9 @@ impl Problem<'_> {
         let chained = next.map_or(0.0, |(tail, results, chunks)| {
             arithmetic(tail, results) + results * columns / 2048.0 + chunks * 300.0
         });
-        let epilogue = moved.max(arithmetic(tail, results) + chained);
+        let runs = config.columns / self.owned_together(config);
+        let own_share = runs.div_ceil(config.split) as f64 / runs as f64;
+        let epilogue = moved.max(arithmetic(tail, results) + chained) * own_share;
         let overlapped = config.alternate || (together > 1.0 && rounds > 1.0);
         let busy = if overlapped {
             per_sm * main.max(epilogue).max(loads + moved) + epilogue.min(main)
@@ -190,7 +210,7 @@ impl Problem<'_> {
         } else {
             (rounds * steps / (stages - 1.0).max(1.0) - 1.0).max(0.0) * LATENCY * f64::from(rounds * steps > stages)
         };
-        let gathering = if config.split > 1 { 500.0 + (config.split - 1) as f64 * results * 4.0 / 40.0 } else { 0.0 };
+        let gathering = if config.split > 1 { 500.0 + self.incoming_bytes(config) as f64 / 40.0 } else { 0.0 };
         // A block that fills its multiprocessor keeps the next kernel from starting early.
         let crowding = if self.shared_bytes(config) as f64 * together * 2.0 > SHARED_PER_SM as f64 && blocks * 2 > sms {
             700.0
@@ -202,7 +222,10 @@ impl Problem<'_> {
 }
 
 pub fn candidates(product: &Product, second: Option<&Product>) -> Vec<Config> {
-    let Some(problem) = Problem::of(product, second) else { return Vec::new() };
+    with_problem(product, second, |problem| Some(rank(problem))).unwrap_or_default()
+}
+
+fn rank(problem: &Problem) -> Vec<Config> {
     let mut estimates: Vec<(f64, Config)> = problem.shapes().iter().flat_map(|shape| problem.variants(shape)).collect();
     estimates.sort_by(|a, b| a.0.total_cmp(&b.0));
     // The model is rough, so near twins of a better candidate make room for other shapes.

@@ -1,5 +1,7 @@
 //! The graphs of the self-test.
 
+mod attention;
+
 use std::sync::OnceLock;
 
 use tk_ir::{
@@ -169,6 +171,32 @@ impl Case {
         self.add(Op::Pool { kind, window: self.window(x, geometry, false) }, &[x])
     }
 
+    fn upsample(&mut self, x: ValueId, factors: [usize; 2]) -> Result<ValueId> {
+        let mut shape = self.shape(x);
+        let mut expr = Expr::default();
+        let mut coordinates: Vec<_> = (0..4).map(|axis| expr.push(Scalar::Index(axis))).collect();
+        for (axis, factor) in [2, 3].into_iter().zip(factors) {
+            shape[axis] = &shape[axis] * factor;
+            let factor = expr.push(Scalar::Const(Literal::integer(DType::I64, factor as i64)));
+            coordinates[axis] = expr.push(Scalar::Binary(Binary::Div, coordinates[axis], factor));
+        }
+        expr.push(Scalar::Load(0, coordinates));
+        self.add(Op::Map { shape, expr }, &[x])
+    }
+
+    /// As exporters spell it, with a scale for each group and then one for each channel.
+    fn group_norm(&mut self, x: ValueId, groups: usize) -> Result<ValueId> {
+        let shape = self.shape(x);
+        let grouped = vec![shape[0].clone(), groups.into(), Dim::product(&shape[1..]).floor_div(groups)];
+        let x = self.add(Op::Reshape { shape: grouped }, &[x])?;
+        let x = self.add(Op::Normalize { first_axis: 2, epsilon: 1e-5, centre: true }, &[x])?;
+        let by_group = self.weights(&[groups, 1], 1);
+        let x = self.binary(Binary::Mul, x, by_group)?;
+        let by_channel = self.weights(&[shape[1].constant_term() as usize, 1, 1], 1);
+        let x = self.add(Op::Reshape { shape }, &[x])?;
+        self.binary(Binary::Mul, x, by_channel)
+    }
+
     fn dense(&mut self, x: ValueId, columns: usize) -> Result<ValueId> {
         let depth = self.shape(x).last().map_or(1, |size| size.constant_term() as usize);
         let inputs = [x, self.weights(&[depth, columns], depth), self.weights(&[columns], 8)];
@@ -237,6 +265,13 @@ impl Cases {
             ("conv 1-D", &[3, 40, 77], 24, &[(5, 1, 1)], 1, false),
             ("conv 3-D", &[1, 16, 5, 6, 7], 20, &[(3, 1, 1), (2, 2, 1), (3, 1, 2)], 1, false),
             ("conv grouped", &[2, 36, 9, 8], 30, SQUARE, 3, false),
+            ("conv 3-D dense", &[2, 32, 7, 18, 19], 40, &[(3, 1, 1); 3], 1, false),
+            ("conv 3-D strided", &[2, 24, 9, 10, 11], 32, &[(3, 2, 1); 3], 1, false),
+            ("conv 3-D transposed", &[1, 16, 3, 9, 5], 16, &[(4, 2, 1); 3], 1, true),
+            ("conv grouped narrow", &[2, 96, 19, 17], 96, SQUARE, 24, false),
+            ("conv grouped wide", &[2, 120, 15, 14], 216, HALVING, 3, false),
+            ("conv grouped pointwise", &[2, 96, 9, 7], 48, POINT, 2, false),
+            ("conv depthwise multiplied", &[1, 24, 12, 15], 48, SQUARE, 24, false),
             ("conv depthwise", &[2, 40, 13, 11], 40, SQUARE, 40, false),
             ("conv depthwise 5x5 odd", &[1, 58, 12, 15], 58, &[(5, 2, 1), (5, 2, 1)], 58, false),
             ("conv transposed", &[2, 32, 9, 11], 20, HALVING, 1, true),
@@ -253,6 +288,32 @@ impl Cases {
             let x = c.input(&[2, 32, 9, 11]);
             let x = c.convolve(x, 20, HALVING, 1, true)?;
             Ok(vec![c.conv(x, 8, SQUARE)?])
+        })?;
+        self.add("conv upsampled", |c| {
+            let x = c.input(&[2, 40, 11, 9]);
+            let x = c.upsample(x, [2, 2])?;
+            let x = c.conv(x, 48, SQUARE)?;
+            let x = c.relu(x)?;
+            let x = c.upsample(x, [1, 3])?;
+            let x = c.conv(x, 32, &[(3, 1, 1), (5, 1, 1)])?;
+            Ok(vec![c.conv(x, 8, POINT)?])
+        })?;
+        self.add("conv dense block", |c| {
+            let x = c.input(&[1, 16, 13, 15]);
+            let mut parts = vec![c.conv(x, 32, SQUARE)?];
+            for _ in 0..4 {
+                let all = c.add(Op::Concat { axis: 1 }, &parts)?;
+                parts.push(c.conv(all, 16, SQUARE)?);
+            }
+            Ok(vec![parts[4]])
+        })?;
+        self.add("conv group norms", |c| {
+            let mut x = c.typed_input(DType::F32, &[2, 16, 37, 41], &[0, 2], 1.0);
+            for (channels, groups) in [(60, 6), (64, 16), (24, 24), (40, 1)] {
+                x = c.conv(x, channels, POINT)?;
+                x = c.group_norm(x, groups)?;
+            }
+            Ok(vec![x])
         })?;
         self.add("conv 3x3 residual", |c| {
             let x = c.typed_input(DType::F32, &[2, 128, 15, 17], &[0, 2, 3], 1.0);
@@ -351,28 +412,25 @@ impl Cases {
                 Ok(vec![c.dense(y, 8)?])
             })?;
         }
+        self.add("product deep", |c| {
+            let x = c.input(&[700, 2000]);
+            let y = c.dense(x, 328)?;
+            let residual = c.input(&[700, 328]);
+            Ok(vec![c.binary(Binary::Add, y, residual)?])
+        })?;
+        self.add("product gated", |c| {
+            let x = c.input(&[150, 1000]);
+            let [gate, up] = [c.dense(x, 352)?, c.dense(x, 352)?];
+            let gate = c.unary(Unary::Sigmoid, gate)?;
+            let gated = c.binary(Binary::Mul, gate, up)?;
+            let scale = c.weights(&[352], 1);
+            let gated = c.binary(Binary::Mul, gated, scale)?;
+            Ok(vec![c.dense(gated, 8)?])
+        })?;
         self.add("product batched", |c| {
             let inputs = [c.input(&[2, 3, 37, 50]), c.input(&[2, 3, 50, 21])];
             Ok(vec![c.add(Op::MatMul, &inputs)?])
         })?;
-        for (name, queries, keys, width, mask_rows) in [
-            ("attention", 197, 197, 64, None),
-            ("attention masked", 21, 70, 40, Some(1)),
-            ("attention wide", 150, 523, 104, Some(150)),
-        ] {
-            self.add(name, |c| {
-                let [q, k, v] =
-                    [queries, keys, keys].map(|rows| c.typed_input(DType::F32, &[2, 3, rows, width], &[], 0.7));
-                let k = c.transpose(k, &[0, 1, 3, 2])?;
-                let mut scores = c.add(Op::MatMul, &[q, k])?;
-                if let Some(rows) = mask_rows {
-                    let mask = c.input(&[2, 1, rows, keys]);
-                    scores = c.binary(Binary::Add, scores, mask)?;
-                }
-                let weights = c.add(Op::Softmax { axis: 3, log: false }, &[scores])?;
-                Ok(vec![c.add(Op::MatMul, &[weights, v])?])
-            })?;
-        }
         Ok(())
     }
 
@@ -414,6 +472,26 @@ impl Cases {
                 c.add(Op::Softmax { axis: 1, log: false }, &[long])?,
             ])
         })?;
+        for (name, shape) in [("long dense rows", [3, 1, 70_004]), ("long strided rows", [2, 5003, 44])] {
+            self.add(name, |c| {
+                let x = c.typed_input(DType::F32, &shape, &[0], 3.0);
+                let counts = c.typed_input(DType::I64, &shape, &[], 90.0);
+                let axis = if shape[1] == 1 { 2 } else { 1 };
+                let reduce = |kind| Op::Reduce { kind, axes: vec![axis] };
+                let rows_last = c.transpose(x, &[0, 3 - axis, axis])?;
+                let far = c.graph.add_constant("", Tensor::new([shape[2]], vec![20f32; shape[2]]));
+                let far_from_zero = c.binary(Binary::Add, x, far)?;
+                Ok(vec![
+                    c.add(reduce(ReduceKind::Mean), &[far_from_zero])?,
+                    c.add(reduce(ReduceKind::Min), &[x])?,
+                    c.add(reduce(ReduceKind::Sum), &[counts])?,
+                    c.add(reduce(ReduceKind::ArgMax { last: true }), &[counts])?,
+                    c.add(Op::Softmax { axis, log: false }, &[x])?,
+                    c.add(Op::Normalize { first_axis: 1, epsilon: 1e-5, centre: true }, &[far_from_zero])?,
+                    c.add(Op::Normalize { first_axis: 2, epsilon: 1e-5, centre: false }, &[rows_last])?,
+                ])
+            })?;
+        }
         self.add("residuals and norms", |c| {
             let x = c.input(&[5, 17, 200]);
             let added = c.input(&[17, 200]);
@@ -545,6 +623,7 @@ pub fn all() -> Result<Vec<Case>> {
     })?;
     cases.convolutions()?;
     cases.products()?;
+    cases.attention()?;
     cases.generated()?;
     Ok(cases.0)
 }

@@ -2,6 +2,9 @@
 //!
 //! What a pass makes is kept as text in `snapshots`. `INSTA_UPDATE=always cargo test -p tk-passes` writes it anew.
 
+mod attention;
+mod forms;
+
 use insta::assert_snapshot;
 use tk_import::{Axis, Input, Layer, Network, Settings};
 use tk_ir::{DType, Graph, Op, Tensor};
@@ -34,6 +37,18 @@ impl Target for Gpu {
 
     fn fuses_attention(&self, key_width: usize, value_width: usize) -> bool {
         key_width.is_multiple_of(8) && value_width.is_multiple_of(8)
+    }
+
+    fn keeps_attention_structure(&self) -> bool {
+        true
+    }
+
+    fn prefers_tensor_core_forms(&self) -> bool {
+        true
+    }
+
+    fn gates_products(&self, width: usize) -> bool {
+        width.is_multiple_of(32)
     }
 
     fn multiplies_integers(&self, op: &Op, _: &tk_ir::Type) -> bool {
@@ -86,6 +101,7 @@ fn random_graphs_keep_their_meaning() {
 }
 
 /// A network whose layers are named after their outputs, with one input `x`.
+#[derive(Clone)]
 struct Model(Network, Tensor);
 
 fn wavy(shape: &[usize], reach: f32) -> Tensor {

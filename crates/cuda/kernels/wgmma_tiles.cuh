@@ -1,0 +1,120 @@
+// Which results a tile of `wgmma.cuh` holds, and which inputs and weights each of its steps loads.
+//
+// With VOLUME the image has three spatial axes. With GROUPED a tile's columns lie in one group of a convolution, and
+// it reads that group's channels. With SHIFTED they lie in one phase of a transposed convolution, and its window moves
+// to the taps that the phase uses.
+
+enum Mode { MATRIX, IM2COL, HALO };
+constexpr int BK = ROW_BYTES / sizeof(Operand);
+constexpr int TEAM = ALTERNATE ? 1 : GROUPS;  // the warpgroups that share a tile
+constexpr int BM = TEAM * SLABS * 64;
+constexpr int SLABS_Y = TEAM * SLABS / SLABS_X;
+constexpr int PATCH_X = 8 * SLABS_X + (TAPS_X - 1) * DILATION_X;
+constexpr int PATCH_Y = 8 * SLABS_Y + (TAPS_Y - 1) * DILATION_Y;
+
+// How far apart the column tiles' weights lie. In a chain, every column tile repeats the whole first product.
+#ifdef CHAINED
+constexpr int OWN_COLUMNS = 0;
+#else
+constexpr int OWN_COLUMNS = BN;
+#endif
+
+struct Tile {
+  idx column_tile;
+  idx group = 0;
+  idx column;  // in its group
+  idx row;
+  idx plane;  // the image and z together
+  idx image;
+  idx z = 0;
+  idx y;
+  idx x;
+
+  DEVICE Tile(const Args& a, idx number) {
+    idx rest = BACKWARD ? a.tiles() - 1 - number : number;
+    column_tile = take_digit(rest, a.column_tiles());
+    column = column_tile * OWN_COLUMNS;
+    if constexpr (GROUPED) {
+      group = column_tile;
+      column = take_digit(group, a.group_tiles()) * BN;
+    }
+    row = rest * BM;
+    if constexpr (MODE == HALO) {
+      x = take_digit(rest, a.tiles_x()) * 8 * SLABS_X;
+      y = take_digit(rest, a.tiles_y()) * 8 * SLABS_Y;
+    } else if constexpr (MODE == IM2COL) {
+      rest = row;
+      x = take_digit(rest, a.out_x());
+      y = take_digit(rest, a.out_y());
+    }
+    plane = rest;
+    if constexpr (VOLUME) z = take_digit(rest, a.out_z());
+    image = rest;
+  }
+
+  // The row of the product that is row `r` of slab `slab`. One past the last stands for none.
+  DEVICE idx row_at(const Args& a, int slab, int r) const {
+    if constexpr (MODE != HALO) return row + slab * 64 + r;
+    const idx own_x = x + slab % SLABS_X * 8 + r % 8;
+    const idx own_y = y + slab / SLABS_X * 8 + r / 8;
+    return own_x < a.out_x() && own_y < a.out_y() ? (plane * a.out_y() + own_y) * a.out_x() + own_x : a.rows();
+  }
+};
+
+// Where a step reads: a block of channels, under one tap in IM2COL mode and under one plane of taps in HALO mode.
+struct Step {
+  static constexpr bool WALKS_TAPS = MODE == IM2COL || (MODE == HALO && VOLUME);
+  int block;
+  int tap = 0;  // counts steps, so in HALO mode planes
+  int tap_x = 0;
+  int tap_y = 0;
+  int tap_z = 0;
+
+  DEVICE Step(const Args& a, idx number) : block(number) {
+    if constexpr (!WALKS_TAPS) return;
+    block = take_digit(number, a.channel_blocks());
+    tap = number;
+    tap_x = take_digit(number, a.stepped_taps_x());
+    tap_y = VOLUME ? take_digit(number, a.stepped_taps_y()) : number;
+    if constexpr (VOLUME) tap_z = number;
+  }
+
+  DEVICE void advance(const Args& a) {
+    block++;
+    if (!WALKS_TAPS || block < a.channel_blocks()) return;
+    block = 0;
+    tap++;
+    tap_x++;
+    if (tap_x < a.stepped_taps_x()) return;
+    tap_x = 0;
+    tap_y++;
+    if (!VOLUME || tap_y < a.stepped_taps_y()) return;
+    tap_y = 0;
+    tap_z++;
+  }
+};
+
+// `shifts` has four bits for each of an axis's `phases`.
+DEVICE int take_shift(idx& phase, idx phases, idx shifts) { return SHIFTED ? shifts >> 4 * take_digit(phase, phases) & 15 : 0; }
+
+DEVICE void load_rows(const Args& a, u32 to, u32 barrier, const Tile& tile, const Step& step) {
+  const int channel = tile.group * a.group_channels() + step.block * BK;
+  // The first pixel's window, and this step's place in it.
+  const int x = tile.x * a.stride_x() - a.pad_x();
+  const int y = tile.y * a.stride_y() - a.pad_y();
+  const int z = tile.z * a.stride_z() - a.pad_z();
+  idx phase = SHIFTED ? quotient(tile.column, a.phase_columns()) : 0;
+  const int dx = step.tap_x * a.dilation_x() + take_shift(phase, a.phases_x(), a.shifts_x());
+  const int dy = step.tap_y * a.dilation_y() + take_shift(phase, a.phases_y(), a.shifts_y());
+  const int dz = step.tap_z * a.dilation_z() + take_shift(phase, a.phases_z(), a.shifts_z());
+  if constexpr (MODE == MATRIX) load_box(to, a.input, barrier, channel, tile.row);
+  else if constexpr (MODE == HALO && VOLUME) load_box(to, a.input, barrier, channel, x + dx, y + dy, z + dz, tile.image);
+  else if constexpr (MODE == HALO) load_box(to, a.input, barrier, channel, x + dx, y + dy, tile.image);
+  else if constexpr (VOLUME) load_voxels(to, a.input, barrier, channel, x, y, z, tile.image, dx, dy, dz);
+  else load_pixels(to, a.input, barrier, channel, x, y, tile.image, dx, dy);
+}
+
+DEVICE void load_weight_box(const Args& a, u32 to, u32 barrier, const Tile& tile, const Step& step) {
+  const int slot = tile.group * a.group_slots() + tile.column;
+  load_box(to, a.weights, barrier, step.block * BK, slot, step.tap * TAPS_X * TAPS_Y);
+}

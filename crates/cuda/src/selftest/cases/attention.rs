@@ -1,0 +1,153 @@
+//! Attention, spelled out as exporters do.
+
+use tk_ir::{Binary, DType, Expr, Literal, Op, Result, Scalar, Unary, ValueId};
+
+use super::{Case, Cases};
+
+#[derive(Clone, Copy)]
+enum Masking {
+    Nothing,
+    /// A tensor of this many rows is added.
+    Added(usize),
+    /// A random tensor of booleans hides keys.
+    Filled,
+    /// A query sees the keys from this many back up to its own place. The last query's place is the last key's.
+    Window(i64),
+    /// A bias for each head, one for each pair of images, and a soft cap.
+    BiasedAndCapped,
+}
+
+struct Layer {
+    name: &'static str,
+    /// Of queries, and of keys.
+    heads: [usize; 2],
+    queries: usize,
+    keys: usize,
+    width: usize,
+    masking: Masking,
+}
+
+const BATCH: usize = 2;
+const ALL_KEYS: i64 = 1 << 20;
+const LAYERS: [Layer; 10] = [
+    Layer { name: "attention", heads: [3, 3], queries: 197, keys: 197, width: 64, masking: Masking::Nothing },
+    Layer { name: "attention masked", heads: [3, 3], queries: 21, keys: 70, width: 40, masking: Masking::Added(1) },
+    Layer { name: "attention wide", heads: [3, 3], queries: 150, keys: 523, width: 104, masking: Masking::Added(150) },
+    Layer { name: "attention filled", heads: [2, 1], queries: 33, keys: 141, width: 32, masking: Masking::Filled },
+    Layer {
+        name: "attention causal",
+        heads: [4, 2],
+        queries: 601,
+        keys: 650,
+        width: 128,
+        masking: Masking::Window(ALL_KEYS),
+    },
+    Layer {
+        name: "attention window",
+        heads: [1, 1],
+        queries: 700,
+        keys: 700,
+        width: 80,
+        masking: Masking::Window(150),
+    },
+    Layer {
+        name: "attention many heads",
+        heads: [140, 70],
+        queries: 140,
+        keys: 140,
+        width: 8,
+        masking: Masking::Window(ALL_KEYS),
+    },
+    Layer {
+        name: "attention biased",
+        heads: [3, 3],
+        queries: 49,
+        keys: 49,
+        width: 32,
+        masking: Masking::BiasedAndCapped,
+    },
+    Layer { name: "attention 160", heads: [2, 2], queries: 140, keys: 200, width: 160, masking: Masking::Nothing },
+    Layer { name: "attention 512", heads: [1, 1], queries: 130, keys: 150, width: 512, masking: Masking::Nothing },
+];
+
+impl Case {
+    /// Keys or values, with each head repeated for its group of queries.
+    fn shared_heads(&mut self, layer: &Layer) -> Result<ValueId> {
+        let [all, few] = layer.heads;
+        let own = self.typed_input(DType::F32, &[BATCH, few, 1, layer.keys, layer.width], &[], 0.7);
+        let shape = [BATCH, few, all / few, layer.keys, layer.width].map(Into::into).into();
+        let repeated = self.add(Op::Expand { shape }, &[own])?;
+        self.reshape(repeated, &[BATCH, all, layer.keys, layer.width])
+    }
+
+    fn window_mask(&mut self, layer: &Layer, back: i64) -> Result<ValueId> {
+        let past = (layer.keys - layer.queries) as i64;
+        let mut expr = Expr::default();
+        let [query, key] = [0, 1].map(|axis| expr.push(Scalar::Index(axis)));
+        let [low, high] =
+            [past - back, past].map(|limit| expr.push(Scalar::Const(Literal::integer(DType::I64, limit))));
+        let distance = expr.push(Scalar::Binary(Binary::Sub, key, query));
+        let mut is_seen = expr.push(Scalar::Binary(Binary::LessEqual, distance, high));
+        if back < ALL_KEYS {
+            let is_recent = expr.push(Scalar::Binary(Binary::LessEqual, low, distance));
+            is_seen = expr.push(Scalar::Binary(Binary::And, is_seen, is_recent));
+        }
+        let [seen, hidden] =
+            [0.0, f64::NEG_INFINITY].map(|entry| expr.push(Scalar::Const(Literal::float(DType::F32, entry))));
+        expr.push(Scalar::Select(is_seen, seen, hidden));
+        self.add(Op::Map { shape: vec![layer.queries.into(), layer.keys.into()], expr }, &[])
+    }
+
+    fn masked(&mut self, scores: ValueId, layer: &Layer) -> Result<ValueId> {
+        let shape = [BATCH, layer.heads[0], layer.queries, layer.keys];
+        match layer.masking {
+            Masking::Nothing => Ok(scores),
+            Masking::Added(rows) => {
+                let mask = self.input(&[BATCH, 1, rows, layer.keys]);
+                self.binary(Binary::Add, scores, mask)
+            }
+            Masking::Filled => {
+                let [a, b] = [(); 2].map(|()| self.input(&[layer.queries, layer.keys]));
+                let is_kept = self.binary(Binary::Less, a, b)?;
+                let fill = Scalar::Const(Literal::float(DType::F32, f32::MIN.into()));
+                let select = Scalar::Select(super::step(1), super::step(0), super::step(2));
+                self.map(&[scores, is_kept], vec![Scalar::Input(0), Scalar::Input(1), fill, select])
+            }
+            Masking::Window(back) => {
+                let mask = self.window_mask(layer, back)?;
+                self.binary(Binary::Add, scores, mask)
+            }
+            Masking::BiasedAndCapped => {
+                let by_head = self.weights(&shape[1..], 1);
+                let scores = self.binary(Binary::Add, scores, by_head)?;
+                let scores = self.reshape(scores, &[1, BATCH, shape[1], shape[2], shape[3]])?;
+                let by_image = self.weights(&[BATCH, 1, layer.queries, layer.keys], 1);
+                let scores = self.binary(Binary::Add, scores, by_image)?;
+                let scores = self.reshape(scores, &shape)?;
+                self.unary(Unary::Tanh, scores)
+            }
+        }
+    }
+}
+
+impl Cases {
+    pub fn attention(&mut self) -> Result<()> {
+        LAYERS.iter().try_for_each(|layer| {
+            self.add(layer.name, |c| {
+                // Scores of about the same spread for every width.
+                let reach = 5.6 / (layer.width as f32).sqrt();
+                let queries =
+                    c.typed_input(DType::F32, &[BATCH, layer.heads[0], layer.queries, layer.width], &[], reach);
+                let keys = c.shared_heads(layer)?;
+                let values = c.shared_heads(layer)?;
+                let keys = c.transpose(keys, &[0, 1, 3, 2])?;
+                let scores = c.add(Op::MatMul, &[queries, keys])?;
+                let scores = c.masked(scores, layer)?;
+                let weights = c.add(Op::Softmax { axis: 3, log: false }, &[scores])?;
+                let attended = c.add(Op::MatMul, &[weights, values])?;
+                // An output is stored in FP32, and the input of another layer in 16 bits.
+                Ok(vec![if layer.keys % 2 == 0 { attended } else { c.dense(attended, 8)? }])
+            })
+        })
+    }
+}

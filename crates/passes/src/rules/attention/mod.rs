@@ -1,0 +1,226 @@
+//! Recognizes attention that an exporter spelled out as products, masks and a softmax.
+
+mod bands;
+mod scores;
+
+use tk_ir::{Attention, Band, DType, Dim, Node, Op, Result, Scalar, Unary, ValueId};
+
+use super::{Operand, is_loaded, joined, plain_operands};
+use crate::constants::is_view;
+use crate::trace::{decline, require};
+use crate::{BufferId, Rewriter, Target, View};
+pub use bands::BandFinder;
+use scores::{Link, Scores, plain_masking, take_band, with_rank_4};
+
+/// The most nodes between two of attention's heavy ops.
+const LONGEST_PATH: usize = 12;
+
+struct Matcher<'a, 'b> {
+    rewriter: &'b Rewriter<'a>,
+    scale: f64,
+    /// The nodes found so far, last first.
+    nodes: Vec<&'a Node>,
+}
+
+impl<'a> Matcher<'a, '_> {
+    fn private_producer(&self, value: ValueId) -> Option<&'a Node> {
+        self.rewriter.old.producer(value).filter(|_| self.rewriter.uses.is_private(value))
+    }
+
+    fn shape(&self, value: ValueId) -> &'a [Dim] {
+        &self.rewriter.old.ty(value).shape
+    }
+
+    /// Whether the node only cuts the axes before the last two in another way.
+    fn regroups_heads(&self, node: &Node) -> bool {
+        let last_two = |value: ValueId| self.shape(value).last_chunk::<2>();
+        matches!(node.op, Op::Reshape { .. })
+            && last_two(node.inputs[0]).is_some_and(|own| Some(own) == last_two(node.outputs[0]))
+    }
+
+    /// The node as a map of its one input, which it does not broadcast.
+    fn unary_link(&self, node: &'a Node) -> Option<Link<'a>> {
+        let &[scores] = node.inputs.as_slice() else { return None };
+        (self.shape(scores) == self.shape(node.outputs[0])).then_some(Link { map: node, scores })
+    }
+
+    /// The value before any multiplications by literals, which go into the scale.
+    fn unscaled(&mut self, mut value: ValueId) -> ValueId {
+        while let Some(link) = self.private_producer(value).and_then(|node| self.unary_link(node))
+            && let Some(factor) = link.factor()
+        {
+            self.scale *= factor;
+            self.nodes.push(link.map);
+            value = link.scores;
+        }
+        value
+    }
+
+    /// The weights before `where(isnan(w), 0, w)`.
+    fn before_nan_guard(&self, guard: &Node) -> Option<ValueId> {
+        let (Scalar::Select(..), operands) = plain_operands(guard)? else { return None };
+        let [Operand::Value(test), Operand::Literal(zero), Operand::Value(weights)] = operands[..] else { return None };
+        let (Scalar::Unary(Unary::IsNan, _), tested) = plain_operands(self.private_producer(test)?)? else {
+            return None;
+        };
+        let unshared = self.rewriter.uses.readers(weights).len() == 2 && !self.rewriter.uses.is_output(weights);
+        (unshared && zero.to_f64() == 0.0 && tested == [Operand::Value(weights)]).then_some(weights)
+    }
+
+    /// The softmax that makes the second product's weights, and whether NaN is made zero in between.
+    fn softmax(&mut self, product: &Node) -> Option<(&'a Node, bool)> {
+        let mut weights = product.inputs[0];
+        let mut is_shared = !self.rewriter.uses.is_private(weights);
+        let mut zero_nan = false;
+        for _ in 0..LONGEST_PATH {
+            let node = self.rewriter.old.producer(weights)?;
+            self.nodes.push(node);
+            if let Op::Softmax { axis, log: false } = node.op {
+                require(!is_shared, product, "something else reads the softmax's result")?;
+                require(axis + 1 == self.shape(weights).len(), product, "the softmax is not along the keys")?;
+                return Some((node, zero_nan));
+            } else if let Some(unguarded) = self.before_nan_guard(node) {
+                weights = unguarded;
+                zero_nan = true;
+            } else {
+                (self.regroups_heads(node) || self.unary_link(node)?.is_cast()).then_some(())?;
+                weights = node.inputs[0];
+                is_shared |= !self.rewriter.uses.is_private(weights);
+            }
+        }
+        None
+    }
+
+    /// The product that `scores` come from, and the maps in between, first first.
+    fn path_to_product(&self, scores: ValueId, budget: &mut usize) -> Option<(&'a Node, Vec<Link<'a>>)> {
+        *budget = budget.checked_sub(1)?;
+        let node = self.private_producer(scores)?;
+        match &node.op {
+            Op::MatMul if node.inputs.len() == 2 => Some((node, Vec::new())),
+            Op::Map { shape, expr } => node.inputs.iter().find_map(|&input| {
+                (self.shape(input) == shape && !is_loaded(expr, &node.inputs, input)).then_some(())?;
+                let (product, mut links) = self.path_to_product(input, budget)?;
+                links.push(Link { map: node, scores: input });
+                Some((product, links))
+            }),
+            _ if self.regroups_heads(node) => self.path_to_product(node.inputs[0], budget),
+            _ => None,
+        }
+    }
+}
+
+struct Found<'a> {
+    name: String,
+    scale: f32,
+    zero_nan: bool,
+    product: &'a Node,
+    links: Vec<Link<'a>>,
+    queries: ValueId,
+    transposed_keys: ValueId,
+}
+
+fn find<'a>(rewriter: &Rewriter<'a>, node: &Node, target: &dyn Target) -> Option<Found<'a>> {
+    (node.op == Op::MatMul && node.inputs.len() == 2).then_some(())?;
+    let graph = rewriter.old;
+    let ty = graph.ty(node.outputs[0]);
+    let mut matcher = Matcher { rewriter, scale: 1.0, nodes: Vec::new() };
+    let (softmax, zero_nan) = matcher.softmax(node)?;
+    require(ty.rank() >= 3, node, "it has no axis of heads or of a batch")?;
+    let (product, mut links) = matcher
+        .path_to_product(softmax.inputs[0], &mut (4 * LONGEST_PATH))
+        .or_else(|| decline(node, "the scores do not come from an unshared product"))?;
+    matcher.nodes.extend(links.iter().rev().map(|link| link.map));
+    matcher.nodes.push(product);
+    let factors: Vec<f64> = links.iter().map_while(Link::factor).collect();
+    links.drain(..factors.len());
+    matcher.scale = factors.iter().product();
+    let queries = matcher.unscaled(product.inputs[0]);
+    let transposed_keys = matcher.unscaled(product.inputs[1]);
+
+    let operands = [queries, transposed_keys, node.inputs[1]].map(|value| graph.ty(value));
+    let is_alike = operands.iter().all(|own| {
+        own.dtype == ty.dtype && own.rank() == ty.rank() && own.shape[..ty.rank() - 2] == ty.shape[..ty.rank() - 2]
+    });
+    let is_supported = matches!(ty.dtype, DType::F16 | DType::BF16 | DType::F32);
+    require(is_alike && is_supported, node, "queries, keys and values differ in type or in their leading axes")?;
+    let [key_width, value_width] = [operands[0], operands[2]].map(|own| own.shape[ty.rank() - 1].as_usize());
+    let has_kernel = target.fuses_attention(key_width?, value_width?);
+    require(has_kernel, node, "the target has no kernel for these head widths in this precision")?;
+    let name = joined(matcher.nodes.iter().rev().map(|node| node.name.as_str()).chain([node.name.as_str()]));
+    require(!name.split(" + ").any(|layer| target.keeps_fp32(layer)), node, "a part of it is pinned to FP32")?;
+    Some(Found { name, scale: matcher.scale as f32, zero_nan, product, links, queries, transposed_keys })
+}
+
+/// If each head of `[b, h, t, d]` is a repeat of one of fewer heads, the new value that holds those, and their number.
+fn before_repeat(rewriter: &Rewriter, heads: ValueId) -> Option<(ValueId, usize)> {
+    let graph = &rewriter.new;
+    let earlier = |node: &&Node| graph.producer(node.inputs[0]).filter(|_| !matches!(node.op, Op::Expand { .. }));
+    let views: Vec<&Node> = std::iter::successors(graph.producer(heads), earlier)
+        .take_while(|node| is_view(&node.op))
+        .take(LONGEST_PATH)
+        .collect();
+    let (Node { op: Op::Expand { shape: repeated }, inputs, outputs, .. }, after) = views.split_last()? else {
+        return None;
+    };
+    let dense = View::dense(BufferId(0), graph.ty(outputs[0]), &(0..repeated.len()).collect::<Vec<_>>(), 1).0;
+    let seen = after.iter().rev().try_fold(dense, |view, node| view.apply(&node.op))?;
+    (seen.is_row_major() && seen.elements() == Dim::product(repeated)).then_some(())?;
+    let source = &graph.ty(inputs[0]).shape;
+    let axis = (0..source.len()).find(|&axis| source[axis] != repeated[axis])?;
+    let is_one_axis = source[axis].is(1) && source[axis + 1..] == repeated[axis + 1..];
+    let repeats_whole_heads = Dim::product(&source[axis..]) == Dim::product(&seen.shape[2..]);
+    let repeats = repeated[axis].as_usize().filter(|&repeats| repeats > 0)?;
+    let all = seen.shape[1].as_usize().filter(|all| all.is_multiple_of(repeats))?;
+    (is_one_axis && repeats_whole_heads).then_some((inputs[0], all / repeats))
+}
+
+/// Queries, keys or values with their leading axes as a batch and heads.
+fn with_heads(rewriter: &mut Rewriter, name: &str, old: ValueId) -> Result<ValueId> {
+    let value = rewriter.get(old);
+    let shape = &rewriter.old.ty(old).shape;
+    match shape.split_last_chunk::<3>() {
+        Some((batch @ [_, _, ..], rest)) => rewriter.reshape(name, value, [&[Dim::product(batch)], &rest[..]].concat()),
+        _ => with_rank_4(rewriter, name, value),
+    }
+}
+
+pub fn fuse_attention(
+    rewriter: &mut Rewriter,
+    node: &Node,
+    target: &dyn Target,
+    finder: &BandFinder,
+) -> Result<Option<ValueId>> {
+    let Some(found) = find(rewriter, node, target) else { return Ok(None) };
+    let name = found.name.as_str();
+    let product = rewriter.old.ty(found.product.outputs[0]);
+    let queries = with_heads(rewriter, name, found.queries)?;
+    let transposed_keys = with_heads(rewriter, name, found.transposed_keys)?;
+    let mut keys = rewriter.transpose(name, transposed_keys, &[0, 1, 3, 2])?;
+    let mut values = with_heads(rewriter, name, node.inputs[1])?;
+    let shape = [&rewriter.new.ty(queries).shape[..3], &rewriter.new.ty(values).shape[2..3]].concat();
+
+    let (band, scores) = if target.keeps_attention_structure() {
+        if let Some((few_keys, heads)) = before_repeat(rewriter, keys)
+            && let Some((few_values, _)) = before_repeat(rewriter, values).filter(|found| found.1 == heads)
+        {
+            for (all, few) in [(&mut keys, few_keys), (&mut values, few_values)] {
+                let mut shape = rewriter.new.ty(*all).shape.clone();
+                shape[1] = heads.into();
+                *all = rewriter.reshape(name, few, shape)?;
+            }
+        }
+        let (band, links) = take_band(rewriter, &found.links, [&shape[2], &shape[3]], finder);
+        (band, Scores::compose(rewriter, &links, &shape))
+    } else {
+        let Some(mask) = plain_masking(rewriter, &found.links, &product.shape).filter(|_| product.rank() <= 4) else {
+            return Ok(decline(
+                node,
+                "the target's kernel takes a scale and one mask, and more is done to these scores",
+            ));
+        };
+        (Band::default(), Scores::plain(rewriter, name, mask, product.dtype)?)
+    };
+    let op = Op::Attention(Attention { scale: found.scale, scores: scores.expr, band, zero_nan: found.zero_nan });
+    let attended = rewriter.add(name, op, &[&[queries, keys, values], &scores.operands[..]].concat())?;
+    rewriter.reshape(name, attended, rewriter.old.ty(node.outputs[0]).shape.clone()).map(Some)
+}

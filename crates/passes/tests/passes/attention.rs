@@ -1,0 +1,96 @@
+//! What attention keeps of its structure.
+
+use tk_ir::{Attention, Band, Dim, Op, Tensor};
+
+use super::{EXACT, Model, wavy};
+
+const LENGTH: usize = 40;
+
+/// Queries `x`, their products `s` with keys, and values `v`.
+fn heads() -> Model {
+    Model::new(&[2, 4, LENGTH, 8], 1.0)
+        .weights("wk wv", &[8, 8])
+        .layers("k = MatMul x wk; v = MatMul x wv; t = Transpose k perm=0,1,3,2; s = MatMul x t")
+}
+
+fn matrix(entry: impl Fn(i64) -> f32) -> Tensor {
+    let diagonal = |at: usize| (at % LENGTH) as i64 - (at / LENGTH) as i64;
+    Tensor::new([LENGTH, LENGTH], (0..LENGTH * LENGTH).map(|at| entry(diagonal(at))).collect())
+}
+
+/// The fused op for the scores `masked`, and the number of its inputs.
+fn fused(model: Model) -> (Attention, usize) {
+    let program = model.layers("p = Softmax masked; y = MatMul p v").program("y", &EXACT);
+    let attention = |kernel: &tk_passes::Kernel| match &kernel.op {
+        Op::Attention(op) => Some((op.clone(), kernel.inputs.len())),
+        _ => None,
+    };
+    program.kernels.iter().find_map(attention).expect("it fuses")
+}
+
+fn band(low: Option<i64>, high: Option<i64>) -> Band {
+    Band { low: low.map(Dim::from), high: high.map(Dim::from) }
+}
+
+#[test]
+fn constant_masks_become_bands() {
+    let with = |mask: Tensor| fused(heads().constant("mask", mask).layers("masked = Add s mask"));
+    let (causal, inputs) = with(matrix(|diagonal| if diagonal <= 0 { 0.0 } else { f32::MIN }));
+    assert_eq!((causal.band, inputs), (band(None, Some(0)), 3));
+    let (window, inputs) = with(matrix(|diagonal| if (-7..=2).contains(&diagonal) { 0.0 } else { f32::NEG_INFINITY }));
+    assert_eq!((window.band, inputs), (band(Some(-7), Some(2)), 3));
+
+    // Hidden keys still count a little, and in the second the first query sees all keys alike.
+    assert!(with(matrix(|diagonal| if diagonal <= 0 { 0.0 } else { -3.0 })).0.band.is_unlimited());
+    assert!(with(matrix(|diagonal| if diagonal < 0 { 0.0 } else { f32::MIN })).0.band.is_unlimited());
+    assert!(with(wavy(&[LENGTH, LENGTH], 1.0)).0.band.is_unlimited());
+}
+
+#[test]
+fn computed_masks_become_bands() {
+    let positions = || Tensor::new([LENGTH], (0..LENGTH as i64).collect());
+    let compared = heads()
+        .constant("keys", positions())
+        .constant("queries", positions().reshaped([LENGTH, 1]).unwrap())
+        .layers("later = Greater keys queries");
+    let (op, inputs) = fused(compared.clone().layers("masked = Where later -inf s"));
+    assert_eq!((op.band, inputs), (band(None, Some(0)), 3));
+
+    let padding = "least = ReduceMin x axes=-1; column = Transpose least perm=0,1,3,2; real = Less column 9; \
+                   earlier = Not later; seen = And earlier real";
+    let (op, inputs) = fused(compared.layers(padding).layers("mask = Where seen 0 -inf; masked = Add s mask"));
+    assert_eq!((op.band, inputs), (band(None, Some(0)), 4));
+
+    let triangle =
+        heads().constant("ones", matrix(|_| 1.0)).layers("lower = Trilu ones upper=0; hidden = Equal lower 0");
+    assert_eq!(fused(triangle.layers("masked = Where hidden -inf s")).0.band, band(None, Some(0)));
+}
+
+#[test]
+fn biases_and_caps_become_an_expression() {
+    let model = heads()
+        .weights("bias", &[4, LENGTH, LENGTH])
+        .weights("shift", &[2, 1, LENGTH, LENGTH])
+        .constant("split", Tensor::new([5], vec![1i64, 2, 4, -1, LENGTH as i64]))
+        .constant("whole", Tensor::new([4], vec![2i64, 4, -1, LENGTH as i64]))
+        .layers("c = Tanh s; b = Add c bias; w = Reshape b split; m = Add w shift; masked = Reshape m whole");
+    assert_eq!(fused(model).1, 5);
+}
+
+#[test]
+fn repeated_heads_are_read_once() {
+    let model = Model::new(&[2, 4, LENGTH, 8], 1.0)
+        .constant("pairs", Tensor::new([5], vec![2i64, 2, 2, LENGTH as i64, 8]))
+        .constant("whole", Tensor::new([4], vec![2i64, 4, LENGTH as i64, 8]))
+        .layers("g = Reshape x pairs");
+    let key_heads = |axis: usize| {
+        let attention = "e = Expand few pairs; v = Reshape e whole; t = Transpose v perm=0,1,3,2; s = MatMul x t; \
+                         p = Softmax s; y = MatMul p v";
+        let model = model.clone().layers(&format!("few = ReduceMax g axes={axis}")).layers(attention);
+        let kernels = model.program("y", &EXACT).kernels;
+        kernels.iter().find(|kernel| matches!(kernel.op, Op::Attention(_))).unwrap().inputs[1].shape[1].clone()
+    };
+    assert_eq!(key_heads(2), 2.into());
+    // Here the heads repeat as a b a b, which is no grouping.
+    assert_eq!(key_heads(1), 4.into());
+}
