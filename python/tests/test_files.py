@@ -14,7 +14,7 @@ import tensorkiln
 LOOKUP = "g (int64[N] ids) => (float[N,64] y) { y = Gather(table, ids) }"
 
 
-@pytest.mark.parametrize("rows", [5_000, 70_000], ids=["read", "mapped"])
+@pytest.mark.parametrize("rows", [5_000, 270_000], ids=["read", "mapped"])
 def test_a_loaded_engine_outlives_its_file(rows):
     table, ids = random(rows, 64), np.array([5, rows - 1])
     tensorkiln.build(model(LOOKUP, table=table)).save("m.engine")
@@ -30,7 +30,7 @@ def test_a_loaded_engine_outlives_its_file(rows):
 
 
 def test_a_large_engine_loads_where_no_copy_can_be_written():
-    tensorkiln.build(model(LOOKUP, table=random(70_000, 64))).save("m.engine")
+    tensorkiln.build(model(LOOKUP, table=random(270_000, 64))).save("m.engine")
     execute("sh", "-c", 'ulimit -f 1000; exec "$0" inspect m.engine', BUILD / "tensorkiln")
 
 

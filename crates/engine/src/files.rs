@@ -52,10 +52,10 @@ pub fn map_file_unless(path: &Path, is_foreign: impl Fn(&Bytes) -> bool) -> io::
 }
 
 fn contents(path: &Path, length: u64, is_foreign: impl Fn(&Bytes) -> bool) -> io::Result<Bytes> {
-    const WORTH_MAPPING: u64 = 16 << 20;
+    const WORTH_MAPPING: u64 = 64 << 20;
     const START_BYTES: usize = 64;
     if length < WORTH_MAPPING {
-        return Ok(fs::read(path)?.into());
+        return read_into_memory(path, length);
     }
     let mut file = File::open(path)?;
     // SAFETY: nothing is read through this mapping. It shows, before any copying, that there is address space for one.
@@ -70,8 +70,43 @@ fn contents(path: &Path, length: u64, is_foreign: impl Fn(&Bytes) -> bool) -> io
     let mut folders = folders.iter().flatten().filter(|_| length <= largest_writable_file());
     match folders.find_map(|folder| map_private_copy(path, folder).ok()) {
         Some(bytes) => Ok(bytes),
-        None => Ok(fs::read(path)?.into()),
+        None => read_into_memory(path, length),
     }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn read_into_memory(path: &Path, _length: u64) -> io::Result<Bytes> {
+    Ok(fs::read(path)?.into())
+}
+
+/// Most of a plain read's time goes into page faults and one core's copying, so this takes huge pages and several threads.
+#[cfg(target_os = "linux")]
+fn read_into_memory(path: &Path, length: u64) -> io::Result<Bytes> {
+    use std::os::unix::fs::FileExt;
+    const LEAST_PART_BYTES: usize = 4 << 20;
+    const MOST_THREADS: usize = 8;
+    let length = length as usize;
+    if length <= LEAST_PART_BYTES {
+        return Ok(fs::read(path)?.into());
+    }
+    let file = &File::open(path)?;
+    let mut memory = memmap2::MmapMut::map_anon(length)?;
+    let _ = memory.advise(memmap2::Advice::HugePage);
+    let part_bytes = length.div_ceil(MOST_THREADS).next_multiple_of(LEAST_PART_BYTES);
+    let parts = Mutex::new(memory.chunks_mut(part_bytes).enumerate());
+    let next_part = || parts.lock().unwrap_or_else(PoisonError::into_inner).next();
+    let read_parts = || {
+        std::iter::from_fn(next_part)
+            .try_for_each(|(number, part)| file.read_exact_at(part, (number * part_bytes) as u64))
+    };
+    std::thread::scope(|scope| {
+        // Where the system refuses a thread, the others read its part.
+        let spawn = |_| std::thread::Builder::new().spawn_scoped(scope, read_parts).ok();
+        let helpers: Vec<_> = (1..length.div_ceil(part_bytes)).map_while(spawn).collect();
+        read_parts()?;
+        helpers.into_iter().try_for_each(|helper| helper.join().expect("reading does not panic"))
+    })?;
+    Ok(Bytes::from_owner(memory))
 }
 
 /// The limit of `ulimit -f`. A write past it would end the process with SIGXFSZ.
@@ -147,7 +182,7 @@ mod tests {
     #[test]
     fn released_bytes_read_the_same() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let bytes = vec![7u8; 16 << 20];
+        let bytes = vec![7u8; 64 << 20];
         fs::write(&file, &bytes).unwrap();
         let mapped = map_file(file.path()).unwrap();
         release_mapped(&mapped[100..]);
@@ -157,9 +192,9 @@ mod tests {
 
     #[test]
     fn bytes_outlive_their_file() {
-        for length in [2 << 20, 16 << 20] {
+        for length in [2 << 20, (9 << 20) + 1, 64 << 20] {
             let file = tempfile::NamedTempFile::new().unwrap();
-            let original = vec![7u8; length];
+            let original: Vec<u8> = (0..length).map(|at| (at % 251) as u8).collect();
             fs::write(&file, &original).unwrap();
             let bytes = map_file(file.path()).unwrap();
             for replacement in [vec![9; length], Vec::new()] {
