@@ -1,12 +1,14 @@
 """Control flow, counts, state and in-place outputs through host arrays, on each backend that is present."""
 
 import _thread
+import json
 import threading
 
 import numpy as np
+import onnx
 import pytest
 import run_models as models
-from conftest import random
+from conftest import model, random
 from run_models import build, close
 from stand_in import has_real_gpu
 
@@ -101,7 +103,7 @@ def test_a_cache_that_outgrows_its_profile_says_so(backend):
     stream = models.decoder(backend, most=64).stateful({"present": "past"})
     for _ in range(65):
         stream(random(1, 64))
-    with pytest.raises(tensorkiln.Error, match=r'"past" is .*65.*64'):
+    with pytest.raises(tensorkiln.Error, match='"past" is 2x65x32, but profile 0 ends at 2x64x32'):
         stream(random(1, 64))
 
 
@@ -205,3 +207,12 @@ def test_a_plugin_runs_inside_a_loop(backend):
     engine = build(graph, backend)
     for rounds in (3, 0, 6):
         close(engine(np.int64(rounds), random(5)), (2 ** (rounds + 1) - 1) * random(5))
+
+
+def test_a_layer_whose_name_has_a_plus_stays_one_layer():
+    proto = onnx.load(model("g (float[4, 64] x) => (float[4, 64] y) { t = MatMul(x, w) y = Relu(t) }", w=models.W))
+    proto.graph.node[0].name = "left + right"
+    proto.graph.node[1].name = "relu"
+    engine = tensorkiln.load(bytes(tensorkiln.build(proto)))
+    (layer,) = json.loads(engine._native.create_context(0).layers())
+    assert layer["Metadata"] == "[ONNX Layer: left + right][ONNX Layer: relu]"

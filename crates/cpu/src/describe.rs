@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use tk_engine::plan::is_instruction;
 use tk_engine::{LayerInfo, TensorInfo};
-use tk_ir::{DType, Dim};
+use tk_ir::{DType, Dim, Origin};
 use tk_passes::{Kernel, View};
 
 use crate::kernels::has_weights;
@@ -32,7 +32,7 @@ pub fn layers(program: &CpuProgram, choices: &[Choice], isa: Isa) -> Vec<LayerIn
             None => isa,
         };
         LayerInfo {
-            name: kernels().map(|kernel| kernel.name.as_str()).collect::<Vec<_>>().join(" + "),
+            name: Origin::joined(kernels().map(|kernel| &kernel.name)),
             kind: layers[0].kernel.op.kind(),
             tactic,
             inputs: inputs.map(tensor).collect(),

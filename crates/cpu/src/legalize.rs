@@ -4,7 +4,7 @@
 //! lanes run on; or else it reads codes, or is left to the interpreter.
 
 use tk_engine::plan::{expose_counts, is_bare_operand, is_instruction};
-use tk_ir::{DType, Dim, Expr, Graph, Op, PoolKind, Result, Scalar, Sizes, Symbol, Type};
+use tk_ir::{DType, Dim, Expr, Graph, Op, Origin, PoolKind, Result, Scalar, Sizes, Symbol, Type};
 use tk_passes::{Buffer, BufferId, Epilogue, Home, Kernel, Program, Target, View};
 
 use crate::kernels::integer::{MOST_DEPTH, MOST_TAPS, is_byte, reads_codes};
@@ -183,7 +183,8 @@ impl CpuProgram {
         for input in coded_inputs..kernel.inputs.len() {
             let view = &kernel.inputs[input];
             let axes = dense_input_axes(&kernel.op, input, view);
-            kernel.inputs[input] = self.readable(view, &axes, format!("{} (input {input})", kernel.name));
+            kernel.inputs[input] =
+                self.readable(view, &axes, Origin::helper(format!("{} (input {input})", kernel.name)));
         }
         let output = kernel.outputs[0].clone();
         let axes = dense_output_axes(&kernel.op, output.rank());
@@ -203,7 +204,7 @@ impl CpuProgram {
 
         // The kernel writes where it can, and a map moves the result on, with any epilogue that is left.
         let result = self.temporary(&output, &axes);
-        let name = format!("{} (output)", kernel.name);
+        let name = Origin::helper(format!("{} (output)", kernel.name));
         let mut expr = conversion(DType::F32, result_type);
         let mut inputs = vec![result.clone()];
         if let Some(epilogue) = kernel.epilogue.take_if(|_| !fusable) {
@@ -218,7 +219,7 @@ impl CpuProgram {
         self.add_map(name, expr, inputs, output);
     }
 
-    fn add_map(&mut self, name: String, expr: Expr, inputs: Vec<View>, output: View) {
+    fn add_map(&mut self, name: Origin, expr: Expr, inputs: Vec<View>, output: View) {
         let op = Op::Map { shape: output.shape.clone(), expr };
         self.add(Kernel { name, op, math: output.logical, inputs, epilogue: None, outputs: vec![output] });
     }
@@ -242,7 +243,7 @@ impl CpuProgram {
         View { buffer, dtype: DType::F32, logical: DType::F32, offset: Dim::ZERO, shape, strides }
     }
 
-    fn readable(&mut self, view: &View, axes: &[usize], name: String) -> View {
+    fn readable(&mut self, view: &View, axes: &[usize], name: Origin) -> View {
         if is_dense(view, axes) && view.dtype == DType::F32 {
             return view.clone();
         }

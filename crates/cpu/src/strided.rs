@@ -5,6 +5,10 @@ use tk_passes::View;
 
 use crate::stage::{Frame, Place};
 
+pub fn is_byte(dtype: DType) -> bool {
+    matches!(dtype, DType::I8 | DType::U8)
+}
+
 pub fn evaluate(dim: &Dim, sizes: &Sizes) -> Result<isize> {
     let unknown = || Error::Unsupported(format!("the size {dim} is needed before the data that decides it"));
     Ok(dim.eval(sizes).ok_or_else(unknown)? as isize)

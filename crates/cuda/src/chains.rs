@@ -1,5 +1,6 @@
 //! Pairs of kernels that one launch can run, with the tensor between them kept on the chip.
 
+use tk_ir::Origin;
 use tk_passes::{Home, Kernel, Program, View};
 
 use crate::families::{self, Chain, Setting};
@@ -43,7 +44,7 @@ impl<'a> Finder<'a> {
         (!read_meanwhile && !waits && second.outputs.len() == 1).then_some(())?;
         let keeps_input = readers.last() > Some(&last) || self.program.buffers[link.buffer.0].home != Home::Arena;
         let whole = Kernel {
-            name: format!("{} + {}", first.name, second.name),
+            name: Origin::joined([&first.name, &second.name]),
             inputs: first.reads().chain(second.reads().skip(1)).cloned().collect(),
             epilogue: None,
             outputs: second.outputs.iter().chain(keeps_input.then_some(&first.outputs[0])).cloned().collect(),

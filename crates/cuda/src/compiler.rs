@@ -128,7 +128,6 @@ pub fn compile<'a>(
     phase: &str,
     observer: &dyn Observer,
 ) -> Result<Images> {
-    crate::dump::write_templates()?;
     let distinct: BTreeMap<String, &str> = sources.into_iter().map(|source| (key(source), source)).collect();
     let done = AtomicUsize::new(0);
     let compiled = distinct.iter().par_bridge().map(|(key, source)| {

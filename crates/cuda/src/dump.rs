@@ -14,14 +14,11 @@ pub fn write_sources(position: usize, kernel: &Kernel, tactic: &Tactic, launch: 
     if !dump::is_wanted() {
         return Ok(());
     }
+    // With the templates beside them, the sources compile as they are.
+    TEMPLATES.iter().filter(|_| position == 0).try_for_each(|(name, text)| dump::write(SUBFOLDER, name, text))?;
     for source in launch.into_iter().flat_map(Launch::stages).filter_map(Launch::own_source) {
         let name = format!("{position:03}-{}-{}.cu", kernel.op.kind(), &key(source)[..8]);
         dump::write(SUBFOLDER, &name, &format!("// Layer {:?}\n// Tactic {tactic}\n{source}", kernel.name))?;
     }
     Ok(())
-}
-
-/// With the templates beside them, the sources compile as they are.
-pub fn write_templates() -> Result<()> {
-    Ok(TEMPLATES.iter().try_for_each(|(name, text)| dump::write(SUBFOLDER, name, text))?)
 }

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tk_ir::{DType, Dim, Graph, Op};
+use tk_ir::{DType, Dim, Graph, Op, Origin};
 use tk_passes::{Buffer, Home, View};
 
 use crate::{Device, Executable, Options, Result};
@@ -50,8 +50,7 @@ impl TensorInfo {
 /// One launch, which may hold several layers of the model.
 #[derive(Debug, Clone, PartialEq)]
 pub struct LayerInfo {
-    /// The model's layers, as `a + b + c`.
-    pub name: String,
+    pub name: Origin,
     pub kind: String,
     /// The kernel and its tuned configuration.
     pub tactic: String,

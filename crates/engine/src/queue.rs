@@ -8,7 +8,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use tk_ir::{Sizes, ensure};
+use tk_ir::{Origin, Sizes, ensure};
 use tk_passes::BufferId;
 
 use crate::arena::Block;
@@ -117,7 +117,7 @@ pub trait Queue {
     }
 
     /// Fails in a capture.
-    fn ensure_may_wait(&self, layer: &str) -> Result<()> {
+    fn ensure_may_wait(&self, layer: &Origin) -> Result<()> {
         ensure!(
             !self.is_capturing(),
             "layer {layer:?} waits for the GPU, so this engine cannot run in a stream capture"

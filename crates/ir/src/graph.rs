@@ -1,6 +1,6 @@
 use std::collections::HashSet;
 
-use crate::{DType, Dim, Error, Op, Result, Sizes, Symbol, Tensor, ensure};
+use crate::{DType, Dim, Error, Op, Origin, Result, Sizes, Symbol, Tensor, ensure};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ValueId(pub u32);
@@ -58,8 +58,7 @@ pub enum Source {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Node {
-    /// The layer of the model that it came from.
-    pub name: String,
+    pub name: Origin,
     pub op: Op,
     pub inputs: Vec<ValueId>,
     pub outputs: Vec<ValueId>,
@@ -115,7 +114,7 @@ impl Graph {
     }
 
     /// Appends a node. Sizes that must agree, and might not, become run-time checks.
-    pub fn add_node(&mut self, name: impl Into<String>, op: Op, inputs: &[ValueId]) -> Result<&[ValueId]> {
+    pub fn add_node(&mut self, name: impl Into<Origin>, op: Op, inputs: &[ValueId]) -> Result<&[ValueId]> {
         let name = name.into();
         ensure!(inputs.iter().all(|input| input.index() < self.values.len()), "node {name:?} reads an unknown value");
         let named = |error| match error {
@@ -136,7 +135,7 @@ impl Graph {
     }
 
     /// [`Graph::add_node`] for an op with one output.
-    pub fn add(&mut self, name: impl Into<String>, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
+    pub fn add(&mut self, name: impl Into<Origin>, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
         Ok(self.add_node(name, op, inputs)?[0])
     }
 

@@ -12,6 +12,7 @@ mod graph;
 mod infer;
 pub mod memory;
 mod op;
+mod origin;
 mod tensor;
 mod text;
 
@@ -21,6 +22,7 @@ pub use dtype::{Code, DType};
 pub use expr::{Binary, Expr, ExprId, Literal, Scalar, Unary};
 pub use graph::{Check, Graph, Node, NodeId, Port, Source, Type, ValueId};
 pub use op::{Cell, CumulateKind, Nested, Op, Plugin, PoolKind, ReduceKind, Window};
+pub use origin::Origin;
 pub use tensor::{Element, Tensor};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -90,10 +90,11 @@ fn weight_readers<'a>(rewriter: &Rewriter<'a>, value: ValueId) -> Option<Vec<&'a
 
 pub fn narrow_weights(graph: &Graph, narrow: DType, fp32_layers: &[String]) -> Result<Graph> {
     let mut rewriter = Rewriter::new(graph)?;
+    let is_pinned = |node: &Node| node.name.layers().any(|layer| fp32_layers.iter().any(|pinned| pinned == layer));
     for value in graph.values() {
         if let Source::Constant { name, tensor } = graph.source(value)
             && let Some(readers) = weight_readers(&rewriter, value)
-            && !readers.iter().any(|node| fp32_layers.contains(&node.name) || is_rescaled(&rewriter, node, tensor))
+            && !readers.iter().any(|node| is_pinned(node) || is_rescaled(&rewriter, node, tensor))
             && fits(tensor, narrow)
         {
             let new = rewriter.new.add_constant(name, narrowed(tensor, narrow)?);
@@ -142,7 +143,7 @@ fn math_type(graph: &Graph, constant: &[bool], node: &Node, target: &dyn Target)
     let Some(narrow) = target.narrow_type().filter(|_| own == DType::F32 && operand_count(&node.op) > 0) else {
         return Ok(own);
     };
-    if node.name.split(" + ").any(|layer| target.keeps_fp32(layer)) {
+    if node.name.layers().any(|layer| target.keeps_fp32(layer)) {
         return Ok(own);
     }
     for &operand in &node.inputs[..operand_count(&node.op)] {
@@ -183,7 +184,7 @@ pub fn assign(graph: &Graph, constant: &[bool], target: &dyn Target) -> Result<P
     graph.outputs().iter().for_each(|port| leaves[port.value.index()] = true);
     for (node, &math) in graph.nodes().iter().zip(&math).rev() {
         let Some(output) = node.outputs.first().map(|output| output.index()) else { continue };
-        let pinned = node.name.split(" + ").any(|layer| target.keeps_fp32(layer));
+        let pinned = node.name.layers().any(|layer| target.keeps_fp32(layer));
         let tolerated = !leaves[output]
             && !pinned
             && (operand[output] || (from_product[output] && !needs_wide[output] && !unbounded[output]));

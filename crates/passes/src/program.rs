@@ -1,6 +1,6 @@
 //! What the passes hand to a backend: kernels that read and write strided views of buffers.
 
-use tk_ir::{DType, Dim, Expr, Graph, Op, Type, ValueId};
+use tk_ir::{DType, Dim, Expr, Graph, Op, Origin, Type, ValueId};
 
 use crate::View;
 
@@ -41,8 +41,7 @@ pub struct Epilogue {
 /// or a `Map` that copies. Outputs may have any strides, and never overlap what the kernel reads.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Kernel {
-    /// The model's layers in it, as `a + b + c`.
-    pub name: String,
+    pub name: Origin,
     pub op: Op,
     /// The type to which a convolution, product or attention may round its operands.
     pub math: DType,

@@ -76,7 +76,7 @@ pub fn overflowing_layers<'a>(
             }
             let readers = uses.readers(value).iter().map(|&reader| (&graph.nodes()[reader], "an input"));
             for (node, role) in graph.producer(value).map(|node| (node, "its output")).into_iter().chain(readers) {
-                for layer in node.name.split(" + ") {
+                for layer in node.name.layers() {
                     if !target.keeps_fp32(layer) {
                         let reason = format!("{role} reaches {:.3e}, and FP16 ends at 65504", peaks[value.index()]);
                         found.push(Overflow { layer: layer.into(), reason });

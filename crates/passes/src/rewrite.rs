@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tk_ir::{Dim, Graph, Node, Op, Result, Source, Symbol, Tensor, Type, ValueId, ensure};
+use tk_ir::{Dim, Graph, Node, Op, Origin, Result, Source, Symbol, Tensor, Type, ValueId, ensure};
 
 use crate::constants::constant_values;
 use crate::rules::integers::is_byte;
@@ -153,11 +153,11 @@ impl<'a> Rewriter<'a> {
     }
 
     /// Adds a node with one output, unless it can be folded or an equal one exists.
-    pub fn add(&mut self, name: &str, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
+    pub fn add(&mut self, name: &Origin, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
         Ok(self.add_node(name, op, inputs)?[0])
     }
 
-    fn add_node(&mut self, name: &str, op: Op, inputs: &[ValueId]) -> Result<Vec<ValueId>> {
+    fn add_node(&mut self, name: &Origin, op: Op, inputs: &[ValueId]) -> Result<Vec<ValueId>> {
         if !op.is_pure() {
             return Ok(self.new.add_node(name, op, inputs)?.to_vec());
         }
@@ -183,16 +183,16 @@ impl<'a> Rewriter<'a> {
         tk_reference::eval_node(node, &inputs, &mut Default::default()).ok()
     }
 
-    pub fn reshape(&mut self, name: &str, value: ValueId, shape: Vec<Dim>) -> Result<ValueId> {
+    pub fn reshape(&mut self, name: &Origin, value: ValueId, shape: Vec<Dim>) -> Result<ValueId> {
         if self.new.ty(value).shape == shape { Ok(value) } else { self.add(name, Op::Reshape { shape }, &[value]) }
     }
 
-    pub fn transpose(&mut self, name: &str, value: ValueId, perm: &[usize]) -> Result<ValueId> {
+    pub fn transpose(&mut self, name: &Origin, value: ValueId, perm: &[usize]) -> Result<ValueId> {
         if perm.is_sorted() { Ok(value) } else { self.add(name, Op::Transpose { perm: perm.to_vec() }, &[value]) }
     }
 
     /// `size` positions along `axis`, from `start`.
-    pub fn narrow(&mut self, name: &str, value: ValueId, axis: usize, start: Dim, size: Dim) -> Result<ValueId> {
+    pub fn narrow(&mut self, name: &Origin, value: ValueId, axis: usize, start: Dim, size: Dim) -> Result<ValueId> {
         let op = slice_along(&self.new.ty(value).shape, axis, start, size);
         self.add(name, op, &[value])
     }

@@ -26,7 +26,7 @@ struct Race<'a> {
     quantizer: &'a Quantizer,
     ranges: &'a Ranges,
     options: &'a Options,
-    layers: Vec<(usize, &'a str)>,
+    layers: Vec<(usize, &'a tk_ir::Origin)>,
 }
 
 impl Race<'_> {
@@ -76,16 +76,17 @@ impl Race<'_> {
             milliseconds = milliseconds.min(end.milliseconds_since(&start)? / runs as f32);
         }
         let launches = context.layers()?;
-        let layers = self.shares(launches.iter().map(|launch| launch.name.as_str()).zip(launch_ms));
+        let layers = self.shares(launches.iter().map(|launch| &launch.model_layers[..]).zip(launch_ms));
         Ok(Timing { milliseconds, layers })
     }
 
-    fn shares<'n>(&self, launches: impl Iterator<Item = (&'n str, f32)>) -> Vec<f32> {
-        let own = self.layers.iter().enumerate().filter_map(|(at, (_, name))| Some((name.split(" + ").next()?, at)));
+    fn shares<'n>(&self, launches: impl Iterator<Item = (&'n [String], f32)>) -> Vec<f32> {
+        let own = self.layers.iter().enumerate().filter_map(|(at, (_, name))| Some((name.layers().next()?, at)));
         let by_name = own.collect::<HashMap<_, _>>();
         let mut shares = vec![0.0; self.layers.len()];
-        for (name, milliseconds) in launches {
-            let held: BTreeSet<usize> = name.split(" + ").filter_map(|layer| by_name.get(layer)).copied().collect();
+        for (layers, milliseconds) in launches {
+            let held: BTreeSet<usize> =
+                layers.iter().filter_map(|layer| by_name.get(layer.as_str())).copied().collect();
             held.iter().for_each(|&at| shares[at] += milliseconds / held.len() as f32);
         }
         shares

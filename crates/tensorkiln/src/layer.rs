@@ -24,6 +24,8 @@ pub struct LayerTensor {
 pub struct Layer {
     /// The model's layers, as `a + b + c`. No two launches have the same name.
     pub name: String,
+    /// The names of the model's layers in it. A copy that the compiler added has none.
+    pub model_layers: Vec<String>,
     pub kind: String,
     /// The kernel and its tuned configuration.
     pub tactic: String,
@@ -51,9 +53,11 @@ impl Layer {
         let mut taken = HashSet::new();
         let describe = |(position, layer): (usize, LayerInfo)| {
             // Tools join the profile and the layer list by name.
-            let name = if layer.name.is_empty() { layer.kind.clone() } else { layer.name };
+            let name =
+                Some(layer.name.to_string()).filter(|name| !name.is_empty()).unwrap_or_else(|| layer.kind.clone());
             Self {
                 name: if taken.insert(name.clone()) { name } else { format!("{name} #{position}") },
+                model_layers: layer.name.layers().map(String::from).collect(),
                 kind: layer.kind,
                 tactic: layer.tactic,
                 inputs: layer.inputs.into_iter().map(tensor).collect(),
@@ -65,11 +69,6 @@ impl Layer {
             }
         };
         layers.into_iter().enumerate().map(describe).collect()
-    }
-
-    /// The names of the model's layers in it.
-    pub(crate) fn model_layers(&self) -> impl Iterator<Item = &str> {
-        self.name.rsplit_once(" #").map_or(self.name.as_str(), |(name, _)| name).split(" + ")
     }
 
     /// The layer in the form of TensorRT's engine inspector.
@@ -96,7 +95,7 @@ impl Layer {
             "ParameterType": self.kind,
             "TacticName": self.tactic,
             "TacticValue": format!("0x{}", &blake3::hash(self.tactic.as_bytes()).to_hex()[..16]),
-            "Metadata": self.model_layers().map(|name| format!("[ONNX Layer: {name}]")).collect::<String>(),
+            "Metadata": self.model_layers.iter().map(|name| format!("[ONNX Layer: {name}]")).collect::<String>(),
             "Flops": self.flops,
             "Bytes": self.bytes,
         })

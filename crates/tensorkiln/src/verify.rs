@@ -100,7 +100,8 @@ impl Builder {
         tolerance: f64,
     ) -> Result<Option<Departure>> {
         let mut error_after = |count: usize| -> Result<f64> {
-            let Some(beginning) = network.beginning(layers[..count].iter().flat_map(|layer| layer.model_layers()))
+            let Some(beginning) =
+                network.beginning(layers[..count].iter().flat_map(|layer| &layer.model_layers).map(String::as_str))
             else {
                 return Ok(0.0);
             };

@@ -5,9 +5,9 @@ use tk_ir::{Binary, DType, Expr, ExprId, Literal, Result, Scalar, Sizes, Unary};
 use super::TILE;
 use super::arithmetic;
 use super::lanes::{Class, Lanes};
-use crate::kernels::integer::is_byte;
 use crate::simd::MAX_LANES;
 use crate::stage::Place;
+use crate::strided::is_byte;
 use crate::strided::{Strided, evaluate};
 
 pub const MAX_RANK: usize = 12;

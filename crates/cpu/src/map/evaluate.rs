@@ -8,9 +8,9 @@ use tk_ir::DType;
 use super::compile::{Access, Action, Axis, Coordinate, Formula, Instruction, Lookup, MAX_RANK};
 use super::lanes::{Class, Lanes, Target};
 use super::{TILE, arithmetic};
-use crate::kernels::integer::is_byte;
 use crate::simd::{MAX_LANES, Vector, copy, each_vector, transpose};
 use crate::stage::Frame;
+use crate::strided::is_byte;
 
 /// Names the element type in memory and the lane type of a dtype in a class, and the conversions between them.
 macro_rules! with_conversions {

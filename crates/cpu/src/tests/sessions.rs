@@ -44,14 +44,15 @@ fn model() -> Case {
     case
 }
 
+struct Fixed(Vec<f32>);
+impl Outputs for Fixed {
+    fn place(&mut self, _: usize, _: &[usize]) -> Result<Address> {
+        Ok(self.0.as_mut_ptr() as Address)
+    }
+}
+
 #[test]
 fn runs_at_known_sizes_allocate_nothing() {
-    struct Fixed(Vec<f32>);
-    impl Outputs for Fixed {
-        fn place(&mut self, _: usize, _: &[usize]) -> Result<Address> {
-            Ok(self.0.as_mut_ptr() as Address)
-        }
-    }
     let Case { graph, inputs, .. } = model();
     let loaded = CpuBackend::new(Some(1)).load(&graph, &options(&graph, &inputs), &[]).unwrap();
     let mut session = loaded.session(0).unwrap();
@@ -97,4 +98,68 @@ fn concurrent_sessions_repeat_their_results_bit_for_bit() {
             });
         }
     });
+}
+
+/// The interpreter allocates for every node, so this also shows that the body is compiled.
+#[test]
+fn a_steady_loop_allocates_nothing() {
+    let row = Type::new(DType::F32, [4]);
+    let mut body = Case::new(0);
+    body.graph.add_input("round", Type::new(DType::I64, [0; 0]));
+    let now = body.graph.add_input("now", row.clone());
+    let next = body.map(&[now], |s| s.with(Binary::Mul, s.input(0), 0.5));
+    let always = body.graph.add_constant("", tk_reference::scalar(DType::Bool, 1.0));
+    body.graph.add_output("more", always);
+    body.graph.add_output("next", next);
+
+    let mut case = Case::new(0);
+    let rounds = case.given(Tensor::scalar(5i64));
+    let starts = case.given(tk_reference::scalar(DType::Bool, 1.0));
+    let first = case.given(Tensor::new([4], vec![32f32; 4]));
+    let body = tk_ir::Nested { graphs: vec![body.graph.into()], outputs: vec![row], symbols: Vec::new() };
+    let last = case.add(Op::Loop { carried: 1, body }, &[rounds, starts, first]);
+    case.graph.add_output("last", last);
+
+    let Case { graph, inputs, .. } = case;
+    let loaded = CpuBackend::new(Some(1)).load(&graph, &options(&graph, &inputs), &[]).unwrap();
+    let mut session = loaded.session(0).unwrap();
+    let addresses: Vec<Address> = inputs.iter().map(|input| input.bytes().as_ptr() as Address).collect();
+    let mut output = Fixed(vec![0.0; 4]);
+    let allocations = [(); 2].map(|()| {
+        let before = ALLOCATIONS.get();
+        // SAFETY: the inputs are the graph's, and the output has room.
+        unsafe {
+            session.enqueue(&Default::default(), &addresses, &mut output, Default::default(), Default::default())
+        }
+        .unwrap();
+        ALLOCATIONS.get() - before
+    });
+    assert_eq!(output.0, [1.0; 4]);
+    assert!(allocations[0] > 0 && allocations[1] == 0, "{allocations:?}");
+}
+
+#[test]
+fn only_outputs_that_spoil_no_read_are_updated_in_place() {
+    let mut case = Case::new(0);
+    let length = Dim::from(case.graph.add_symbol("length", 0, 100));
+    let token = case.input(&[2, 2]);
+    let cache = |case: &mut Case, shape: [Dim; 2], axis: usize| {
+        case.inputs.push(case.random.tensor(&[2, 2]));
+        let past = case.graph.add_input(format!("past {axis}"), Type::new(DType::F32, shape));
+        case.add(Op::Concat { axis }, &[past, token])
+    };
+    let appended = cache(&mut case, [length.clone(), 2.into()], 0);
+    let interleaved = cache(&mut case, [2.into(), length.clone()], 1);
+    let [a, b, c] = [(); 3].map(|()| case.input(&[2, 2]));
+    let scaled = case.map(&[a], |s| s.with(Binary::Mul, s.input(0), 2.0));
+    let transposed = case.add(Op::Transpose { perm: vec![1, 0] }, &[b]);
+    let read_twice = case.map(&[c], |s| s.with(Binary::Mul, s.input(0), 2.0));
+    let read_later = case.add(Op::Softmax { axis: 0, log: false }, &[c]);
+    for (position, value) in [appended, interleaved, scaled, transposed, read_twice, read_later].into_iter().enumerate()
+    {
+        case.graph.add_output(format!("output {position}"), value);
+    }
+    let loaded = CpuBackend::new(Some(1)).load(&case.graph, &options(&case.graph, &case.inputs), &[]).unwrap();
+    let in_place = [0, 1, 2, 3, 4].map(|output| loaded.updates_in_place(0, 1 + output, output));
+    assert_eq!(in_place, [true, false, true, false, false]);
 }

@@ -56,7 +56,7 @@ fn channel_shuffles_copy_nothing() {
         let Case { graph, inputs, .. } = model(shape, half, last_kernel);
         let program = crate::compile(&graph, &options(&graph, &inputs)).unwrap();
         let copies = program.layers.iter().filter(|layer| !matches!(layer.kernel.op, Op::Conv { .. }));
-        let copies: Vec<&str> = copies.map(|layer| &*layer.kernel.name).collect();
+        let copies: Vec<String> = copies.map(|layer| layer.kernel.name.to_string()).collect();
         assert_eq!(copies.len(), usize::from(last_kernel > 1), "{copies:?} in {graph}");
         check_runs(&graph, &[inputs]);
     }

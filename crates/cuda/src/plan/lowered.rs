@@ -197,7 +197,7 @@ impl Lowered {
             .iter()
             .filter(plain)
             .filter(hosted)
-            .map(|kernel| (kernel.name.clone(), kernel.op.kind()));
+            .map(|kernel| (kernel.name.to_string(), kernel.op.kind()));
         own.chain(self.nested.iter().flat_map(|(_, inner)| inner.host_layers())).collect()
     }
 }

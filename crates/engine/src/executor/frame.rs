@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
-use tk_ir::{Dim, Sizes, Symbol, ensure};
+use tk_ir::{Dim, Origin, Sizes, Symbol, ensure};
 use tk_passes::{BufferId, Home, View};
 
 use super::control::ControlState;
@@ -125,7 +125,7 @@ impl Frame {
                 Instruction::BindSizes(_) => InstructionState::BindSizes(BindState::default()),
                 Instruction::Plugin(call, plugin) => {
                     let input_types: Vec<_> = call.inputs.iter().map(|view| view.dtype).collect();
-                    let instance = make_plugin(&call.name, plugin, &input_types)?;
+                    let instance = make_plugin(&call.name.to_string(), plugin, &input_types)?;
                     InstructionState::Plugin(PluginState { instance, operands: Operands::default(), prepared: None })
                 }
                 Instruction::If(..) | Instruction::Loop(..) => {
@@ -170,7 +170,7 @@ impl Frame {
         outer: &Bindings,
         inputs: &[DeviceTensor],
         varying: &[Symbol],
-        layer: &str,
+        layer: &Origin,
     ) -> Result<()> {
         let locals = &mut self.locals;
         locals.bindings.clone_from(outer);

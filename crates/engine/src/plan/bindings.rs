@@ -1,4 +1,4 @@
-use tk_ir::{Dim, Sizes, Symbol, ensure};
+use tk_ir::{Dim, Origin, Sizes, Symbol, ensure};
 
 use crate::Result;
 
@@ -67,7 +67,7 @@ impl Bindings {
     }
 
     /// `layer` is the one that found the value.
-    pub(crate) fn bind(&mut self, symbol: Symbol, value: i64, layer: &str) -> Result<()> {
+    pub(crate) fn bind(&mut self, symbol: Symbol, value: i64, layer: &Origin) -> Result<()> {
         let Symbol { id, min, max } = symbol;
         ensure!(
             (min..=max).contains(&value),
@@ -78,7 +78,7 @@ impl Bindings {
     }
 
     /// Binds the sizes of `dims` that are among `symbols` to those of `shape`, and compares the others.
-    pub(crate) fn conform(&mut self, shape: &[usize], dims: &[Dim], symbols: &[Symbol], layer: &str) -> Result<()> {
+    pub(crate) fn conform(&mut self, shape: &[usize], dims: &[Dim], symbols: &[Symbol], layer: &Origin) -> Result<()> {
         for (dim, &size) in dims.iter().zip(shape) {
             let varying = dim.as_symbol().filter(|symbol| symbols.iter().any(|other| other.id == symbol.id));
             if let Some(symbol) = varying {

@@ -8,7 +8,7 @@ mod in_place;
 
 use std::ops::Range;
 
-use tk_ir::{Dim, Graph, Nested, Op, Symbol};
+use tk_ir::{Dim, Graph, Nested, Op, Origin, Symbol};
 use tk_passes::{Buffer, BufferId, Home, Kernel, View};
 
 pub use bindings::Bindings;
@@ -48,14 +48,14 @@ pub struct Launch {
 /// The operands of an instruction, which are row-major.
 pub struct Call {
     /// The layer, for messages.
-    pub name: String,
+    pub name: Origin,
     pub inputs: Vec<View>,
     pub outputs: Vec<View>,
 }
 
 /// Gives symbols the values of an I64 vector.
 pub struct BindSizes {
-    pub name: String,
+    pub name: Origin,
     pub symbols: Vec<Symbol>,
     pub source: View,
     /// Set if every later kernel reads the one symbol from the device, so that the host need not wait for it.
@@ -124,7 +124,7 @@ pub fn bodies(op: &Op) -> impl Iterator<Item = &Graph> {
 
 impl Call {
     fn of(kernel: &Kernel) -> Self {
-        Self { name: kernel.name.to_string(), inputs: kernel.inputs.clone(), outputs: kernel.outputs.clone() }
+        Self { name: kernel.name.clone(), inputs: kernel.inputs.clone(), outputs: kernel.outputs.clone() }
     }
 }
 
@@ -146,7 +146,7 @@ impl Instruction {
         match &kernel.op {
             Op::Plugin(plugin) => Self::Plugin(Call::of(kernel), plugin.clone()),
             Op::BindSizes { symbols } => Self::BindSizes(BindSizes {
-                name: kernel.name.to_string(),
+                name: kernel.name.clone(),
                 symbols: symbols.clone(),
                 source: kernel.inputs[0].clone(),
                 device_limit: info.device_limit.clone(),

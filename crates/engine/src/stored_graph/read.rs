@@ -3,9 +3,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use prost::Message;
 use tk_ir::{DType, Dim, Error, Expr, ExprId, Graph, Literal, Nested, Op, Plugin, PoolKind, Result, Scalar, Sizes};
-use tk_ir::{Symbol, Tensor, Type, ValueId, Window};
+use tk_ir::{Origin, Symbol, Tensor, Type, ValueId, Window};
 
-use super::schema::{self, Entry, atom, entry, step};
+use super::schema::{self, Entry, LAYER_SEPARATOR, atom, entry, step};
 
 /// Limits on one size's formula, in atoms and in levels, which the table could otherwise double in each row.
 const MOST_ATOMS: usize = 1 << 16;
@@ -23,6 +23,15 @@ pub fn decode(bytes: &[u8], weight: &dyn Fn(usize) -> Option<Bytes>) -> Result<G
         graph.add_symbol(name, 0, 0);
     }
     reader.graph(graph, &stored.graph.ok_or_else(|| damaged("it is missing"))?)
+}
+
+fn origin(entry: &Entry) -> Origin {
+    let layers: Vec<Origin> = match &entry.layers[..] {
+        // Files from before that list hold only the joined names.
+        [] => entry.name.split(LAYER_SEPARATOR).map(Origin::from).collect(),
+        layers => layers.iter().map(Origin::from).collect(),
+    };
+    Origin::joined(&layers)
 }
 
 fn damaged(why: &str) -> Error {
@@ -122,7 +131,7 @@ impl Reader<'_> {
                 graph.add_constant(&entry.name, Tensor::from_bytes(ty.dtype, shape, data)?);
             } else {
                 let inputs: Vec<ValueId> = entry.inputs.iter().copied().map(ValueId).collect();
-                graph.add_node(&entry.name, self.op(entry)?, &inputs)?;
+                graph.add_node(origin(entry), self.op(entry)?, &inputs)?;
             }
         }
         for output in &stored.outputs {

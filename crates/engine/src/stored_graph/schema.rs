@@ -215,7 +215,13 @@ pub struct Entry {
     pub flags: Vec<bool>,
     #[prost(message, optional, tag = "18")]
     pub plugin: Option<Plugin>,
+    /// The layers that a node stands for, unless that is just `name`.
+    #[prost(string, repeated, tag = "19")]
+    pub layers: Vec<String>,
 }
+
+/// What stands between the layers in the name of a fused node.
+pub const LAYER_SEPARATOR: &str = " + ";
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Step {

@@ -3,7 +3,7 @@ use std::collections::HashMap;
 use prost::Message;
 use tk_ir::{Atom, Dim, Expr, Graph, Nested, Op, PoolKind, Scalar, Source, Symbol, Tensor, Type, Window};
 
-use super::schema::{self, Entry, atom, entry, step};
+use super::schema::{self, Entry, LAYER_SEPARATOR, atom, entry, step};
 
 /// The graph without its constants' data, and those constants in the order in which it refers to them.
 pub fn encode(graph: &Graph) -> (Vec<u8>, Vec<Tensor>) {
@@ -88,7 +88,9 @@ impl Writer {
             };
             for node in &graph.nodes()[nodes_done..nodes_due] {
                 let inputs = node.inputs.iter().map(|input| input.0).collect();
-                entries.push(Entry { name: node.name.clone(), inputs, ..self.op(&node.op) });
+                let name = node.name.to_string();
+                let layers = node.name.layers().filter(|_| name.contains(LAYER_SEPARATOR)).map(String::from).collect();
+                entries.push(Entry { name, layers, inputs, ..self.op(&node.op) });
             }
             nodes_done = nodes_due;
         }

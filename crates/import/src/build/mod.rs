@@ -136,7 +136,7 @@ impl Builder {
         else {
             return Ok(None);
         };
-        let node = Node { name: self.name.clone(), op: op.clone(), inputs: Vec::new(), outputs: Vec::new() };
+        let node = Node { name: (&self.name).into(), op: op.clone(), inputs: Vec::new(), outputs: Vec::new() };
         let results = tk_reference::eval_node(&node, &tensors, &mut Sizes::default())?;
         self.folded_bytes += results.iter().map(|result| result.bytes().len()).sum::<usize>();
         Ok(Some(results.into_iter().map(Val::from).collect()))

@@ -143,7 +143,7 @@ fn moved(op: &Op, inputs: &[&Val]) -> Option<Vec<Option<Ratio>>> {
         elements.extend((0..count).map(|position| input.element(position)));
         numbers.push(Tensor::new(Sizes::default().shape(&input.shape)?, (first..first + count as i64).collect()));
     }
-    let node = Node { name: String::new(), op: op.clone(), inputs: Vec::new(), outputs: Vec::new() };
+    let node = Node { name: "".into(), op: op.clone(), inputs: Vec::new(), outputs: Vec::new() };
     let moved = tk_reference::eval_node(&node, &numbers.iter().collect::<Vec<_>>(), &mut Sizes::default()).ok()?;
     Some(moved[0].to_i64().into_iter().map(|number| elements[number as usize].clone()).collect())
 }

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use tk_ir::{DType, Expr, Op, Type};
+use tk_ir::{DType, Expr, Op, Origin, Type};
 
 use crate::{Buffer, BufferId, Epilogue, Home, Kernel, View};
 
@@ -17,7 +17,7 @@ pub enum Slot {
 }
 
 pub struct Draft {
-    pub name: String,
+    pub name: Origin,
     pub op: Op,
     pub math: DType,
     /// Whether its inputs are the 8-bit sources of the casts that its op reads in the graph.
@@ -119,7 +119,7 @@ impl Drafts {
         self.kernels.push(Some(draft));
     }
 
-    pub fn copy(&mut self, name: String, from: SlotId, to: SlotId) {
+    pub fn copy(&mut self, name: Origin, from: SlotId, to: SlotId) {
         let View { shape, logical, .. } = self.view(to).expect("slots are checked when derived");
         let op = Op::Map { shape, expr: Expr::identity() };
         self.copies.push(self.kernels.len());

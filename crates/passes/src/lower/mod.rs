@@ -8,13 +8,12 @@ mod analysis;
 mod drafts;
 mod elide;
 
-use tk_ir::{DType, Dim, Expr, Graph, Node, Op, Result, Scalar, Type, ValueId};
+use tk_ir::{DType, Dim, Expr, Graph, Node, Op, Origin, Result, Scalar, Type, ValueId};
 
 use crate::constants::{constant_values, is_view};
 use crate::precision::{self, Precisions, operand_count};
 use crate::rewrite::slice_along;
 use crate::rules::integers::integer_operands;
-use crate::rules::joined;
 use crate::{Home, Program, Target};
 use analysis::Anchor;
 use drafts::{Draft, Drafts, SlotId};
@@ -57,7 +56,7 @@ pub fn lower(graph: Graph, target: &dyn Target) -> Result<Program> {
     for (position, port) in graph.outputs().iter().enumerate() {
         let from = lowering.slot(port.value);
         let to = lowering.drafts.row_major(Home::Output(position), graph.ty(port.value));
-        lowering.drafts.copy(format!("{} (output)", port.name), from, to);
+        lowering.drafts.copy(Origin::helper(format!("{} (output)", port.name)), from, to);
     }
     let mut drafts = lowering.drafts;
     elide::remove_copies(&mut drafts, target);
@@ -187,7 +186,7 @@ impl Lowering<'_> {
         let key = (value, order, stored);
         if !self.conversions.contains_key(&key) {
             let copy = self.activation(ty, &key.1, stored);
-            self.drafts.copy(format!("{} (input {input})", node.name), slot, copy);
+            self.drafts.copy(Origin::helper(format!("{} (input {input})", node.name)), slot, copy);
             self.conversions.insert(key.clone(), copy);
         }
         self.conversions[&key]
@@ -215,7 +214,7 @@ impl Lowering<'_> {
         let outputs = outputs.collect();
         let epilogue = ending.map(|(map, results)| self.epilogue(map, results));
         let is_gated = ending.is_some_and(|(_, results)| results.len() > 1);
-        let name = joined([Some(node), map].into_iter().flatten().map(|node| node.name.as_str()));
+        let name = Origin::joined([Some(node), map].into_iter().flatten().map(|node| &node.name));
         let sums_codes = integer_operands(self.graph, &self.constant, node, self.target).is_some();
         self.drafts.push(Draft { name, op: node.op.clone(), math, sums_codes, inputs, epilogue, is_gated, outputs });
     }

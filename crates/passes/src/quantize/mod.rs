@@ -7,7 +7,7 @@ mod ranges;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use tk_ir::{Binary, DType, Graph, Node, Op, Result, Scalar, Source, Tensor, Unary, ValueId, memory};
+use tk_ir::{Binary, DType, Graph, Node, Op, Origin, Result, Scalar, Source, Tensor, Unary, ValueId, memory};
 
 pub use ranges::{Calibration, Ranges, read_cache, write_cache};
 
@@ -122,7 +122,7 @@ impl Quantizer {
             let name = match (graph.source(named), graph.producer(named)) {
                 (Source::Input(position), _) => graph.inputs()[*position].name.clone(),
                 // A value inside one of the model's layers has no name.
-                (_, maker) => tensor_of(maker.filter(|maker| maker.name != reader.name)?.name.rsplit(" + ").next()?)?,
+                (_, maker) => tensor_of(maker.filter(|maker| maker.name != reader.name)?.name.layers().next_back()?)?,
             };
             Some((value, Site { name, is_unsigned: unsigned[value.index()] }))
         };
@@ -130,7 +130,7 @@ impl Quantizer {
         let mut sites = BTreeMap::new();
         let mut waiting = HashMap::new();
         for (position, node) in graph.nodes().iter().enumerate() {
-            let is_pinned = node.name.split(" + ").any(|layer| fp32_layers.iter().any(|pinned| pinned == layer));
+            let is_pinned = node.name.layers().any(|layer| fp32_layers.iter().any(|pinned| pinned == layer));
             if let Some(axis) = is_worth_it(&rewriter, node).filter(|_| !is_pinned)
                 && let Some((value, site)) = site(node.inputs[0], node)
             {
@@ -202,8 +202,8 @@ impl Quantizer {
     }
 
     /// The positions and names of the layers that these ranges quantize.
-    pub fn layers(&self, ranges: &Ranges) -> Vec<(usize, &str)> {
-        self.covered(ranges).into_iter().map(|at| (at, self.graph.nodes()[at].name.as_str())).collect()
+    pub fn layers(&self, ranges: &Ranges) -> Vec<(usize, &Origin)> {
+        self.covered(ranges).into_iter().map(|at| (at, &self.graph.nodes()[at].name)).collect()
     }
 
     /// Leaves the layers at these positions in floating point from now on.
@@ -313,6 +313,6 @@ impl Quantizer {
                 _ => too_few = middle,
             }
         }
-        Ok(Fit { spared: ranked[..enough].iter().map(|&at| self.graph.nodes()[at].name.clone()).collect(), ..best })
+        Ok(Fit { spared: ranked[..enough].iter().map(|&at| self.graph.nodes()[at].name.to_string()).collect(), ..best })
     }
 }

@@ -1,8 +1,8 @@
 //! Folds a per-channel scale or shift (a batch norm, a bias) into the convolution or product before it.
 
-use tk_ir::{Binary, DType, Dim, Expr, Literal, Node, Op, Result, Scalar, ValueId};
+use tk_ir::{Binary, DType, Dim, Expr, Literal, Node, Op, Origin, Result, Scalar, ValueId};
 
-use super::{Operand, binary_forms, joined};
+use super::{Operand, binary_forms};
 use crate::Rewriter;
 use crate::constants::is_view;
 use crate::trace::{decline, require};
@@ -70,7 +70,7 @@ pub fn fold_affine(rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueI
 /// The operand as one value per channel, if it is constant and varies along no other axis.
 fn per_channel(
     rewriter: &mut Rewriter,
-    name: &str,
+    name: &Origin,
     operand: Operand,
     shape: &[Dim],
     axis: usize,
@@ -97,7 +97,13 @@ fn per_channel(
 }
 
 /// `left op right` in FP32; an absent `left` is zero.
-fn combine(rewriter: &mut Rewriter, name: &str, op: Binary, left: Option<ValueId>, right: ValueId) -> Result<ValueId> {
+fn combine(
+    rewriter: &mut Rewriter,
+    name: &Origin,
+    op: Binary,
+    left: Option<ValueId>,
+    right: ValueId,
+) -> Result<ValueId> {
     let mut expr = Expr::default();
     let first = if left.is_some() { Scalar::Input(1) } else { Scalar::Const(Literal::float(DType::F32, 0.0)) };
     let [a, b] = [first, Scalar::Input(0)].map(|step| {
@@ -111,7 +117,7 @@ fn combine(rewriter: &mut Rewriter, name: &str, op: Binary, left: Option<ValueId
 
 fn fold(
     rewriter: &mut Rewriter,
-    name: &str,
+    name: &Origin,
     product: Node,
     op: Binary,
     factor: ValueId,
@@ -132,5 +138,5 @@ fn fold(
         _ => Some(combine(rewriter, name, op, bias, factor)?),
     };
     let inputs: Vec<ValueId> = [product.inputs[0], weights].into_iter().chain(bias).collect();
-    rewriter.add(&joined([product.name.as_str(), name]), product.op, &inputs)
+    rewriter.add(&Origin::joined([&product.name, name]), product.op, &inputs)
 }

@@ -7,7 +7,7 @@
 
 use std::collections::HashMap;
 
-use tk_ir::{Binary, DType, Dim, Expr, Graph, Literal, Node, Op, Result, Scalar, Tensor, Unary, ValueId};
+use tk_ir::{Binary, DType, Dim, Expr, Graph, Literal, Node, Op, Origin, Result, Scalar, Tensor, Unary, ValueId};
 
 use crate::Rewriter;
 
@@ -141,7 +141,7 @@ impl Folder<'_> {
     }
 
     /// Position `i` along `axis` is position `sources[i]` of the value, or zero.
-    fn gather(&mut self, name: &str, value: ValueId, axis: usize, sources: &[Option<usize>]) -> Result<ValueId> {
+    fn gather(&mut self, name: &Origin, value: ValueId, axis: usize, sources: &[Option<usize>]) -> Result<ValueId> {
         let tk_ir::Type { dtype, mut shape } = self.rewriter.new.ty(value).clone();
         if shape[axis].is(sources.len() as i64) && sources.iter().enumerate().all(|(at, &source)| source == Some(at)) {
             return Ok(value);
@@ -179,7 +179,7 @@ impl Folder<'_> {
     }
 
     /// A copy with no more than `slack` spare channels, and a whole multiple in all.
-    fn compact(&mut self, name: &str, picked: Picked, slack: usize) -> Result<Picked> {
+    fn compact(&mut self, name: &Origin, picked: Picked, slack: usize) -> Result<Picked> {
         let width = self.width(&picked);
         let count = picked.channels.len();
         if width <= count.next_multiple_of(self.multiple()) + slack {
@@ -192,7 +192,7 @@ impl Folder<'_> {
 
     fn convolution(&mut self, node: &Node, depthwise: bool) -> Result<Picked> {
         let Op::Conv { window, .. } = &node.op else { unreachable!("these roles are convolutions") };
-        let name = node.name.as_str();
+        let name = &node.name;
         let input = self.picked(node.inputs[0]);
         // Reading spare channels beats a copy, unless every tap would pay for them.
         let slack = match window.taps() {
@@ -269,7 +269,7 @@ impl Folder<'_> {
     }
 
     /// The image itself, for readers that need it.
-    fn restore(&mut self, name: &str, picked: &Picked) -> Result<ValueId> {
+    fn restore(&mut self, name: &Origin, picked: &Picked) -> Result<ValueId> {
         let count = picked.channels.len();
         let first = picked.channels.first().copied().unwrap_or(0);
         if count < self.width(picked) && picked.channels.iter().copied().eq(first..first + count) {

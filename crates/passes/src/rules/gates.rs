@@ -1,12 +1,12 @@
 //! Gated linear units, such as SwiGLU and GEGLU: a map of the two halves of one product's columns. A kernel can make
 //! both halves of a result together, and store only what the map makes of them.
 
-use tk_ir::{DType, Dim, Graph, Node, Op, Result, ValueId};
+use tk_ir::{DType, Dim, Graph, Node, Op, Origin, Result, ValueId};
 
 use super::integers::sums_bytes;
+use super::is_loaded;
 use super::siblings::{joined_weights, stays_fp32};
 use super::simplify::cut;
-use super::{is_loaded, joined};
 use crate::rewrite::Uses;
 use crate::{Rewriter, Target};
 
@@ -70,7 +70,7 @@ pub fn join_gates(rewriter: &mut Rewriter, node: &Node, target: &dyn Target) -> 
     if first.inputs[0] != second.inputs[0] || products.iter().any(|product| stays_fp32(graph, product, target)) {
         return Ok(None);
     }
-    let name = joined([first.name.as_str(), second.name.as_str()]);
+    let name = Origin::joined([&first.name, &second.name]);
     let mut operands = vec![rewriter.get(first.inputs[0])];
     operands.extend(joined_weights(rewriter, &name, &products, 1, 1)?);
     operands.extend(joined_weights(rewriter, &name, &products, 2, 0)?);

@@ -1,6 +1,6 @@
 //! Takes a group norm back to the image that it was reshaped from, where its input and output can be channels-last.
 
-use tk_ir::{Dim, Graph, Node, Op, Result, ValueId};
+use tk_ir::{Dim, Graph, Node, Op, Origin, Result, ValueId};
 
 use super::maps::is_positional;
 use crate::Rewriter;
@@ -27,7 +27,7 @@ fn is_per_group(rewriter: &Rewriter, node: &Node) -> bool {
 /// A coefficient of each group, repeated for the group's channels and shaped to broadcast over an image of `rank`.
 fn for_each_channel(
     rewriter: &mut Rewriter,
-    name: &str,
+    name: &Origin,
     old: ValueId,
     [groups, width]: [usize; 2],
     rank: usize,

@@ -4,8 +4,8 @@
 //! U8 or I8 tensor and of I8 weights. A `Map` after it undoes the scales and the zero point.
 
 use tk_ir::{
-    Binary, DType, Dim, Expr, ExprId, Graph, Literal, Node, Op, PoolKind, ReduceKind, Result, Scalar, Tensor, Unary,
-    memory,
+    Binary, DType, Dim, Expr, ExprId, Graph, Literal, Node, Op, Origin, PoolKind, ReduceKind, Result, Scalar, Tensor,
+    Unary, memory,
 };
 use tk_ir::{ValueId, Window};
 
@@ -164,7 +164,7 @@ impl Writer {
         self
     }
 
-    pub fn add(self, rewriter: &mut Rewriter, name: &str) -> Result<ValueId> {
+    pub fn add(self, rewriter: &mut Rewriter, name: &Origin) -> Result<ValueId> {
         let shape = rewriter.new.ty(self.inputs[0]).shape.clone();
         rewriter.add(name, Op::Map { shape, expr: self.expr }, &self.inputs)
     }
@@ -179,7 +179,7 @@ impl Dequantized {
         reader.source(graph).filter(|&codes| is_byte(graph.ty(codes).dtype)).map(|codes| Self { codes, zero, scale })
     }
 
-    pub fn add(self, rewriter: &mut Rewriter, name: &str) -> Result<ValueId> {
+    pub fn add(self, rewriter: &mut Rewriter, name: &Origin) -> Result<ValueId> {
         let writer =
             Writer::new(&rewriter.new, self.codes).cast(DType::F32).apply(&rewriter.new, Binary::Sub, self.zero);
         writer.apply(&rewriter.new, Binary::Mul, self.scale).add(rewriter, name)
@@ -206,7 +206,7 @@ impl Quantized {
         })
     }
 
-    pub fn add(self, rewriter: &mut Rewriter, name: &str) -> Result<ValueId> {
+    pub fn add(self, rewriter: &mut Rewriter, name: &Origin) -> Result<ValueId> {
         let graph = &rewriter.new;
         let (low, high) = limits(self.dtype);
         let mut writer = Writer::new(graph, self.source).apply(graph, Binary::Div, Term::Number(self.scale));
@@ -267,7 +267,7 @@ pub fn channel_axes(graph: &Graph, node: &Node) -> Option<(usize, usize)> {
 /// Surrounds the codes with their zero point, and gives the window that then needs no padding.
 fn padded(
     rewriter: &mut Rewriter,
-    name: &str,
+    name: &Origin,
     codes: ValueId,
     zero: Term,
     window: &Window,
@@ -345,7 +345,7 @@ pub fn may_round(rewriter: &Rewriter, product: &Node) -> bool {
 
 pub fn multiply_codes(rewriter: &mut Rewriter, node: &Node, target: &dyn Target) -> Result<Option<ValueId>> {
     let graph = rewriter.old;
-    let name = &*node.name;
+    let name = &node.name;
     let ty = rewriter.old.ty(node.outputs[0]);
     let Some((weight_axis, axis)) = channel_axes(graph, node) else { return Ok(None) };
     let Some((input, weights, transpose)) = coded_operands(rewriter, node, weight_axis) else { return Ok(None) };

@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 
-use tk_ir::{Dim, Expr, ExprId, Graph, Node, Op, Result, Scalar, ValueId};
+use tk_ir::{Dim, Expr, ExprId, Graph, Node, Op, Origin, Result, Scalar, ValueId};
 
 use super::integers::sums_bytes;
-use super::joined;
 use crate::Rewriter;
 use crate::trace::decline;
 
@@ -76,7 +75,7 @@ fn merge(rewriter: &mut Rewriter, members: &[&Node]) -> Result<()> {
     let output = members[members.len() - 1].outputs[0];
     let op = Op::Map { shape: rewriter.old.ty(output).shape.clone(), expr: merged.rooted_at(results[&output]) };
     let inputs: Vec<ValueId> = inputs.into_iter().map(|input| rewriter.get(input)).collect();
-    let new = rewriter.add(&joined(members.iter().map(|node| node.name.as_str())), op, &inputs)?;
+    let new = rewriter.add(&Origin::joined(members.iter().map(|node| &node.name)), op, &inputs)?;
     rewriter.replace(output, new);
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Moves a `Map` back through the reshapes and transposes between it and a heavy op, whose epilogue it can then be.
 //! The map's other operands are rearranged the opposite way, which costs nothing.
 
-use tk_ir::{Dim, Expr, Node, Op, Result, ValueId};
+use tk_ir::{Dim, Expr, Node, Op, Origin, Result, ValueId};
 
 use super::integers::sums_bytes;
 use super::maps::is_positional;
@@ -53,7 +53,7 @@ fn stays_a_view(rewriter: &Rewriter, operand: ValueId, shape: &[Dim], ops: &[Op]
 }
 
 /// The operand as the map reads it on the far side of `ops`. An operand that repeats stays as small as it was.
-fn rearranged(rewriter: &mut Rewriter, name: &str, old: ValueId, shape: &[Dim], ops: &[Op]) -> Result<ValueId> {
+fn rearranged(rewriter: &mut Rewriter, name: &Origin, old: ValueId, shape: &[Dim], ops: &[Op]) -> Result<ValueId> {
     let ty = rewriter.old.ty(old);
     let mut value = rewriter.get(old);
     if ty.elements() == Dim::product(shape) {

@@ -21,8 +21,6 @@ mod views;
 mod weight_zeros;
 mod wide_groups;
 
-use std::collections::HashSet;
-
 pub use affine::fold_affine;
 pub use attention::{BandFinder, fuse_attention};
 pub use channels::fold_channels;
@@ -72,11 +70,4 @@ fn binary_forms(node: &Node) -> Vec<(Binary, ValueId, Operand)> {
     allowed
         .filter_map(|pair| if let (Operand::Value(value), other) = pair { Some((op, value, other)) } else { None })
         .collect()
-}
-
-/// The name of a fused layer.
-pub fn joined<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
-    let mut seen = HashSet::new();
-    let layers = names.into_iter().flat_map(|name| name.split(" + "));
-    layers.filter(|&layer| seen.insert(layer)).collect::<Vec<_>>().join(" + ")
 }

@@ -1,15 +1,15 @@
 //! Recognizes a layer norm or an RMS norm that an exporter spelled out as means, squares and a root.
 
-use tk_ir::{Binary, DType, Graph, Node, Op, ReduceKind, Result, Scalar, Unary, ValueId};
+use tk_ir::{Binary, DType, Graph, Node, Op, Origin, ReduceKind, Result, Scalar, Unary, ValueId};
 
-use super::{Operand, binary_forms, joined, plain_operands};
+use super::{Operand, binary_forms, plain_operands};
 use crate::Rewriter;
 use crate::trace::require;
 
 /// Each method gives what a value was computed from, if it was computed in that way.
 struct Matcher<'a> {
     graph: &'a Graph,
-    names: Vec<&'a str>,
+    names: Vec<&'a Origin>,
 }
 
 impl<'a> Matcher<'a> {
@@ -103,7 +103,7 @@ pub fn fuse_norm(rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueId>
         let matched = matcher.names.len();
         let uncentred = matcher.uncentred(x, axes);
         matcher.names.truncate(if uncentred.is_some() { usize::MAX } else { matched });
-        let name = joined(matcher.names.into_iter().rev());
+        let name = Origin::joined(matcher.names.into_iter().rev());
         let source = rewriter.get(uncentred.unwrap_or(x));
         let perm: Vec<usize> = (0..ty.rank()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect();
         let back: Vec<usize> = (0..ty.rank()).filter_map(|axis| perm.iter().position(|&moved| moved == axis)).collect();

@@ -26,7 +26,7 @@ pub fn patches_as_product(rewriter: &mut Rewriter, node: &Node) -> Result<Option
     if !tiles(0) || !tiles(1) {
         return Ok(decline(node, "its windows do not tile the image"));
     }
-    let name = node.name.as_str();
+    let name = &node.name;
     let mut inputs = rewriter.inputs(node);
     let [batch, filters, rows, columns] = [0, 1, 2, 3].map(|axis| output[axis].clone());
     let [height, width] = [0, 1].map(|axis| Dim::from(window.kernel[axis]));

@@ -2,9 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use tk_ir::{DType, Dim, Expr, ExprId, Graph, Literal, Node, Op, Result, Scalar, ValueId};
+use tk_ir::{DType, Dim, Expr, ExprId, Graph, Literal, Node, Op, Origin, Result, Scalar, ValueId};
 
-use super::joined;
 use crate::constants::is_view;
 use crate::trace::require;
 use crate::{Rewriter, Target};
@@ -38,14 +37,14 @@ pub fn stays_fp32(graph: &Graph, product: &Node, target: &dyn Target) -> bool {
         |&value: &ValueId| graph.producer(value).filter(|node| is_view(&node.op)).map(|node| node.inputs[0]);
     let stored = std::iter::successors(Some(product.inputs[1]), before_view).last();
     let is_wide = stored.and_then(|stored| graph.constant(stored)).is_some_and(|weights| weights.dtype() == DType::F32);
-    (is_wide && target.narrow_type().is_some()) || product.name.split(" + ").any(|layer| target.keeps_fp32(layer))
+    (is_wide && target.narrow_type().is_some()) || product.name.layers().any(|layer| target.keeps_fp32(layer))
 }
 
 /// Input `input` of every product in the group, joined along `axis`. A missing bias is zero, and types that differ
 /// become FP32.
 pub fn joined_weights(
     rewriter: &mut Rewriter,
-    name: &str,
+    name: &Origin,
     group: &[&Node],
     input: usize,
     axis: usize,
@@ -92,7 +91,7 @@ fn sibling<'a>(rewriter: &Rewriter<'a>, product: &'a Node, target: &dyn Target) 
     let output = product.outputs[0];
     let weighted =
         product.inputs[1..].iter().all(|&input| rewriter.is_constant(input)) && !rewriter.is_constant(output);
-    let pinned = product.name.split(" + ").any(|layer| target.keeps_fp32(layer));
+    let pinned = product.name.layers().any(|layer| target.keeps_fp32(layer));
     let shares_input = uses.readers(product.inputs[0]).len() > 1;
     (weighted && shares_input).then_some(())?;
     require(!pinned, product, "it is pinned to FP32")?;
@@ -124,7 +123,7 @@ fn merge(rewriter: &mut Rewriter, group: &[Sibling]) -> Result<()> {
     let (axis, weight_axis) = channel_axes(graph, first.product).expect("siblings are products");
     let nodes =
         group.iter().flat_map(|sibling| [Some(sibling.product), sibling.activation.map(|activation| activation.0)]);
-    let name = joined(nodes.flatten().map(|node| node.name.as_str()));
+    let name = Origin::joined(nodes.flatten().map(|node| &node.name));
     let mut inputs = vec![rewriter.get(first.product.inputs[0])];
     let products: Vec<&Node> = group.iter().map(|sibling| sibling.product).collect();
     inputs.extend(joined_weights(rewriter, &name, &products, 1, weight_axis)?);

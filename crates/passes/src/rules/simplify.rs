@@ -1,6 +1,6 @@
 //! Local clean-ups: ops that do nothing, literals, and joins of what was split.
 
-use tk_ir::{DType, Dim, Expr, Graph, Literal, Node, Op, Result, Scalar, Tensor, ValueId};
+use tk_ir::{DType, Dim, Expr, Graph, Literal, Node, Op, Origin, Result, Scalar, Tensor, ValueId};
 
 use crate::Rewriter;
 
@@ -31,7 +31,13 @@ fn literal(tensor: &Tensor) -> Option<Literal> {
 }
 
 /// Turns uniform constants into literals, and drops repeated and unread inputs.
-fn simplify_map(rewriter: &mut Rewriter, name: &str, shape: &[Dim], old: &Expr, inputs: &[ValueId]) -> Result<ValueId> {
+fn simplify_map(
+    rewriter: &mut Rewriter,
+    name: &Origin,
+    shape: &[Dim],
+    old: &Expr,
+    inputs: &[ValueId],
+) -> Result<ValueId> {
     let graph = &rewriter.new;
     let mut expr = Expr::default();
     let mut kept = Vec::new();
@@ -101,7 +107,7 @@ pub fn cut(graph: &Graph, part: ValueId, axis: usize) -> Option<(ValueId, Dim)> 
 }
 
 /// Drops empty parts, and takes neighbouring slices of one tensor in one piece.
-fn simplify_concat(rewriter: &mut Rewriter, name: &str, axis: usize, inputs: &[ValueId]) -> Result<ValueId> {
+fn simplify_concat(rewriter: &mut Rewriter, name: &Origin, axis: usize, inputs: &[ValueId]) -> Result<ValueId> {
     let mut parts: Vec<ValueId> = Vec::new();
     for &part in inputs {
         let graph = &rewriter.new;
@@ -130,7 +136,7 @@ fn simplify_concat(rewriter: &mut Rewriter, name: &str, axis: usize, inputs: &[V
 /// written straight into their places after a channel shuffle.
 pub fn stack_before_shuffle(rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueId>> {
     let Op::Reshape { shape } = &node.op else { return Ok(None) };
-    let name = node.name.as_str();
+    let name = &node.name;
     let joined = rewriter.get(node.inputs[0]);
     let Some(Node { op: Op::Concat { axis }, inputs: parts, .. }) = rewriter.new.producer(joined).cloned() else {
         return Ok(None);

@@ -3,10 +3,9 @@
 //! The large image is then never written, and the taps that fall on copies of one pixel become one: after doubling, a
 //! 3x3 window has four taps in place of nine.
 
-use tk_ir::{Binary, DType, Dim, Expr, ExprId, Node, Op, Result, Scalar, Tensor, ValueId, Window};
+use tk_ir::{Binary, DType, Dim, Expr, ExprId, Node, Op, Origin, Result, Scalar, Tensor, ValueId, Window};
 
 use super::integers::sums_bytes;
-use super::joined;
 use crate::Rewriter;
 
 /// The table that adds taps up grows with the square of their number.
@@ -79,7 +78,7 @@ pub fn absorb_upsampling(rewriter: &mut Rewriter, node: &Node) -> Result<Option<
         return Ok(None);
     }
 
-    let name = joined([resize.name.as_str(), node.name.as_str()]);
+    let name = Origin::joined([&resize.name, &node.name]);
     let mut inputs = rewriter.inputs(node);
     inputs[0] = rewriter.get(resize.inputs[0]);
     let rows = rewriter.reshape(&name, inputs[1], vec![Dim::product(&weights.shape[..2]), window.taps().into()])?;

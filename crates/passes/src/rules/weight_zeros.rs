@@ -9,7 +9,7 @@ use crate::{Rewriter, Target};
 
 pub fn sign_weights(rewriter: &mut Rewriter, node: &Node, target: &dyn Target) -> Result<Option<ValueId>> {
     let graph = rewriter.old;
-    let name = &*node.name;
+    let name = &node.name;
     let ty = rewriter.old.ty(node.outputs[0]);
     let Some((weight_axis, axis)) = channel_axes(graph, node) else { return Ok(None) };
     let Some((input, weights, transpose)) = coded_operands(rewriter, node, weight_axis) else { return Ok(None) };

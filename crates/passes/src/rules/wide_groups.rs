@@ -37,7 +37,7 @@ pub fn widen_groups(rewriter: &mut Rewriter, node: &Node) -> Result<Option<Value
     let stays_constant = |&count: &usize| may_grow(weights.elements().constant_term(), count as f64);
     let Some(count) = joined_groups(*groups, channels, filters).filter(stays_constant) else { return Ok(None) };
 
-    let name = node.name.as_str();
+    let name = &node.name;
     let mut inputs = rewriter.inputs(node);
     let taps = Dim::from(channels * window.taps());
     let rows = rewriter.reshape(name, inputs[1], vec![all_filters.into(), Dim::ONE, taps.clone()])?;

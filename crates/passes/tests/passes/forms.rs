@@ -86,7 +86,7 @@ fn growing_concats_share_one_buffer() {
     let start = "a = Conv x w; b = Conv a v; j = Concat a b axis=1; c = Conv j two";
     let copies = |rest: &str| {
         let kernels = model.clone().layers(start).layers(rest).program("y", &EXACT).kernels;
-        kernels.iter().filter(|kernel| kernel.name.starts_with(['j', 'k', 'l'])).count()
+        kernels.iter().filter(|kernel| kernel.name.to_string().starts_with(['j', 'k', 'l'])).count()
     };
     assert_eq!(copies("k = Concat a b c axis=1; d = Conv k three; l = Concat a b c d axis=1; y = Conv l four"), 0);
     assert_eq!(copies("k = Concat c a b axis=1; y = Conv k three"), 0);

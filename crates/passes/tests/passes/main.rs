@@ -182,7 +182,7 @@ impl Model {
     /// The type in which the kernel that ends with this layer stores its result, under FP16.
     fn stored(&self, outputs: &str, layer: &str, target: &Gpu) -> DType {
         let program = self.program(outputs, target);
-        program.kernels.iter().find(|kernel| kernel.name.ends_with(layer)).unwrap().outputs[0].dtype
+        program.kernels.iter().find(|kernel| kernel.name.to_string().ends_with(layer)).unwrap().outputs[0].dtype
     }
 }
 
@@ -217,9 +217,9 @@ fn residuals_join_the_epilogue() {
 fn concats_are_written_in_place() {
     let model =
         image().weights("u", &[4, 32, 1, 1]).layers("a = Conv x w; b = Conv a v; j = Concat a b axis=1; y = Conv j u");
-    assert!(model.program("y", &EXACT).kernels.iter().all(|kernel| !kernel.name.starts_with('j')));
+    assert!(model.program("y", &EXACT).kernels.iter().all(|kernel| !kernel.name.to_string().starts_with('j')));
     let twice = model.layers("k = Concat a a axis=1; z = Conv k u");
-    assert!(twice.program("z", &EXACT).kernels.iter().any(|kernel| kernel.name == "k"));
+    assert!(twice.program("z", &EXACT).kernels.iter().any(|kernel| kernel.name.to_string() == "k"));
 }
 
 #[test]

@@ -302,6 +302,11 @@ impl Context {
     /// then replaces it: in place where the model allows that, and otherwise after the run has copied the input.
     pub fn set_tensor_address(&mut self, name: &str, address: Address) -> Result<()> {
         let position = self.position(name)?;
+        let is_state = match position.checked_sub(self.input_shapes.len()) {
+            None => self.states.has_input(position),
+            Some(output) => self.states.has_output(output),
+        };
+        ensure!(address == 0 || !is_state, "{name:?} belongs to a state, whose memory the context keeps");
         self.addresses[position] = address;
         Ok(())
     }

@@ -196,12 +196,14 @@ impl Context {
         (0..read.len()).map(size).collect()
     }
 
-    /// Gives the states that have no shape yet their default one.
+    /// Gives the states that have no shape yet their default one, and checks the others.
     pub(super) fn shape_states(&mut self) -> Result<()> {
         for state in 0..self.states.all.len() {
             let state = &self.states.all[state];
-            if self.input_shapes[state.input].is_none() {
-                self.set_shape(state.input, &self.default_state_shape(state))?;
+            match &self.input_shapes[state.input] {
+                // A run may leave a state larger than the profile allows.
+                Some(shape) => self.check_shape(state.input, shape)?,
+                None => self.set_shape(state.input, &self.default_state_shape(state))?,
             }
         }
         Ok(())
@@ -221,8 +223,6 @@ impl Context {
         for position in 0..self.states.all.len() {
             let input = self.states.all[position].input;
             let shape = self.input_shapes[input].as_deref().unwrap_or_default();
-            // A run may leave a state larger than the profile allows.
-            self.check_shape(input, shape)?;
             let state = &mut self.states.all[position];
             if state.is_fresh {
                 ensure!(

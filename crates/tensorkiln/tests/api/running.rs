@@ -117,3 +117,24 @@ fn a_logger_cancels_a_build() {
     let builder = Builder::new(engine(&batches(&[])).device(), Arc::new(Impatient));
     assert!(matches!(builder.build(&classifier(), &batches(&[])), Err(Error::Cancelled)));
 }
+
+#[test]
+fn a_run_takes_its_scratch_from_the_allocator() {
+    let input = images(3);
+    let mut context = engine(&batches(&[(3, 3)])).create_context(0).unwrap();
+    let mut output = vec![0f32; 12];
+    context.set_tensor_address("image", input.bytes().as_ptr() as Address).unwrap();
+    context.set_tensor_address("probabilities", output.as_mut_ptr() as Address).unwrap();
+    let mut blocks = Vec::new();
+    let mut allocate = |bytes: usize| {
+        blocks.push(vec![0u128; bytes.div_ceil(16)]);
+        Ok(blocks.last_mut().unwrap().as_mut_ptr() as Address)
+    };
+    let mut options = RunOptions::default();
+    options.scratch_allocator = Some(&mut allocate);
+    // SAFETY: the tensors and the blocks have room, and outlive the run.
+    unsafe { context.enqueue_with(StreamHandle::default(), options) }.unwrap();
+    assert_eq!(size_of_val(&blocks[0][..]), context.activation_bytes().unwrap());
+    assert!(blocks[0].iter().any(|&word| word != 0));
+    assert_eq!(output, context.run(&[input]).unwrap()[0].to_f32());
+}

@@ -15,6 +15,7 @@ use tk_ir::DType;
 use tk_passes::Kernel;
 
 use crate::simd::{Isa, UNSIGNED_QUADS};
+pub use crate::strided::is_byte;
 pub use pack::PackCodes;
 pub use product::CodeProduct;
 pub use windows::CodeWindows;
@@ -24,10 +25,6 @@ pub use winograd::{CodeWinograd, tile_sides};
 pub const MOST_DEPTH: i64 = 1 << 16;
 /// The same for a depthwise convolution, which sums in floats.
 pub const MOST_TAPS: i64 = 1 << 9;
-
-pub fn is_byte(dtype: DType) -> bool {
-    matches!(dtype, DType::I8 | DType::U8)
-}
 
 /// Whether a kernel other than a `Map` is one of this module's.
 pub fn reads_codes(kernel: &Kernel) -> bool {

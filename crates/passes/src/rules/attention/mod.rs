@@ -3,9 +3,9 @@
 mod bands;
 mod scores;
 
-use tk_ir::{Attention, Band, DType, Dim, Node, Op, Result, Scalar, Unary, ValueId};
+use tk_ir::{Attention, Band, DType, Dim, Node, Op, Origin, Result, Scalar, Unary, ValueId};
 
-use super::{Operand, is_loaded, joined, plain_operands};
+use super::{Operand, is_loaded, plain_operands};
 use crate::constants::is_view;
 use crate::trace::{decline, require};
 use crate::{BufferId, Rewriter, Target, View};
@@ -110,7 +110,7 @@ impl<'a> Matcher<'a, '_> {
 }
 
 struct Found<'a> {
-    name: String,
+    name: Origin,
     scale: f32,
     zero_nan: bool,
     product: &'a Node,
@@ -146,8 +146,8 @@ fn find<'a>(rewriter: &Rewriter<'a>, node: &Node, target: &dyn Target) -> Option
     let [key_width, value_width] = [operands[0], operands[2]].map(|own| own.shape[ty.rank() - 1].as_usize());
     let has_kernel = target.fuses_attention(key_width?, value_width?);
     require(has_kernel, node, "the target has no kernel for these head widths in this precision")?;
-    let name = joined(matcher.nodes.iter().rev().map(|node| node.name.as_str()).chain([node.name.as_str()]));
-    require(!name.split(" + ").any(|layer| target.keeps_fp32(layer)), node, "a part of it is pinned to FP32")?;
+    let name = Origin::joined(matcher.nodes.iter().rev().map(|node| &node.name).chain([&node.name]));
+    require(!name.layers().any(|layer| target.keeps_fp32(layer)), node, "a part of it is pinned to FP32")?;
     Some(Found { name, scale: matcher.scale as f32, zero_nan, product, links, queries, transposed_keys })
 }
 
@@ -175,7 +175,7 @@ fn before_repeat(rewriter: &Rewriter, heads: ValueId) -> Option<(ValueId, usize)
 }
 
 /// Queries, keys or values with their leading axes as a batch and heads.
-fn with_heads(rewriter: &mut Rewriter, name: &str, old: ValueId) -> Result<ValueId> {
+fn with_heads(rewriter: &mut Rewriter, name: &Origin, old: ValueId) -> Result<ValueId> {
     let value = rewriter.get(old);
     let shape = &rewriter.old.ty(old).shape;
     match shape.split_last_chunk::<3>() {
@@ -191,7 +191,7 @@ pub fn fuse_attention(
     finder: &BandFinder,
 ) -> Result<Option<ValueId>> {
     let Some(found) = find(rewriter, node, target) else { return Ok(None) };
-    let name = found.name.as_str();
+    let name = &found.name;
     let product = rewriter.old.ty(found.product.outputs[0]);
     let queries = with_heads(rewriter, name, found.queries)?;
     let transposed_keys = with_heads(rewriter, name, found.transposed_keys)?;

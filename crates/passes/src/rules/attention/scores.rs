@@ -1,6 +1,6 @@
 //! Turns the maps between attention's first product and its softmax into a scale, a band and one expression.
 
-use tk_ir::{Band, Binary, DType, Dim, Expr, ExprId, Literal, Node, Op, PlainMask, Result, Scalar, ValueId};
+use tk_ir::{Band, Binary, DType, Dim, Expr, ExprId, Literal, Node, Op, Origin, PlainMask, Result, Scalar, ValueId};
 
 use super::bands::BandFinder;
 use crate::Rewriter;
@@ -129,7 +129,7 @@ pub struct Scores {
     pub operands: Vec<ValueId>,
 }
 
-pub fn with_rank_4(rewriter: &mut Rewriter, name: &str, value: ValueId) -> Result<ValueId> {
+pub fn with_rank_4(rewriter: &mut Rewriter, name: &Origin, value: ValueId) -> Result<ValueId> {
     let shape = &rewriter.new.ty(value).shape;
     let shape = [&vec![Dim::ONE; 4 - shape.len()], &shape[..]].concat();
     rewriter.reshape(name, value, shape)
@@ -194,7 +194,7 @@ impl Scores {
     }
 
     /// The links as a [`PlainMask`] of `dtype`, for a target that has nothing else.
-    pub fn plain(rewriter: &mut Rewriter, name: &str, mask: Option<Masking>, dtype: DType) -> Result<Self> {
+    pub fn plain(rewriter: &mut Rewriter, name: &Origin, mask: Option<Masking>, dtype: DType) -> Result<Self> {
         let (form, mask) = match mask {
             None => return Ok(Self { expr: Expr::identity(), operands: Vec::new() }),
             Some(Masking::Added(mask)) => (PlainMask::Added, rewriter.get(mask)),
