@@ -18,11 +18,10 @@ pub const OPERATORS: &[Operator] = &[
     many("CausalConvWithState", "activation dilation", causal_conv),
     one("FlexAttention", "prob_mod scale score_mod softmax_precision", flex_attention).of("ai.onnx.preview"),
     many("LinearAttention", "chunk_size kv_num_heads q_num_heads scale update_rule v_num_heads", linear_attention),
-    one("RotaryEmbedding", "interleaved num_heads rotary_embedding_dim", rotary),
 ];
 
 /// `[batch, length, heads width]` as `[batch, length, heads, width]`.
-fn with_heads(b: &mut Builder, x: &Val, heads: usize) -> Result<Val> {
+pub fn with_heads(b: &mut Builder, x: &Val, heads: usize) -> Result<Val> {
     let [batch, length, hidden] = x.dims()?;
     b.reshape(x, &[batch, length, heads.into(), hidden.floor_div(heads)])
 }
@@ -71,6 +70,12 @@ pub fn scores(b: &mut Builder, n: &Call, queries: &Val, keys: &Val) -> Result<Va
 pub fn weighted(b: &mut Builder, weights: &Val, values: &Val) -> Result<Val> {
     let (weights, values) = (b.cast(weights, values.dtype)?, share_heads(b, values, &weights.shape[1])?);
     b.matmul(&weights, &values)
+}
+
+/// Zeros for the NaN weights of a row that is masked whole.
+pub fn zero_masked_rows(b: &mut Builder, weights: &Val) -> Result<Val> {
+    let is_masked_whole = b.each(weights.ex().is_nan())?;
+    b.each(is_masked_whole.ex().select(weights.ex().same(0), weights))
 }
 
 /// A mask that is built up term by term, no larger than its terms need.
@@ -151,8 +156,7 @@ fn attention(b: &mut Builder, n: &Call) -> Result<Vec<Val>> {
     let logits = b.cast(&masked, n.dtype("softmax_precision", masked.dtype)?)?;
     let mut weights = b.add(Op::Softmax { axis: 3, log: false }, &[&logits])?;
     if masked != capped {
-        let is_masked_whole = b.each(weights.ex().is_nan())?;
-        weights = b.each(is_masked_whole.ex().select(weights.ex().same(0), &weights))?;
+        weights = zero_masked_rows(b, &weights)?;
     }
     let output = weighted(b, &weights, &values)?;
     let output = if is_flat { merge_heads(b, &output)? } else { output };
@@ -177,27 +181,6 @@ fn flex_attention(b: &mut Builder, n: &Call) -> Result<Val> {
     let weights = b.add(Op::Softmax { axis: 3, log: false }, &[&logits])?;
     let weights = modified(b, "prob_mod", weights)?;
     weighted(b, &weights, values)
-}
-
-fn rotary(b: &mut Builder, n: &Call) -> Result<Val> {
-    let [input, cosines, sines] = n.inputs()?;
-    let (x, time) =
-        if input.rank() == 3 { (with_heads(b, input, n.given_count("num_heads")?)?, 1) } else { (input.clone(), 2) };
-    let [_, _, _, width] = x.dims()?;
-    let channel = Ex::index(3);
-    let turned = Some(n.count("rotary_embedding_dim", 0)?).filter(|&turned| turned > 0).map_or(width, Dim::from);
-    let half = turned.floor_div(2);
-    let (pair, is_first, reach) = match n.flag("interleaved", false)? {
-        true => (&channel / 2, (&channel % 2).equals(0), Dim::ONE),
-        false => (&channel % &half, channel.lt(&half), half),
-    };
-    let place = vec![Ex::index(0), Ex::index(time)];
-    let row = n.optional(3).map_or(place.clone(), |positions| vec![positions.at(place).cast(DType::I64)]);
-    let [cosine, sine] = [cosines, sines].map(|table| table.at([&row[..], std::slice::from_ref(&pair)].concat()));
-    let partner = x.along(3, is_first.select(&channel + &reach, &channel - &reach));
-    let rotated = &x * cosine + is_first.select(-&partner, &partner) * sine;
-    let y = b.map(&x.shape, if turned == x.shape[3] { rotated } else { channel.lt(&turned).select(rotated, &x) })?;
-    b.reshape(&y, &input.shape)
 }
 
 fn causal_conv(b: &mut Builder, n: &Call) -> Result<Vec<Val>> {

@@ -1,22 +1,29 @@
 //! The operators. Each module lists its own, with the attributes that they honour.
 
+mod alias;
 mod attention;
+mod blocks;
 mod control;
 mod detection;
 mod elementwise;
+mod experts;
 mod features;
 mod fft;
 mod fused;
+mod fused_attention;
+mod group_query;
 mod indexing;
 mod linear;
 mod movement;
 mod normalize;
 mod numbers;
+mod qlinear;
 mod quantize;
 mod random;
 mod recurrent;
 mod reduce;
 mod resize;
+mod rotary;
 mod sampling;
 mod select;
 mod sequence;
@@ -126,21 +133,27 @@ impl Operator {
 
 const GROUPS: &[&[Operator]] = &[
     attention::OPERATORS,
+    blocks::OPERATORS,
     control::OPERATORS,
     detection::OPERATORS,
     elementwise::OPERATORS,
+    experts::OPERATORS,
     features::OPERATORS,
     fused::OPERATORS,
+    fused_attention::OPERATORS,
+    group_query::OPERATORS,
     indexing::OPERATORS,
     linear::OPERATORS,
     movement::OPERATORS,
     normalize::OPERATORS,
     numbers::OPERATORS,
+    qlinear::OPERATORS,
     quantize::OPERATORS,
     random::OPERATORS,
     recurrent::OPERATORS,
     reduce::OPERATORS,
     resize::OPERATORS,
+    rotary::OPERATORS,
     sampling::OPERATORS,
     select::OPERATORS,
     sequence::OPERATORS,

@@ -13,7 +13,7 @@ pub const OPERATORS: &[Operator] = &[
     one("ConvInteger", CONV, |b, n| integer_conv(b, n, [0, 2, 1, 3], None)),
     one("DequantizeLinear", "axis block_size output_dtype", dequantize),
     one("DequantizePacked", "format output_dtype shape", dequantize_blocks),
-    many("DynamicQuantizeLinear", "", dynamic_quantize),
+    many("DynamicQuantizeLinear", "", |b, n| dynamically_quantized(b, n.input(0)?).map(Vec::from)),
     one("MatMulInteger", "", |b, n| integer_matmul(b, n, [0, 2, 1, 3])),
     one("Pack", "axis bits group_size output_type radix", pack),
     one("QLinearConv", CONV, |b, n| {
@@ -29,7 +29,6 @@ pub const OPERATORS: &[Operator] = &[
     one("QuantizeLinear", "axis block_size output_dtype precision saturate", |b, n| quantize(b, n, DType::U8)),
     one("Unpack", "axis bits group_size radix", unpack),
     one("DequantizeLinear", "axis", dequantize).of(MICROSOFT),
-    one("MatMulNBits", "K N accuracy_level bits block_size", block_matmul).of(MICROSOFT),
     one("QuantizeLinear", "axis", |b, n| quantize(b, n, DType::U8)).of(MICROSOFT),
     one("TRT_FP8DequantizeLinear", "axis", dequantize).of(ANY),
     one("TRT_FP8QuantizeLinear", "axis", |b, n| quantize(b, n, DType::Coded(Code::F8E4M3))).of(ANY),
@@ -46,7 +45,7 @@ fn parameter(b: &mut Builder, n: &Call, value: &Val) -> Result<Ex> {
     Ok(decoded(if block > 0 { value.along(axis, Ex::index(axis) / block) } else { b.on_axis(value, axis, rank)?.ex() }))
 }
 
-fn saturated(x: Ex, zero: Option<Ex>, to: DType, saturate: bool) -> Ex {
+pub fn saturated(x: Ex, zero: Option<Ex>, to: DType, saturate: bool) -> Ex {
     let shifted = |x: Ex| zero.iter().fold(x, |x, zero| &x + zero.cast(x.dtype()));
     let x = match integer_range(to) {
         Some((low, high)) => {
@@ -80,18 +79,18 @@ fn dequantize(b: &mut Builder, n: &Call) -> Result<Val> {
     b.map(&x.shape, (steps * scale).cast(to))
 }
 
-fn dynamic_quantize(b: &mut Builder, n: &Call) -> Result<Vec<Val>> {
-    let x = n.input(0)?;
+/// U8 codes that span the tensor's range, with their scale and zero point.
+pub fn dynamically_quantized(b: &mut Builder, x: &Val) -> Result<[Val; 3]> {
     let [low, high] = [ReduceKind::Min, ReduceKind::Max]
         .map(|kind| b.reduce(x, kind, 0..x.rank()).and_then(|edge| b.reshape(&edge, &[])));
     let low = low?.ex().min(0);
     let high = high?.ex().max(0);
     let scale = b.each(high.equals(&low).select(low.same(1), (&high - &low) / 255))?;
     let zero = b.each(saturated(-low / &scale, None, DType::U8, true))?;
-    Ok(vec![b.each(saturated(x / &scale, Some(zero.ex()), DType::U8, true))?, scale, zero])
+    Ok([b.each(saturated(x / &scale, Some(zero.ex()), DType::U8, true))?, scale, zero])
 }
 
-fn centred(b: &mut Builder, x: &Val, zero: Option<Val>) -> Result<Val> {
+pub fn centred(b: &mut Builder, x: &Val, zero: Option<Val>) -> Result<Val> {
     let wide = |value: &Val| if value.dtype.is_coded() { decoded(value.ex()) } else { value.ex().cast(DType::I32) };
     b.map(&x.shape, zero.iter().fold(wide(x), |x, zero| x - wide(zero)))
 }
@@ -121,33 +120,6 @@ fn requantize(b: &mut Builder, n: &Call, sums: &Val, scales: [&Val; 2]) -> Resul
     let factor = scales[0].ex().wide() * scales[1].ex().wide() / n.input(6)?.ex().wide();
     let zero = n.input(7)?;
     b.map(&sums.shape, saturated(sums.ex().cast(factor.dtype()) * factor, Some(decoded(zero.ex())), zero.dtype, true))
-}
-
-fn block_matmul(b: &mut Builder, n: &Call) -> Result<Val> {
-    let [x, codes, scales] = n.inputs()?;
-    let bits = n.count("bits", 4)?;
-    let block = n.given_count("block_size")?;
-    let depth = n.given_count("K")?;
-    let columns = n.given_count("N")?;
-    if n.optional(4).is_some() || 8 % bits != 0 {
-        return Err(unsupported!("g_idx, or bits other than 1, 2, 4 and 8"));
-    }
-    let column = Ex::index(1);
-    let row = Ex::index(0);
-    let mut by_column = |value: &Val| b.reshape(value, &[columns.into(), value.elements().floor_div(columns)]);
-    let code = |packed: Val, at: Ex| {
-        let byte = packed.at([column.clone(), &at / (8 / bits)]).cast(DType::I64);
-        ((byte >> (at % (8 / bits) * bits)) & ((1 << bits) - 1)).cast(x.dtype)
-    };
-    let zero = match n.optional(3) {
-        Some(zeros) if zeros.dtype == DType::U8 => code(by_column(zeros)?, &row / block),
-        Some(zeros) => by_column(zeros)?.at([column.clone(), &row / block]),
-        None => x.ex().same(1 << (bits - 1)),
-    };
-    let weights = (code(by_column(codes)?, row.clone()) - zero) * by_column(scales)?.at([column.clone(), row / block]);
-    let weights = b.map(&[depth.into(), columns.into()], weights)?;
-    let product = b.matmul(x, &weights)?;
-    b.each(n.optional(5).iter().fold(product.ex(), |product, &bias| product + bias))
 }
 
 /// The radix, the digits in a group, and the bits that a group takes.

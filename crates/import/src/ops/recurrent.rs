@@ -25,7 +25,7 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+pub enum Kind {
     Plain,
     Gru { resets_last: bool },
     Lstm,
@@ -186,7 +186,21 @@ impl Layer {
 }
 
 fn recurrent(b: &mut Builder, n: &Call, kind: Kind) -> Result<Vec<Val>> {
-    let [x, input_weights, weights] = n.inputs()?;
+    let [_, input_weights, weights] = n.inputs()?;
+    let weights = b.flip_matrix(weights)?;
+    recurrent_layer(b, n, kind, &weights, &|b, x, bias| {
+        let projection = b.as_matrix(input_weights.of_rank_from(3)?, 2)?;
+        let projection = b.flip_matrix(&projection)?;
+        b.add(Op::MatMul, &[x, &projection, bias])
+    })
+}
+
+/// Takes the input and a bias, and gives the gates of all directions side by side.
+type Projection<'a> = &'a dyn Fn(&mut Builder, &Val, &Val) -> Result<Val>;
+
+/// `weights` are those of the recurrence, as `[directions, hidden, gates]`.
+pub fn recurrent_layer(b: &mut Builder, n: &Call, kind: Kind, weights: &Val, project: Projection) -> Result<Vec<Val>> {
+    let x = n.input(0)?;
     let batch_first = n.flag("layout", false)?;
     let in_order =
         |b: &mut Builder, value: &Val| if batch_first { b.transpose(value, &[1, 0, 2]) } else { Ok(value.clone()) };
@@ -196,7 +210,7 @@ fn recurrent(b: &mut Builder, n: &Call, kind: Kind) -> Result<Vec<Val>> {
     };
     let x = in_order(b, x)?;
     let [steps, batch, _] = x.dims()?;
-    let [_, _, hidden] = weights.dims()?;
+    let [_, hidden, _] = weights.dims()?;
     let directions = Dim::from(reverse.len());
     let parts = &hidden * kind.gates();
     let zero = x.ex().same(0);
@@ -209,9 +223,7 @@ fn recurrent(b: &mut Builder, n: &Call, kind: Kind) -> Result<Vec<Val>> {
     let second = Ex::index(1).lt(&early).select(biases.along(1, Ex::index(1) + &parts), 0);
     let bias = b.map(&[directions.clone(), parts.clone()], biases.along(1, Ex::index(1)) + second)?;
     let bias = b.flatten(&bias)?;
-    let projection = b.as_matrix(input_weights.of_rank_from(3)?, 2)?;
-    let projection = b.flip_matrix(&projection)?;
-    let gates = b.add(Op::MatMul, &[&x, &projection, &bias])?;
+    let gates = project(b, &x, &bias)?;
     let gates = b.reshape(&gates, &[steps.clone(), batch.clone(), directions.clone(), parts.clone()])?;
     let state_shape = [directions, batch.clone(), hidden.clone()];
     let mut states = Vec::new();
@@ -222,7 +234,7 @@ fn recurrent(b: &mut Builder, n: &Call, kind: Kind) -> Result<Vec<Val>> {
     let layer = Layer {
         kind,
         gates: b.transpose(&gates, &[0, 2, 1, 3])?,
-        weights: b.flip_matrix(weights)?,
+        weights: weights.clone(),
         lengths: b.map(
             &[batch],
             n.optional(4).map_or(Ex::size(&steps), |lengths| lengths.ex().cast(DType::I64).min(&steps)),

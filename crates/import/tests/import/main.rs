@@ -11,6 +11,8 @@ use std::path::PathBuf;
 use tk_import::{Axis, Input, Layer, Network, Settings};
 use tk_ir::{DType, Graph, Tensor};
 
+const TOLERANCE: f64 = 4e-6;
+
 fn data(path: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests").join(path)
 }
@@ -38,5 +40,5 @@ fn refusal(network: &Network) -> String {
 #[track_caller]
 fn assert_close(found: &Tensor, expected: &Tensor, what: &str) {
     let difference = tk_reference::compare::compare_above(found, expected, 1.0);
-    assert!(difference.is_within(4e-6), "{what}: {difference}");
+    assert!(difference.is_within(TOLERANCE), "{what}: {difference}");
 }

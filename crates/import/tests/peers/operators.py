@@ -1,30 +1,13 @@
-"""Writes the small models beside this folder, each with inputs and a peer's outputs for them.
+"""Cases for what ONNX's own operator tests leave out: symbolic sizes, control flow, sequences, and the
+nodes of ONNX Runtime and TensorRT.
 
-They cover what ONNX's own operator tests leave out: symbolic sizes, control flow, sequences, and the
-nodes of ONNX Runtime and TensorRT. The peer is ONNX Runtime, unless a case names its own.
-A model keeps its data as unused weights named `RUN/TENSOR`.
-
-Usage: operators.py [FOLDER]    With a folder, it writes ONNX test folders there instead.
+Usage: operators.py [FOLDER]
 """
 
-import re
-import sys
-import zlib
-from pathlib import Path
-
 import numpy as np
-import onnx
-import onnxruntime
 import torch
 import torchvision
-
-CASES = {}
-
-
-def case(name, text, *runs, opset=21, peer=None):
-    """Each run gives sizes for the named axes, and values for the inputs that are not to be random."""
-    CASES[name] = (text, runs or [{}], opset, peer)
-
+from writing import case, main
 
 # Sizes and broadcasting
 case(
@@ -390,54 +373,6 @@ case(
         ).numpy()
     ],
 )
-
-VECTORS = dict(zero=[0], one=[1], two=[2], minus=[-1], far=[2**63 - 1], back=[-(2**63)], two_each=[2, 2, 2])
-
-
-def parsed(name, text, opset):
-    domains = f'"" : {opset}, "com.microsoft" : 1, "TRT" : 1'
-    model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{domains}]> {name} {text}")
-    used = [word for word in VECTORS if re.search(rf"\b{word}\b", text)]
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.array(VECTORS[word]), word) for word in used)
-    return model
-
-
-def feeds(model, given, rng):
-    for info in model.graph.input:
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type)
-        shape = [given.get(dim.dim_param, dim.dim_value) for dim in info.type.tensor_type.shape.dim]
-        drawn = rng.normal(size=shape) if dtype.kind == "f" else rng.integers(0, 2 if dtype.kind == "b" else 256, shape)
-        yield info.name, np.array(given.get(info.name, drawn), dtype)
-
-
-def main():
-    onnxruntime.set_default_logger_severity(3)
-    for name, (text, runs, opset, peer) in CASES.items():
-        model, rng = parsed(name, text, opset), np.random.default_rng(zlib.crc32(name.encode()))
-        files = {}
-        for run, given in enumerate(runs):
-            inputs = dict(feeds(model, given, rng))
-            session = None if peer else onnxruntime.InferenceSession(model.SerializeToString())
-            results = peer(*inputs.values()) if peer else session.run(None, inputs)
-            for role, values in [
-                ("input", inputs.items()),
-                ("output", zip((o.name for o in model.graph.output), results, strict=True)),
-            ]:
-                for position, (tensor, value) in enumerate(values):
-                    files[run, f"{role}_{position}.pb"] = onnx.numpy_helper.from_array(np.array(value), tensor)
-        if len(sys.argv) > 1:
-            folder = Path(sys.argv[1], name)
-            for (run, file), tensor in files.items():
-                (folder / f"test_data_set_{run}").mkdir(parents=True, exist_ok=True)
-                onnx.save_tensor(tensor, folder / f"test_data_set_{run}" / file)
-            (folder / "case.json").write_text('{"rtol": 1e-3, "atol": 1e-4}')
-            onnx.save(model, folder / "model.onnx")
-        else:
-            for (run, _), tensor in files.items():
-                tensor.name = f"{run}/{tensor.name}"
-                model.graph.initializer.append(tensor)
-            onnx.save(model, Path(__file__).parent.parent / "models" / f"{name}.onnx")
-
 
 if __name__ == "__main__":
     main()
