@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -60,12 +61,21 @@ class Port(NamedTuple):
             raise _native.Error(f"output {self.name!r} is {tuple(needed)}, but its array in `out` is {tuple(given)}")
 
 
+@functools.cache
+def _type_number(dtype: np.dtype[Any]) -> int:
+    """Cached, because NumPy takes microseconds to name a type, which shows in the calls of a small model."""
+    if dtype.name not in TYPE_NUMBERS:
+        raise TypeError(f"arrays of {dtype} are not tensors; convert to a plain number type")
+    return TYPE_NUMBERS[dtype.name]
+
+
 def host_array(array: NDArray[Any]) -> _HostArray:
     """The array for the native module, copied only if it is not dense, aligned and in this machine's byte order."""
-    if array.dtype.name not in TYPE_NUMBERS:
-        raise TypeError(f"arrays of {array.dtype} are not tensors; convert to a plain number type")
-    dense = np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
-    return dense, dense.ctypes.data, dense.nbytes, TYPE_NUMBERS[dense.dtype.name], array.shape
+    number = _type_number(array.dtype)
+    flags = array.flags
+    is_usable = flags.c_contiguous and flags.aligned and array.dtype.isnative
+    dense = array if is_usable else np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
+    return dense, dense.ctypes.data, dense.nbytes, number, array.shape
 
 
 def listed_array(values: Any, dtype: str) -> NDArray[Any]:

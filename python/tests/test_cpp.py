@@ -97,3 +97,9 @@ def test_the_examples_through_the_installed_package():
     for program in ("build/classify", "build/classify_c"):
         assert execute(program, MODEL).stdout.split()[0] == "cross"
     assert Path("prefix/lib/tensorkiln/libnvinfer.so").resolve().name == "libtensorkiln.so"
+
+
+def test_c_keeps_a_state():
+    model("g (float[1] x, float[1] total) => (float[1] y, float[1] next) { next = Add(total, x) y = Neg(next) }")
+    execute("cc", "-std=c99", *FLAGS, SOURCES / "state.c", "-o", "state", *LINK)
+    assert execute("./state").stdout == "-2 -4 -6 -2 -4 "

@@ -35,11 +35,12 @@ impl Memory {
         Ok(Self { map: Some(map.into()), skip, bytes })
     }
 
-    /// Makes room for `bytes`. Growing loses the contents.
+    /// Makes room for `bytes`. Growing loses the contents, and at least doubles the room, so that it is rare.
     pub fn reserve(&mut self, bytes: usize) -> Result<()> {
         if bytes > self.bytes || self.map.is_none() {
+            let doubled = self.bytes.saturating_mul(2).max(bytes);
             *self = Self::default();
-            *self = Self::new(bytes)?;
+            *self = Self::new(doubled).or_else(|_| Self::new(bytes))?;
         }
         Ok(())
     }
