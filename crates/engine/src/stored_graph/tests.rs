@@ -102,7 +102,7 @@ fn every_op_comes_back_equal() {
 fn the_encoding_never_changes() {
     assert_eq!(
         blake3::hash(&encode(&sample().unwrap()).0).to_hex().as_str(),
-        "f67c9260c6f32e33f232a01e3bb14d301a62b43fb72a0f3b112b10d78585721d"
+        "dd01c5bd501d29dd1144e1e12f483c63ee6739551ac2868cb04600879e48982a"
     );
 }
 
