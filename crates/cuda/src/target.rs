@@ -65,6 +65,10 @@ impl Target for GpuTarget<'_> {
         width > 0 && width.is_multiple_of(GATE_COLUMNS)
     }
 
+    fn launches_are_costly(&self) -> bool {
+        true
+    }
+
     fn prefers_tensor_core_forms(&self) -> bool {
         true
     }

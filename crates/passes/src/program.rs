@@ -99,6 +99,11 @@ pub trait Target {
         false
     }
 
+    /// Whether even the smallest kernel takes long enough that cheap values are better computed twice.
+    fn launches_are_costly(&self) -> bool {
+        false
+    }
+
     /// Whether to give image layers the forms that suit tensor cores and channels-last memory: [`Op::GroupNormalize`],
     /// grouped convolutions with wider groups, and transposed convolutions in place of upsampling.
     fn prefers_tensor_core_forms(&self) -> bool {

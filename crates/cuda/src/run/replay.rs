@@ -57,8 +57,8 @@ impl<'a> Job<'a> {
     }
 
     fn resizes_few(self, before: &Bindings) -> bool {
-        let resized = self.layers().filter(|layer| self.is_resized(layer, before)).count();
-        resized <= FEW_LAYERS.max(self.kernels.len() / 3)
+        let few = FEW_LAYERS.max(self.kernels.len() / 3);
+        self.layers().filter(|layer| self.is_resized(layer, before)).nth(few).is_none()
     }
 
     fn add_to(self, builder: &mut GraphBuilder, bound: &mut Bound) -> Result<()> {

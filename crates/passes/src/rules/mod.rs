@@ -3,6 +3,7 @@
 mod affine;
 mod attention;
 mod channels;
+mod formulas;
 mod gates;
 mod group_norms;
 mod growing_concats;
@@ -24,6 +25,7 @@ mod wide_groups;
 pub use affine::fold_affine;
 pub use attention::{BandFinder, fuse_attention};
 pub use channels::fold_channels;
+pub use formulas::inline_formulas;
 pub use gates::{gated_halves, join_gates};
 pub use group_norms::fuse_group_norm;
 pub use growing_concats::extend_concat;

@@ -140,3 +140,18 @@ fn gated_units_are_one_product() {
     assert_eq!(halves.kernels("y"), "MatMul+");
     assert_eq!(halves.kernels("y a"), "MatMul Map");
 }
+
+#[test]
+fn ranges_of_dynamic_length_are_computed_by_their_readers() {
+    let mut model = Model::new(&[5, 5], 1.0)
+        .constant("zero", Tensor::scalar(0i64))
+        .constant("one", Tensor::scalar(1i64))
+        .constant("last", list(&[1]))
+        .layers("s = Shape x; n = Gather s zero; r = Range zero n one; rows = Unsqueeze r last");
+    model.0.inputs[0].shape = Some(vec![tk_import::Axis::Dynamic("n".into()); 2]);
+    let causal = model.clone().layers("m = LessOrEqual r rows; y = Where m 1 0");
+    assert_eq!(launches(&causal, "y"), 1);
+    // Positions that are data may have to be clamped, so that range stays in memory.
+    let picked = model.layers("i = ArgMax x axis=1; y = Gather r i");
+    assert_eq!(picked.kernels("y"), "Map Reduce Map");
+}

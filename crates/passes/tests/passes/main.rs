@@ -43,6 +43,10 @@ impl Target for Gpu {
         true
     }
 
+    fn launches_are_costly(&self) -> bool {
+        true
+    }
+
     fn prefers_tensor_core_forms(&self) -> bool {
         true
     }
