@@ -222,7 +222,7 @@ fn power(mut base: i64, mut exponent: u64) -> i64 {
     while exponent > 0 {
         result = if exponent & 1 == 1 { result.wrapping_mul(base) } else { result };
         base = base.wrapping_mul(base);
-        exponent = exponent >> 1;
+        exponent >>= 1;
     }
     result
 }

@@ -32,8 +32,8 @@ impl Taps<'_> {
                 let at = reach as i64 - self.pads[axis];
                 inside &= (0..self.image[axis] as i64).contains(&at);
                 offset += if inside { at as usize * stride } else { 0 };
-                place_left = place_left / self.places[axis];
-                tap_left = tap_left / kernel[axis];
+                place_left /= self.places[axis];
+                tap_left /= kernel[axis];
                 stride *= self.image[axis];
             }
             visit(tap, inside.then_some(offset));

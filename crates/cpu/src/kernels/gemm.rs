@@ -234,13 +234,13 @@ impl Strip {
                                 }
                             }
                             rank_one::<V, TERMS, ROWS, VECTORS>(&mut sums, &left, $offset, weights);
-                            $k = $k + 1;
+                            $k += 1;
                             weights = weights.add(pitch);
                         }
                     }
                     for _ in 0..depth % 4 {
                         rank_one::<V, TERMS, ROWS, VECTORS>(&mut sums, &left, $offset, weights);
-                        $k = $k + 1;
+                        $k += 1;
                         weights = weights.add(pitch);
                     }
                 }};

@@ -77,7 +77,7 @@ impl Runs {
     pub fn push(&mut self, start: *const f32, floats: usize) {
         if let Some(run) = self.runs.get_mut(self.waiting.end) {
             *run = (start, floats);
-            self.waiting.end = self.waiting.end + 1;
+            self.waiting.end += 1;
         }
     }
 
@@ -87,7 +87,7 @@ impl Runs {
         let stream = Stream::over(*start, *floats, fetches);
         let taken = (fetches * MAX_LANES).min(*floats);
         *start = start.wrapping_add(taken);
-        *floats = *floats - taken;
+        *floats -= taken;
         self.waiting.start += usize::from(*floats == 0);
         Some(stream)
     }

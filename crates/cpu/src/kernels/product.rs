@@ -250,21 +250,21 @@ impl Product {
             if direct > 0 {
                 storage[count].write(in_place(image.wrapping_offset(sliding.origin(pixel)), sliding.advance(), direct));
                 sliding.skip(&mut pixel, direct);
-                left = left - direct;
-                count = count + 1;
+                left -= direct;
+                count += 1;
                 was_copied = false;
                 continue;
             }
             if !was_copied {
                 storage[count].write(Piece { left: copies, offsets: std::ptr::null(), rows: 0 });
-                count = count + 1;
+                count += 1;
                 was_copied = true;
             }
             for _ in 0..if exact { 1 } else { left.min(TILE_ROWS) } {
                 self.copy_window::<V>(sliding, image, pixel, depth.clone(), copies.start);
                 sliding.skip(&mut pixel, 1);
                 storage[count - 1].assume_init_mut().rows += 1;
-                left = left - 1;
+                left -= 1;
                 copies = copies.from(1, 0);
             }
         }
@@ -319,7 +319,7 @@ impl Product {
             } else {
                 (0..count).for_each(|at| *to.add(at) = *from.offset(at as isize * stride));
             }
-            at = at + count;
+            at += count;
             channel = 0;
         }
     }

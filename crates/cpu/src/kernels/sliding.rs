@@ -105,10 +105,10 @@ impl Sliding {
             pixel.at[2] -= self.width();
             pixel.at[1] += 1;
             if pixel.at[1] == self.lines[1].output {
-                pixel.at[0] = pixel.at[0] + 1;
+                pixel.at[0] += 1;
                 pixel.at[1] = 0;
                 if pixel.at[0] == self.lines[0].output {
-                    pixel.image = pixel.image + 1;
+                    pixel.image += 1;
                     pixel.at[0] = 0;
                 }
             }

@@ -76,7 +76,7 @@ impl Formula {
                     let mut rest = row / self.run;
                     for (position, size) in tile.outer.iter_mut().zip(&self.outer) {
                         *position = rest % size;
-                        rest = rest / size;
+                        rest /= size;
                     }
                     tile.row = row % self.run;
                     tile.rows = (TILE / pitch).min(self.run - tile.row).min(rows.end - row);
