@@ -1,4 +1,4 @@
-// Element types, wide loads and stores, and dependent launch. No toolkit header is needed.
+// Element types, wide loads and stores, and programmatic dependent launch. No toolkit header is needed.
 // The generated source defines `idx`, the type of positions, and BACKWARD before it includes this file.
 
 using u8 = unsigned char;
@@ -11,6 +11,7 @@ using i32 = int;
 using i64 = long long;
 struct half { u16 bits; };
 struct bf16 { u16 bits; };
+// A TMA descriptor, the driver's CUtensorMap.
 struct alignas(64) TensorMap { u64 opaque[16]; };
 
 #define DEVICE __device__ __forceinline__
@@ -22,6 +23,12 @@ struct alignas(64) TensorMap { u64 opaque[16]; };
 #define GRID_CONSTANT
 #endif
 
+constexpr int WARP_SIZE = 32;
+// The mask of a shuffle or vote in which the whole warp takes part.
+constexpr u32 ALL_LANES = ~0u;
+constexpr u32 FLOAT_EXPONENT_MASK = 0x7f800000;
+
+// NVRTC has no standard library, so these stand in for std::is_same_v and std::conditional_t.
 template <class A, class B> constexpr bool same_type = false;
 template <class A> constexpr bool same_type<A, A> = true;
 
@@ -41,21 +48,24 @@ template <class T> using Wide = typename Widened<T>::type;
 template <class T> DEVICE constexpr T least(T a, T b) { return a < b ? a : b; }
 template <class T> DEVICE constexpr T greatest(T a, T b) { return a < b ? b : a; }
 DEVICE constexpr int round_up(int value, int multiple) { return (value + multiple - 1) / multiple * multiple; }
-DEVICE float infinity() { return __int_as_float(0x7f800000); }
+DEVICE float infinity() { return __int_as_float(FLOAT_EXPONENT_MASK); }
 
 // Positions are never negative, and unsigned division is the cheaper one.
 DEVICE idx quotient(idx a, idx b) { return sizeof(idx) == 4 ? idx(u32(a) / u32(b)) : idx(u64(a) / u64(b)); }
+
+// Splits a flat position into coordinates, innermost first: returns `rest % base`, and divides `rest` by `base`.
 DEVICE idx take_digit(idx& rest, idx base) {
-  const idx higher = quotient(rest, base), digit = rest - higher * base;
+  const idx higher = quotient(rest, base);
+  const idx digit = rest - higher * base;
   rest = higher;
   return digit;
 }
 
-// The block's place in the order in which the kernel walks its tensors.
+// The block's number. To hit in L2, a kernel walks a large tensor BACKWARD if the previous kernel walked it forwards.
 DEVICE idx block_in_order() { return BACKWARD ? gridDim.x - 1 - blockIdx.x : blockIdx.x; }
 
-// A kernel may start while those before it still run. Until it has waited it reads only weights and
-// writes nothing; and every kernel waits, or the order would not carry to the next.
+// Programmatic dependent launch lets a kernel start while those before it still run. Until it has waited, it may read
+// only weights and must write nothing. Every kernel must wait, or the order would not carry to the next.
 DEVICE void let_dependents_start() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
@@ -82,10 +92,14 @@ template <> DEVICE half narrow<half>(float x) {
   return y;
 }
 template <> DEVICE bf16 narrow<bf16>(float x) {
+  constexpr u32 QUIET_NAN = 0x7fff;
+  constexpr u32 JUST_UNDER_HALF = 0x7fff;
   const u32 bits = __float_as_uint(x);
-  return {u16(x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+  // Adding the lowest bit that stays rounds a tie to even.
+  return {u16(x != x ? QUIET_NAN : (bits + JUST_UNDER_HALF + (bits >> 16 & 1)) >> 16)};
 }
 
+// Two FP16 or BF16 values in one word.
 template <class T> DEVICE u32 narrow_pair(float low, float high) {
 #if __CUDA_ARCH__ >= 800
   u32 word;
@@ -98,7 +112,14 @@ template <class T> DEVICE u32 narrow_pair(float low, float high) {
 }
 
 // Rounds to the nearest TF32 value; tensor cores would truncate.
-DEVICE u32 round_tf32(u32 bits) { return (bits & 0x7f800000) == 0x7f800000 ? bits : (bits + 0x1000) & ~0x1fffu; }
+DEVICE u32 round_tf32(u32 bits) {
+  constexpr u32 LOWEST_KEPT_BIT = 1 << 13;
+  const bool is_finite = (bits & FLOAT_EXPONENT_MASK) != FLOAT_EXPONENT_MASK;
+  return is_finite ? (bits + LOWEST_KEPT_BIT / 2) & ~(LOWEST_KEPT_BIT - 1) : bits;
+}
+
+// The bit of its 32-bit word at which a lane of a narrow type starts.
+template <class T> DEVICE constexpr auto shift_of_lane(int lane) { return lane * sizeof(T) % 4 * 8; }
 
 // V elements as they lie in memory. Nothing touches the words until an element is asked for, so a
 // load can stay in flight.
@@ -113,38 +134,64 @@ template <class T, int V> struct Lanes {
       if (lane % 2) asm("{.reg .f16 l, h; mov.b32 {l, h}, %1; cvt.f32.f16 %0, h;}" : "=f"(y) : "r"(word));
       else asm("{.reg .f16 l, h; mov.b32 {l, h}, %1; cvt.f32.f16 %0, l;}" : "=f"(y) : "r"(word));
       return y;
-    } else if constexpr (same_type<T, bf16>) return __uint_as_float(lane % 2 ? word & 0xffff0000 : word << 16);
-    else if constexpr (same_type<T, float>) return __uint_as_float(word);
-    else if constexpr (same_type<T, double>) return __hiloint2double(words[2 * lane + 1], word);
-    else if constexpr (sizeof(T) == 8) return T(u64(words[2 * lane + 1]) << 32 | word);
-    else return T(word >> lane * sizeof(T) % 4 * 8);
+    } else if constexpr (same_type<T, bf16>) {
+      return __uint_as_float(lane % 2 ? word & 0xffff0000 : word << 16);
+    } else if constexpr (same_type<T, float>) {
+      return __uint_as_float(word);
+    } else if constexpr (same_type<T, double>) {
+      return __hiloint2double(words[2 * lane + 1], word);
+    } else if constexpr (sizeof(T) == 8) {
+      return T(u64(words[2 * lane + 1]) << 32 | word);
+    } else {
+      return T(word >> shift_of_lane<T>(lane));
+    }
   }
 
-  // Puts the byte in the mantissa of 2^23. A conversion instruction has an eighth of the throughput.
+  // Converts a byte by putting it in the mantissa of 2^23, and subtracting that. A conversion instruction has an
+  // eighth of the throughput.
   DEVICE float byte_as_float(int lane) const {
     constexpr bool SIGNED = same_type<T, i8>;
+    constexpr int TWO_TO_23 = 1 << 23;
+    constexpr u32 TWO_TO_23_AS_FLOAT = 0x4b000000;
+    constexpr u32 UPPER_BYTES_OF_SECOND = 0x7650;
+    // Flipping the sign bit adds 128, which makes a signed byte unsigned.
     const u32 word = words[lane / 4] ^ (SIGNED ? 0x80808080 : 0);
-    return __uint_as_float(__byte_perm(word, 0x4b000000, 0x7650 + lane % 4)) - (8388608 + 128 * SIGNED);
+    const u32 bits = __byte_perm(word, TWO_TO_23_AS_FLOAT, UPPER_BYTES_OF_SECOND + lane % 4);
+    return __uint_as_float(bits) - (TWO_TO_23 + 128 * SIGNED);
   }
 };
 
+// Narrows the values to T, and lays them out as in memory.
 template <class T, int V> DEVICE Lanes<T, V> pack(const Wide<T> (&values)[V]) {
   Lanes<T, V> lanes{};
   UNROLL for (int l = 0; l < V; l++) {
     u32& word = lanes.words[l * sizeof(T) / 4];
     if constexpr (same_type<T, half> || same_type<T, bf16>) {
       if (l % 2 == 0) word = narrow_pair<T>(values[l], values[least(l + 1, V - 1)]);
-    } else if constexpr (same_type<T, float>) word = __float_as_uint(values[l]);
-    else if constexpr (same_type<T, double>) word = __double2loint(values[l]), lanes.words[2 * l + 1] = __double2hiint(values[l]);
-    else if constexpr (sizeof(T) == 8) word = u32(values[l]), lanes.words[2 * l + 1] = u32(u64(values[l]) >> 32);
-    else word |= (u32(values[l]) & u32((1ull << 8 * sizeof(T)) - 1)) << l * sizeof(T) % 4 * 8;
+    } else if constexpr (same_type<T, float>) {
+      word = __float_as_uint(values[l]);
+    } else if constexpr (same_type<T, double>) {
+      word = __double2loint(values[l]);
+      lanes.words[2 * l + 1] = __double2hiint(values[l]);
+    } else if constexpr (sizeof(T) == 8) {
+      word = u32(values[l]);
+      lanes.words[2 * l + 1] = u32(u64(values[l]) >> 32);
+    } else {
+      constexpr u32 MASK = (1ull << 8 * sizeof(T)) - 1;
+      word |= (u32(values[l]) & MASK) << shift_of_lane<T>(l);
+    }
   }
   return lanes;
 }
 
-// The conversion saturates, and the limits keep the sum from wrapping.
-template <int ZERO> DEVICE int round_and_shift(float x) { return ZERO ? __float2int_rn(fminf(fmaxf(x, -1024), 1024)) + ZERO : __float2int_rn(x); }
+// The first half of quantizing to 8 bits: rounds, and adds the zero point.
+template <int ZERO> DEVICE int round_and_shift(float x) {
+  // The conversion saturates, but the sum could then wrap. Any limit well past a byte's range prevents that.
+  constexpr float LIMIT = 1024;
+  return ZERO ? __float2int_rn(fminf(fmaxf(x, -LIMIT), LIMIT)) + ZERO : __float2int_rn(x);
+}
 
+// The second half: clamps to the range of T, which is u8 or i8, and packs.
 template <class T, int V> DEVICE Lanes<T, V> pack_saturated(const int (&values)[V]) {
 #if __CUDA_ARCH__ >= 720
   if constexpr (V % 4 == 0) {
@@ -179,17 +226,26 @@ template <int V, int W, class T> DEVICE Lanes<T, V> load(const T* from, idx stri
     u32* words = lanes.words + l * sizeof(T) / 4;
     if constexpr (BYTES == 16) {
       const uint4 x = *static_cast<const uint4*>(at);
-      words[0] = x.x, words[1] = x.y, words[2] = x.z, words[3] = x.w;
+      words[0] = x.x;
+      words[1] = x.y;
+      words[2] = x.z;
+      words[3] = x.w;
     } else if constexpr (BYTES == 8) {
       const uint2 x = *static_cast<const uint2*>(at);
-      words[0] = x.x, words[1] = x.y;
-    } else if constexpr (BYTES == 4) words[0] = *static_cast<const u32*>(at);
-    else if constexpr (BYTES == 2) words[0] |= u32(*static_cast<const u16*>(at)) << l * sizeof(T) % 4 * 8;
-    else words[0] |= u32(*static_cast<const u8*>(at)) << l % 4 * 8;
+      words[0] = x.x;
+      words[1] = x.y;
+    } else if constexpr (BYTES == 4) {
+      words[0] = *static_cast<const u32*>(at);
+    } else if constexpr (BYTES == 2) {
+      words[0] |= u32(*static_cast<const u16*>(at)) << shift_of_lane<T>(l);
+    } else {
+      words[0] |= u32(*static_cast<const u8*>(at)) << shift_of_lane<T>(l);
+    }
   }
   return lanes;
 }
 
+// Writes the first `count` lanes, under the same conditions.
 template <int W, class T, int V> DEVICE void store(T* to, idx stride, int count, const Lanes<T, V>& lanes) {
   constexpr int BYTES = W * sizeof(T);
   UNROLL for (int l = 0; l < V; l += W) {
@@ -199,8 +255,8 @@ template <int W, class T, int V> DEVICE void store(T* to, idx stride, int count,
     if constexpr (BYTES == 16) *static_cast<uint4*>(at) = {words[0], words[1], words[2], words[3]};
     else if constexpr (BYTES == 8) *static_cast<uint2*>(at) = {words[0], words[1]};
     else if constexpr (BYTES == 4) *static_cast<u32*>(at) = words[0];
-    else if constexpr (BYTES == 2) *static_cast<u16*>(at) = u16(words[0] >> l * sizeof(T) % 4 * 8);
-    else *static_cast<u8*>(at) = u8(words[0] >> l % 4 * 8);
+    else if constexpr (BYTES == 2) *static_cast<u16*>(at) = u16(words[0] >> shift_of_lane<T>(l));
+    else *static_cast<u8*>(at) = u8(words[0] >> shift_of_lane<T>(l));
   }
 }
 
@@ -210,4 +266,5 @@ template <int RANK> struct PlaceOf {
   int count;
 };
 
+// The 32-bit address that PTX instructions on shared memory take.
 DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }

@@ -1,4 +1,5 @@
-// Running sums and their like over [outer, length, inner]. A line has one thread, or with BY_BLOCK a block.
+// Cumulative sums, products and log-sum-exps along the middle axis of [outer, length, inner].
+// One thread walks each line, or with BY_BLOCK one block does, THREADS elements at a time.
 
 #include "block_scan.cuh"
 
@@ -14,17 +15,24 @@ template <class T> DEVICE T join(T p, T q) {
 }
 
 DEVICE void run(const Args& a) {
+  constexpr int CHUNK = BY_BLOCK ? THREADS : 1;
   let_dependents_start();
   wait_for_inputs();
-  idx outer = BY_BLOCK ? blockIdx.x : idx(blockIdx.x) * THREADS + threadIdx.x;
-  if (outer >= a.lines()) return;
-  const idx inner = take_digit(outer, a.inner()), start = outer * a.length() * a.inner() + inner;
+  idx line = BY_BLOCK ? blockIdx.x : idx(blockIdx.x) * THREADS + threadIdx.x;
+  if (line >= a.lines()) return;
+  const idx inner = take_digit(line, a.inner());
+  const idx outer = line;
+  const idx line_start = outer * a.length() * a.inner() + inner;
+
+  // The join of all earlier chunks.
   Value carried = 0;
-  for (idx first = 0; first < a.length(); first += BY_BLOCK ? THREADS : 1) {
-    const idx position = first + (BY_BLOCK ? threadIdx.x : 0), at = start + position * a.inner();
-    Value x = position < a.length() ? widen(a.in0[at]) : 0, total = x;
-    if constexpr (BY_BLOCK) x = scan_block(x, total, join<Value>);
+  for (idx first = 0; first < a.length(); first += CHUNK) {
+    const idx position = first + (BY_BLOCK ? threadIdx.x : 0);
+    const idx at = line_start + position * a.inner();
+    Value x = position < a.length() ? widen(a.in0[at]) : 0;
+    Value chunk_total = x;
+    if constexpr (BY_BLOCK) x = scan_block(x, chunk_total, join<Value>);
     if (position < a.length()) a.out0[at] = narrow<Stored>(first ? join(carried, x) : x);
-    carried = first ? join(carried, total) : total;
+    carried = first ? join(carried, chunk_total) : chunk_total;
   }
 }

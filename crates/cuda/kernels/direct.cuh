@@ -1,4 +1,4 @@
-// One thread for each result of a convolution or product, for the types that tiles do not take.
+// Convolutions and GEMMs in the types that no tiled kernel takes, with one thread for each result.
 // The generated `sum` is the whole inner loop.
 
 DEVICE void run(const Args& a) {

@@ -1,5 +1,6 @@
 // The scalar operations of generated expressions that C++ lacks or defines differently.
 
+// Unlike fmax and fmin, these give NaN if either operand is NaN.
 template <class T> DEVICE T maximum(T a, T b) { return a != a || b < a ? a : b; }
 template <class T> DEVICE T minimum(T a, T b) { return a != a || a < b ? a : b; }
 #if __CUDA_ARCH__ >= 800
@@ -13,18 +14,21 @@ template <> DEVICE float minimum(float a, float b) {
 }
 #endif
 
-// For floats and bytes.
+// The identity of a maximum in every lane, for floats and bytes.
 template <class T, int V> DEVICE Lanes<T, V> lowest_lanes() {
   Wide<T> values[V];
-  UNROLL for (int l = 0; l < V; l++) values[l] = sizeof(T) > 1 ? Wide<T>(-infinity()) : Wide<T>(same_type<T, i8> ? -128 : 0);
+  const Wide<T> lowest = sizeof(T) > 1 ? Wide<T>(-infinity()) : Wide<T>(same_type<T, i8> ? -128 : 0);
+  UNROLL for (int l = 0; l < V; l++) values[l] = lowest;
   return pack<T>(values);
 }
 
 // The greatest of several runs of floats or bytes, lane by lane, in 16-bit pairs where the hardware has them.
 template <class T, int V> struct Maxima {
-  // Of unsigned bytes, `high` has the odd lanes and `low` the even ones, each in the top of a pair.
+  // There is no instruction for four bytes, so they go as the upper bytes of 16-bit numbers: `high` has the odd lanes,
+  // and `low` the even ones. Other types use only `high`.
   static constexpr bool PAIRS = same_type<T, u8> && __CUDA_ARCH__ >= 900;
-  Lanes<T, V> high = lowest_lanes<T, V>(), low = high;
+  Lanes<T, V> high = lowest_lanes<T, V>();
+  Lanes<T, V> low = high;
 
   DEVICE void take(const Lanes<T, V>& run) {
     if constexpr (PAIRS) {
@@ -33,7 +37,8 @@ template <class T, int V> struct Maxima {
         asm("max.u16x2 %0, %0, %1;" : "+r"(low.words[w]) : "r"(run.words[w] << 8));
       }
     } else if constexpr (same_type<T, half> && __CUDA_ARCH__ >= 800) {
-      UNROLL for (int w = 0; w < run.WORDS; w++) asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(high.words[w]) : "r"(run.words[w]));
+      UNROLL for (int w = 0; w < run.WORDS; w++)
+        asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(high.words[w]) : "r"(run.words[w]));
     } else {
       Wide<T> values[V];
       UNROLL for (int l = 0; l < V; l++) values[l] = maximum(high[l], run[l]);
@@ -43,7 +48,9 @@ template <class T, int V> struct Maxima {
 
   DEVICE Wide<T> operator[](int lane) const {
     Lanes<T, V> all = high;
-    if constexpr (PAIRS) all.words[lane / 4] = __byte_perm(high.words[lane / 4], low.words[lane / 4], 0x3715);
+    constexpr u32 INTERLEAVE_UPPER_BYTES = 0x3715;
+    const int word = lane / 4;
+    if constexpr (PAIRS) all.words[word] = __byte_perm(high.words[word], low.words[word], INTERLEAVE_UPPER_BYTES);
     return all[lane];
   }
 };
@@ -51,22 +58,49 @@ template <class T, int V> struct Maxima {
 template <class T> constexpr bool is_signed = T(-1) < T(0);
 template <class T> DEVICE T sign_of(T x) { return x > T(0) ? T(1) : x == T(0) || x != x ? x : T(-1); }
 
-template <class T> DEVICE T integer_abs(T x) { return x > T(0) || !is_signed<T> ? x : T(0 - u64(x)); }
-template <class T> DEVICE T integer_div(T a, T b) { return b == 0 ? T(0) : is_signed<T> && b == T(-1) ? T(0 - u64(a)) : T(a / b); }
-template <class T> DEVICE T integer_rem(T a, T b) { return b == 0 || (is_signed<T> && b == T(-1)) ? T(0) : T(a % b); }
+// Integer operations are defined for every input, as in the interpreter: they wrap, and a zero divisor gives zero.
+template <class T> DEVICE T wrapping_negate(T x) { return T(0 - u64(x)); }
+template <class T> DEVICE bool is_minus_one(T x) { return is_signed<T> && x == T(-1); }
+template <class T> DEVICE T integer_abs(T x) { return x > T(0) || !is_signed<T> ? x : wrapping_negate(x); }
+template <class T> DEVICE T integer_rem(T a, T b) { return b == 0 || is_minus_one(b) ? T(0) : T(a % b); }
+
+template <class T> DEVICE T integer_div(T a, T b) {
+  if (b == 0) return 0;
+  return is_minus_one(b) ? wrapping_negate(a) : T(a / b);
+}
+
 template <class T> DEVICE T shift_left(T a, T b) { return u64(b) >= 8 * sizeof(T) ? T(0) : T(u64(a) << b); }
-template <class T> DEVICE T shift_right(T a, T b) { return u64(b) >= 8 * sizeof(T) ? T(a >> (8 * sizeof(T) - 1) >> 1) : T(a >> b); }
+
+template <class T> DEVICE T shift_right(T a, T b) {
+  constexpr int BITS = 8 * sizeof(T);
+  // C++ leaves a shift by the whole width undefined, so that takes two.
+  return u64(b) >= BITS ? T(a >> (BITS - 1) >> 1) : T(a >> b);
+}
 
 template <class T> DEVICE T integer_pow(T base, T exponent) {
-  if (is_signed<T> && i64(exponent) < 0) return base == 1 ? base : base == T(-1) ? T(exponent & 1 ? base : 1) : T(0);
-  u64 result = 1, square = base;
-  for (u64 rest = exponent; rest; rest >>= 1, square *= square) result *= rest & 1 ? square : 1;
+  if (is_signed<T> && i64(exponent) < 0) {
+    // Only the powers of 1 and -1 do not truncate to zero.
+    if (base == 1) return base;
+    return base == T(-1) ? T(exponent & 1 ? base : 1) : T(0);
+  }
+  u64 result = 1;
+  u64 square = base;
+  for (u64 rest = exponent; rest; rest >>= 1) {
+    result *= rest & 1 ? square : 1;
+    square *= square;
+  }
   return T(result);
 }
 
-template <class T, class F> DEVICE T truncated(F x) { return x != x ? T(0) : same_type<T, u64> ? T(u64(x)) : T(i64(x)); }
+// Casts a float to an integer type. NaN gives zero.
+template <class T, class F> DEVICE T truncated(F x) {
+  if (x != x) return 0;
+  return same_type<T, u64> ? T(u64(x)) : T(i64(x));
+}
+
 template <class T> DEVICE T sigmoid(T x) { return 1 / (1 + exp(-x)); }
 
+// The `quick` functions are approximations, for results that are rounded to 16 bits anyway.
 DEVICE float quick_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
@@ -76,11 +110,12 @@ DEVICE float quick_reciprocal(float x) {
   return x;
 }
 
-// For results that are rounded to 16 bits anyway.
 constexpr float LOG2_E = 1.44269504f;
 DEVICE float quick_sigmoid(float x) { return quick_reciprocal(1 + quick_exp2(-LOG2_E * x)); }
-// A fit of log2(erfc) on 0 to 4, with an absolute error in erf under 2e-5.
+
+// The polynomial is a fit on 0 to 4, with an absolute error in erf under 2e-5.
 DEVICE float quick_erf(float x) {
   const float t = minimum(fabsf(x), 4.f);
-  return copysignf(1 - quick_exp2(t * (-1.62727087f + t * (-0.92360252f + t * (-0.13662182f + t * 0.01912576f)))), x);
+  const float log2_erfc = t * (-1.62727087f + t * (-0.92360252f + t * (-0.13662182f + t * 0.01912576f)));
+  return copysignf(1 - quick_exp2(log2_erfc), x);
 }

@@ -1,11 +1,14 @@
-// Pools and depthwise convolutions, with one thread for each patch and run of channels.
+// Pools and depthwise convolutions, with one thread for each patch of pixels and run of V channels.
 
 #include "taps.cuh"
 
 DEVICE void run(const Args& a) {
   let_dependents_start();
   idx rest = block_in_order() * THREADS + threadIdx.x;
-  const Taps taps(a, take_digit(rest, a.channel_runs()) * V);
+  const idx channel = take_digit(rest, a.channel_runs()) * V;
+  const idx patch = rest;
+  const Taps taps(a, channel);
   wait_for_inputs();
-  if (rest < a.patches()) taps.each_result(Patch(a, rest), [&](int, const Place& place, const auto& results) { Tail::store(a, place, results); });
+  const auto store = [&](int, const Place& place, const auto& results) { Tail::store(a, place, results); };
+  if (patch < a.patches()) taps.each_result(Patch(a, patch), store);
 }
