@@ -16,8 +16,6 @@ LEFT_OUT = re.compile("training|adagrad|adam|momentum|gradient|bernoulli|random|
 
 #: Each must still fail in this way, so that the list stays true. docs/operators.md has the details.
 KNOWN_FAILURES = {
-    "test_ai_onnx_ml_tree_ensemble_set_membership": "unsupported",
-    "test_ai_onnx_ml_tree_ensemble_single_tree": "unsupported",
     # It counts the overhang of ceil_mode as padding. ONNX Runtime and PyTorch do not.
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "Not equal to tolerance",
 }

@@ -22,6 +22,8 @@ pub enum Item {
         present: Val,
         value: Val,
     },
+    /// Strings, which a model may hold as long as nothing reads them.
+    Strings,
     /// An input that is left out, or an empty optional.
     Absent,
 }
@@ -123,6 +125,7 @@ impl<'a> Scope<'a> {
     pub fn get(&self, name: &str) -> Result<Item> {
         match (self.items.get(name), self.parent) {
             _ if name.is_empty() => Ok(Item::Absent),
+            (Some(Item::Strings), _) => Err(unsupported!("the tensor {name:?}, which holds strings")),
             (Some(item), _) => Ok(item.clone()),
             (None, Some(parent)) => parent.get(name),
             (None, None) => Err(invalid!("nothing makes the tensor {name:?}")),

@@ -15,11 +15,15 @@ pub(crate) use tensor::{element_type, shape_of};
 pub use tensor::{read_tensor, write_tensor};
 
 use crate::limits::{MOST_NODES, at_most, check_file_size};
+use crate::order::{order, reads};
 use crate::problem::within;
 use crate::{Attribute, Axis, Block, Function, Input, Layer, Network};
 
 /// What exporters call a size that they know nothing about. Two axes with such a name need not agree.
 const NO_NAMES: [&str; 5] = ["?", "-1", "None", "N/A", "dynamic"];
+
+/// The number of the element type of strings.
+const STRINGS: i32 = 8;
 
 impl Network {
     /// Reads a model, sharing the weights' memory with `bytes` where they are aligned. Weights in other
@@ -42,9 +46,10 @@ impl Network {
         let Block { weights, layers, outputs, .. } = reader.block(graph)?;
         // Old files list their weights among the inputs too.
         let inputs = declared.into_iter().filter(|input| !weights.contains_key(&input.name));
+        let inputs: Vec<_> = inputs.filter(|input| !is_unread_text(input, &layers, &outputs)).collect();
         Ok(Self {
             name,
-            inputs: inputs.map(input).collect::<Result<_>>()?,
+            inputs: inputs.into_iter().map(input).collect::<Result<_>>()?,
             weights,
             layers,
             outputs,
@@ -54,6 +59,15 @@ impl Network {
             data_files: folder.map(|folder| folder.files_read.into_inner()).unwrap_or_default(),
         })
     }
+}
+
+/// Whether this input holds strings that no output needs.
+fn is_unread_text(input: &proto::ValueInfo, layers: &[Layer], outputs: &[String]) -> bool {
+    let ty = input.ty.as_ref().and_then(|ty| ty.tensor_type.as_ref());
+    let is_unread = |needed: Vec<usize>| needed.iter().all(|&at| !reads(&layers[at]).contains(&input.name.as_str()));
+    ty.is_some_and(|ty| ty.elem_type == STRINGS)
+        && !outputs.contains(&input.name)
+        && order(layers, Some(outputs)).is_ok_and(is_unread)
 }
 
 fn input(info: proto::ValueInfo) -> Result<Input> {
@@ -93,7 +107,9 @@ impl Reader<'_> {
             weights.insert(name, weight);
             Ok(())
         };
-        for weight in graph.initializer {
+        let (texts, numbers): (Vec<_>, Vec<_>) =
+            graph.initializer.into_iter().partition(|weight| weight.data_type == STRINGS);
+        for weight in numbers {
             keep(weight.name.clone(), tensor::dense(weight, self.folder))?;
         }
         for weight in graph.sparse_initializer {
@@ -102,7 +118,14 @@ impl Reader<'_> {
         }
         let names = |values: Vec<proto::ValueInfo>| values.into_iter().map(|value| value.name);
         let inputs = names(graph.input).filter(|name| !weights.contains_key(name)).collect();
-        Ok(Block { inputs, weights, layers: self.layers(graph.node)?, outputs: names(graph.output).collect() })
+        // Strings become constants that are refused only if an output needs them.
+        let refused = |weight: proto::Tensor| {
+            let mut constant = Layer::new("Constant", &[], &[&weight.name]);
+            constant.attributes.insert("value".into(), Attribute::Other("tensors of strings".into()));
+            constant
+        };
+        let layers = self.layers(graph.node)?.into_iter().chain(texts.into_iter().map(refused)).collect();
+        Ok(Block { inputs, weights, layers, outputs: names(graph.output).collect() })
     }
 
     fn function(&self, function: proto::Function) -> Result<Function> {

@@ -42,6 +42,7 @@ fn presence(item: &Item) -> Val {
 /// The tensors in which an item enters or leaves a nested graph, where `other` may come in its place.
 fn pack(b: &mut Builder, item: &Item, other: &Item) -> Result<Vec<Val>> {
     Ok(match (item, other) {
+        (Item::Strings, _) | (_, Item::Strings) => return Err(unsupported!("tensors of strings")),
         (Item::Tensor(value), Item::Tensor(_)) => vec![value.clone()],
         (Item::Absent, Item::Absent) => Vec::new(),
         (Item::Sequence(sequence), Item::Sequence(other)) => sequence.packed(b, other.rank().unwrap_or(0))?.into(),

@@ -184,9 +184,15 @@ fn batched(b: &mut Builder, n: &Call, is_dynamic: bool) -> Result<Vec<Val>> {
     let detections = Detections::new(b, &kept, sorted.ex(), rows)?;
     let class = &detections.candidate / &each;
     let score = sorted.along(1, detections.candidate.clone());
-    let given = box_of(boxes, &order.along(1, detections.candidate.clone()), &class);
+    let anchor = order.along(1, detections.candidate.clone());
+    let given = box_of(boxes, &anchor, &class);
+    // OpenMMLab's variant also gives each box's position among those of its image.
+    let position = if is_shared { anchor } else { &class * &anchors + anchor };
+    let position = detections.is_used.select(position, -1).cast(DType::I32);
+    let positions = n.flag("return_index", false)?.then(|| b.map(&detections.shape, position)).transpose()?;
     let given = if n.flag("clipBoxes", true)? { given.map(|edge| edge.clamp(0, 1)) } else { given };
     let mut outputs = detections.outputs(b, given, score, class.cast(scores.dtype), -1)?;
     outputs[0] = if is_dynamic { outputs[0].clone() } else { b.flatten(&outputs[0])? };
+    outputs.extend(positions);
     Ok(outputs)
 }

@@ -3,12 +3,10 @@
 use tk_ir::{Binary, DType, Dim, ReduceKind, Result, Tensor, ensure};
 
 use super::indexing::{gather, scatter};
-use super::{Operator, one};
+use super::{ML, Operator, one};
 use crate::build::{Builder, Ex, Val};
 use crate::call::Call;
 use crate::limits::{MOST_UNROLLED, at_most};
-
-const ML: &str = "ai.onnx.ml";
 
 pub const OPERATORS: &[Operator] = &[
     one(

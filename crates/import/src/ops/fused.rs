@@ -1,12 +1,14 @@
 //! The fused nodes that ONNX Runtime's optimizer and TensorRT's tools write into models.
 
-use tk_ir::{DType, Result};
+use tk_ir::{DType, Op, Result};
 
+use super::alias::channels_first;
 use super::elementwise::{activation, gelu};
 use super::linear::gemm;
 use super::movement::split_into;
 use super::normalize::{group_norm, instance_norm, layer_norm, moments, normalized};
-use super::window::conv;
+use super::numbers::{converted, decoded};
+use super::window::{CONV, conv};
 use super::{ANY, MICROSOFT, Operator, many, one};
 use crate::Attribute;
 use crate::build::{Builder, Ex, Val};
@@ -14,6 +16,14 @@ use crate::call::Call;
 
 pub const OPERATORS: &[Operator] = &[
     one("BiasAdd", "", |b, n| n.inputs().and_then(|[x, bias, skip]| b.each(x + bias + skip))).of(MICROSOFT),
+    many("BiasDropout", "seed", |b, n| {
+        let x = b.each(biased(n, 1)?)?;
+        let mut outputs = n.alias("Dropout").outputs(b, [Some(&x), n.optional(3), n.optional(4)])?;
+        outputs[0] = b.each(n.optional(2).iter().fold(outputs[0].ex(), |y, &residual| y + residual))?;
+        Ok(outputs)
+    })
+    .of(MICROSOFT),
+    one("BiasSoftmax", "axis is_inner_broadcast", bias_softmax).of(MICROSOFT),
     one("BiasGelu", "", |b, n| b.each(gelu(&biased(n, 1)?, false))).of(MICROSOFT),
     one("BiasSplitGelu", "", |b, n| {
         let x = b.each(biased(n, 1)?)?;
@@ -27,40 +37,39 @@ pub const OPERATORS: &[Operator] = &[
     })
     .of(MICROSOFT),
     one("FastGelu", "", |b, n| b.each(gelu(&biased(n, 1)?, true))).of(MICROSOFT),
-    one("FusedConv", "activation activation_params auto_pad dilations group kernel_shape pads strides", |b, n| {
-        let y = conv(b, n, n.input(0)?, n.input(1)?, n.optional(2))?;
-        let given = n.floats("activation_params")?.unwrap_or_default();
-        let y = n.optional(3).iter().fold(y.ex(), |y, &residual| y + residual);
-        b.each(activated(n, y, [0, 1].map(|position| given.get(position).copied().map(f64::from)))?)
-    })
-    .of(MICROSOFT),
+    one("FusedConv", FUSED_CONV, |b, n| fused_conv(b, n, false)).of(MICROSOFT),
     one(
         "FusedGemm",
         "activation activation_alpha activation_beta activation_gamma alpha beta transA transB",
-        |b, n| {
-            let y = gemm(b, n)?;
-            if n.text("activation")? == Some("Selu") {
-                let selu =
-                    n.alias("Selu").with("alpha", Attribute::Float(SELU_ALPHA)).renaming("activation_alpha", "alpha");
-                return selu.renaming("activation_gamma", "gamma").lower(b, [&y]);
-            }
-            let parameters = [n.optional_float("activation_alpha")?, n.optional_float("activation_beta")?];
-            b.each(activated(n, y.ex(), parameters)?)
-        },
+        |b, n| gemm(b, n).and_then(|y| activated_product(b, n, &y)),
+    )
+    .of(MICROSOFT),
+    one(
+        "FusedMatMulActivation",
+        "activation activation_alpha activation_axis activation_beta activation_gamma alpha transA transB transBatchA \
+         transBatchB",
+        |b, n| fused_matmul(b, n).and_then(|y| activated_product(b, n, &y)),
     )
     .of(MICROSOFT),
     one("FusedMatMul", "alpha transA transB transBatchA transBatchB", fused_matmul).of(MICROSOFT),
     one("Gelu", "", |b, n| b.each(gelu(&n.input(0)?.ex(), false))).of(MICROSOFT),
-    one("GroupNorm", "activation channels_last epsilon groups", |b, n| {
-        let [x, scale, bias] = n.inputs()?;
-        let from = if n.flag("channels_last", true)? { 3 } else { 1 };
-        let x = b.move_axis(x.of_rank_from(4)?, from, 1)?;
-        let [scale, bias] = [b.cast(scale, x.dtype)?, b.cast(bias, x.dtype)?];
-        let y = group_norm(b, &x, n.given_count("groups")?, [&scale, &bias], n.float("epsilon", 1e-5)?)?;
-        let y = if n.flag("activation", false)? { b.each(&y * y.ex().sigmoid())? } else { y };
-        b.move_axis(&y, 1, from)
+    one("GemmFastGelu", "", |b, n| {
+        let product = b.matmul(n.input(0)?, n.input(1)?)?;
+        b.each(gelu(&n.optional(2).iter().fold(product.ex(), |y, &bias| y + bias), true))
     })
     .of(MICROSOFT),
+    one("GemmFloat8", "activation alpha beta dtype transA transB", float8_gemm).of(MICROSOFT),
+    one("GroupNorm", GROUP_NORM, |b, n| activated_group_norm(b, n, n.input(0)?)).of(MICROSOFT),
+    one("NhwcConv", CONV, |b, n| {
+        // The weights have their channels last too.
+        let weights = n.input(1)?.of_rank_from(3)?;
+        let weights = b.move_axis(weights, weights.rank() - 1, 1)?;
+        channels_first(b, n.input(0)?, true, |b, x| conv(b, n, x, &weights, n.optional(2)))
+    })
+    .of(MICROSOFT),
+    one("NhwcFusedConv", FUSED_CONV, |b, n| fused_conv(b, n, true)).of(MICROSOFT),
+    many("SkipGroupNorm", GROUP_NORM, skip_group_norm).of(MICROSOFT),
+    one("TransposeMatMul", "alpha transA transB", fused_matmul).of(MICROSOFT),
     one("QuickGelu", "alpha", |b, n| {
         b.each(activation("Swish", &n.input(0)?.ex(), Some(n.float("alpha", 1.702)?), None)?)
     })
@@ -87,6 +96,9 @@ pub const OPERATORS: &[Operator] = &[
     .of(ANY),
 ];
 
+const FUSED_CONV: &str = "activation activation_params auto_pad dilations group kernel_shape pads strides";
+const GROUP_NORM: &str = "activation channels_last epsilon groups";
+
 /// The default of `Selu`, which must take the place of the `alpha` of a `Gemm`.
 const SELU_ALPHA: f32 = 1.673_263_2;
 
@@ -101,6 +113,76 @@ fn activated(n: &Call, x: Ex, [alpha, beta]: [Option<f64>; 2]) -> Result<Ex> {
         (Some("Clip"), Some((low, high))) => Ok(x.clamp(low, high)),
         (Some(name), _) => activation(name, &x, alpha, beta),
     }
+}
+
+fn activated_product(b: &mut Builder, n: &Call, y: &Val) -> Result<Val> {
+    match n.text("activation")? {
+        Some("Selu") => {
+            let selu = n.alias("Selu").with("alpha", Attribute::Float(SELU_ALPHA));
+            selu.renaming("activation_alpha", "alpha").renaming("activation_gamma", "gamma").lower(b, [y])
+        }
+        Some("Softmax") => n.alias("Softmax").renaming("activation_axis", "axis").lower(b, [y]),
+        _ => {
+            b.each(activated(n, y.ex(), [n.optional_float("activation_alpha")?, n.optional_float("activation_beta")?])?)
+        }
+    }
+}
+
+fn fused_conv(b: &mut Builder, n: &Call, has_channels_last: bool) -> Result<Val> {
+    let y = channels_first(b, n.input(0)?, has_channels_last, |b, x| conv(b, n, x, n.input(1)?, n.optional(2)))?;
+    let given = n.floats("activation_params")?.unwrap_or_default();
+    let y = n.optional(3).iter().fold(y.ex(), |y, &residual| y + residual);
+    b.each(activated(n, y, [0, 1].map(|position| given.get(position).copied().map(f64::from)))?)
+}
+
+fn float8_gemm(b: &mut Builder, n: &Call) -> Result<Val> {
+    let scaled = |x: Ex, scale: usize| n.optional(scale).iter().fold(x, |x, scale| x * scale.item(0).wide());
+    let left = b.each(scaled(decoded(n.input(0)?.ex()).wide(), 3))?;
+    let right = b.each(scaled(decoded(n.input(1)?.ex()).wide(), 4))?;
+    let addend = n.optional(2).map(|addend| b.widen(addend)).transpose()?;
+    let gemm = n.alias("Gemm").with("beta", Attribute::Float(n.float("beta", 0.0)? as f32));
+    let y = gemm.lower(b, [&left, &right].into_iter().chain(&addend))?.ex();
+    let y = match n.choice("activation", "NONE RELU GELU")? {
+        "RELU" => y.max(0),
+        "GELU" => gelu(&y, true),
+        _ => y,
+    };
+    b.each(converted(&scaled(y, 5), n.dtype("dtype", DType::F32)?, true, "up"))
+}
+
+/// The rows of the bias repeat: each for a run of rows if the broadcast is inner, and else all in turn.
+fn bias_softmax(b: &mut Builder, n: &Call) -> Result<Val> {
+    let [x, bias] = n.needs("is_inner_broadcast")?.inputs()?;
+    let rows = b.as_matrix(x, n.axis("axis", 1, x.rank())?)?;
+    let [count, width] = rows.dims()?;
+    let distinct = bias.elements().floor_div(&width);
+    let bias = b.reshape(bias, &[distinct.clone(), width])?;
+    let row = match n.flag("is_inner_broadcast", false)? {
+        true => Ex::index(0) / count.floor_div(distinct),
+        false => Ex::index(0) % distinct,
+    };
+    let sums = b.map(&rows.shape, &rows + bias.along(0, row))?;
+    b.add(Op::Softmax { axis: 1, log: false }, &[&sums]).and_then(|y| b.reshape(&y, &x.shape))
+}
+
+fn activated_group_norm(b: &mut Builder, n: &Call, x: &Val) -> Result<Val> {
+    let [_, scale, bias] = n.inputs()?;
+    let scale = b.cast(scale, x.dtype)?;
+    let bias = b.cast(bias, x.dtype)?;
+    channels_first(b, x, n.flag("channels_last", true)?, |b, x| {
+        let y = group_norm(b, x, n.given_count("groups")?, [&scale, &bias], n.float("epsilon", 1e-5)?)?;
+        if n.flag("activation", false)? { b.each(&y * y.ex().sigmoid()) } else { Ok(y) }
+    })
+}
+
+fn skip_group_norm(b: &mut Builder, n: &Call) -> Result<Vec<Val>> {
+    let x = n.input(0)?;
+    let [_, _, _, _] = x.dims()?;
+    let channel = Ex::index(if n.flag("channels_last", true)? { 3 } else { 1 });
+    let skip = n.input(3)?;
+    let skip = if skip.rank() == 2 { skip.at([Ex::index(0), channel.clone()]) } else { skip.ex() };
+    let sum = b.map(&x.shape, n.optional(4).iter().fold(x + skip, |sum, bias| sum + bias.at([channel.clone()])))?;
+    Ok(vec![activated_group_norm(b, n, &sum)?, sum])
 }
 
 fn fused_matmul(b: &mut Builder, n: &Call) -> Result<Val> {

@@ -3,9 +3,11 @@
 mod alias;
 mod attention;
 mod blocks;
+mod contrib;
 mod control;
 mod detection;
 mod elementwise;
+mod encoders;
 mod experts;
 mod features;
 mod fft;
@@ -14,20 +16,27 @@ mod fused_attention;
 mod group_query;
 mod indexing;
 mod linear;
+mod modelopt;
 mod movement;
 mod normalize;
 mod numbers;
+mod openmmlab;
+mod predictors;
+mod preprocessing;
 mod qlinear;
 mod quantize;
 mod random;
 mod recurrent;
 mod reduce;
+mod regions;
 mod resize;
+mod retired;
 mod rotary;
 mod sampling;
 mod select;
 mod sequence;
 mod signal;
+mod trees;
 mod window;
 
 use std::collections::HashMap;
@@ -45,6 +54,7 @@ use crate::scope::Item;
 /// The domain of operators that files carry under many domains.
 const ANY: &str = "*";
 const MICROSOFT: &str = "com.microsoft";
+const ML: &str = "ai.onnx.ml";
 
 enum Lowering {
     One(fn(&mut Builder, &Call) -> Result<Val>),
@@ -134,9 +144,11 @@ impl Operator {
 const GROUPS: &[&[Operator]] = &[
     attention::OPERATORS,
     blocks::OPERATORS,
+    contrib::OPERATORS,
     control::OPERATORS,
     detection::OPERATORS,
     elementwise::OPERATORS,
+    encoders::OPERATORS,
     experts::OPERATORS,
     features::OPERATORS,
     fused::OPERATORS,
@@ -144,20 +156,27 @@ const GROUPS: &[&[Operator]] = &[
     group_query::OPERATORS,
     indexing::OPERATORS,
     linear::OPERATORS,
+    modelopt::OPERATORS,
     movement::OPERATORS,
     normalize::OPERATORS,
     numbers::OPERATORS,
+    openmmlab::OPERATORS,
+    predictors::OPERATORS,
+    preprocessing::OPERATORS,
     qlinear::OPERATORS,
     quantize::OPERATORS,
     random::OPERATORS,
     recurrent::OPERATORS,
     reduce::OPERATORS,
+    regions::OPERATORS,
     resize::OPERATORS,
+    retired::OPERATORS,
     rotary::OPERATORS,
     sampling::OPERATORS,
     select::OPERATORS,
     sequence::OPERATORS,
     signal::OPERATORS,
+    trees::OPERATORS,
     window::OPERATORS,
 ];
 
@@ -182,6 +201,8 @@ mod tests {
         match name {
             "AveragePool" | "LpPool" | "MaxPool" => "with more than 3 spatial axes",
             "GRU" | "LSTM" => "when [very wide](cuda.md)",
+            "SVMClassifier" => "the condition, if it gives probabilities",
+            "RemovePadding" => "the count",
             "If" | "Loop" | "Scan" | "SequenceMap" => "the condition",
             "Compress" | "NonMaxSuppression" | "NonZero" | "Unique" => "the count",
             "Bernoulli" | "Multinomial" => "a new seed",

@@ -8,7 +8,7 @@ use crate::call::{Call, distinct_axes};
 use crate::limits::{MOST_UNROLLED, at_most};
 
 pub const OPERATORS: &[Operator] = &[
-    one("BatchNormalization", "epsilon momentum spatial training_mode", batch_norm),
+    many("BatchNormalization", "epsilon momentum spatial training_mode", batch_norm),
     one("GroupNormalization", "epsilon num_groups stash_type", |b, n| {
         let [x, scale, bias] = n.inputs()?;
         let groups = n.given_count("num_groups")?;
@@ -39,12 +39,16 @@ pub const OPERATORS: &[Operator] = &[
                 .cast(x.dtype),
         )
     }),
-    one("MeanVarianceNormalization", "axes epsilon", |b, n| {
+    one("MeanVarianceNormalization", "across_channels axes epsilon normalize_variance", |b, n| {
         let x = n.input(0)?;
-        let axes = distinct_axes(&n.ints("axes")?.unwrap_or_else(|| vec![0, 2, 3]), x.rank())?;
+        // `across_channels` and `normalize_variance` are those of the experimental operator, before operator set 9.
+        let usual = if n.flag("across_channels", false)? { vec![0, 1, 2, 3] } else { vec![0, 2, 3] };
+        let axes = distinct_axes(&n.ints("axes")?.unwrap_or(usual), x.rank())?;
         let axes = if axes.is_empty() { (0..x.rank()).collect() } else { axes };
         let [mean, variance] = moments(b, x, &axes, true)?;
-        b.each(((x.ex().wide() - &mean) / (variance.ex().sqrt() + n.float("epsilon", 1e-9)?)).cast(x.dtype))
+        let centred = x.ex().wide() - &mean;
+        let deviation = variance.ex().sqrt() + n.float("epsilon", 1e-9)?;
+        b.each(if n.flag("normalize_variance", true)? { centred / deviation } else { centred }.cast(x.dtype))
     }),
     many("RMSNormalization", "axis epsilon stash_type", |b, n| layer_norm(b, n, false)),
     one("Softmax", "axis", |b, n| on_rows(b, n, |b, x, axis| b.add(Op::Softmax { axis, log: false }, &[x]))),
@@ -62,9 +66,24 @@ fn on_rows(b: &mut Builder, n: &Call, f: fn(&mut Builder, &Val, usize) -> Result
     b.reshape(&result, &x.shape)
 }
 
-fn batch_norm(b: &mut Builder, n: &Call) -> Result<Val> {
-    n.only("training_mode", 0)?;
-    let [x, scale, bias, mean, variance] = n.inputs()?;
+/// In training mode it normalizes by the batch's own statistics, and also gives the running ones after this batch.
+fn batch_norm(b: &mut Builder, n: &Call) -> Result<Vec<Val>> {
+    let [x, _, _, mean, variance] = n.inputs()?;
+    if !n.flag("training_mode", false)? {
+        return Ok(vec![standardized(b, n, mean, variance)?]);
+    }
+    let others: Vec<usize> = (0..x.rank()).filter(|&axis| axis != 1).collect();
+    let [own_mean, own_variance] = moments(b, x, &others, true)?;
+    let own_mean = b.flatten(&own_mean)?;
+    let own_variance = b.flatten(&own_variance)?;
+    let momentum = n.float("momentum", 0.9)?;
+    let running = |old: &Val, own: &Val| (old.ex().cast(own.dtype) * momentum + own * (1.0 - momentum)).cast(old.dtype);
+    let y = standardized(b, n, &own_mean, &own_variance)?;
+    Ok(vec![y, b.each(running(mean, &own_mean))?, b.each(running(variance, &own_variance))?])
+}
+
+fn standardized(b: &mut Builder, n: &Call, mean: &Val, variance: &Val) -> Result<Val> {
+    let [x, scale, bias] = n.inputs()?;
     let wide = |value: &Val| value.ex().cast(x.ex().wide().dtype());
     let factor = wide(scale) / (wide(variance) + n.float("epsilon", 1e-5)?).sqrt();
     let shift = wide(bias) - wide(mean) * &factor;

@@ -41,9 +41,9 @@ pub const OPERATORS: &[Operator] = &[
 
 const ROI_ALIGN: &str = "coordinate_transformation_mode mode output_height output_width sampling_ratio spatial_scale";
 /// Samples of a region's bin are summed in one `Map` up to this many.
-const MOST_FUSED_SAMPLES: usize = 4;
+pub const MOST_FUSED_SAMPLES: usize = 4;
 
-fn linear_taps(at: &Ex) -> Vec<(Ex, Ex)> {
+pub fn linear_taps(at: &Ex) -> Vec<(Ex, Ex)> {
     let base = at.floor().cast(DType::I64);
     let fraction = at - at.floor();
     vec![(base.clone(), fraction.same(1) - &fraction), (base + 1, fraction)]
@@ -188,7 +188,7 @@ fn deformable_attention(b: &mut Builder, n: &Call) -> Result<Val> {
 }
 
 /// The greatest value that a count takes among the regions, and at least 1.
-fn most(b: &mut Builder, regions: &Dim, count: &Ex) -> Result<Dim> {
+pub fn most(b: &mut Builder, regions: &Dim, count: &Ex) -> Result<Dim> {
     let counts = b.map(std::slice::from_ref(regions), count.clone())?;
     let most = b.reduce(&counts, ReduceKind::Max, [0])?;
     b.each(most.ex().max(1)).and_then(|most| b.read_size(&most))

@@ -91,7 +91,8 @@ case(
 case(
     "attention_on_shared_buffers",
     """(float[4,1,8] q, float[4,1,8] k, float[4,1,8] v, float[4,2,5,4] pk, float[4,2,5,4] pv, int32[1] used,
-    int32[2,2,5] beams, float[24] bias, float[4,2,3,4] cross) => (a, c, d, e, float[4,2,1,6] qk) <int32[1] width = {2}> {
+    int32[2,2,5] beams, float[24] bias, float[4,2,3,4] cross)
+    => (a, c, d, e, float[4,2,1,6] qk) <int32[1] width = {2}> {
     a, ak, av = com.microsoft.MultiHeadAttention<num_heads=2>(q, k, v, bias, , , pk, pv, used, beams)
     c, ck, cv = com.microsoft.DecoderMaskedMultiHeadAttention<num_heads=2, past_present_share_buffer=1>(q, k, v, , ,
         pk, pv, used, width, beams)

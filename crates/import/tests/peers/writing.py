@@ -29,23 +29,24 @@ class Case:
     like: str | None
     weights: dict
     tolerance: float | None
+    domains: dict
 
 
 CASES = {}
 
 
-def case(name, text, *runs, opset=21, peer=None, like=None, weights=None, tolerance=None):
+def case(name, text, *runs, opset=21, peer=None, like=None, weights=None, tolerance=None, domains=None):
     """Each run gives sizes for the named axes, and values for the inputs that are not to be random.
 
     `weights` names the inputs that become constants, each with its value, or with None for a random one.
     The peer is ONNX Runtime on the same graph, or on the body `like`, unless `peer` is a function of the inputs.
     """
-    CASES[name] = Case(text, list(runs) or [{}], opset, peer, like, weights or {}, tolerance)
+    CASES[name] = Case(text, list(runs) or [{}], opset, peer, like, weights or {}, tolerance, DOMAINS | (domains or {}))
 
 
-def parsed(name, text, opset):
-    used = {domain: version for domain, version in DOMAINS.items() if f"{domain}." in text}
-    domains = ", ".join(f'"{domain}" : {version}' for domain, version in {"": opset, **used}.items())
+def parsed(name, text, case):
+    used = {domain: version for domain, version in case.domains.items() if f"{domain}." in text}
+    domains = ", ".join(f'"{domain}" : {version}' for domain, version in {"": case.opset, **used}.items())
     model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{domains}]> {name} {text}")
     words = [word for word in VECTORS if re.search(rf"\b{word}\b", text)]
     model.graph.initializer.extend(onnx.numpy_helper.from_array(np.array(VECTORS[word]), word) for word in words)
@@ -74,13 +75,13 @@ def with_weights(model, weights):
 def generate(name, case):
     """The model, and the inputs and outputs of each run."""
     rng = np.random.default_rng(zlib.crc32(name.encode()))
-    model = parsed(name, case.text, case.opset)
+    model = parsed(name, case.text, case)
     order = [info.name for info in model.graph.input]
     weights = {info.name: value_of(info, case.weights, rng) for info in model.graph.input if info.name in case.weights}
     twin = with_weights(model, weights)
     if case.like:
         signature = case.text.split("{\n")[0]
-        twin = with_weights(parsed(name, f"{signature} {{ {case.like} }}", case.opset), weights)
+        twin = with_weights(parsed(name, f"{signature} {{ {case.like} }}", case), weights)
     runs = []
     for given in case.runs:
         inputs = {info.name: value_of(info, given, rng) for info in model.graph.input}
