@@ -183,3 +183,45 @@ def accumulator_answer(inputs):
     for x in inputs:
         hidden = hidden @ (W / 2) + x
     return sum(inputs) * hidden
+
+
+def head_on_kept_rows(backend):
+    """Many kinds of layer, and a second count, on the rows that a first count picks."""
+    graph = """g (float[40, 64] x) => (float[1, 64] pooled, float[1, 1] image, float[1] few, float[1, 64] tail) {
+        zero = Constant<value = int64 {0}>()
+        first = Constant<value = int64[1] {0}>()
+        end = Constant<value = int64[1] {1000}>()
+        limit = Constant<value = float {0}>()
+        column = Gather<axis = 1>(x, zero)
+        is_kept = Greater(column, limit)
+        rows = Compress<axis = 0>(x, is_kept)
+
+        product = MatMul(rows, w)
+        normal = LayerNormalization(product, gain)
+        running = CumSum(normal, zero)
+        shares = Softmax<axis = 0>(running)
+        mixed = Mul(shares, rows)
+        pooled = ReduceSum(mixed, first)
+
+        shape = Constant<value = int64[4] {-1, 4, 4, 4}>()
+        images = Reshape(rows, shape)
+        features = Conv<pads = [1, 1, 1, 1]>(images, filters)
+        peaks = MaxPool<kernel_shape = [2, 2]>(features)
+        total = ReduceSum<keepdims = 0>(peaks)
+        square = Constant<value = int64[2] {1, 1}>()
+        image = Reshape(total, square)
+
+        three = Constant<value = int64[1] {3}>()
+        best, places = TopK(rows, three)
+        high = Constant<value = float {2}>()
+        is_high = Greater(best, high)
+        line = Constant<value = int64[1] {-1}>()
+        flags = Reshape(is_high, line)
+        highs = Compress(best, flags)
+        few = ReduceSum(highs, first)
+
+        back = Constant<value = int64[1] {-2}>()
+        last = Slice(rows, back, end, first)
+        tail = ReduceSum(last, first)
+    }"""
+    return build(graph, backend, w=W, gain=random(WIDTH), filters=random(8, 4, 3, 3))

@@ -90,6 +90,7 @@ def test_memory_that_a_capture_uses_is_never_freed(cuda):
 @on_stand_in()
 def test_counts_branches_and_loops_are_captured(cuda):
     capture(cuda, trt_context(cuda, models.detector("cuda")))
+    capture(cuda, trt_context(cuda, models.head_on_kept_rows("cuda")))
     assert cuda.calls("cuGraphAddNode") == 0
     context = trt_context(cuda, models.recurrence("cuda"))
     assert context.set_input_shape("steps", (5, 64))

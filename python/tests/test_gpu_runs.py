@@ -127,6 +127,21 @@ def test_a_count_inside_a_model_runs_in_a_capture():
         close(y, models.masked_sum_answer(values))
 
 
+def test_every_kind_of_layer_follows_a_count_in_a_capture():
+    on_cpu = models.head_on_kept_rows("cpu")
+    engine = models.head_on_kept_rows("cuda")
+    x = gpu(random(40, 64))
+    graph, outputs = capture(lambda: engine(x))
+    for kept in (40, 0, 1, 23):
+        values = random(40, 64)
+        values[:, 0] = np.where(np.arange(40) * 7 % 40 < kept, 1, -1)
+        x.copy_(gpu(values))
+        graph.replay()
+        for replayed, direct, want in zip(outputs, engine(x), on_cpu(values), strict=True):
+            close(replayed, want)
+            close(direct, want)
+
+
 def test_branches_run_in_a_capture():
     engine = models.branches("cuda")
     x = gpu(random(30, 64))
