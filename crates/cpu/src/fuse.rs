@@ -10,7 +10,7 @@ use tk_passes::{BufferId, Home, View};
 
 use crate::kernels::integer::{is_byte, reads_codes};
 use crate::kernels::{self, Tile};
-use crate::legalize::{CpuProgram, Layer};
+use crate::legalize::{CpuLayer, CpuProgram};
 
 /// A smaller tensor stays near enough without a chain.
 const CHAINED_BYTES: usize = 1 << 20;
@@ -34,13 +34,13 @@ impl CpuProgram {
     /// For each buffer, the layer of each of its views, in ascending order.
     pub fn users(&self) -> Vec<Vec<usize>> {
         let mut users = vec![Vec::new(); self.buffers.len()];
-        for (position, Layer { kernel, .. }) in self.layers.iter().enumerate() {
+        for (position, CpuLayer { kernel, .. }) in self.layers.iter().enumerate() {
             kernel.reads().chain(&kernel.outputs).for_each(|view| users[view.buffer.0].push(position));
         }
         users
     }
 
-    fn can_chain(&self, layer: &Layer) -> bool {
+    fn can_chain(&self, layer: &CpuLayer) -> bool {
         let kernel = &layer.kernel;
         let is_image = |view: &View| view.rank() == 4;
         let light = || kernel.inputs[1].elements().as_usize().is_some_and(|weights| weights <= CHAINED_WEIGHTS);
@@ -91,7 +91,7 @@ impl CpuProgram {
         let mut links: Vec<_> = links.filter(|(bytes, _)| *bytes >= CHAINED_BYTES).collect();
         links.sort_by_key(|&(bytes, _)| std::cmp::Reverse(bytes));
         // Neighbouring tasks both compute the lines where windows overlap, so one such window is enough.
-        let overlaps = |layer: &&Layer| match &layer.kernel.op {
+        let overlaps = |layer: &&CpuLayer| match &layer.kernel.op {
             Op::Conv { window, .. } | Op::Pool { window, .. } => {
                 (window.kernel[0] - 1) * window.dilations[0] >= window.strides[0]
             }
@@ -108,7 +108,7 @@ impl CpuProgram {
 
     /// The buffer of a residual that a chain's last layer may write over.
     fn spent_residual(&self, chain: &Range<usize>, users: &[Vec<usize>]) -> Option<BufferId> {
-        let Layer { kernel, interpreted: false, .. } = &self.layers[chain.end - 1] else { return None };
+        let CpuLayer { kernel, interpreted: false, .. } = &self.layers[chain.end - 1] else { return None };
         let epilogue = kernel.epilogue.as_ref()?;
         let output = &kernel.outputs[0];
         let (_, Some(operand)) = kernels::in_registers(&epilogue.expr)? else { return None };

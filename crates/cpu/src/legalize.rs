@@ -100,7 +100,7 @@ impl Target for Cpu {
     }
 }
 
-pub struct Layer {
+pub struct CpuLayer {
     pub kernel: Kernel,
     /// Whether it has no kernel here. The interpreter runs it, or if it is an instruction, the executor.
     pub interpreted: bool,
@@ -115,7 +115,7 @@ pub struct CpuProgram {
     pub graph: Graph,
     /// A constant's buffer may have another type than its value, which is then converted.
     pub buffers: Vec<Buffer>,
-    pub layers: Vec<Layer>,
+    pub layers: Vec<CpuLayer>,
     /// The sizes to tune for.
     pub tuning_sizes: Sizes,
     /// The graphs inside its `If`s and `Loop`s, in order.
@@ -155,7 +155,7 @@ impl CpuProgram {
     }
 
     /// Whether the layer's weights are packed once, at load.
-    pub fn is_prepacked(&self, layer: &Layer) -> bool {
+    pub fn is_prepacked(&self, layer: &CpuLayer) -> bool {
         let is_static = |view: &View| {
             view.shape.iter().chain(&view.strides).chain([&view.offset]).all(|dim| dim.as_const().is_some())
         };
@@ -170,7 +170,7 @@ impl CpuProgram {
             op => !kernel.inputs.first().is_some_and(|first| has_kernel(op, first.logical)),
         };
         if interpreted || matches!(kernel.op, Op::Map { .. }) {
-            return self.layers.push(Layer { kernel, interpreted, feeds_next: false, picks: Vec::new() });
+            return self.layers.push(CpuLayer { kernel, interpreted, feeds_next: false, picks: Vec::new() });
         }
         let result_type = kernel.inputs[0].logical;
         let is_coded = reads_codes(&kernel);
@@ -199,7 +199,7 @@ impl CpuProgram {
         let fusable =
             kernel.epilogue.as_ref().is_none_or(fusable) && (output.dtype == DType::F32 || is_coded) || is_position;
         if (writable || is_coded) && fusable {
-            return self.layers.push(Layer { kernel, interpreted, feeds_next: false, picks: Vec::new() });
+            return self.layers.push(CpuLayer { kernel, interpreted, feeds_next: false, picks: Vec::new() });
         }
 
         // The kernel writes where it can, and a map moves the result on, with any epilogue that is left.
@@ -215,7 +215,7 @@ impl CpuProgram {
             inputs.extend(epilogue.operands);
         }
         kernel.outputs[0] = result;
-        self.layers.push(Layer { kernel, interpreted, feeds_next: false, picks: Vec::new() });
+        self.layers.push(CpuLayer { kernel, interpreted, feeds_next: false, picks: Vec::new() });
         self.add_map(name, expr, inputs, output);
     }
 

@@ -3,7 +3,7 @@
 use tk_ir::{Binary, DType, Expr, ExprId, Op, Scalar};
 use tk_passes::{Home, Kernel};
 
-use crate::legalize::{CpuProgram, Layer};
+use crate::legalize::{CpuLayer, CpuProgram};
 
 /// Whether it reads input 0 at the channels that input 1 lists, wherever those are not negative.
 fn gathers_channels(expr: &Expr) -> bool {
@@ -56,7 +56,7 @@ impl CpuProgram {
             let image = gather.inputs[0].clone();
             let copy = gather.outputs[0].clone();
             if let (&[_, reader], Home::Arena) = (&users[copy.buffer.0][..], self.buffers[copy.buffer.0].home)
-                && let layer @ Layer { interpreted: false, .. } = &mut self.layers[reader]
+                && let layer @ CpuLayer { interpreted: false, .. } = &mut self.layers[reader]
                 && is_pointwise(&layer.kernel)
                 && layer.kernel.inputs[0] == copy
             {

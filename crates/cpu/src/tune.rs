@@ -13,7 +13,7 @@ use tk_passes::Kernel;
 
 use crate::kernels::integer::reads_codes;
 use crate::kernels::{self, Stages, Tile};
-use crate::legalize::{CpuProgram, Layer};
+use crate::legalize::{CpuLayer, CpuProgram};
 use crate::memory::Memory;
 use crate::pool::Pool;
 use crate::stage::{Machine, Stage};
@@ -74,7 +74,7 @@ impl<'a> Tuner<'a> {
         Self { program, machine, sizes, cold, workspace_limit }
     }
 
-    fn contest(&self, layer: &'a Layer) -> Option<Contest<'a>> {
+    fn contest(&self, layer: &'a CpuLayer) -> Option<Contest<'a>> {
         let (kernel, Op::Conv { window, groups: 1 }) = (&layer.kernel, &layer.kernel.op) else { return None };
         let tiles = Tile::candidates(window, &kernel.inputs[0]);
         // Transformed codes take 16 bits, which would halve the speed of quads.
@@ -106,7 +106,7 @@ impl<'a> Tuner<'a> {
     }
 
     /// The bytes of temporary memory that a layer takes on all threads together, at the sizes to tune for.
-    fn workspace(&self, layer: &Layer, choice: Choice) -> Option<u64> {
+    fn workspace(&self, layer: &CpuLayer, choice: Choice) -> Option<u64> {
         // Nothing is run, so any address will do for the weights.
         let packed = self.program.is_prepacked(layer).then_some(0);
         let Stages { stages, shared } =
@@ -116,7 +116,7 @@ impl<'a> Tuner<'a> {
     }
 
     /// Drops the candidates that are over the workspace limit, or all but the smallest. Says whether any went.
-    fn keep_within_workspace(&self, layer: &Layer, ranked: &mut Vec<(Choice, f64)>) -> bool {
+    fn keep_within_workspace(&self, layer: &CpuLayer, ranked: &mut Vec<(Choice, f64)>) -> bool {
         let Some(limit) = self.workspace_limit else { return false };
         let needs: Vec<u64> =
             ranked.iter().map(|&(choice, _)| self.workspace(layer, choice).unwrap_or(u64::MAX)).collect();
@@ -129,7 +129,7 @@ impl<'a> Tuner<'a> {
     /// One warning for all the layers that no tactic keeps within the workspace limit.
     fn warn_of_workspace(&self, observer: &dyn Observer) {
         let Some(limit) = self.workspace_limit else { return };
-        let excess = |layer: &'a Layer| {
+        let excess = |layer: &'a CpuLayer| {
             let choice = self.contest(layer).and_then(|contest| contest.ranked[0].0);
             self.workspace(layer, choice).filter(|&need| need > limit).map(|need| (need, &layer.kernel.name))
         };

@@ -185,7 +185,7 @@ impl Launch {
         self.library.is_none().then_some(&self.source)
     }
 
-    /// The weights that the tensor copy engine reads.
+    /// The weights that TMA reads.
     pub fn streamed_weights(&self) -> Option<Arc<Packing>> {
         self.maps
             .iter()

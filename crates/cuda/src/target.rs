@@ -6,7 +6,7 @@ use tk_ir::{DType, Op, Type};
 use tk_passes::{Target, View};
 
 use crate::arch::Arch;
-use crate::families::{GATE_COLUMNS, is_dense, value_parts};
+use crate::families::{GATE_COLUMNS, has_dedicated_kernel, value_parts};
 
 /// Images with fewer channels are read as they lie, since a copy would cost more than it saves.
 const FEW_CHANNELS: i64 = 12;
@@ -116,11 +116,11 @@ impl Target for GpuTarget<'_> {
             (Op::Attention { .. }, ..3) => aligned(3) && self.is_operand_type(view),
             (Op::BitCast { .. }, _) => view.dtype == view.logical,
             _ if is_instruction(op) => is_bare_operand(view),
-            _ => !is_dense(op) || is_plain(view),
+            _ => !has_dedicated_kernel(op) || is_plain(view),
         }
     }
 
     fn writes(&self, op: &Op, view: &View) -> bool {
-        if is_instruction(op) { is_bare_operand(view) } else { is_plain(view) || !is_dense(op) }
+        if is_instruction(op) { is_bare_operand(view) } else { is_plain(view) || !has_dedicated_kernel(op) }
     }
 }

@@ -5,13 +5,13 @@ use tk_ir::{DType, Result, Tensor, ensure};
 use crate::build::Val;
 use crate::onnx::element_type;
 use crate::scope::{Item, Scope};
-use crate::{Attribute, Block, Layer};
+use crate::{Attribute, Block, NetworkLayer};
 
 /// Counts and lengths in attributes stay below this, so that their products do not overflow.
 const MOST_COUNT: i64 = i32::MAX as i64;
 
 pub struct Call<'a> {
-    pub layer: &'a Layer,
+    pub layer: &'a NetworkLayer,
     pub items: Vec<Item>,
     pub scope: &'a Scope<'a>,
 }

@@ -9,13 +9,13 @@ use crate::limits::{MOST_AXES, at_most};
 use crate::order::{order, reads};
 use crate::problem::within;
 use crate::scope::{Item, Library, Meaning, Scope};
-use crate::{Axis, Input, Layer, Network, Problem, Problems};
+use crate::{Axis, Input, Network, NetworkLayer, Problem, Problems};
 
 /// Operators that users supply. They win over everything but the standard operators.
 pub trait Plugins {
-    fn handles(&self, layer: &Layer) -> bool;
+    fn handles(&self, layer: &NetworkLayer) -> bool;
     /// `inputs` leaves out those that the layer does not name. The plugin comes with the types that it takes them in.
-    fn create(&self, layer: &Layer, inputs: &[Type]) -> Result<(Plugin, Vec<DType>)>;
+    fn create(&self, layer: &NetworkLayer, inputs: &[Type]) -> Result<(Plugin, Vec<DType>)>;
 }
 
 #[derive(Default)]
@@ -91,7 +91,7 @@ impl Network {
     ) -> Vec<Problem> {
         let refused: HashSet<usize> = problems.iter().filter_map(|problem| problem.index).collect();
         let mut missing: HashSet<&str> = HashSet::new();
-        let layers: Vec<&Layer> = positions.iter().map(|&position| &self.layers[position]).collect();
+        let layers: Vec<&NetworkLayer> = positions.iter().map(|&position| &self.layers[position]).collect();
         let mut next = 0;
         while let Some((&position, &layer)) = positions.get(next).zip(layers.get(next)) {
             let can_run = !refused.contains(&position) && reads(layer).iter().all(|name| !missing.contains(name));

@@ -15,7 +15,7 @@ pub struct Network {
     pub inputs: Vec<Input>,
     pub weights: BTreeMap<String, Tensor>,
     /// In any order that has no cycle. Layers that no output needs are ignored.
-    pub layers: Vec<Layer>,
+    pub layers: Vec<NetworkLayer>,
     /// Names of tensors.
     pub outputs: Vec<String>,
     pub functions: Vec<Function>,
@@ -42,7 +42,7 @@ pub enum Axis {
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Layer {
+pub struct NetworkLayer {
     pub name: String,
     pub op_type: String,
     /// Empty for the standard operators.
@@ -77,7 +77,7 @@ pub enum Attribute {
 pub struct Block {
     pub inputs: Vec<String>,
     pub weights: BTreeMap<String, Tensor>,
-    pub layers: Vec<Layer>,
+    pub layers: Vec<NetworkLayer>,
     pub outputs: Vec<String>,
 }
 
@@ -92,7 +92,7 @@ pub struct Function {
     pub body: Block,
 }
 
-impl Layer {
+impl NetworkLayer {
     /// An unnamed layer of the newest standard operator set.
     pub fn new(op_type: &str, inputs: &[&str], outputs: &[&str]) -> Self {
         let owned = |names: &[&str]| names.iter().map(|&name| name.into()).collect();
@@ -148,7 +148,7 @@ impl Network {
     }
 }
 
-fn rename_in(layers: &mut [Layer], old: &str, new: &str) {
+fn rename_in(layers: &mut [NetworkLayer], old: &str, new: &str) {
     let rename =
         |names: &mut [String]| names.iter_mut().filter(|name| *name == old).for_each(|name| *name = new.into());
     for layer in layers {

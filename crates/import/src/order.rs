@@ -4,10 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use tk_ir::{Result, ensure};
 
-use crate::{Block, Layer};
+use crate::{Block, NetworkLayer};
 
 /// The tensors that a layer reads, with those that its blocks take from around them.
-pub fn reads(layer: &Layer) -> Vec<&str> {
+pub fn reads(layer: &NetworkLayer) -> Vec<&str> {
     let own = layer.inputs.iter().map(String::as_str).filter(|name| !name.is_empty());
     own.chain(layer.blocks().flat_map(captures)).collect()
 }
@@ -20,7 +20,7 @@ fn captures(block: &Block) -> Vec<&str> {
 }
 
 /// The positions of the layers that `outputs` need, or of all. Layers that are in order stay so.
-pub fn order(layers: &[Layer], outputs: Option<&[String]>) -> Result<Vec<usize>> {
+pub fn order(layers: &[NetworkLayer], outputs: Option<&[String]>) -> Result<Vec<usize>> {
     let mut makers = HashMap::new();
     for (position, layer) in layers.iter().enumerate() {
         for name in layer.outputs.iter().filter(|name| !name.is_empty()) {

@@ -2,7 +2,7 @@ use std::fmt;
 
 use tk_ir::Error;
 
-use crate::Layer;
+use crate::NetworkLayer;
 
 /// One reason why a network cannot be built.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -20,7 +20,7 @@ pub struct Problem {
 pub struct Problems(pub Vec<Problem>);
 
 impl Problem {
-    pub(crate) fn at(index: usize, layer: &Layer, error: Error) -> Self {
+    pub(crate) fn at(index: usize, layer: &NetworkLayer, error: Error) -> Self {
         Self { index: Some(index), name: layer.label(), op_type: layer.op_type.clone(), error }
     }
 }

@@ -10,7 +10,7 @@ use crate::limits::{MOST_AXES, MOST_NESTING, at_most};
 use crate::ops::{self, Operator};
 use crate::order::{order, reads};
 use crate::problem::within;
-use crate::{Attribute, Block, Function, Layer, NEWEST_OPSET, Network, Plugins};
+use crate::{Attribute, Block, Function, NEWEST_OPSET, Network, NetworkLayer, Plugins};
 
 /// What a name stands for. An optional that has an element is that element.
 #[derive(Clone)]
@@ -61,7 +61,7 @@ impl<'a> Library<'a> {
     }
 
     /// Finds the layer's operator, and refuses attributes that it does not know.
-    pub fn meaning(&self, layer: &Layer) -> Result<Meaning<'a>> {
+    pub fn meaning(&self, layer: &NetworkLayer) -> Result<Meaning<'a>> {
         let builtin = ops::find(&layer.domain, &layer.op_type);
         let is_standard = layer.domain.is_empty() && builtin.is_some_and(Operator::is_standard);
         if let Some(plugins) = self.plugins.filter(|plugins| !is_standard && plugins.handles(layer)) {
@@ -142,7 +142,7 @@ impl<'a> Scope<'a> {
 
     /// Lowers the first of `layers`, and returns how many are done. An `If` whose branches differ in rank
     /// takes the layers after it into both, as many as it needs for the ranks to agree again.
-    pub fn step(&mut self, b: &mut Builder, layers: &[&Layer], outputs: &[String]) -> Result<usize> {
+    pub fn step(&mut self, b: &mut Builder, layers: &[&NetworkLayer], outputs: &[String]) -> Result<usize> {
         let mut result = self.lower(b, layers[0]);
         let mut taken = 1;
         while result == Err(ranks_differ()) && layers[0].op_type == "If" && taken < layers.len() {
@@ -152,7 +152,13 @@ impl<'a> Scope<'a> {
         result.map(|()| taken)
     }
 
-    fn fork(&mut self, b: &mut Builder, layers: &[&Layer], later: &[&Layer], outputs: &[String]) -> Result<()> {
+    fn fork(
+        &mut self,
+        b: &mut Builder,
+        layers: &[&NetworkLayer],
+        later: &[&NetworkLayer],
+        outputs: &[String],
+    ) -> Result<()> {
         let needed: HashSet<&str> =
             later.iter().flat_map(|layer| reads(layer)).chain(outputs.iter().map(String::as_str)).collect();
         let names: Vec<String> = layers
@@ -167,7 +173,7 @@ impl<'a> Scope<'a> {
             let block = call.block(ops::branch_name(holds))?;
             let inputs = block.outputs.clone();
             let outputs = call.layer.outputs.clone();
-            let exit = Layer { inputs, outputs, ..Layer::new("Identity", &[], &[]) };
+            let exit = NetworkLayer { inputs, outputs, ..NetworkLayer::new("Identity", &[], &[]) };
             scope.define_weights(&block.weights)?;
             scope.run_layers(b, &[&in_order(block)?[..], &[&exit], &layers[1..]].concat(), &names)
         })?;
@@ -175,7 +181,7 @@ impl<'a> Scope<'a> {
         Ok(())
     }
 
-    fn prepare(&'a self, b: &mut Builder, layer: &'a Layer) -> Result<Call<'a>> {
+    fn prepare(&'a self, b: &mut Builder, layer: &'a NetworkLayer) -> Result<Call<'a>> {
         b.spend()?;
         b.name = format!("{}{}", self.prefix, layer.label());
         Ok(Call { layer, items: layer.inputs.iter().map(|name| self.get(name)).collect::<Result<_>>()?, scope: self })
@@ -186,7 +192,7 @@ impl<'a> Scope<'a> {
         self.child()?.run(b, block, arguments)
     }
 
-    fn lower(&mut self, b: &mut Builder, layer: &Layer) -> Result<()> {
+    fn lower(&mut self, b: &mut Builder, layer: &NetworkLayer) -> Result<()> {
         let call = self.prepare(b, layer)?;
 
         let results: Vec<Item> = match self.library.meaning(layer)? {
@@ -200,7 +206,7 @@ impl<'a> Scope<'a> {
         self.define_outputs(layer, results)
     }
 
-    fn define_outputs(&mut self, layer: &Layer, results: Vec<Item>) -> Result<()> {
+    fn define_outputs(&mut self, layer: &NetworkLayer, results: Vec<Item>) -> Result<()> {
         let named = layer.outputs.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         ensure!(named <= results.len(), "it has {} outputs here, not {named}", results.len());
         layer.outputs.iter().zip(results).for_each(|(name, item)| self.define(name, item));
@@ -229,7 +235,7 @@ impl<'a> Scope<'a> {
         self.run_layers(b, &in_order(block)?, &block.outputs)
     }
 
-    fn run_layers(&mut self, b: &mut Builder, mut layers: &[&Layer], outputs: &[String]) -> Result<Vec<Item>> {
+    fn run_layers(&mut self, b: &mut Builder, mut layers: &[&NetworkLayer], outputs: &[String]) -> Result<Vec<Item>> {
         while let [layer, ..] = layers {
             let caller = b.name.clone();
             let done = self.step(b, layers, outputs);
@@ -242,7 +248,7 @@ impl<'a> Scope<'a> {
     }
 }
 
-fn in_order(block: &Block) -> Result<Vec<&Layer>> {
+fn in_order(block: &Block) -> Result<Vec<&NetworkLayer>> {
     Ok(order(&block.layers, Some(&block.outputs))?.into_iter().map(|position| &block.layers[position]).collect())
 }
 
@@ -261,7 +267,7 @@ fn substitute(block: &mut Block, argument: &dyn Fn(&str) -> Option<Attribute>) {
 }
 
 /// Converts the inputs to the types that the plugin takes. An output of a type that only those brought goes back.
-fn call_plugin(b: &mut Builder, plugins: &dyn Plugins, layer: &Layer, inputs: &[&Val]) -> Result<Vec<Val>> {
+fn call_plugin(b: &mut Builder, plugins: &dyn Plugins, layer: &NetworkLayer, inputs: &[&Val]) -> Result<Vec<Val>> {
     let (plugin, taken) = plugins.create(layer, &inputs.iter().map(|input| Type::clone(input)).collect::<Vec<_>>())?;
     let converted =
         inputs.iter().zip(&taken).map(|(input, &dtype)| b.cast(input, dtype)).collect::<Result<Vec<_>>>()?;

@@ -1,7 +1,7 @@
 //! The kernel families. Each lists its candidates for a problem, best guess first, and writes the source for one.
 
 mod attention;
-mod dense;
+mod dedicated;
 mod direct;
 mod library;
 mod map;
@@ -22,7 +22,7 @@ use crate::arch::Arch;
 use crate::codegen::{Form, Source};
 use crate::launch::{Format, Launch, SHORT_POSITIONS};
 pub use attention::value_parts;
-pub use dense::handles as is_dense;
+pub use dedicated::handles as has_dedicated_kernel;
 pub use product::GATE_COLUMNS;
 use product::Product;
 
@@ -107,7 +107,9 @@ pub enum Tactic {
     /// The executor runs it: a plugin, the binding of sizes, or an `If` or a `Loop`, whose graphs have plans of their own.
     Instruction,
     BitCast,
-    Dense,
+    /// The one kernel of an op such as top-k, NMS or LSTM. Engines and timing caches store it under this name.
+    #[serde(rename = "Dense")]
+    Dedicated,
     Direct,
     CublasLt,
     Map(map::Config),
@@ -172,7 +174,7 @@ pub struct Scratch {
 }
 
 pub fn scratch(kernel: &Kernel) -> Option<Scratch> {
-    let needed = dense::scratch_bytes(kernel).map(|bytes| Scratch { bytes, is_optional: false });
+    let needed = dedicated::scratch_bytes(kernel).map(|bytes| Scratch { bytes, is_optional: false });
     needed.or_else(|| split_rows::scratch_bytes(kernel).map(|bytes| Scratch { bytes, is_optional: true }))
 }
 
@@ -195,9 +197,10 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Tactic> {
         Op::Attention { .. } => wrap(attention::candidates(kernel, setting), Tactic::Attention),
         op if tk_engine::plan::is_instruction(op) => vec![Tactic::Instruction],
         Op::BitCast { .. } => vec![Tactic::BitCast],
-        op if dense::handles(op) => {
-            emit(kernel, &Tactic::Dense, setting, setting.general_source()).iter().map(|_| Tactic::Dense).collect()
-        }
+        op if dedicated::handles(op) => emit(kernel, &Tactic::Dedicated, setting, setting.general_source())
+            .iter()
+            .map(|_| Tactic::Dedicated)
+            .collect(),
         _ if window::applies(kernel, setting) => wrap(window::candidates(kernel, setting), Tactic::Window),
         _ => Product::of(kernel, setting).map_or(Vec::new(), |product| {
             let mut fast = wrap(wgmma::candidates(&product, None), Tactic::Wgmma);
@@ -234,7 +237,7 @@ fn emit_family(kernel: &Kernel, tactic: &Tactic, setting: &Setting, source: Sour
     match tactic {
         Tactic::Host | Tactic::Instruction => None,
         Tactic::BitCast => map::emit_bit_cast(kernel, setting, source),
-        Tactic::Dense => dense::emit(kernel, setting, source),
+        Tactic::Dedicated => dedicated::emit(kernel, setting, source),
         Tactic::Direct => direct::emit(kernel, source),
         Tactic::Map(config) => map::emit(kernel, config, source),
         Tactic::Window(config) => window::emit(kernel, config, setting, source),

@@ -22,14 +22,14 @@ pub struct Config {
     chunks: usize,
 }
 
-struct Problem<'a> {
+struct Separable<'a> {
     first: &'a Kernel,
     second: &'a Product<'a>,
     channels: usize,
     columns: usize,
 }
 
-impl<'a> Problem<'a> {
+impl<'a> Separable<'a> {
     fn of(first: &'a Kernel, second: &'a Product<'a>) -> Option<Self> {
         let is_planar = window::applies(first, second.setting) && window::window(first)?.kernel.len() <= 2;
         let is_pointwise = second.window.is_none() && second.channel_axis == 1 && !second.has_phases();
@@ -93,7 +93,7 @@ impl<'a> Problem<'a> {
 }
 
 pub fn candidates(first: &Kernel, second: &Product) -> Vec<Config> {
-    let Some(problem) = Problem::of(first, second) else { return Vec::new() };
+    let Some(problem) = Separable::of(first, second) else { return Vec::new() };
     let is_whole = |patch: &window::Config| {
         problem.channels.is_multiple_of(patch.lanes) && patch.lanes <= 8 && problem.at_once(patch) > 0
     };
@@ -115,7 +115,7 @@ pub fn candidates(first: &Kernel, second: &Product) -> Vec<Config> {
 }
 
 pub fn emit(first: &Kernel, second: &Product, config: &Config, mut source: Source) -> Option<Launch> {
-    let problem = Problem::of(first, second)?;
+    let problem = Separable::of(first, second)?;
     let lanes = second.lanes(config.width);
     let column_tiles = problem.column_tiles(config);
     let row = problem.pitch() / second.format.size();

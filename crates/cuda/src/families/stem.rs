@@ -45,7 +45,7 @@ pub struct Config {
     warps: usize,
 }
 
-struct Problem<'a> {
+struct Stem<'a> {
     product: &'a Product<'a>,
     window: &'a Window,
     pool: Option<(&'a Kernel, &'a Window)>,
@@ -58,7 +58,7 @@ fn reach(window: &Window, counts: [usize; 2]) -> [usize; 2] {
         .map(|axis| (counts[axis] - 1) * window.strides[axis] + (window.kernel[axis] - 1) * window.dilations[axis] + 1)
 }
 
-impl<'a> Problem<'a> {
+impl<'a> Stem<'a> {
     fn of(product: &'a Product<'a>, pool: Option<&'a Kernel>) -> Option<Self> {
         let few = product.channels.as_usize().is_some_and(|channels| (1..=4).contains(&channels));
         let applies = few
@@ -140,7 +140,7 @@ impl<'a> Problem<'a> {
 }
 
 pub fn candidates(product: &Product, pool: Option<&Kernel>) -> Vec<Config> {
-    let Some(problem) = Problem::of(product, pool) else { return Vec::new() };
+    let Some(problem) = Stem::of(product, pool) else { return Vec::new() };
     let is_snug = |&columns: &usize| columns < 2 * problem.filters.max(9) && columns * 2 >= problem.filters.min(64);
     let shapes = if pool.is_some() { POOLED_SHAPES } else { PLAIN_SHAPES };
     let configs = [16, 32, 64].into_iter().filter(is_snug).flat_map(|columns| {
@@ -164,7 +164,7 @@ fn declare_pool((kernel, pool): (&Kernel, &Window), config: &Config, source: &mu
 }
 
 pub fn emit(product: &Product, pool: Option<&Kernel>, config: &Config, mut source: Source) -> Option<Launch> {
-    let problem = Problem::of(product, pool)?;
+    let problem = Stem::of(product, pool)?;
     let input = product.input();
     let lanes = product.lanes(config.columns);
     let column_tiles = problem.filters.div_ceil(config.columns);

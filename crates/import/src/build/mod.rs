@@ -18,7 +18,7 @@ pub use value::Val;
 
 use crate::limits::*;
 
-struct Step {
+struct DraftNode {
     name: String,
     op: Op,
     inputs: Vec<Val>,
@@ -28,7 +28,7 @@ struct Step {
 /// The nodes of one graph, dead ones included.
 #[derive(Default)]
 pub struct Draft {
-    steps: Vec<Step>,
+    steps: Vec<DraftNode>,
     checks: Vec<Check>,
     /// The sizes read from each tensor so far, by their bounds.
     bound: HashMap<(Val, i64, i64), Vec<Dim>>,
@@ -118,7 +118,7 @@ impl Builder {
 
     fn record(&mut self, op: Op, inputs: &[&Val], outputs: Vec<Val>) -> Vec<Val> {
         let inputs = inputs.iter().copied().cloned().collect();
-        self.draft.steps.push(Step { name: self.name.clone(), op, inputs, outputs: outputs.clone() });
+        self.draft.steps.push(DraftNode { name: self.name.clone(), op, inputs, outputs: outputs.clone() });
         outputs
     }
 
@@ -259,7 +259,7 @@ fn refute(Check { left, right, what }: &Check) -> Result<()> {
 
 impl Draft {
     /// The steps that the outputs or later sizes depend on, in order.
-    fn live<'a>(&self, outputs: impl Iterator<Item = &'a Val>) -> Vec<&Step> {
+    fn live<'a>(&self, outputs: impl Iterator<Item = &'a Val>) -> Vec<&DraftNode> {
         let mut needed: HashSet<Val> = outputs.cloned().collect();
         let mut steps = Vec::new();
         for step in self.steps.iter().rev() {

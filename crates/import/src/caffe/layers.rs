@@ -4,7 +4,7 @@ use tk_ir::{Dim, Result, Tensor, ensure};
 
 use super::Translator;
 use super::text::Message;
-use crate::Layer;
+use crate::NetworkLayer;
 use crate::call::axis_of;
 
 /// Takes the layer's settings, its inputs and the number of its tops, and gives its outputs.
@@ -103,8 +103,8 @@ pub fn find(kind: &str) -> Option<&'static Translation> {
     LAYERS.iter().find(|translation| translation.kind == kind)
 }
 
-fn op(op_type: &str, inputs: &[&str]) -> Layer {
-    Layer::new(op_type, inputs, &[])
+fn op(op_type: &str, inputs: &[&str]) -> NetworkLayer {
+    NetworkLayer::new(op_type, inputs, &[])
 }
 
 /// A size as `Reshape` and `Slice` take it: the one that follows the batch is -1.
@@ -113,7 +113,7 @@ fn number(size: &Dim) -> i64 {
 }
 
 impl Translator<'_> {
-    fn only(&mut self, layer: Layer) -> Result<Vec<String>> {
+    fn only(&mut self, layer: NetworkLayer) -> Result<Vec<String>> {
         Ok(vec![self.add(layer)?])
     }
 
@@ -173,7 +173,7 @@ fn spatial(p: &Message, name: &str, rank: usize, default: u16) -> Result<Vec<i64
     Ok(values.into_iter().map(i64::from).collect())
 }
 
-fn windowed(layer: Layer, p: &Message, rank: usize) -> Result<Layer> {
+fn windowed(layer: NetworkLayer, p: &Message, rank: usize) -> Result<NetworkLayer> {
     let layer =
         layer.with("kernel_shape", spatial(p, "kernel_size", rank, 0)?).with("strides", spatial(p, "stride", rank, 1)?);
     Ok(layer.with("pads", spatial(p, "pad", rank, 0)?.repeat(2)))

@@ -15,7 +15,7 @@ use crate::build::{Builder, Val};
 use crate::limits::{MOST_AXES, MOST_MADE_UP_BYTES, at_most};
 use crate::problem::within;
 use crate::scope::{Item, Library, Scope};
-use crate::{Axis, Input, Layer, Network, Problem, Problems};
+use crate::{Axis, Input, Network, NetworkLayer, Problem, Problems};
 use text::Message;
 
 impl Network {
@@ -154,9 +154,9 @@ impl Translator<'_> {
     }
 
     /// Adds a layer with one output, and gives that tensor.
-    fn add(&mut self, layer: Layer) -> Result<String> {
+    fn add(&mut self, layer: NetworkLayer) -> Result<String> {
         let output = format!("{} (value {})", self.name, self.network.layers.len());
-        let layer = Layer { name: self.name.clone(), outputs: vec![output.clone()], ..layer };
+        let layer = NetworkLayer { name: self.name.clone(), outputs: vec![output.clone()], ..layer };
         self.scope.step(&mut self.builder, &[&layer], &[])?;
         self.network.layers.push(layer);
         Ok(output)

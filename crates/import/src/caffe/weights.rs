@@ -17,7 +17,7 @@ struct Net {
     #[prost(message, repeated, tag = "2")]
     old_layers: Vec<OldLayer>,
     #[prost(message, repeated, tag = "100")]
-    layers: Vec<Layer>,
+    layers: Vec<LayerParameter>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -29,7 +29,7 @@ struct OldLayer {
 }
 
 #[derive(Clone, PartialEq, Message)]
-struct Layer {
+struct LayerParameter {
     #[prost(string, tag = "1")]
     name: String,
     #[prost(message, repeated, tag = "7")]

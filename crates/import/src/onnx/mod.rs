@@ -17,7 +17,7 @@ pub use tensor::{read_tensor, write_tensor};
 use crate::limits::{MOST_NODES, at_most, check_file_size};
 use crate::order::{order, reads};
 use crate::problem::within;
-use crate::{Attribute, Axis, Block, Function, Input, Layer, Network};
+use crate::{Attribute, Axis, Block, Function, Input, Network, NetworkLayer};
 
 /// What exporters call a size that they know nothing about. Two axes with such a name need not agree.
 const NO_NAMES: [&str; 5] = ["?", "-1", "None", "N/A", "dynamic"];
@@ -62,7 +62,7 @@ impl Network {
 }
 
 /// Whether this input holds strings that no output needs.
-fn is_unread_text(input: &proto::ValueInfo, layers: &[Layer], outputs: &[String]) -> bool {
+fn is_unread_text(input: &proto::ValueInfo, layers: &[NetworkLayer], outputs: &[String]) -> bool {
     let ty = input.ty.as_ref().and_then(|ty| ty.tensor_type.as_ref());
     let is_unread = |needed: Vec<usize>| needed.iter().all(|&at| !reads(&layers[at]).contains(&input.name.as_str()));
     ty.is_some_and(|ty| ty.elem_type == STRINGS)
@@ -120,7 +120,7 @@ impl Reader<'_> {
         let inputs = names(graph.input).filter(|name| !weights.contains_key(name)).collect();
         // Strings become constants that are refused only if an output needs them.
         let refused = |weight: proto::Tensor| {
-            let mut constant = Layer::new("Constant", &[], &[&weight.name]);
+            let mut constant = NetworkLayer::new("Constant", &[], &[&weight.name]);
             constant.attributes.insert("value".into(), Attribute::Other("tensors of strings".into()));
             constant
         };
@@ -140,12 +140,12 @@ impl Reader<'_> {
         })
     }
 
-    fn layers(&self, nodes: Vec<proto::Node>) -> Result<Vec<Layer>> {
+    fn layers(&self, nodes: Vec<proto::Node>) -> Result<Vec<NetworkLayer>> {
         let layer = |node: proto::Node| {
             let domain = short_domain(&node.domain);
             let opset = self.opsets.iter().find(|opset| short_domain(&opset.domain) == domain);
             ensure!(opset.is_some() || !domain.is_empty(), "the model names no operator set; it may be cut short");
-            let mut layer = Layer {
+            let mut layer = NetworkLayer {
                 name: node.name,
                 op_type: overloaded(node.op_type, &node.overload),
                 domain: domain.into(),

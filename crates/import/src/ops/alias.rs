@@ -5,17 +5,18 @@ use tk_ir::Result;
 use crate::build::{Builder, Val};
 use crate::call::Call;
 use crate::scope::{Item, Scope};
-use crate::{Attribute, Layer, NEWEST_OPSET};
+use crate::{Attribute, NEWEST_OPSET, NetworkLayer};
 
 pub struct Alias<'a> {
-    layer: Layer,
+    layer: NetworkLayer,
     scope: &'a Scope<'a>,
 }
 
 impl<'a> Call<'a> {
     /// This layer, with its attributes and outputs, as the operator `name` of the newest operator set.
     pub fn alias(&self, name: &str) -> Alias<'a> {
-        let layer = Layer { op_type: name.into(), domain: String::new(), opset: NEWEST_OPSET, ..self.layer.clone() };
+        let layer =
+            NetworkLayer { op_type: name.into(), domain: String::new(), opset: NEWEST_OPSET, ..self.layer.clone() };
         Alias { layer, scope: self.scope }
     }
 }

@@ -81,7 +81,7 @@ fn activations(n: &Call, kind: Kind, directions: usize) -> Result<Vec<Activation
 }
 
 /// The operands of [`Op::Recurrent`], with what only the general form has.
-struct Layer {
+struct Recurrence {
     kind: Kind,
     gates: Val,
     weights: Val,
@@ -95,7 +95,7 @@ struct Layer {
     couples_gates: bool,
 }
 
-impl Layer {
+impl Recurrence {
     /// The states after one step, from the gates `[batch, parts hidden]` and one direction's weights.
     fn step(&self, b: &mut Builder, direction: usize, gates: &Val, weights: &Val, states: &[Val]) -> Result<Vec<Ex>> {
         let h = &states[0];
@@ -231,7 +231,7 @@ pub fn recurrent_layer(b: &mut Builder, n: &Call, kind: Kind, weights: &Val, pro
         let given = n.optional(position).map(|state| in_order(b, state)).transpose()?;
         states.push(b.map(&state_shape, given.map_or(zero.clone(), |state| state.ex()))?);
     }
-    let layer = Layer {
+    let layer = Recurrence {
         kind,
         gates: b.transpose(&gates, &[0, 2, 1, 3])?,
         weights: weights.clone(),

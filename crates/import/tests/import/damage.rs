@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use tk_import::{Attribute, Axis, Layer, Network, Settings};
+use tk_import::{Attribute, Axis, Network, NetworkLayer, Settings};
 use tk_ir::{DType, Sizes, Tensor};
 
 use crate::{caffe, models};
@@ -103,8 +103,9 @@ fn meddle(dice: &mut Dice, network: &mut Network, operators: &[(String, String, 
     let layer = &mut network.layers[layer];
     let own = operators.iter().find(|operator| operator.0 == layer.op_type).map_or(&[][..], |operator| &operator.2);
     let slot = dice.below(layer.inputs.len() + 1);
-    let rewire =
-        |layer: &mut Layer, name: String| drop(layer.inputs.splice(slot..layer.inputs.len().min(slot + 1), [name]));
+    let rewire = |layer: &mut NetworkLayer, name: String| {
+        drop(layer.inputs.splice(slot..layer.inputs.len().min(slot + 1), [name]))
+    };
     match dice.below(10) {
         0 => input.shape = Some((0..dice.below(6)).map(|_| Axis::Fixed(dice.below(5))).collect()),
         1 => input.dtype = DType::from_number(dice.below(29) as i32).unwrap_or(DType::I64),
@@ -144,7 +145,7 @@ fn miswired_layers() {
                 (0..=dice.below(5)).map(|_| &*network.inputs[dice.below(network.inputs.len())].name).collect();
             let (op_type, domain, _) = &operators[dice.below(operators.len())];
             let domain = if domain == "ai.onnx" { String::new() } else { domain.clone() };
-            network.layers = vec![Layer { domain, ..Layer::new(op_type, &inputs, &["result"]) }];
+            network.layers = vec![NetworkLayer { domain, ..NetworkLayer::new(op_type, &inputs, &["result"]) }];
             network.outputs = vec!["result".into()];
         }
         (0..=dice.below(5)).for_each(|_| meddle(dice, &mut network, &operators));

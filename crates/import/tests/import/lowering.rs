@@ -1,4 +1,4 @@
-use tk_import::{Attribute, Block, Function, Layer, Network, Settings};
+use tk_import::{Attribute, Block, Function, Network, NetworkLayer, Settings};
 use tk_ir::{Code, DType, Op, Tensor};
 
 use crate::{lowered, network, refusal};
@@ -7,17 +7,17 @@ fn run(network: &Network, x: &[f32]) -> Tensor {
     tk_reference::run(&lowered(network), &[Tensor::new([x.len()], x.to_vec())]).unwrap().remove(0)
 }
 
-fn constant(name: &str, values: &[i64]) -> Layer {
-    Layer::new("Constant", &[], &[name]).with("value_ints", values.to_vec())
+fn constant(name: &str, values: &[i64]) -> NetworkLayer {
+    NetworkLayer::new("Constant", &[], &[name]).with("value_ints", values.to_vec())
 }
 
 #[test]
 fn shape_arithmetic_leaves_no_nodes() {
     let layers = [
-        Layer::new("Reshape", &["x", "shape"], &["y"]),
-        Layer::new("Concat", &["rows", "rest"], &["shape"]).with("axis", 0i64),
-        Layer::new("Shape", &["x"], &["sizes"]).with("end", 2i64),
-        Layer::new("ReduceProd", &["sizes"], &["rows"]),
+        NetworkLayer::new("Reshape", &["x", "shape"], &["y"]),
+        NetworkLayer::new("Concat", &["rows", "rest"], &["shape"]).with("axis", 0i64),
+        NetworkLayer::new("Shape", &["x"], &["sizes"]).with("end", 2i64),
+        NetworkLayer::new("ReduceProd", &["sizes"], &["rows"]),
         constant("rest", &[2, -1]),
     ];
     let graph = lowered(&network(&[0, 0, 6], layers));
@@ -28,12 +28,12 @@ fn shape_arithmetic_leaves_no_nodes() {
 #[test]
 fn every_problem_is_listed_at_once() {
     let layers = [
-        Layer::new("Frobnicate", &["x"], &["a"]),
-        Layer::new("Frobnicate", &["a"], &["b"]),
-        Layer::new("Relu", &["x"], &["c"]).with("slope", 1f32),
-        Layer::new("Softmax", &["x"], &["d"]).with("axis", 5i64),
-        Layer::new("Sum", &["b", "c", "d"], &["y"]),
-        Layer::new("Unused", &["x"], &["z"]),
+        NetworkLayer::new("Frobnicate", &["x"], &["a"]),
+        NetworkLayer::new("Frobnicate", &["a"], &["b"]),
+        NetworkLayer::new("Relu", &["x"], &["c"]).with("slope", 1f32),
+        NetworkLayer::new("Softmax", &["x"], &["d"]).with("axis", 5i64),
+        NetworkLayer::new("Sum", &["b", "c", "d"], &["y"]),
+        NetworkLayer::new("Unused", &["x"], &["z"]),
     ];
     let expected = [
         "node \"Frobnicate_a\" (Frobnicate): unsupported: the operator \"Frobnicate\" of domain \"ai.onnx\", for which no \
@@ -46,22 +46,26 @@ fn every_problem_is_listed_at_once() {
 
 #[test]
 fn broken_wiring_is_named() {
-    let relu = |from: &str, to: &str| Layer::new("Relu", &[from], &[to]);
+    let relu = |from: &str, to: &str| NetworkLayer::new("Relu", &[from], &[to]);
     assert!(refusal(&network(&[2], [relu("a", "y"), relu("y", "a")])).ends_with("depends on its own output"));
     assert!(refusal(&network(&[2], [relu("x", "y"), relu("x", "y")])).ends_with("two nodes make the tensor \"y\""));
     assert!(refusal(&network(&[2], [relu("z", "y")])).ends_with("nothing makes the tensor \"z\""));
-    assert!(refusal(&network(&[2], [Layer { opset: 99, ..relu("x", "y") }])).contains("unsupported: operator set 99"));
+    assert!(
+        refusal(&network(&[2], [NetworkLayer { opset: 99, ..relu("x", "y") }]))
+            .contains("unsupported: operator set 99")
+    );
 }
 
 #[test]
 fn shapes_are_readable_before_outputs_are_marked() {
-    let mut network = network(&[0, 3], [Layer::new("Transpose", &["x"], &["t"]), Layer::new("Conv", &["t"], &["bad"])]);
+    let mut network =
+        network(&[0, 3], [NetworkLayer::new("Transpose", &["x"], &["t"]), NetworkLayer::new("Conv", &["t"], &["bad"])]);
     network.outputs.clear();
     let types = network.tensor_types(&Settings { ranges: [("x".into(), vec![(5, 5), (3, 3)])].into(), plugins: None });
     assert_eq!((types["t"].to_string(), types.get("bad")), ("f32[3, 5]".into(), None));
 }
 
-fn with_function(layers: Vec<Layer>, call: Layer) -> Network {
+fn with_function(layers: Vec<NetworkLayer>, call: NetworkLayer) -> Network {
     let body = Block { inputs: vec!["in".into()], layers, outputs: vec!["out".into()], ..Block::default() };
     let attributes = [("slope".into(), Some(0.5f32.into()))].into();
     Network {
@@ -72,19 +76,21 @@ fn with_function(layers: Vec<Layer>, call: Layer) -> Network {
 
 #[test]
 fn functions_take_attributes_and_defaults() {
-    let body = vec![Layer::new("LeakyRelu", &["in"], &["out"]).with("alpha", Attribute::Reference("slope".into()))];
-    let call = Layer::new("Mine", &["x"], &["y"]);
+    let body =
+        vec![NetworkLayer::new("LeakyRelu", &["in"], &["out"]).with("alpha", Attribute::Reference("slope".into()))];
+    let call = NetworkLayer::new("Mine", &["x"], &["y"]);
     assert_eq!(run(&with_function(body.clone(), call.clone()), &[-4.0, 1.0]).to_f32(), [-2.0, 1.0]);
     assert_eq!(run(&with_function(body, call.with("slope", 0.25f32)), &[-4.0, 1.0]).to_f32(), [-1.0, 1.0]);
 }
 
 #[test]
 fn limits_refuse_what_would_never_end() {
-    let endless = with_function(vec![Layer::new("Mine", &["in"], &["out"])], Layer::new("Mine", &["x"], &["y"]));
+    let endless =
+        with_function(vec![NetworkLayer::new("Mine", &["in"], &["out"])], NetworkLayer::new("Mine", &["x"], &["y"]));
     assert!(refusal(&endless).contains("more than 24 branches, loops and functions"));
-    let huge = [constant("shape", &[1 << 30, 1 << 30]), Layer::new("ConstantOfShape", &["shape"], &["y"])];
+    let huge = [constant("shape", &[1 << 30, 1 << 30]), NetworkLayer::new("ConstantOfShape", &["shape"], &["y"])];
     assert!(refusal(&network(&[1], huge)).contains("does not fit in memory"));
-    assert!(refusal(&network(&[1; 33], [Layer::new("Relu", &["x"], &["y"])])).contains("more than 32 axes"));
+    assert!(refusal(&network(&[1; 33], [NetworkLayer::new("Relu", &["x"], &["y"])])).contains("more than 32 axes"));
 }
 
 #[test]
@@ -101,7 +107,7 @@ fn long_chains_of_size_formulas_stay_short() {
         })
         .collect();
     let cut = |pair: &[String]| {
-        Layer::new("Slice", &[&pair[0]], &[&pair[1]]).with("starts", vec![1i64]).with("ends", vec![-1i64])
+        NetworkLayer::new("Slice", &[&pair[0]], &[&pair[1]]).with("starts", vec![1i64]).with("ends", vec![-1i64])
     };
     let x: Vec<f32> = (0..602).map(|at| at as f32).collect();
     assert_eq!(run(&network(&[0], names.windows(2).map(cut)), &x).to_f32(), [300.0, 301.0]);
@@ -111,10 +117,12 @@ fn long_chains_of_size_formulas_stay_short() {
 fn narrow_floats_round_to_even_and_saturate() {
     let through = |code: Code, saturate: i64, x: &[f32]| {
         let to = |dtype: DType| i64::from(dtype.number());
-        let there = Layer::new("Cast", &["x"], &["q"]).with("to", to(DType::Coded(code))).with("saturate", saturate);
+        let there =
+            NetworkLayer::new("Cast", &["x"], &["q"]).with("to", to(DType::Coded(code))).with("saturate", saturate);
         format!(
             "{:?}",
-            run(&network(&[0], [there, Layer::new("Cast", &["q"], &["y"]).with("to", to(DType::F32))]), x).to_f32()
+            run(&network(&[0], [there, NetworkLayer::new("Cast", &["q"], &["y"]).with("to", to(DType::F32))]), x)
+                .to_f32()
         )
     };
     assert_eq!(
@@ -131,8 +139,8 @@ fn narrow_floats_round_to_even_and_saturate() {
 #[test]
 fn random_numbers_have_their_moments_and_repeat_only_with_a_seed() {
     let x = vec![0.25; 20_000];
-    let draws = |layer: Layer| run(&network(&[0], [layer]), &x).to_f64();
-    let of = |op_type: &str| Layer::new(op_type, &["x"], &["y"]);
+    let draws = |layer: NetworkLayer| run(&network(&[0], [layer]), &x).to_f64();
+    let of = |op_type: &str| NetworkLayer::new(op_type, &["x"], &["y"]);
     for (op_type, mean, variance) in
         [("RandomNormalLike", 0.0, 1.0), ("RandomUniformLike", 0.5, 1.0 / 12.0), ("Bernoulli", 0.25, 0.1875)]
     {
@@ -156,7 +164,8 @@ fn random_numbers_have_their_moments_and_repeat_only_with_a_seed() {
 
 #[test]
 fn an_average_leaves_out_what_hangs_over_the_padding() {
-    let pool = Layer::new("AveragePool", &["x"], &["y"]).with("kernel_shape", vec![3i64]).with("strides", vec![2i64]);
+    let pool =
+        NetworkLayer::new("AveragePool", &["x"], &["y"]).with("kernel_shape", vec![3i64]).with("strides", vec![2i64]);
     let graph = lowered(&network(&[1, 1, 4], [pool.with("ceil_mode", 1i64).with("count_include_pad", 1i64)]));
     assert_eq!(tk_reference::run(&graph, &[Tensor::new([1, 1, 4], vec![1f32; 4])]).unwrap()[0].to_f32(), [1.0, 1.0]);
 }
@@ -164,7 +173,7 @@ fn an_average_leaves_out_what_hangs_over_the_padding() {
 #[test]
 fn the_bins_of_a_short_steady_frame_do_not_cancel_to_zero() {
     let hann: Vec<f32> = (0..20).map(|at| 0.5 - 0.5 * (at as f32 * std::f32::consts::TAU / 20.0).cos()).collect();
-    let mut network = network(&[1, 20, 1], [Layer::new("STFT", &["x", "step", "window"], &["y"])]);
+    let mut network = network(&[1, 20, 1], [NetworkLayer::new("STFT", &["x", "step", "window"], &["y"])]);
     network.weights.extend([("step".into(), Tensor::scalar(5i64)), ("window".into(), Tensor::new([20], hann.clone()))]);
     let bins = tk_reference::run(&lowered(&network), &[Tensor::new([1, 20, 1], vec![1f32; 20])]).unwrap()[0].to_f64();
     for (bin, found) in bins.chunks(2).enumerate() {

@@ -8,7 +8,7 @@ mod models;
 
 use std::path::PathBuf;
 
-use tk_import::{Axis, Input, Layer, Network, Settings};
+use tk_import::{Axis, Input, Network, NetworkLayer, Settings};
 use tk_ir::{DType, Graph, Tensor};
 
 const TOLERANCE: f64 = 4e-6;
@@ -18,7 +18,7 @@ fn data(path: &str) -> PathBuf {
 }
 
 /// A network with one F32 input `x`, where a size of 0 is dynamic, and the output `y`.
-fn network(shape: &[usize], layers: impl IntoIterator<Item = Layer>) -> Network {
+fn network(shape: &[usize], layers: impl IntoIterator<Item = NetworkLayer>) -> Network {
     let axis = |&size: &usize| if size == 0 { Axis::Dynamic(String::new()) } else { Axis::Fixed(size) };
     let input = Input { name: "x".into(), dtype: DType::F32, shape: Some(shape.iter().map(axis).collect()) };
     Network {

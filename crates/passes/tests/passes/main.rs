@@ -6,7 +6,7 @@ mod attention;
 mod forms;
 
 use insta::assert_snapshot;
-use tk_import::{Axis, Input, Layer, Network, Settings};
+use tk_import::{Axis, Input, Network, NetworkLayer, Settings};
 use tk_ir::{DType, Graph, Op, Tensor};
 use tk_passes::quantize::{self, Calibration, Quantizer};
 use tk_passes::{Program, Target, View, compile, overflowing_layers, prepare_for_storage, simulate, trace};
@@ -138,7 +138,8 @@ impl Model {
     fn layers(mut self, text: &str) -> Self {
         for words in text.split(';').map(|line| line.split_whitespace().collect::<Vec<_>>()) {
             let (attributes, inputs): (Vec<&str>, Vec<&str>) = words[3..].iter().partition(|word| word.contains('='));
-            let mut layer = Layer { name: words[0].into(), opset: 17, ..Layer::new(words[2], &inputs, &words[..1]) };
+            let mut layer =
+                NetworkLayer { name: words[0].into(), opset: 17, ..NetworkLayer::new(words[2], &inputs, &words[..1]) };
             for (name, values) in attributes.iter().filter_map(|word| word.split_once('=')) {
                 layer = layer.with(name, values.split(',').map(|value| value.parse().unwrap()).collect::<Vec<i64>>());
             }

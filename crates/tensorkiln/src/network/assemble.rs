@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::PoisonError;
 
-use tk_import::{Axis, Input, Layer, Settings};
+use tk_import::{Axis, Input, NetworkLayer, Settings};
 use tk_ir::{Dim, Type, ensure};
 
 use super::expand::{Expansion, Operand};
@@ -56,9 +56,9 @@ impl Network {
         Ok(&self.entry(tensor)?.key)
     }
 
-    fn parsed_layer(&self, layer: &LayerDef, parsed: &Layer) -> Result<Layer> {
+    fn parsed_layer(&self, layer: &LayerDef, parsed: &NetworkLayer) -> Result<NetworkLayer> {
         let inputs = layer.inputs.iter().map(|input| Ok(input.map_or(Ok(""), |id| self.key(id))?.to_owned()));
-        Ok(Layer { name: layer.name.clone(), inputs: inputs.collect::<Result<_>>()?, ..parsed.clone() })
+        Ok(NetworkLayer { name: layer.name.clone(), inputs: inputs.collect::<Result<_>>()?, ..parsed.clone() })
     }
 
     /// The type of a tensor whose layer, if it was added by hand, has been through [`Network::settle`].
@@ -213,7 +213,7 @@ impl Network {
                 continue;
             };
             let cast = |from: &str, to: &str, dtype: DType| {
-                Layer::new("Cast", &[from], &[to]).with("to", i64::from(dtype.number()))
+                NetworkLayer::new("Cast", &[from], &[to]).with("to", i64::from(dtype.number()))
             };
             model.outputs.iter_mut().filter(|output| **output == inside).for_each(|output| output.clone_from(name));
             let layer = match input.map(|input| &mut model.inputs[input]) {

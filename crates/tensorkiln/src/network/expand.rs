@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tk_import::{Attribute, Layer};
+use tk_import::{Attribute, NetworkLayer};
 use tk_ir::ensure;
 
 use super::LayerDef;
@@ -19,7 +19,7 @@ pub(super) struct Operand {
 
 #[derive(Default)]
 pub(super) struct Expansion {
-    pub layers: Vec<Layer>,
+    pub layers: Vec<NetworkLayer>,
     pub weights: BTreeMap<String, Tensor>,
     pub outputs: Vec<String>,
     name: String,
@@ -55,14 +55,20 @@ impl Expansion {
     }
 
     fn finish(&mut self, output: usize, value: &str) {
-        self.layers
-            .push(Layer { name: self.name.clone(), ..Layer::new("Identity", &[value], &[&self.outputs[output]]) });
+        self.layers.push(NetworkLayer {
+            name: self.name.clone(),
+            ..NetworkLayer::new("Identity", &[value], &[&self.outputs[output]])
+        });
     }
 
     fn op_with(&mut self, op_type: &str, inputs: &[&str], attributes: Attributes) -> String {
         let output = self.fresh();
         let attributes = attributes.iter().map(|(name, value)| (name.to_string(), value.clone())).collect();
-        self.layers.push(Layer { name: self.name.clone(), attributes, ..Layer::new(op_type, inputs, &[&output]) });
+        self.layers.push(NetworkLayer {
+            name: self.name.clone(),
+            attributes,
+            ..NetworkLayer::new(op_type, inputs, &[&output])
+        });
         output
     }
 
@@ -422,12 +428,12 @@ impl Expansion {
         };
         let inputs = self.whole_batches(operands).iter().map(|input| adapt(self, "Unsqueeze", input)).collect();
         let outputs: Vec<String> = self.outputs.iter().map(|output| format!("{output} from the plugin")).collect();
-        let node = Layer {
+        let node = NetworkLayer {
             name: self.name.clone(),
             domain: "plugin".into(),
             inputs,
             outputs: outputs.clone(),
-            ..Layer::new(&plugin.name, &[], &[])
+            ..NetworkLayer::new(&plugin.name, &[], &[])
         };
         self.layers.push(node.with(INSTANCE, plugin.identity()));
         for (position, output) in outputs.iter().enumerate().skip(1) {

@@ -220,7 +220,7 @@ pub enum LayerOp {
 
 /// An ONNX operator with its attributes.
 #[derive(Debug, Clone, PartialEq)]
-pub struct ParsedOp(pub(crate) Box<tk_import::Layer>);
+pub struct ParsedOp(pub(crate) Box<tk_import::NetworkLayer>);
 
 impl ParsedOp {
     pub fn op_type(&self) -> &str {

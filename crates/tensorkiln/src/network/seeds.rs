@@ -1,17 +1,17 @@
 //! Making a model's random operators repeatable, so that two ways of running it can be compared.
 
-use tk_import::{Attribute, Layer};
+use tk_import::{Attribute, NetworkLayer};
 
 use super::{LayerOp, Network};
 
-fn is_random(layer: &Layer) -> bool {
+fn is_random(layer: &NetworkLayer) -> bool {
     let name = layer.op_type.as_str();
     let may_train = name == "Dropout" && layer.inputs.len() > 2;
     layer.domain.is_empty() && (name.starts_with("Random") || matches!(name, "Bernoulli" | "Multinomial") || may_train)
 }
 
 /// `count` numbers the random layers, so that each draws other numbers.
-fn seed(layer: &mut Layer, count: &mut u32) {
+fn seed(layer: &mut NetworkLayer, count: &mut u32) {
     if is_random(layer) {
         *count += 1;
         layer.attributes.entry("seed".into()).or_insert(Attribute::Float(*count as f32));

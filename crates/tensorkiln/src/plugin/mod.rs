@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use tk_import::{Attribute, Layer};
+use tk_import::{Attribute, NetworkLayer};
 
 pub(crate) use instances::Creators;
 /// A size, which may be a formula over the network's dynamic sizes.
@@ -150,14 +150,14 @@ pub(crate) struct Lowering<'a> {
     pub floats: Vec<DType>,
 }
 
-fn version_of(layer: &Layer) -> String {
+fn version_of(layer: &NetworkLayer) -> String {
     match layer.attributes.get("plugin_version") {
         Some(Attribute::Text(version)) => String::from_utf8_lossy(version).into_owned(),
         _ => "1".into(),
     }
 }
 
-fn fields(layer: &Layer) -> Result<BTreeMap<String, Field>> {
+fn fields(layer: &NetworkLayer) -> Result<BTreeMap<String, Field>> {
     let own =
         layer.attributes.iter().filter(|(name, _)| !matches!(name.as_str(), "plugin_version" | "plugin_namespace"));
     let field = |(name, attribute): (&String, &Attribute)| {
@@ -176,11 +176,11 @@ fn fields(layer: &Layer) -> Result<BTreeMap<String, Field>> {
 }
 
 impl Lowering<'_> {
-    fn instance(&self, layer: &Layer) -> Option<&PluginOp> {
+    fn instance(&self, layer: &NetworkLayer) -> Option<&PluginOp> {
         self.instances.iter().copied().find(|op| layer.attributes.get(INSTANCE) == Some(&Attribute::Int(op.identity())))
     }
 
-    fn lower(&self, layer: &Layer, inputs: &[TensorType]) -> Result<(tk_ir::Plugin, Vec<DType>)> {
+    fn lower(&self, layer: &NetworkLayer, inputs: &[TensorType]) -> Result<(tk_ir::Plugin, Vec<DType>)> {
         let stored = |name: &str, version: &str, plugin: &mut dyn Plugin| {
             let (taken, outputs) = types::agree(plugin, inputs, &self.floats)?;
             let state = plugin.state()?.into();
@@ -207,11 +207,11 @@ fn creator(name: &str, version: &str) -> Result<Arc<dyn PluginCreator>> {
 }
 
 impl tk_import::Plugins for Lowering<'_> {
-    fn handles(&self, layer: &Layer) -> bool {
+    fn handles(&self, layer: &NetworkLayer) -> bool {
         self.instance(layer).is_some() || find(&layer.op_type, &version_of(layer)).is_some()
     }
 
-    fn create(&self, layer: &Layer, inputs: &[TensorType]) -> tk_ir::Result<(tk_ir::Plugin, Vec<DType>)> {
+    fn create(&self, layer: &NetworkLayer, inputs: &[TensorType]) -> tk_ir::Result<(tk_ir::Plugin, Vec<DType>)> {
         self.lower(layer, inputs).map_err(Error::into_model_error)
     }
 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use tk_ir::{DType, Expr, Result, Scalar, Sizes};
 
-use super::steps::{Operand, Reader, Step, Steps};
+use super::steps::{Operand, Operation, Reader, Steps};
 use crate::kernels::finish::Destination;
 use crate::map::Formula;
 use crate::simd::{MAX_LANES, Vector, each_vector};
@@ -19,7 +19,7 @@ pub struct Requantize {
     output_rows: Walk,
     /// The floats from one row of sums to the next.
     pub pitch: usize,
-    steps: Vec<Step>,
+    steps: Vec<Operation>,
     /// They fill the start of the scratch memory, `vector_floats` apart.
     vectors: Vec<Formula>,
     vector_floats: usize,
@@ -88,7 +88,11 @@ impl Requantize {
         let one_row = (0..output.rank()).map(|axis| if axis == column_axis { output.shape[axis] } else { 1 });
         let one_row = Strided { shape: one_row.collect(), ..sums.clone() };
         let runs = steps.iter().filter_map(|step| {
-            if let Step::AddTensor { rows, .. } | Step::AddOuter { rows, .. } = step { Some(rows.run) } else { None }
+            if let Operation::AddTensor { rows, .. } | Operation::AddOuter { rows, .. } = step {
+                Some(rows.run)
+            } else {
+                None
+            }
         });
         let output_rows = output.rows(column_axis);
         Ok(Self {
@@ -196,19 +200,19 @@ impl Requantize {
             each!(|_x, r| V::load(sums.at(r, column)));
             for step in &self.steps {
                 match *step {
-                    Step::Add(operand) => each!(+ operand),
-                    Step::Sub(operand) => each!(-operand),
-                    Step::Mul(operand) => each!(*operand),
-                    Step::Div(operand) => each!(/ operand),
-                    Step::Round => each!(|x, r| x.round()),
-                    Step::Truncate => each!(|x, r| x.truncate()),
-                    Step::Activate(activation) => activation.apply_all(&mut values),
-                    Step::AddOuter { ref view, ref rows, factor } => {
+                    Operation::Add(operand) => each!(+ operand),
+                    Operation::Sub(operand) => each!(-operand),
+                    Operation::Mul(operand) => each!(*operand),
+                    Operation::Div(operand) => each!(/ operand),
+                    Operation::Round => each!(|x, r| x.round()),
+                    Operation::Truncate => each!(|x, r| x.truncate()),
+                    Operation::Activate(activation) => activation.apply_all(&mut values),
+                    Operation::AddOuter { ref view, ref rows, factor } => {
                         let from = Block::of(view, rows, row, frame);
                         let factor = self.operand::<V>(factor, column, frame);
                         each!(|x, r| x + V::splat(*from.at(r, 0)) * factor);
                     }
-                    Step::AddTensor { ref view, ref rows, zero, scale } => {
+                    Operation::AddTensor { ref view, ref rows, zero, scale } => {
                         if !std::ptr::eq(found.0, view) {
                             found = (view, Block::of(view, rows, row, frame));
                         }

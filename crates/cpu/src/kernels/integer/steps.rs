@@ -15,7 +15,7 @@ pub enum Operand {
 }
 
 #[derive(Debug, Clone)]
-pub enum Step {
+pub enum Operation {
     Add(Operand),
     Sub(Operand),
     Mul(Operand),
@@ -40,7 +40,7 @@ pub enum Step {
 
 #[derive(Clone, Default)]
 pub struct Steps {
-    pub steps: Vec<Step>,
+    pub steps: Vec<Operation>,
     /// Expressions whose value depends on the column alone.
     pub vectors: Vec<Expr>,
     /// Whether the running value is known to be a whole number.
@@ -100,21 +100,23 @@ impl<'a> Reader<'a> {
                 Activation::Clamp(low, high) => is_whole(low) && is_whole(high),
                 _ => false,
             };
-            return Some(self.steps(x)?.then(Step::Activate(activation), keeps_whole));
+            return Some(self.steps(x)?.then(Operation::Activate(activation), keeps_whole));
         }
         match self.expr[id] {
             Scalar::Input(0) => Some(Steps { is_whole: true, ..Steps::default() }),
             Scalar::Unary(Unary::Round, x) if dtype == DType::F32 => {
-                Some(Steps { is_whole: true, ..self.steps(x)?.then(Step::Round, true) })
+                Some(Steps { is_whole: true, ..self.steps(x)?.then(Operation::Round, true) })
             }
             Scalar::Cast(DType::F32, x) => self.steps(x),
             Scalar::Cast(_, x) => {
                 let steps = self.steps(x)?;
                 // A word holds a sum, and what a zero point or a bias makes of it.
-                let is_sum =
-                    steps.steps.iter().all(|step| matches!(step, Step::Add(_) | Step::Sub(_) | Step::AddOuter { .. }));
+                let is_sum = steps
+                    .steps
+                    .iter()
+                    .all(|step| matches!(step, Operation::Add(_) | Operation::Sub(_) | Operation::AddOuter { .. }));
                 let fits = if is_byte(dtype) { is_clamped(self.expr, x, dtype) } else { dtype == DType::I32 && is_sum };
-                let steps = if steps.is_whole { steps } else { steps.then(Step::Truncate, true) };
+                let steps = if steps.is_whole { steps } else { steps.then(Operation::Truncate, true) };
                 fits.then_some(Steps { is_whole: true, ..steps })
             }
             Scalar::Binary(op, a, b) if dtype == DType::F32 || (dtype == DType::I32 && op == Binary::Add) => {
@@ -124,7 +126,7 @@ impl<'a> Reader<'a> {
                     let mut steps = self.steps(a)?;
                     let rows = view.rows(self.column_axis);
                     let factor = steps.vector(self.expr, factor);
-                    return Some(steps.then(Step::AddOuter { view, rows, factor }, false));
+                    return Some(steps.then(Operation::AddOuter { view, rows, factor }, false));
                 }
                 let is_simple = |other: ExprId| !self.varies[other.index()] || self.tensor(other).is_some();
                 let (x, other) = orders.into_iter().find(|&(_, other)| is_simple(other))?;
@@ -135,10 +137,10 @@ impl<'a> Reader<'a> {
                 let operand = self.number(other).map_or_else(|| steps.vector(self.expr, other), Operand::Number);
                 let keeps_whole = dtype == DType::I32 || matches!(operand, Operand::Number(number) if is_whole(number));
                 Some(match op {
-                    Binary::Add => steps.then(Step::Add(operand), keeps_whole),
-                    Binary::Sub => steps.then(Step::Sub(operand), keeps_whole),
-                    Binary::Mul => steps.then(Step::Mul(operand), keeps_whole),
-                    Binary::Div => steps.then(Step::Div(operand), false),
+                    Binary::Add => steps.then(Operation::Add(operand), keeps_whole),
+                    Binary::Sub => steps.then(Operation::Sub(operand), keeps_whole),
+                    Binary::Mul => steps.then(Operation::Mul(operand), keeps_whole),
+                    Binary::Div => steps.then(Operation::Div(operand), false),
                     _ => return None,
                 })
             }
@@ -164,7 +166,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The step that adds this value, if it is an operand or its dequantized codes.
-    fn tensor(&self, mut id: ExprId) -> Option<Step> {
+    fn tensor(&self, mut id: ExprId) -> Option<Operation> {
         (self.dtypes[id.index()] == DType::F32).then_some(())?;
         let mut peel = |wanted: Binary| match self.expr[id] {
             Scalar::Binary(op, x, number) if op == wanted => self.number(number).inspect(|_| id = x),
@@ -176,12 +178,12 @@ impl<'a> Reader<'a> {
         let Scalar::Input(k @ 1..) = self.expr[id] else { return None };
         let view = self.inputs[k].clone();
         let rows = self.inputs[k].rows(self.column_axis);
-        view.has_lanes(self.column_axis).then_some(Step::AddTensor { view, rows, zero, scale })
+        view.has_lanes(self.column_axis).then_some(Operation::AddTensor { view, rows, zero, scale })
     }
 }
 
 impl Steps {
-    fn then(mut self, step: Step, keeps_whole: bool) -> Self {
+    fn then(mut self, step: Operation, keeps_whole: bool) -> Self {
         self.steps.push(step);
         Self { is_whole: self.is_whole && keeps_whole, ..self }
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tk_ir::Dim;
 
-use super::{Operands, Problem, declare_instruction, staged_pitch};
+use super::{Operands, TmaProduct, declare_instruction, staged_pitch};
 use crate::codegen::Source;
 use crate::families::product::{Product, slot_in_fragment};
 
@@ -16,12 +16,12 @@ pub struct Next {
     pub chunks: usize,
 }
 
-pub fn first_width(first: &Problem, second: &Product) -> Option<usize> {
+pub fn first_width(first: &TmaProduct, second: &Product) -> Option<usize> {
     WIDTHS.into_iter().find(|&width| width >= first.columns && (width * second.format.size()).is_multiple_of(32))
 }
 
 pub fn applies(first: &Product, second: &Product) -> bool {
-    let (Some(problem), Some(_)) = (Problem::of(first, None), Problem::of(second, None)) else { return false };
+    let (Some(problem), Some(_)) = (TmaProduct::of(first, None), TmaProduct::of(second, None)) else { return false };
     let plain = [first, second].iter().all(|product| {
         !product.has_phases() && !product.kernel.is_gated() && product.batch.is(1) && product.format.size() <= 2
     });
@@ -57,7 +57,7 @@ pub fn declare(
     keeps_input: bool,
     source: &mut Source,
 ) -> Option<()> {
-    let problem = Problem::of(second, None)?;
+    let problem = TmaProduct::of(second, None)?;
     let lanes = second.lanes(next.width);
     let row_bytes = [128, 64, 32].into_iter().find(|&bytes| (second.format.size() * depth).is_multiple_of(bytes))?;
     let mut map = problem.weight_map([row_bytes, next.width, 1], lanes, depth);

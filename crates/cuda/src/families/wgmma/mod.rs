@@ -53,7 +53,7 @@ struct Axis {
 }
 
 /// A product that TMA can feed.
-struct Problem<'a> {
+struct TmaProduct<'a> {
     product: &'a Product<'a>,
     /// In a chain, the product after it.
     second: Option<&'a Product<'a>>,
@@ -76,14 +76,18 @@ fn with_shifted_phases<'a>(product: &Product<'a>) -> Option<(Product<'a>, PhaseS
 }
 
 /// Calls `work` with the problem in the form that the kernel runs.
-fn with_problem<T>(product: &Product, second: Option<&Product>, work: impl FnOnce(&Problem) -> Option<T>) -> Option<T> {
+fn with_problem<T>(
+    product: &Product,
+    second: Option<&Product>,
+    work: impl FnOnce(&TmaProduct) -> Option<T>,
+) -> Option<T> {
     match with_shifted_phases(product) {
-        Some((shifted, shifts)) => work(&Problem { shifts: Some(&shifts), ..Problem::of(&shifted, second)? }),
-        None => work(&Problem::of(product, second)?),
+        Some((shifted, shifts)) => work(&TmaProduct { shifts: Some(&shifts), ..TmaProduct::of(&shifted, second)? }),
+        None => work(&TmaProduct::of(product, second)?),
     }
 }
 
-impl<'a> Problem<'a> {
+impl<'a> TmaProduct<'a> {
     fn of(product: &'a Product<'a>, second: Option<&'a Product<'a>>) -> Option<Self> {
         let input = product.input();
         let format = product.format;
@@ -313,7 +317,7 @@ impl Config {
     }
 
     /// The block's threads, how many such blocks fit in the register file, and a consumer's registers.
-    fn register_budget(&self, problem: &Problem) -> (usize, usize, usize) {
+    fn register_budget(&self, problem: &TmaProduct) -> (usize, usize, usize) {
         let with_operands = |sums: usize, product: &Product| sums + (sums * product.tail.operand_bytes() / 4).min(64);
         let chained = problem.second.zip(self.next).map_or(0, |(second, next)| {
             self.columns * second.format.size() / 8 + with_operands(next.width / 2, second).max(self.columns / 2) + 24
@@ -338,7 +342,7 @@ fn staged_pitch(product: &Product, columns: usize) -> usize {
 }
 
 /// Declares what `wgmma_tiles.cuh` needs to know of each spatial axis.
-fn declare_axes(problem: &Problem, config: &Config, source: &mut Source) {
+fn declare_axes(problem: &TmaProduct, config: &Config, source: &mut Source) {
     let axes = problem.axes.as_deref().filter(|_| config.mode != Mode::Matrix).unwrap_or_default();
     source.constants([("VOLUME", axes.len() == 3), ("SHIFTED", problem.shifts.is_some())]);
     source.sizes([("phase_columns", problem.shifts.map_or(1, |shifts| shifts.columns))]);
@@ -371,8 +375,8 @@ pub fn emit(product: &Product, second: Option<&Product>, config: &Config, source
     with_problem(product, second, |problem| emit_problem(problem, config, source))
 }
 
-fn emit_problem(problem: &Problem, config: &Config, mut source: Source) -> Option<Launch> {
-    let Problem { product, second, .. } = *problem;
+fn emit_problem(problem: &TmaProduct, config: &Config, mut source: Source) -> Option<Launch> {
+    let TmaProduct { product, second, .. } = *problem;
     let lanes = product.lanes(config.columns);
     let (threads, resident_blocks, registers) = config.register_budget(problem);
     source.map("input", problem.input_map(config)?);

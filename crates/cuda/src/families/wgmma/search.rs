@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::chain::{Next, first_width};
-use super::{Config, Mode, Problem, with_problem};
+use super::{Config, Mode, TmaProduct, with_problem};
 use crate::codegen::Tail;
 use crate::families::product::Product;
 use crate::families::ranked;
@@ -22,7 +22,7 @@ const BUSY_LATENCY: f64 = 1500.0;
 const BYTES_PER_CLOCK: f64 = 56.0;
 const L2_BYTES_PER_CLOCK: f64 = 5200.0;
 
-impl Problem<'_> {
+impl TmaProduct<'_> {
     fn modes(&self) -> Vec<Mode> {
         let Some(axes) = self.axes.as_ref().filter(|_| self.row_stride.is_none()) else {
             return self.row_stride.iter().map(|_| Mode::Matrix).collect();
@@ -169,7 +169,7 @@ impl Problem<'_> {
         let products = steps * (instructions * (columns / 2.0).max(18.0 + columns / 4.0) + 30.0);
 
         let [a, b] = self.step_bytes(config).map(|bytes| bytes as f64);
-        // The copy engine moves about a row a clock, and the first weights arrive before the kernel's turn.
+        // TMA moves about a row a clock, and the first weights arrive before the kernel's turn.
         let a = a * (96.0 / config.row_bytes as f64).max(1.0);
         let b = b * if config.resident { 0.3 / rounds } else { 1.0 - 0.7 * (stages / (steps * rounds)).min(1.0) };
         let rate = BYTES_PER_CLOCK.min(L2_BYTES_PER_CLOCK / blocks.min(sms) as f64);
@@ -225,7 +225,7 @@ pub fn candidates(product: &Product, second: Option<&Product>) -> Vec<Config> {
     with_problem(product, second, |problem| Some(rank(problem))).unwrap_or_default()
 }
 
-fn rank(problem: &Problem) -> Vec<Config> {
+fn rank(problem: &TmaProduct) -> Vec<Config> {
     let mut estimates: Vec<(f64, Config)> = problem.shapes().iter().flat_map(|shape| problem.variants(shape)).collect();
     estimates.sort_by(|a, b| a.0.total_cmp(&b.0));
     // The model is rough, so near twins of a better candidate make room for other shapes.

@@ -17,7 +17,7 @@ enum Masking {
     BiasedAndCapped,
 }
 
-struct Layer {
+struct AttentionCase {
     name: &'static str,
     /// Of queries, and of keys.
     heads: [usize; 2],
@@ -29,12 +29,33 @@ struct Layer {
 
 const BATCH: usize = 2;
 const ALL_KEYS: i64 = 1 << 20;
-const LAYERS: [Layer; 10] = [
-    Layer { name: "attention", heads: [3, 3], queries: 197, keys: 197, width: 64, masking: Masking::Nothing },
-    Layer { name: "attention masked", heads: [3, 3], queries: 21, keys: 70, width: 40, masking: Masking::Added(1) },
-    Layer { name: "attention wide", heads: [3, 3], queries: 150, keys: 523, width: 104, masking: Masking::Added(150) },
-    Layer { name: "attention filled", heads: [2, 1], queries: 33, keys: 141, width: 32, masking: Masking::Filled },
-    Layer {
+const CASES: [AttentionCase; 10] = [
+    AttentionCase { name: "attention", heads: [3, 3], queries: 197, keys: 197, width: 64, masking: Masking::Nothing },
+    AttentionCase {
+        name: "attention masked",
+        heads: [3, 3],
+        queries: 21,
+        keys: 70,
+        width: 40,
+        masking: Masking::Added(1),
+    },
+    AttentionCase {
+        name: "attention wide",
+        heads: [3, 3],
+        queries: 150,
+        keys: 523,
+        width: 104,
+        masking: Masking::Added(150),
+    },
+    AttentionCase {
+        name: "attention filled",
+        heads: [2, 1],
+        queries: 33,
+        keys: 141,
+        width: 32,
+        masking: Masking::Filled,
+    },
+    AttentionCase {
         name: "attention causal",
         heads: [4, 2],
         queries: 601,
@@ -42,7 +63,7 @@ const LAYERS: [Layer; 10] = [
         width: 128,
         masking: Masking::Window(ALL_KEYS),
     },
-    Layer {
+    AttentionCase {
         name: "attention window",
         heads: [1, 1],
         queries: 700,
@@ -50,7 +71,7 @@ const LAYERS: [Layer; 10] = [
         width: 80,
         masking: Masking::Window(150),
     },
-    Layer {
+    AttentionCase {
         name: "attention many heads",
         heads: [140, 70],
         queries: 140,
@@ -58,7 +79,7 @@ const LAYERS: [Layer; 10] = [
         width: 8,
         masking: Masking::Window(ALL_KEYS),
     },
-    Layer {
+    AttentionCase {
         name: "attention biased",
         heads: [3, 3],
         queries: 49,
@@ -66,13 +87,27 @@ const LAYERS: [Layer; 10] = [
         width: 32,
         masking: Masking::BiasedAndCapped,
     },
-    Layer { name: "attention 160", heads: [2, 2], queries: 140, keys: 200, width: 160, masking: Masking::Nothing },
-    Layer { name: "attention 512", heads: [1, 1], queries: 130, keys: 150, width: 512, masking: Masking::Nothing },
+    AttentionCase {
+        name: "attention 160",
+        heads: [2, 2],
+        queries: 140,
+        keys: 200,
+        width: 160,
+        masking: Masking::Nothing,
+    },
+    AttentionCase {
+        name: "attention 512",
+        heads: [1, 1],
+        queries: 130,
+        keys: 150,
+        width: 512,
+        masking: Masking::Nothing,
+    },
 ];
 
 impl Case {
     /// Keys or values, with each head repeated for its group of queries.
-    fn shared_heads(&mut self, layer: &Layer) -> Result<ValueId> {
+    fn shared_heads(&mut self, layer: &AttentionCase) -> Result<ValueId> {
         let [all, few] = layer.heads;
         let own = self.typed_input(DType::F32, &[BATCH, few, 1, layer.keys, layer.width], &[], 0.7);
         let shape = [BATCH, few, all / few, layer.keys, layer.width].map(Into::into).into();
@@ -80,7 +115,7 @@ impl Case {
         self.reshape(repeated, &[BATCH, all, layer.keys, layer.width])
     }
 
-    fn window_mask(&mut self, layer: &Layer, back: i64) -> Result<ValueId> {
+    fn window_mask(&mut self, layer: &AttentionCase, back: i64) -> Result<ValueId> {
         let past = (layer.keys - layer.queries) as i64;
         let mut expr = Expr::default();
         let [query, key] = [0, 1].map(|axis| expr.push(Scalar::Index(axis)));
@@ -98,7 +133,7 @@ impl Case {
         self.add(Op::Map { shape: vec![layer.queries.into(), layer.keys.into()], expr }, &[])
     }
 
-    fn masked(&mut self, scores: ValueId, layer: &Layer) -> Result<ValueId> {
+    fn masked(&mut self, scores: ValueId, layer: &AttentionCase) -> Result<ValueId> {
         let shape = [BATCH, layer.heads[0], layer.queries, layer.keys];
         match layer.masking {
             Masking::Nothing => Ok(scores),
@@ -132,7 +167,7 @@ impl Case {
 
 impl Cases {
     pub fn attention(&mut self) -> Result<()> {
-        LAYERS.iter().try_for_each(|layer| {
+        CASES.iter().try_for_each(|layer| {
             self.add(layer.name, |c| {
                 // Scores of about the same spread for every width.
                 let reach = 5.6 / (layer.width as f32).sqrt();
