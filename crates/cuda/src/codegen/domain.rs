@@ -5,7 +5,7 @@ use std::ops::Range;
 use tk_ir::Dim;
 use tk_passes::View;
 
-use super::Source;
+use super::{Source, VECTOR_BYTES};
 
 /// Joins neighbours in `axes` (outermost first) that every view walks as one axis. `pinned` axes stay
 /// alone, and those of size 1 vanish.
@@ -24,9 +24,9 @@ pub fn coalesce(axes: impl IntoIterator<Item = usize>, views: &[View], pinned: &
     groups
 }
 
-/// The widest access of at most `lanes` elements and 16 bytes that divides every one of `multiples`.
+/// The widest access of at most `lanes` elements and [`VECTOR_BYTES`] that divides every one of `multiples`.
 pub fn access_width<'a>(view: &View, lanes: usize, multiples: impl IntoIterator<Item = &'a Dim>) -> usize {
-    let mut width = lanes.min(16 / view.dtype.size());
+    let mut width = lanes.min(VECTOR_BYTES / view.dtype.size());
     for dim in multiples.into_iter().map(Dim::clone).chain([view.offset.clone()]) {
         while !dim.proves_multiple(width as i64) {
             width /= 2;

@@ -4,38 +4,60 @@ use tk_ir::{Binary, DType, Dim, Expr, Literal, Scalar, Unary};
 
 use super::{float_literal, stored_type, value_type};
 
+/// The least and the greatest value of an integer.
+#[derive(Clone, Copy)]
+struct Interval {
+    low: i64,
+    high: i64,
+}
+
+impl Interval {
+    fn around_zero(magnitude: i64) -> Self {
+        Self { low: -magnitude, high: magnitude }
+    }
+
+    fn magnitude(self) -> i64 {
+        self.low.abs().max(self.high.abs())
+    }
+
+    fn union(self, other: Self) -> Self {
+        Self { low: self.low.min(other.low), high: self.high.max(other.high) }
+    }
+
+    fn of_binary(op: Binary, a: Self, b: Self) -> Option<Self> {
+        match op {
+            Binary::Add => Some(Self { low: a.low + b.low, high: a.high + b.high }),
+            Binary::Sub => Some(Self { low: a.low - b.high, high: a.high - b.low }),
+            Binary::Mul => Some(Self::around_zero(a.magnitude() * b.magnitude())),
+            Binary::Div | Binary::Rem => Some(Self::around_zero(a.magnitude())),
+            Binary::Min | Binary::Max => Some(a.union(b)),
+            _ => None,
+        }
+    }
+}
+
 /// For each I64 step, whether its value provably fits in 32 bits, where the arithmetic is far cheaper.
 pub fn fits_32_bits(expr: &Expr, dtypes: &[DType], shape: &[Dim], long_positions: bool) -> Vec<bool> {
     let limit = i64::from(i32::MAX);
-    let mut ranges: Vec<Option<(i64, i64)>> = Vec::new();
+    let highest_position = if long_positions { i64::MAX } else { limit };
+    // Only the steps that fit have one.
+    let mut intervals: Vec<Option<Interval>> = Vec::new();
     for (step, &dtype) in expr.steps.iter().zip(dtypes) {
-        let range = || match step {
-            Scalar::Index(axis) => {
-                Some((0, shape[*axis].bounds().1.min(if long_positions { i64::MAX } else { limit })))
+        let interval = || match step {
+            Scalar::Index(axis) => Some(Interval { low: 0, high: shape[*axis].bounds().1.min(highest_position) }),
+            Scalar::Size(dim) => {
+                let (low, high) = dim.bounds();
+                Some(Interval { low, high })
             }
-            Scalar::Size(dim) => Some(dim.bounds()),
-            Scalar::Const(literal) => Some((literal.to_i64(), literal.to_i64())),
-            Scalar::Binary(_, a, b) | Scalar::Select(_, a, b) => {
-                let a = ranges[a.index()]?;
-                let b = ranges[b.index()]?;
-                let reach_a = a.0.abs().max(a.1.abs());
-                let reach_b = b.0.abs().max(b.1.abs());
-                match step {
-                    Scalar::Binary(Binary::Add, ..) => Some((a.0 + b.0, a.1 + b.1)),
-                    Scalar::Binary(Binary::Sub, ..) => Some((a.0 - b.1, a.1 - b.0)),
-                    Scalar::Binary(Binary::Mul, ..) => Some((-reach_a * reach_b, reach_a * reach_b)),
-                    Scalar::Binary(Binary::Div | Binary::Rem, ..) => Some((-reach_a, reach_a)),
-                    Scalar::Binary(Binary::Min | Binary::Max, ..) | Scalar::Select(..) => {
-                        Some((a.0.min(b.0), a.1.max(b.1)))
-                    }
-                    _ => None,
-                }
-            }
+            Scalar::Const(literal) => Some(Interval { low: literal.to_i64(), high: literal.to_i64() }),
+            Scalar::Binary(op, a, b) => Interval::of_binary(*op, intervals[a.index()]?, intervals[b.index()]?),
+            Scalar::Select(_, a, b) => Some(intervals[a.index()]?.union(intervals[b.index()]?)),
             _ => None,
         };
-        ranges.push(range().filter(|range| dtype == DType::I64 && range.0 >= -limit && range.1 <= limit));
+        let fits = |interval: &Interval| dtype == DType::I64 && interval.low >= -limit && interval.high <= limit;
+        intervals.push(interval().filter(fits));
     }
-    ranges.iter().map(Option::is_some).collect()
+    intervals.iter().map(Option::is_some).collect()
 }
 
 pub fn literal(literal: Literal) -> String {

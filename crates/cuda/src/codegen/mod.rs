@@ -14,6 +14,10 @@ pub use tail::Tail;
 
 use tk_ir::DType;
 
+pub const WARP_SIZE: usize = 32;
+/// The widest load or store of one thread.
+pub const VECTOR_BYTES: usize = 16;
+
 /// The C++ type in memory.
 pub fn stored_type(dtype: DType) -> &'static str {
     match dtype {

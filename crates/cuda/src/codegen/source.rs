@@ -15,11 +15,13 @@ macro_rules! emit {
 }
 pub(crate) use emit;
 
+/// A launch's configuration.
 pub struct Grid {
     pub blocks: Dim,
     pub threads: usize,
-    /// How many blocks must fit on a multiprocessor, which limits their registers.
+    /// How many blocks must fit on an SM, which limits their registers.
     pub resident_blocks: usize,
+    /// The blocks of a thread block cluster.
     pub cluster: usize,
     pub shared_bytes: usize,
 }
@@ -30,6 +32,7 @@ impl Grid {
     }
 }
 
+/// How far a source is specialized.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Form {
     /// Sizes are arguments, so that layers of different shapes share a kernel and tuning is quick.
@@ -51,6 +54,7 @@ struct Scope {
     body: String,
 }
 
+/// The source of a kernel while it is written, with the arguments that it has asked for so far.
 #[derive(Default)]
 pub struct Source {
     form: Form,
@@ -162,6 +166,7 @@ impl Source {
         self.earlier = Some(std::mem::take(&mut self.scope));
     }
 
+    /// The text of one namespace. Its `Args` has the fields of both, so that their layouts agree.
     fn declarations(&self, own: &Scope) -> String {
         let scopes = || self.earlier.iter().chain([&self.scope]);
         let all = scopes()

@@ -1,4 +1,4 @@
-//! Convolutions and products of integers and doubles (`direct.cuh`).
+//! Convolutions and GEMMs of integers and doubles, with one thread for each result (`direct.cuh`).
 
 use tk_ir::{Binary, Dim, Op, Window};
 use tk_passes::{Kernel, View};
@@ -19,7 +19,9 @@ fn element(source: &mut Source, name: &str, view: &View, coordinates: &[String])
 fn open_window(source: &mut Source, kernel: &Kernel, window: &Window, groups: usize) -> [Vec<String>; 2] {
     let input = &kernel.inputs[0];
     let transposed = matches!(kernel.op, Op::ConvTranspose { .. });
-    let [channels, filters] = [input, &kernel.outputs[0]].map(|view| source.size(view.shape[1].floor_div(groups)));
+    // Both are those of one group.
+    let channels = source.size(input.shape[1].floor_div(groups));
+    let filters = source.size(kernel.outputs[0].shape[1].floor_div(groups));
     emit!(source, "  for (idx c = 0; c < {channels}; c++)");
     let channel = format!("p.at[1] / {filters} * {channels} + c");
     let mut weights = if transposed {
@@ -34,11 +36,10 @@ fn open_window(source: &mut Source, kernel: &Kernel, window: &Window, groups: us
         let own = format!("p.at[{}]", axis + 2);
         let stride = window.strides[axis];
         let tap = format!("k{axis} * {}", window.dilations[axis]);
-        let (reach, step) = if transposed {
-            (format!("{own} + {pad} - {tap}"), stride)
-        } else {
-            (format!("{own} * {stride} + {tap} - {pad}"), 1)
-        };
+        // The tap reads input `reach / step`, if that is a whole number inside the image.
+        let reach =
+            if transposed { format!("{own} + {pad} - {tap}") } else { format!("{own} * {stride} + {tap} - {pad}") };
+        let step = if transposed { stride } else { 1 };
         emit!(source, "  for (int k{axis} = 0; k{axis} < {}; k{axis}++)", window.kernel[axis]);
         emit!(
             source,
@@ -51,17 +52,18 @@ fn open_window(source: &mut Source, kernel: &Kernel, window: &Window, groups: us
 }
 
 pub fn emit(kernel: &Kernel, mut source: Source) -> Option<Launch> {
-    matches!(kernel.op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul).then_some(())?;
+    if !matches!(kernel.op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul) {
+        return None;
+    }
     let mut tail = Tail::of(kernel);
     let left = &kernel.inputs[0];
     let right = &kernel.inputs[1];
     let shape = &kernel.outputs[0].shape;
     let rank = left.rank();
-    kernel
-        .inputs
-        .get(2)
-        .into_iter()
-        .for_each(|bias| tail.add_first(bias, if kernel.op == Op::MatMul { rank - 1 } else { 1 }));
+    if let Some(bias) = kernel.inputs.get(2) {
+        let channel_axis = if kernel.op == Op::MatMul { rank - 1 } else { 1 };
+        tail.add_first(bias, channel_axis);
+    }
     let domain = Domain::new(shape, (0..rank).map(|axis| vec![axis]).collect(), 1);
     let runs = Dim::product(shape);
     source.sizes([("runs", &runs)]);

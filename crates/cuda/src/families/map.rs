@@ -9,11 +9,15 @@ use crate::codegen::{Domain, Grid, Source, Tail, coalesce, emit};
 use crate::launch::Launch;
 
 const THREADS: usize = 128;
+const MOST_LANES: usize = 8;
+/// The results for a thread when no tensor allows vector accesses. They still share its index arithmetic.
+const SCALAR_LANES: usize = 4;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Config {
     /// The axes, from the one that threads step through last to the one that a run lies along.
     order: Vec<usize>,
+    /// The results of one thread: a run.
     lanes: usize,
 }
 
@@ -26,7 +30,7 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
     let tail = Tail::of(kernel);
     let views = tail.views(&tail.output.shape);
     let order = tail.output.axis_order();
-    let own = domain(&tail, &order, 8);
+    let own = domain(&tail, &order, MOST_LANES);
     let widest = views.iter().map(|view| own.width(view)).max().unwrap_or(1);
     let mut configs = vec![Config { order: order.clone(), lanes: widest }];
     // A transposing kernel may do better to run along its input, with neighbouring threads along its output.
@@ -36,19 +40,22 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
     };
     if let Some(axis) = views.iter().find_map(dense_elsewhere) {
         let order: Vec<usize> = order.iter().copied().filter(|&other| other != axis).chain([axis]).collect();
-        let across = domain(&tail, &order, 8);
+        let across = domain(&tail, &order, MOST_LANES);
         configs.push(Config { order, lanes: views.iter().map(|view| across.width(view)).max().unwrap_or(1) });
     }
-    if widest == 1 && setting.size(&own.stretch) >= 4 {
-        configs.push(Config { order, lanes: 4 });
+    if widest == 1 && setting.size(&own.stretch) >= SCALAR_LANES {
+        configs.push(Config { order, lanes: SCALAR_LANES });
     }
     configs
 }
 
 pub fn emit(kernel: &Kernel, config: &Config, mut source: Source) -> Option<Launch> {
-    matches!(&kernel.op, Op::Map { shape, .. } if shape.len() == config.order.len()).then_some(())?;
+    if !matches!(&kernel.op, Op::Map { shape, .. } if shape.len() == config.order.len()) {
+        return None;
+    }
     let tail = Tail::of(kernel);
     let mut domain = domain(&tail, &config.order, config.lanes);
+    // In a transposing kernel, neighbouring threads go along the output, so that their stores coalesce.
     if config.order != tail.output.axis_order() && domain.groups.len() > 1 {
         let last = domain.lane_group;
         domain.groups.swap(last, last - 1);

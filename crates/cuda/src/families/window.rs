@@ -8,16 +8,40 @@ use tk_passes::{Kernel, View};
 
 use super::product::packed_bias;
 use super::{Setting, ranked};
-use crate::codegen::{Domain, Grid, Source, Tail, define_value, emit, stored_type};
+use crate::codegen::{Domain, Grid, Source, Tail, VECTOR_BYTES, define_value, emit, stored_type};
 use crate::launch::{Format, Launch, Packing, Pointer};
 
 const THREADS: usize = 128;
+const MOST_LANES_OF_SUMS: usize = 8;
+/// Maxima stay packed in their registers, so a thread can take more.
+const MOST_LANES_OF_MAXIMA: usize = 16;
+/// The results that a thread holds in registers.
+const MOST_RESULTS: usize = 32;
+/// The largest window that is `SMALL` in `taps.cuh`.
+const MOST_UNROLLED_TAPS: usize = 64;
+const MOST_CANDIDATES: usize = 10;
 
+/// `Kind` in `taps.cuh`, in the same order.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Max,
+    Average,
+    PaddedAverage,
+    Depthwise,
+}
+
+/// What one thread makes: `lanes` channels of a patch of pixels.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Config {
     pub lanes: usize,
     pub tile_y: usize,
     pub tile_x: usize,
+}
+
+impl Config {
+    pub fn results(&self) -> usize {
+        self.lanes * self.tile_y * self.tile_x
+    }
 }
 
 pub fn window(kernel: &Kernel) -> Option<&Window> {
@@ -28,52 +52,63 @@ pub fn window(kernel: &Kernel) -> Option<&Window> {
 }
 
 pub fn applies(kernel: &Kernel, setting: &Setting) -> bool {
-    let own = match &kernel.op {
+    let is_per_channel = match &kernel.op {
         Op::Pool { .. } => true,
         Op::Conv { groups, .. } => {
-            let single = [&kernel.inputs[0], &kernel.outputs[0]].iter().all(|view| view.shape[1].is(*groups as i64));
-            single
+            let is_depthwise =
+                [&kernel.inputs[0], &kernel.outputs[0]].iter().all(|view| view.shape[1].is(*groups as i64));
+            is_depthwise
                 && *groups > 1
                 && Format::of(kernel.math).is_some()
                 && kernel.inputs[1..].iter().all(|view| setting.constant(view).is_some())
         }
         _ => false,
     };
-    own && window(kernel).is_some_and(|window| (1..=3).contains(&window.kernel.len()))
+    is_per_channel && window(kernel).is_some_and(|window| (1..=3).contains(&window.kernel.len()))
 }
 
-/// What one thread can make.
+/// The patches that one thread can make.
 pub fn patch_shapes(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
     let Some(window) = window(kernel) else { return Vec::new() };
-    let input = &kernel.inputs[0];
-    let output = &kernel.outputs[0];
-    let most = if matches!(kernel.op, Op::Pool { kind: PoolKind::Max, .. }) { 16 } else { 8 };
-    let widest = (16 / input.dtype.size()).min(most).min(setting.size(&output.shape[1]).next_power_of_two());
-    let overlaps =
-        |axis: usize| window.kernel[axis] > window.strides[axis] && window.dilations[axis] <= 2 && window.taps() <= 64;
+    let is_max = matches!(kernel.op, Op::Pool { kind: PoolKind::Max, .. });
+    let most_lanes = if is_max { MOST_LANES_OF_MAXIMA } else { MOST_LANES_OF_SUMS };
+    let channels = setting.size(&kernel.outputs[0].shape[1]);
+    let widest = (VECTOR_BYTES / kernel.inputs[0].dtype.size()).min(most_lanes).min(channels.next_power_of_two());
+    // A tile of several pixels pays only where their windows share inputs.
+    let overlaps = |axis: usize| {
+        window.kernel[axis] > window.strides[axis] && window.dilations[axis] <= 2 && window.taps() <= MOST_UNROLLED_TAPS
+    };
     let rank = window.kernel.len();
     let mut shapes = Vec::new();
     for lanes in [widest, widest / 2, widest / 4].into_iter().filter(|&lanes| lanes == widest || lanes >= 2) {
         for (tile_y, tile_x) in [(1, 1), (1, 2), (2, 2), (4, 1), (2, 4), (4, 2), (4, 4)] {
-            let tiles = (tile_x == 1 || overlaps(rank - 1)) && (tile_y == 1 || (rank > 1 && overlaps(rank - 2)));
-            if tiles && lanes * tile_y * tile_x <= 32 {
-                shapes.push(Config { lanes, tile_y, tile_x });
+            let config = Config { lanes, tile_y, tile_x };
+            let pays_across = tile_x == 1 || overlaps(rank - 1);
+            let pays_down = tile_y == 1 || (rank > 1 && overlaps(rank - 2));
+            if pays_across && pays_down && config.results() <= MOST_RESULTS {
+                shapes.push(config);
             }
         }
     }
     shapes
 }
 
+/// Larger patches load less for each result, until they leave the SMs short of threads.
 pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
-    // Larger tiles load less, until they leave the multiprocessors short of threads.
+    const THREADS_TO_FILL_SM: usize = 256;
+    /// Costs are in units of one load instruction.
+    const COST_OF_ELEMENT: f64 = 0.3;
+    const COST_OF_RESULT: f64 = 4.0;
+    // The inputs that a 3-tap window reads along one axis, for each output.
+    let reads = |tile: usize| 1.0 + 2.0 / tile as f64;
     let estimate = |config: Config| {
-        let Config { lanes, tile_y, tile_x } = config;
-        let threads = (setting.size(&kernel.outputs[0].elements()) / (lanes * tile_y * tile_x)).max(1) as f64;
-        let shortage = ((setting.arch.multiprocessors * 256) as f64 / threads).max(1.0);
-        let loads = (1.0 + 2.0 / tile_y as f64) * (1.0 + 2.0 / tile_x as f64) * (0.3 + 1.0 / lanes as f64);
-        ((4.0 + loads) * shortage, config)
+        let threads = (setting.size(&kernel.outputs[0].elements()) / config.results()).max(1) as f64;
+        let shortage = ((setting.arch.multiprocessors * THREADS_TO_FILL_SM) as f64 / threads).max(1.0);
+        let loads = reads(config.tile_y) * reads(config.tile_x) * (COST_OF_ELEMENT + 1.0 / config.lanes as f64);
+        ((COST_OF_RESULT + loads) * shortage, config)
     };
-    ranked(patch_shapes(kernel, setting).into_iter().map(estimate).collect()).into_iter().take(10).collect()
+    let estimates = patch_shapes(kernel, setting).into_iter().map(estimate).collect();
+    ranked(estimates).into_iter().take(MOST_CANDIDATES).collect()
 }
 
 /// The weights as `[tap][channel]`, and the bias.
@@ -81,7 +116,7 @@ fn declare_weights(kernel: &Kernel, setting: &Setting, source: &mut Source) -> O
     let weights: &View = &kernel.inputs[1];
     let channels = weights.shape[0].as_usize()?;
     let taps = window(kernel)?.taps();
-    let pitch = channels.next_multiple_of(8);
+    let pitch = channels.next_multiple_of(MOST_LANES_OF_SUMS);
     let start = |tap: usize| {
         let digits = (2..weights.rank()).rev().scan(tap as i64, |rest, axis| {
             let size = weights.shape[axis].constant_term();
@@ -140,23 +175,29 @@ pub fn declare(kernel: &Kernel, config: &Config, setting: &Setting, source: &mut
     let shape = &kernel.outputs[0].shape;
     let rank = window.kernel.len();
     let domain = declare_results(kernel, config.lanes, source);
-    let (kind, pads_after) = match &kernel.op {
-        Op::Pool { kind: PoolKind::Max, .. } => (0, None),
-        Op::Pool { kind: PoolKind::Average, .. } => (1, None),
-        Op::Pool { kind: PoolKind::PaddedAverage { pads_after }, .. } => (2, Some(pads_after)),
-        _ => (3, None),
+    let kind = match &kernel.op {
+        Op::Pool { kind: PoolKind::Max, .. } => Kind::Max,
+        Op::Pool { kind: PoolKind::Average, .. } => Kind::Average,
+        Op::Pool { kind: PoolKind::PaddedAverage { .. }, .. } => Kind::PaddedAverage,
+        _ => Kind::Depthwise,
     };
-    if kind == 3 {
+    let pads_after = match &kernel.op {
+        Op::Pool { kind: PoolKind::PaddedAverage { pads_after }, .. } => Some(pads_after),
+        _ => None,
+    };
+    if kind == Kind::Depthwise {
         declare_weights(kernel, setting, source)?;
     } else {
+        // The template names these even where it does not read them.
         ["weights", "bias"].iter().for_each(|unused| source.pointer(unused, DType::F32, input));
         source.sizes([("weight_pitch", 0)]);
     }
     source.pointer("input", input.dtype, input);
     let whole = shape[1].proves_multiple(config.lanes as i64);
-    source.constants([("KIND", kind), ("TILE_Y", config.tile_y), ("TILE_X", config.tile_x)]);
+    source.constants([("KIND", kind as usize), ("TILE_Y", config.tile_y), ("TILE_X", config.tile_x)]);
     source.constants([("INPUT_WIDTH", domain.width(input)), ("WHOLE_RUNS", whole.into())]);
 
+    // The template always has three spatial axes. Those that the window lacks have size 1.
     for (slot, (name, tile)) in [("z", 1), ("y", config.tile_y), ("x", config.tile_x)].into_iter().enumerate() {
         let axis = (slot + rank).checked_sub(3);
         let number = |values: &[usize]| axis.map_or(1, |axis| values[axis]);

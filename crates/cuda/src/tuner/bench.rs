@@ -1,6 +1,7 @@
 //! Runs the candidates for one kernel on random data.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use tk_engine::Result;
@@ -17,6 +18,9 @@ use crate::weights::Weights;
 
 /// A timed graph repeats its kernel until it takes about this long, as the layers of a model follow each other.
 const GRAPH_MICROSECONDS: f32 = 200.0;
+const FEWEST_REPEATS: usize = 2;
+const MOST_REPEATS: usize = 12;
+/// How often the graph is timed. The fastest time counts.
 const REPLAYS: usize = 3;
 
 pub struct Bench {
@@ -24,14 +28,15 @@ pub struct Bench {
     service: Service,
     modules: Modules,
     images: Images,
-    early: bool,
+    /// Whether kernels overlap by programmatic dependent launch, as they will in the model.
+    dependent_launch: bool,
 }
 
 impl Bench {
     pub fn new(gpu: &Arc<Gpu>, arch: Arch, images: Images) -> Result<Self> {
         let service = Service::load(gpu, &images[&compiler::key(service::SOURCE)])?;
         let stream = Stream::new(gpu)?;
-        Ok(Self { stream, service, modules: Modules::new(gpu), images, early: arch.has_dependent_launch() })
+        Ok(Self { stream, service, modules: Modules::new(gpu), images, dependent_launch: arch.has_dependent_launch() })
     }
 
     /// Each launch's microseconds, or `None` if its output differs from that of launch `reference`.
@@ -50,9 +55,9 @@ impl Bench {
             &self.service,
             &self.stream,
         )?;
-        let steps =
+        let layers =
             launches.iter().map(|launch| LoadedLayer::new(launch.clone(), &weights, &mut self.modules, &self.images));
-        let steps = steps.collect::<Result<Vec<_>>>()?;
+        let layers = layers.collect::<Result<Vec<_>>>()?;
         let fill = |buffer: BufferId, memory: &Memory| match Format::of_operand(program.buffers[buffer.0].dtype) {
             Some(format) => self.service.fill_random(memory, format, buffer.0, &self.stream),
             None => memory.clear(&self.stream),
@@ -71,19 +76,20 @@ impl Bench {
             .chain(&kernel.outputs)
             .filter(|view| !matches!(program.buffers[view.buffer.0].home, Home::Constant(_)))
         {
-            if let std::collections::hash_map::Entry::Vacant(entry) = memories.entry(view.buffer) {
+            if let Entry::Vacant(entry) = memories.entry(view.buffer) {
                 entry.insert(filled(view.buffer)?);
             }
         }
         let output = kernel.outputs[0].buffer;
         let got = &memories[&output];
         let want = filled(output)?;
-        let run = |step: &LoadedLayer, into: &Memory| -> Result<Option<(Bound, f32)>> {
+        // Launches once, and gives a rough time. `None` if there is nothing to launch at these sizes.
+        let run = |layer: &LoadedLayer, into: &Memory| -> Result<Option<(Bound, f32)>> {
             // A chain names the buffer between its parts even if it never stores there.
             let address = |buffer| {
                 if buffer == output { Some(into) } else { memories.get(&buffer) }.map_or(0, |memory| memory.address)
             };
-            let Some(bound) = step.bind(sizes, address)? else {
+            let Some(bound) = layer.bind(sizes, address)? else {
                 return Ok(None);
             };
             let start = self.stream.mark()?;
@@ -91,31 +97,32 @@ impl Bench {
             unsafe { bound.launch(&self.stream, false) }?;
             Ok(Some((bound, 1e3 * self.stream.mark()?.ms_since(&start)?)))
         };
-        run(&steps[reference], &want)?;
+        run(&layers[reference], &want)?;
         let mut times = Vec::new();
         let mut repeats = None;
-        for step in &steps {
+        for layer in &layers {
             fill(output, got)?;
-            let (bound, rough) = match run(step, got) {
+            let (bound, rough) = match run(layer, got) {
                 Ok(Some(ran)) => ran,
-                Ok(None) => return Ok(vec![Some(0.0); steps.len()]),
+                Ok(None) => return Ok(vec![Some(0.0); layers.len()]),
                 // The library has no kernel for some shapes.
-                Err(_) if step.is_library() => {
+                Err(_) if layer.is_library() => {
                     times.push(Some(f32::MAX));
                     continue;
                 }
                 Err(error) => return Err(error),
             };
             let format = Format::of_operand(program.buffers[output.0].dtype);
-            let right = format.map_or(Ok(true), |format| self.service.agree(got, &want, format, &self.stream))?;
-            let repeats = *repeats.get_or_insert(((GRAPH_MICROSECONDS / rough) as usize).clamp(2, 12));
-            times.push(if right { Some(self.time(&bound, repeats)?) } else { None });
+            let agrees = format.map_or(Ok(true), |format| self.service.agree(got, &want, format, &self.stream))?;
+            let repeats =
+                *repeats.get_or_insert(((GRAPH_MICROSECONDS / rough) as usize).clamp(FEWEST_REPEATS, MOST_REPEATS));
+            times.push(if agrees { Some(self.time(&bound, repeats)?) } else { None });
         }
         Ok(times)
     }
 
     fn time(&self, bound: &Bound, repeats: usize) -> Result<f32> {
-        let graph = LaunchGraph::chain(&self.stream.gpu, bound, repeats, self.early)?;
+        let graph = LaunchGraph::chain(&self.stream.gpu, bound, repeats, self.dependent_launch)?;
         let mut marks = Vec::new();
         for _ in 0..=REPLAYS {
             // SAFETY: the caller's buffers outlive the wait for the last event.

@@ -2,9 +2,10 @@
 //! Two kernels become one chain where that timed faster.
 
 mod bench;
-mod problem;
+mod chain_choice;
+mod contest;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use rayon::prelude::*;
@@ -17,27 +18,32 @@ use crate::launch::Launch;
 use crate::plan::{Lowered, ProfilePlan};
 use crate::{compiler, service};
 use bench::Bench;
-use problem::Problem;
+use chain_choice::{Ends, best_chains};
+use contest::Contest;
 
 /// How many candidates each optimization level times.
-const TIMED: [usize; 6] = [1, 4, 8, 12, 32, 64];
+const TIMED_AT_LEVEL: [usize; 6] = [1, 4, 8, 12, 32, 64];
+/// How many branches of a model may run side by side.
 const DEFAULT_LANES: usize = 8;
+const MOST_LANES: usize = 64;
 /// The share of its parts' time that a chain must save.
 const LEAST_GAIN: f32 = 0.02;
 
-fn time(lowered: &Lowered, gpu: &Arc<Gpu>, problems: &mut [&mut Problem], observer: &dyn Observer) -> Result<()> {
+/// Compiles and times the candidates of each contest, and settles it.
+fn time(lowered: &Lowered, gpu: &Arc<Gpu>, contests: &mut [&mut Contest], observer: &dyn Observer) -> Result<()> {
     let launches: Vec<Vec<Launch>> =
-        thread_pool()?.install(|| problems.par_iter().map(|problem| problem.launches()).collect());
+        thread_pool()?.install(|| contests.par_iter().map(|contest| contest.launches()).collect());
     let sources =
         launches.iter().flatten().flat_map(Launch::stages).filter_map(Launch::own_source).chain([service::SOURCE]);
     let mut bench =
         Bench::new(gpu, lowered.arch, compiler::compile(lowered.arch, sources, "Compiling candidates", observer)?)?;
-    let total = problems.len();
-    for (done, (problem, launches)) in problems.iter_mut().zip(&launches).enumerate() {
-        let name = &problem.kernel.name;
-        let candidates = &problem.candidates;
+    let total = contests.len();
+    for (done, (contest, launches)) in contests.iter_mut().zip(&launches).enumerate() {
+        let name = &contest.kernel.name;
+        let candidates = &contest.candidates;
+        // The others must agree with the general family, if it takes part.
         let reference = candidates.iter().position(|tactic| matches!(tactic, Tactic::Tiled(_))).unwrap_or(0);
-        let times = bench.race(&lowered.program, problem.kernel, problem.setting.sizes, launches, reference)?;
+        let times = bench.race(&lowered.program, contest.kernel, contest.setting.sizes, launches, reference)?;
         for (tactic, time) in candidates.iter().zip(&times) {
             match time {
                 Some(time) => observer.log(Severity::Verbose, &format!("{name}: {time:.2} us with {tactic}")),
@@ -49,28 +55,61 @@ fn time(lowered: &Lowered, gpu: &Arc<Gpu>, problems: &mut [&mut Problem], observ
         }
         let timed = times.iter().enumerate().filter_map(|(candidate, time)| Some((candidate, (*time)?)));
         let (fastest, time) = timed.min_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((reference, f32::MAX));
-        problem.settle(fastest, time);
+        contest.settle(fastest, time);
         observer.progress("Timing kernels", done + 1, total)?;
     }
     Ok(())
 }
 
-/// The chains that together save the most, of which no two share a kernel. They come in the order of their last
-/// kernels, and a kernel ends at most one, so they form trees.
-fn best_chains(ends: &[(usize, usize)], saving: impl Fn(usize) -> Option<f32>) -> Vec<usize> {
-    // By first kernel: its best chain, and what that saves beyond the chains that it rules out.
-    let mut best: BTreeMap<usize, (usize, f32)> = BTreeMap::new();
-    for (at, &(first, last)) in ends.iter().enumerate().rev() {
-        let [own, later] = [first, last].map(|kernel| best.get(&kernel).map_or(0.0, |&(_, net)| net));
-        best.extend(saving(at).filter(|saving| saving - later > own).map(|saving| (first, (at, saving - later))));
-    }
-    let mut taken = HashSet::new();
-    best.into_iter()
-        .filter(|&(first, (at, _))| !taken.contains(&first) && taken.insert(ends[at].1))
-        .map(|(_, (at, _))| at)
-        .collect()
+/// The contests of the kernels and of the chains, at one of the points (sets of sizes) that a profile is tuned for.
+/// They are positions in the list of distinct contests.
+struct Point {
+    kernels: Vec<usize>,
+    chains: Vec<usize>,
 }
 
+/// The distinct contests, and which of them each point needs.
+fn list_contests<'a>(lowered: &'a Lowered, chains: &'a [Chain]) -> (Vec<Contest<'a>>, Vec<Point>) {
+    let mut contests = Vec::new();
+    let mut by_key = HashMap::new();
+    let mut position_of = |contest: Contest<'a>| {
+        *by_key.entry(contest.key.clone()).or_insert_with(|| {
+            contests.push(contest);
+            contests.len() - 1
+        })
+    };
+    let mut points = Vec::new();
+    for point in 0..lowered.points.len() {
+        let setting = lowered.setting(point);
+        let of_kernels = lowered.program.kernels.iter().map(|kernel| Contest::new(kernel, setting));
+        let of_chains = chains.iter().map(|chain| Contest::new(&chain.whole, setting.with_chain(Some(chain))));
+        points.push(Point {
+            kernels: of_kernels.map(&mut position_of).collect(),
+            chains: of_chains.map(&mut position_of).collect(),
+        });
+    }
+    (contests, points)
+}
+
+/// The chains that timed faster than their parts, as positions in `ends`.
+fn winning_chains(ends: &[Ends], contests: &[Contest], points: &[Point]) -> Vec<usize> {
+    let time_of = |contest: usize| contests[contest].microseconds;
+    let total_at = |point: &Point| point.kernels.iter().copied().filter_map(time_of).sum();
+    let totals: Vec<f32> = points.iter().map(total_at).collect();
+    // A saving is a share of the whole run, so that every point counts alike.
+    let saving = |chain: usize| {
+        let Ends { first, last } = ends[chain];
+        let share = |(point, total): (&Point, &f32)| {
+            let apart = time_of(point.kernels[first])? + time_of(point.kernels[last])?;
+            let together = time_of(point.chains[chain])?;
+            Some((apart * (1.0 - LEAST_GAIN) - together) / total)
+        };
+        points.iter().zip(&totals).map(share).sum()
+    };
+    best_chains(ends, saving)
+}
+
+/// Without a GPU, what the timing cache lacks gets its best guess.
 pub fn tune(
     lowered: &Lowered,
     gpu: Option<&Arc<Gpu>>,
@@ -78,85 +117,51 @@ pub fn tune(
     timings: &mut TimingCache,
     observer: &dyn Observer,
 ) -> Result<ProfilePlan> {
-    let kernels = &lowered.program.kernels;
     let finder = Finder::new(&lowered.program);
-    let chain_at = |last: usize| finder.ending_at(last, &lowered.setting(0)).map(|(first, chain)| (first, last, chain));
-    let chains: Vec<(usize, usize, Chain)> = (0..kernels.len()).filter_map(chain_at).collect();
-    let mut problems = Vec::new();
-    let mut by_key = HashMap::new();
-    // For each point: the problem of each kernel, and then of each chain.
-    let mut tables: Vec<Vec<usize>> = Vec::new();
-    for point in 0..lowered.points.len() {
-        let singles = kernels.iter().map(|kernel| Problem::new(kernel, lowered.setting(point)));
-        let pairs =
-            chains.iter().map(|(.., chain)| Problem::new(&chain.whole, lowered.setting(point).with_chain(Some(chain))));
-
-        let numbered = singles.chain(pairs).map(|problem| {
-            *by_key.entry(problem.key.clone()).or_insert_with(|| {
-                problems.push(problem);
-                problems.len() - 1
-            })
-        });
-        tables.push(numbered.collect());
+    let mut chains = Vec::new();
+    let mut ends = Vec::new();
+    for last in 0..lowered.program.kernels.len() {
+        if let Some((first, chain)) = finder.ending_at(last, &lowered.setting(0)) {
+            chains.push(chain);
+            ends.push(Ends { first, last });
+        }
     }
-    let timed = TIMED[usize::from(options.optimization_level).min(TIMED.len() - 1)];
-    let chain_slots = chains.iter().enumerate().flat_map(|(at, chain)| [chain.0, chain.1, kernels.len() + at]);
-    let in_chains: HashSet<usize> = chain_slots.flat_map(|slot| tables.iter().map(move |table| table[slot])).collect();
+    let (mut contests, points) = list_contests(lowered, &chains);
+
+    let mut in_chains = HashSet::new();
+    for point in &points {
+        in_chains.extend(point.chains.iter().copied());
+        in_chains.extend(ends.iter().flat_map(|ends| [point.kernels[ends.first], point.kernels[ends.last]]));
+    }
+    let level = usize::from(options.optimization_level).min(TIMED_AT_LEVEL.len() - 1);
     thread_pool()?.install(|| {
-        problems.par_iter_mut().enumerate().for_each(|(at, problem)| {
-            problem.enumerate(
-                timings,
-                if lowered.can_time(problem.kernel) { timed } else { 1 },
-                in_chains.contains(&at),
-            )
+        contests.par_iter_mut().enumerate().for_each(|(position, contest)| {
+            let most = if lowered.can_time(contest.kernel) { TIMED_AT_LEVEL[level] } else { 1 };
+            contest.enumerate(timings, most, in_chains.contains(&position));
         });
     });
-    let mut open: Vec<&mut Problem> = problems.iter_mut().filter(|problem| problem.is_open).collect();
-    if let Some(gpu) = gpu.filter(|_| !open.is_empty()) {
-        time(lowered, gpu, &mut open, observer)?;
-        timings.extend(open.iter().filter_map(|problem| problem.cache_entry()));
+    let mut untimed: Vec<&mut Contest> = contests.iter_mut().filter(|contest| contest.needs_timing).collect();
+    if let Some(gpu) = gpu.filter(|_| !untimed.is_empty()) {
+        time(lowered, gpu, &mut untimed, observer)?;
+        timings.extend(untimed.iter().filter_map(|contest| contest.cache_entry()));
     }
 
-    let time_of = |table: &[usize], slot: usize| problems[table[slot]].microseconds;
-    let totals: Vec<f32> =
-        tables.iter().map(|table| (0..kernels.len()).filter_map(|slot| time_of(table, slot)).sum()).collect();
-    // As a share of the whole run, so that every point counts alike.
-    let saving = |at: usize| {
-        let share = |(table, total): (&Vec<usize>, &f32)| {
-            let [first, last, both] = [chains[at].0, chains[at].1, kernels.len() + at].map(|slot| time_of(table, slot));
-            Some(((first? + last?) * (1.0 - LEAST_GAIN) - both?) / total)
-        };
-        tables.iter().zip(&totals).map(share).sum()
+    let chosen = winning_chains(&ends, &contests, &points);
+    let tactics_at = |point: &Point| {
+        // A chain takes the place of its last kernel, and its first goes.
+        let mut launches: Vec<Option<usize>> = point.kernels.iter().copied().map(Some).collect();
+        for &chain in &chosen {
+            launches[ends[chain].first] = None;
+            launches[ends[chain].last] = Some(point.chains[chain]);
+        }
+        launches.into_iter().flatten().map(|contest| contests[contest].candidates[0].clone()).collect()
     };
-    let mut slots: Vec<Option<usize>> = (0..kernels.len()).map(Some).collect();
-    let mut ends = Vec::new();
-    for at in best_chains(&chains.iter().map(|chain| (chain.0, chain.1)).collect::<Vec<_>>(), saving) {
-        (slots[chains[at].0], slots[chains[at].1]) = (None, Some(kernels.len() + at));
-        ends.push(chains[at].1);
-    }
-    let tactics = tables
-        .iter()
-        .map(|table| slots.iter().flatten().map(|&slot| problems[table[slot]].candidates[0].clone()).collect())
-        .collect();
     let nested =
         lowered.nested.iter().map(|(_, inner)| tune(inner, gpu, options, timings, observer)).collect::<Result<_>>()?;
-    let lanes = options.max_aux_streams.map_or(DEFAULT_LANES, |aux| aux.min(63) as usize + 1);
-    Ok(ProfilePlan { lanes, chains: ends, tactics, nested })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::best_chains;
-
-    #[test]
-    fn two_lesser_chains_beat_the_one_between_them() {
-        let ends = [(0, 1), (1, 2), (2, 3), (3, 4)];
-        assert_eq!(best_chains(&ends, |at| [Some(2.0), Some(3.0), Some(2.0), None][at]), [0, 2]);
-        assert_eq!(best_chains(&ends, |at| Some([2.0, 5.0, 2.0, -1.0][at])), [1]);
-    }
-
-    #[test]
-    fn a_kernel_starts_only_its_best_chain() {
-        assert_eq!(best_chains(&[(0, 1), (0, 2)], |at| Some([2.0, 1.0][at])), [0]);
-    }
+    Ok(ProfilePlan {
+        lanes: options.max_aux_streams.map_or(DEFAULT_LANES, |aux| (aux as usize).min(MOST_LANES - 1) + 1),
+        chains: chosen.iter().map(|&chain| ends[chain].last).collect(),
+        tactics: points.iter().map(tactics_at).collect(),
+        nested,
+    })
 }

@@ -2,6 +2,7 @@
 
 use tk_ir::{Binary, DType, Expr, Literal, Op, Result, Scalar, Unary, ValueId};
 
+use super::builder::step;
 use super::{Case, Cases};
 
 #[derive(Clone, Copy)]
@@ -145,7 +146,7 @@ impl Case {
                 let [a, b] = [(); 2].map(|()| self.input(&[layer.queries, layer.keys]));
                 let is_kept = self.binary(Binary::Less, a, b)?;
                 let fill = Scalar::Const(Literal::float(DType::F32, f32::MIN.into()));
-                let select = Scalar::Select(super::step(1), super::step(0), super::step(2));
+                let select = Scalar::Select(step(1), step(0), step(2));
                 self.map(&[scores, is_kept], vec![Scalar::Input(0), Scalar::Input(1), fill, select])
             }
             Masking::Window(back) => {

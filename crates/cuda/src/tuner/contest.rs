@@ -1,3 +1,5 @@
+//! The candidates for one kernel, and its entry in the timing cache.
+
 use tk_engine::TimingCache;
 use tk_ir::{Expr, Literal, Scalar};
 use tk_passes::{Home, Kernel, View};
@@ -9,21 +11,20 @@ use crate::launch::Launch;
 /// A kernel that moves less takes as long as a launch, whatever its tactic.
 const FEWEST_TIMED_BYTES: usize = 16 << 10;
 
-/// One or more kernels that differ only in where their tensors lie.
-pub struct Problem<'a> {
+/// The choice of a tactic. Kernels that differ only in where their tensors lie share one.
+pub struct Contest<'a> {
     /// In the timing cache.
     pub key: String,
     pub kernel: &'a Kernel,
     pub setting: Setting<'a>,
-    /// The choice is the first.
+    /// Best guess first. After timing, only the winner is left.
     pub candidates: Vec<Tactic>,
-    /// The choice's time, if it was ever measured.
+    /// The winner's time, if it was ever measured.
     pub microseconds: Option<f32>,
-    /// Whether it is still to be timed.
-    pub is_open: bool,
+    pub needs_timing: bool,
 }
 
-/// Everything that a kernel's speed and its candidates depend on.
+/// Everything that a kernel's speed and its candidates depend on. Stored timing caches hold hashes of this text.
 fn signature(kernel: &Kernel, setting: &Setting) -> String {
     let describe = |view: &View| {
         let constant = matches!(setting.buffers[view.buffer.0].home, Home::Constant(_));
@@ -49,7 +50,7 @@ fn signature(kernel: &Kernel, setting: &Setting) -> String {
     )
 }
 
-impl<'a> Problem<'a> {
+impl<'a> Contest<'a> {
     pub fn new(kernel: &'a Kernel, setting: Setting<'a>) -> Self {
         let parts = setting.chain.iter().flat_map(|chain| &chain.parts);
         let text: String = [kernel].into_iter().chain(parts).map(|kernel| signature(kernel, &setting)).collect();
@@ -60,7 +61,7 @@ impl<'a> Problem<'a> {
             setting.arch.multiprocessors,
             &blake3::hash(text.as_bytes()).to_hex()[..24]
         );
-        Self { key, kernel, setting, candidates: Vec::new(), microseconds: None, is_open: false }
+        Self { key, kernel, setting, candidates: Vec::new(), microseconds: None, needs_timing: false }
     }
 
     /// Keeps the cached choice, or else the `most` best guesses. A chain and its parts are timed even with one candidate.
@@ -77,7 +78,7 @@ impl<'a> Problem<'a> {
             // Most chains lose to their parts, so they get a smaller share of the build.
             None if worth_timing => {
                 self.candidates.truncate(if self.setting.chain.is_some() { most.div_ceil(2) } else { most });
-                self.is_open = most > 1 && (self.candidates.len() > 1 || is_in_chain);
+                self.needs_timing = most > 1 && (self.candidates.len() > 1 || is_in_chain);
             }
             None => self.candidates.truncate(1),
         }
@@ -88,6 +89,7 @@ impl<'a> Problem<'a> {
         self.candidates.iter().map(|tactic| launch(tactic).expect("a candidate can be emitted")).collect()
     }
 
+    /// Makes this candidate the winner.
     pub fn settle(&mut self, candidate: usize, microseconds: f32) {
         self.candidates = vec![self.candidates.swap_remove(candidate)];
         self.microseconds = Some(microseconds);

@@ -1,175 +1,13 @@
-//! The end of every kernel: a scalar expression over its result and other tensors, and the store.
+//! Writes an epilogue as CUDA C++. Step `n` of its expression becomes the variable `tn`.
 
-use tk_ir::{Binary, DType, Dim, Expr, ExprId, Op, Scalar};
-use tk_passes::{Kernel, View};
+use tk_ir::{Binary, DType, Dim, ExprId, Scalar};
+use tk_passes::View;
 
-use super::{Domain, Source, access_width, emit, expression, stored_type, value_type};
-
-/// Which operands are `Columns`: those that a thread loads once for all of its rows.
-#[derive(Clone, PartialEq)]
-enum Sharing {
-    Nothing,
-    Vectors,
-    /// The tensors that repeat along all of these axes.
-    Across(Vec<usize>),
-}
-
-#[derive(Clone)]
-pub struct Tail {
-    expr: Expr,
-    /// `None` is the result of the kernel's op, or a half of a gated one. Those come first.
-    inputs: Vec<Option<View>>,
-    result: DType,
-    sharing: Sharing,
-    /// Whether the result is a sum of products, whose last bits mean nothing once it is quantized.
-    is_sum: bool,
-    pub output: View,
-}
+use super::Tail;
+use super::requantization::Requantization;
+use crate::codegen::{Domain, Source, access_width, emit, expression, stored_type, value_type};
 
 impl Tail {
-    pub fn of(kernel: &Kernel) -> Self {
-        let output = kernel.outputs[0].clone();
-        let operands = |views: &[View]| views.iter().cloned().map(Some).collect::<Vec<_>>();
-        let (expr, inputs) = match (&kernel.op, &kernel.epilogue) {
-            (Op::Map { expr, .. }, _) => (expr.clone(), operands(&kernel.inputs)),
-            (_, Some(epilogue)) => (
-                epilogue.expr.clone(),
-                [vec![None; 1 + usize::from(epilogue.is_gated)], operands(&epilogue.operands)].concat(),
-            ),
-            (_, None) => (Expr::identity(), vec![None]),
-        };
-        let result = match &kernel.op {
-            Op::Map { .. } => DType::F32,
-            Op::Reduce { kind: tk_ir::ReduceKind::ArgMax { .. } | tk_ir::ReduceKind::ArgMin { .. }, .. } => DType::I64,
-            _ => kernel.inputs[0].logical,
-        };
-        let is_sum = matches!(kernel.op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul);
-        Self { expr, inputs, result, sharing: Sharing::Nothing, is_sum, output }
-    }
-
-    /// `expr` of a `result`, which is its input 0, and of `operands`.
-    pub fn after(result: DType, expr: &Expr, operands: &[View], output: View) -> Self {
-        let inputs = [None].into_iter().chain(operands.iter().cloned().map(Some)).collect();
-        Self { expr: expr.clone(), inputs, result, sharing: Sharing::Nothing, is_sum: false, output }
-    }
-
-    pub fn share_columns(&mut self) {
-        self.sharing = Sharing::Vectors;
-    }
-
-    /// For a thread whose rows differ only along `axes`.
-    pub fn share_across(&mut self, axes: Vec<usize>) {
-        self.sharing = Sharing::Across(axes);
-    }
-
-    fn is_shared(&self, view: &View) -> bool {
-        match &self.sharing {
-            Sharing::Nothing => false,
-            Sharing::Vectors => self.is_broadcast(view),
-            Sharing::Across(axes) => {
-                let stretched = view.broadcast_to(&self.output.shape);
-                axes.iter().all(|&axis| stretched.strides[axis].is(0))
-            }
-        }
-    }
-
-    /// The operands that may be `Columns`.
-    pub fn vectors(&self) -> impl Iterator<Item = &View> {
-        self.inputs.iter().flatten().filter(|view| self.is_shared(view) && !view.elements().is(1))
-    }
-
-    fn is_broadcast(&self, view: &View) -> bool {
-        view.elements() != self.output.elements() && view.shape.iter().filter(|size| !size.is(1)).count() <= 1
-    }
-
-    /// The step as `x op literal`.
-    fn with_literal(&self, id: ExprId) -> Option<(Binary, ExprId, f64)> {
-        let Scalar::Binary(op, x, by) = self.expr[id] else { return None };
-        if let Scalar::Const(by) = self.expr[by] { Some((op, x, by.to_f64())) } else { None }
-    }
-
-    /// The ReLU that only a requantization to unsigned codes reads. Its saturation does the same.
-    fn needless_relu(&self) -> Option<ExprId> {
-        let (scaled, _) = self.requantization().filter(|&(_, zero)| zero == 0 && self.output.dtype == DType::U8)?;
-        let (_, relu, _) = self.with_literal(scaled).filter(|&(op, _, by)| op == Binary::Div && by > 0.0)?;
-        self.with_literal(relu).filter(|&(op, _, floor)| op == Binary::Max && floor == 0.0)?;
-        (self.expr.steps.iter().filter(|step| step.operands().contains(&relu)).count() == 1).then_some(relu)
-    }
-
-    /// If the expression ends by rounding a float, adding a whole number and saturating to the output's 8
-    /// bits, that float and that number.
-    fn requantization(&self) -> Option<(ExprId, i64)> {
-        let expr = &self.expr;
-        let dtype = self.output.dtype;
-        let (low, high) = match dtype {
-            DType::U8 => (0.0, 255.0),
-            DType::I8 => (-128.0, 127.0),
-            _ => return None,
-        };
-        let with_literal = |id: ExprId| self.with_literal(id);
-        let Scalar::Cast(_, clamped) = expr[expr.root()] else { return None };
-        let outer = with_literal(clamped)?;
-        let inner = with_literal(outer.1)?;
-        [(Binary::Max, low), (Binary::Min, high)]
-            .iter()
-            .all(|bound| [(outer.0, outer.2), (inner.0, inner.2)].contains(bound))
-            .then_some(())?;
-        let shifted =
-            with_literal(inner.1).filter(|&(op, _, by)| op == Binary::Add && by.fract() == 0.0 && by.abs() <= 256.0);
-        let (rounded, zero) = shifted.map_or((inner.1, 0), |(_, x, by)| (x, by as i64));
-        if let Scalar::Unary(tk_ir::Unary::Round, x) = expr[rounded] { Some((x, zero)) } else { None }
-    }
-
-    /// Adds a vector along `axis` to the op's result, before all else.
-    pub fn add_first(&mut self, vector: &View, axis: usize) {
-        let trailing = self.output.rank() - 1 - axis;
-        let pad = |first: &Dim, fill: Dim| [vec![first.clone()], vec![fill; trailing]].concat();
-        let shape = pad(&vector.shape[0], Dim::ONE);
-        let strides = pad(&vector.strides[0], Dim::ZERO);
-        self.inputs.push(Some(View { shape, strides, logical: self.result, ..vector.clone() }));
-        let mut expr = Expr::default();
-        let result = expr.push(Scalar::Input(0));
-        let added = expr.push(Scalar::Input(self.inputs.len() - 1));
-        let sum = expr.push(Scalar::Binary(Binary::Add, result, added));
-        let root = expr.inline(&self.expr, |expr, step| if step == Scalar::Input(0) { sum } else { expr.push(step) });
-        self.expr = expr.rooted_at(root);
-    }
-
-    /// The output and the tensors that are read in step with it, all stretched to `shape`.
-    pub fn views(&self, shape: &[Dim]) -> Vec<View> {
-        let read = self
-            .expr
-            .steps
-            .iter()
-            .filter_map(|step| if let Scalar::Input(k) = step { self.inputs[*k].as_ref() } else { None });
-        [&self.output].into_iter().chain(read).map(|view| view.broadcast_to(shape)).collect()
-    }
-
-    /// The axes whose positions the expression uses.
-    pub fn pinned_axes(&self) -> Vec<usize> {
-        self.expr
-            .steps
-            .iter()
-            .filter_map(|step| if let Scalar::Index(axis) = step { Some(*axis) } else { None })
-            .collect()
-    }
-
-    /// The bytes that are loaded for each result, not counting small tensors that stay in cache.
-    pub fn operand_bytes(&self) -> usize {
-        self.inputs.iter().flatten().filter(|view| !self.is_broadcast(view)).map(|view| view.dtype.size()).sum()
-    }
-
-    /// Roughly the instructions for each result.
-    pub fn instructions(&self) -> usize {
-        let cost = |step: &Scalar| match step {
-            Scalar::Unary(..) | Scalar::Binary(Binary::Pow, ..) => 8,
-            Scalar::Binary(..) | Scalar::Select(..) | Scalar::Input(_) | Scalar::Load(..) => 1,
-            _ => 0,
-        };
-        let computed = self.requantization().map_or(self.expr.steps.len(), |(scaled, _)| scaled.index() + 1);
-        self.expr.steps[..computed].iter().map(cost).sum()
-    }
-
     /// Defines `struct Tail`. `load` and `load_columns` start the loads for one run, and `finish` computes and stores it.
     pub fn emit(&self, source: &mut Source, domain: &Domain) {
         for (k, view) in self.inputs.iter().enumerate() {
@@ -179,14 +17,14 @@ impl Tail {
         let logical: Vec<DType> =
             self.inputs.iter().map(|view| view.as_ref().map_or(self.result, |view| view.logical)).collect();
         let dtypes = self.expr.dtypes(&logical);
-        let short = expression::fits_32_bits(&self.expr, &dtypes, &domain.shape, source.has_long_positions());
+        let fits_32_bits = expression::fits_32_bits(&self.expr, &dtypes, &domain.shape, source.has_long_positions());
         let mut writer = Writer {
             tail: self,
             source,
             domain,
             dtypes,
-            short,
-            steps: Vec::new(),
+            fits_32_bits,
+            varies: Vec::new(),
             fields: String::new(),
             loads: String::new(),
             column_fields: String::new(),
@@ -198,13 +36,14 @@ impl Tail {
             let (value, varies) = writer.step(position);
             let ty = writer.type_of(ExprId(position as u32));
             let statement = format!("    [[maybe_unused]] const {ty} t{position} = {ty}({value});\n");
+            // The address of a later load may depend on it.
             if varies == Varies::Not {
                 writer.loads += &statement;
             }
             lane_code += &statement;
-            writer.steps.push(varies);
+            writer.varies.push(varies);
         }
-        let requantization = self.requantization().filter(|(x, _)| writer.dtypes[x.index()] == DType::F32);
+        let requantization = self.requantization().filter(|found| writer.dtypes[found.scaled.index()] == DType::F32);
         let Writer { fields, loads, column_fields, column_loads, .. } = writer;
         let lanes = domain.lanes;
         let output = self.output.broadcast_to(&domain.shape);
@@ -225,7 +64,9 @@ impl Tail {
         emit!(source, "  static DEVICE Columns load_columns(const Args& a, const Place& p) {{");
         emit!(source, "    Columns c{{}};\n{column_loads}    return c;\n  }}");
         let (value_type, value, packed) = match requantization {
-            Some((x, zero)) => ("int".into(), format!("round_and_shift<{zero}>(t{})", x.0), "pack_saturated"),
+            Some(Requantization { scaled, zero_point }) => {
+                ("int".into(), format!("round_and_shift<{zero_point}>(t{})", scaled.0), "pack_saturated")
+            }
             None => (format!("Wide<{stored}>"), format!("t{}", self.expr.root().0), "pack"),
         };
         let results = format!("Lanes<{stored}, {lanes}>");
@@ -253,11 +94,14 @@ struct Writer<'a> {
     tail: &'a Tail,
     source: &'a mut Source,
     domain: &'a Domain,
+    /// This and the next two have an entry for each step.
     dtypes: Vec<DType>,
-    short: Vec<bool>,
-    steps: Vec<Varies>,
+    fits_32_bits: Vec<bool>,
+    varies: Vec<Varies>,
+    /// The fields of `Operands`, and the body of `load`.
     fields: String,
     loads: String,
+    /// The fields of `Columns`, and the body of `load_columns`.
     column_fields: String,
     column_loads: String,
     needless_relu: Option<ExprId>,
@@ -265,15 +109,17 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     fn type_of(&self, id: ExprId) -> &'static str {
-        if self.short[id.index()] { "i32" } else { value_type(self.dtypes[id.index()]) }
+        if self.fits_32_bits[id.index()] { "i32" } else { value_type(self.dtypes[id.index()]) }
     }
 
+    /// The C++ expression of a step.
     fn step(&mut self, position: usize) -> (String, Varies) {
         let expr = &self.tail.expr;
         let step = &self.tail.expr.steps[position];
         let name = |id: &ExprId| format!("t{}", id.0);
         let dtype = |id: &ExprId| self.dtypes[id.index()];
         let stored = self.tail.output.dtype;
+        // Approximate functions will do where the result is rounded far more coarsely.
         let quick =
             matches!(stored, DType::F16 | DType::BF16) || (self.tail.is_sum && matches!(stored, DType::I8 | DType::U8));
         let value = match step {
@@ -298,7 +144,7 @@ impl Writer<'_> {
                     format!("{} * {}", name(a), self.source.float(by.to_f64().recip() as f32))
                 }
                 _ => {
-                    let ty = if self.short[a.index()] { self.type_of(*b) } else { self.type_of(*a) };
+                    let ty = if self.fits_32_bits[a.index()] { self.type_of(*b) } else { self.type_of(*a) };
                     let ty =
                         if matches!(op, Binary::Shl | Binary::Shr | Binary::Pow) { value_type(dtype(a)) } else { ty };
                     expression::binary(*op, dtype(a), ty, &name(a), &name(b))
@@ -306,11 +152,11 @@ impl Writer<'_> {
             },
             Scalar::Select(condition, a, b) => format!("{} ? {} : {}", name(condition), name(a), name(b)),
             Scalar::Cast(DType::F32, x) if self.is_loaded_byte(*x) => {
-                format!("o.v{}.byte_as_float({})", x.0, if self.steps[x.index()] == Varies::Not { "0" } else { "l" })
+                format!("o.v{}.byte_as_float({})", x.0, if self.varies[x.index()] == Varies::Not { "0" } else { "l" })
             }
             Scalar::Cast(to, x) => expression::cast(dtype(x), *to, &name(x)),
         };
-        let varies = step.operands().iter().any(|id| self.steps[id.index()] == Varies::ByLane);
+        let varies = step.operands().iter().any(|id| self.varies[id.index()] == Varies::ByLane);
         (value, if varies { Varies::ByLane } else { Varies::Not })
     }
 
@@ -320,7 +166,7 @@ impl Writer<'_> {
         self.tail.inputs[k].as_ref().is_some_and(is_byte)
     }
 
-    /// Adds a field to `Operands`, and its load.
+    /// Adds a field to `Operands`, and its load from input `k`. `present` is a C++ test that the input has elements.
     fn operand(
         &mut self,
         position: usize,
@@ -369,7 +215,7 @@ impl Writer<'_> {
             _ => None,
         };
         let varying: Vec<usize> =
-            (0..view.rank()).filter(|&axis| self.steps[coordinates[axis].index()] == Varies::ByLane).collect();
+            (0..view.rank()).filter(|&axis| self.varies[coordinates[axis].index()] == Varies::ByLane).collect();
         let wide = varying.len() <= 1 && varying.iter().all(|&axis| own_axis(axis).is_some());
         let mut offset = String::from("(0");
         for axis in (0..view.rank()).filter(|&axis| !view.shape[axis].is(1)) {
