@@ -43,26 +43,32 @@ template <class T> DEVICE void mma(int* d, const u32 (&a)[4], u32 b0, u32 b1) {
 #undef MMA
 }
 
+// Whether cp.async can copy W elements. It neither converts nor moves less than a word.
+template <int W, class To, class From> constexpr bool copies_directly = __CUDA_ARCH__ >= 800 && same_type<To, From> && W * sizeof(To) >= 4;
+
+// The two halves of a copy through registers. What is not `inside` is zero.
+template <int W, class From> DEVICE Lanes<From, W> load_for_shared(const From* from, bool inside) {
+  return load<W, least<int>(W, 16 / sizeof(From))>(from, 1, inside ? W : 0);
+}
+template <class To, class From, int W> DEVICE void store_converted(To* to, const Lanes<From, W>& lanes) {
+  if constexpr (same_type<To, From>) {
+    store<W>(to, 1, W, lanes);
+  } else {
+    float values[W];
+    UNROLL for (int l = 0; l < W; l++) values[l] = lanes[l];
+    store<W>(to, 1, W, pack<To>(values));
+  }
+}
+
 // Copies W elements to shared memory, or zeros if they are not `inside`. Finish with `await_copies`.
 template <int W, class To, class From> DEVICE void copy_to_shared(To* to, const From* from, bool inside) {
-#if __CUDA_ARCH__ >= 800
   constexpr int BYTES = W * sizeof(To);
-  if constexpr (same_type<To, From> && BYTES >= 4) {
-    if constexpr (BYTES == 16)
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(inside ? 16 : 0) : "memory");
-    else
-      asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(to)), "l"(from), "n"(BYTES), "r"(inside ? BYTES : 0) : "memory");
-  } else
-#endif
-  {
-    const auto lanes = load<W, least<int>(W, 16 / sizeof(From))>(from, 1, inside ? W : 0);
-    if constexpr (same_type<To, From>) {
-      store<W>(to, 1, W, lanes);
-    } else {
-      float values[W];
-      UNROLL for (int l = 0; l < W; l++) values[l] = lanes[l];
-      store<W>(to, 1, W, pack<To>(values));
-    }
+  if constexpr (!copies_directly<W, To, From>) {
+    store_converted(to, load_for_shared<W>(from, inside));
+  } else if constexpr (BYTES == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(inside ? 16 : 0) : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(to)), "l"(from), "n"(BYTES), "r"(inside ? BYTES : 0) : "memory");
   }
 }
 

@@ -55,6 +55,13 @@ template <class T, int V> struct Maxima {
   }
 };
 
+// A bit for each tap of a window at `first` that lies in an axis of `size`.
+template <int TAPS, int DILATION> DEVICE u32 taps_inside(idx first, idx size) {
+  u32 bits = 0;
+  UNROLL for (int tap = 0; tap < TAPS; tap++) bits |= u32(first + tap * DILATION >= 0 && first + tap * DILATION < size) << tap;
+  return bits;
+}
+
 template <class T> constexpr bool is_signed = T(-1) < T(0);
 template <class T> DEVICE T sign_of(T x) { return x > T(0) ? T(1) : x == T(0) || x != x ? x : T(-1); }
 

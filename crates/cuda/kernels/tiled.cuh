@@ -1,119 +1,280 @@
 // Any convolution or product as an implicit GEMM, on every target.
 //
-// A block makes BM by BN results with WARPS_M by WARPS_N warps. Both operands pass through a ring of
-// STAGES tiles in shared memory, ROW_BYTES of K at a time. The generated structs A and B say where an
-// element lies, so strides, groups, padding and element types are theirs alone. The arithmetic is
-// mma.sync with TENSOR_CORES, and FMA otherwise; both leave the sums in the same registers.
+// A block makes BM by BN results with WARPS_M by WARPS_N warps. Both operands pass through a ring of STAGES swizzled
+// tiles in shared memory, ROW_BYTES of K a step. The generated structs A and B say where an element lies, so strides,
+// groups, padding and element types are theirs alone. The arithmetic is mma.sync with TENSOR_CORES, and FMA otherwise;
+// both leave the sums in the same registers.
+//
+// Where the results are too few to fill the GPU, K is shared out too, and the parts are added in a fixed order:
+//   WARPS_K         sets of warps take turns with a step's slices of 32 bytes, and meet in shared memory
+//   PARTIAL, FINAL  `a.parts()` blocks take a range of steps each, and meet in scratch memory in a second launch
 
 #include "fragments.cuh"
 #include "mma.cuh"
 
+enum Stage { WHOLE, PARTIAL, FINAL };
 constexpr int BK = ROW_BYTES / sizeof(Operand);
-constexpr int PITCH = ROW_BYTES + 16;  // eight rows fall in eight different banks
-constexpr int STAGE_BYTES = (BM + BN) * PITCH;
-constexpr int SLABS = BM / WARPS_M / 16, COLUMNS = BN / WARPS_N;
+constexpr int SLICE_BYTES = 32;
+constexpr int OWN_SLICES = ROW_BYTES / SLICE_BYTES / WARPS_K;
+constexpr int STAGE_BYTES = (BM + BN) * ROW_BYTES;
+constexpr int SLABS = BM / WARPS_M / 16;
+constexpr int COLUMNS = BN / WARPS_N;
+constexpr int TEAM = THREADS / WARPS_K;  // the threads that hold one copy of the tile's sums
 using Sums = Fragments<SLABS, COLUMNS>;
+constexpr int QUADS = SLABS * COLUMNS / 8;  // a thread's sums, in fours
 
-// One thread's part in loading ROWS rows. Neighbouring threads take neighbouring pieces of a row, or
-// with `From::ACROSS` the same piece of neighbouring rows.
+// Where a byte of a row lies in a tile. Pieces of 16 bytes change places, so that eight rows fall in different banks.
+DEVICE int swizzled(int row, int byte) {
+  const int turn = ROW_BYTES == 64 ? row / 2 % 4 : row % 8;
+  return row * ROW_BYTES + (byte ^ turn * 16);
+}
+
+// One thread's part in loading ROWS rows. Neighbouring threads take neighbouring pieces of a row, or with
+// `From::ACROSS` the same piece of neighbouring rows.
 template <class From, int ROWS, bool PERMUTED> struct Loader {
-  static constexpr int W = From::WIDTH, PIECES = BK / W;
-  static constexpr int TEAM = From::ACROSS ? greatest(THREADS / ROWS, 1) : least(PIECES, THREADS);
-  static constexpr int AT_ONCE = THREADS / TEAM, PASSES = (ROWS + AT_ONCE - 1) / AT_ONCE;
+  static constexpr int W = From::WIDTH;
+  static constexpr int PIECES = BK / W;
+  static constexpr int PER_ROW = From::ACROSS ? greatest(THREADS / ROWS, 1) : least(PIECES, THREADS);
+  static constexpr int AT_ONCE = THREADS / PER_ROW;
+  static constexpr int PASSES = (ROWS + AT_ONCE - 1) / AT_ONCE;
+  static constexpr int TURNS = (PIECES + PER_ROW - 1) / PER_ROW;
+  using Stored = typename From::Stored;
+  // What cp.async cannot copy waits in registers while the step before it is multiplied.
+  static constexpr bool DIRECT = copies_directly<W, Operand, Stored>;
   typename From::Row rows[PASSES];
+  Lanes<Stored, W> waiting[DIRECT ? 1 : TURNS * PASSES];
 
-  static DEVICE int slot(int pass) { return pass * AT_ONCE + (From::ACROSS ? threadIdx.x % AT_ONCE : threadIdx.x / TEAM); }
+  static DEVICE int slot(int pass) { return pass * AT_ONCE + (From::ACROSS ? threadIdx.x % AT_ONCE : threadIdx.x / PER_ROW); }
 
   DEVICE Loader(const Args& a, idx batch, idx first) {
-    UNROLL for (int pass = 0; pass < PASSES; pass++) rows[pass] = From::row(a, batch, first + (PERMUTED ? column_in_slot(slot(pass)) : slot(pass)));
+    UNROLL for (int pass = 0; pass < PASSES; pass++)
+      rows[pass] = From::row(a, batch, first + (PERMUTED ? column_in_slot(slot(pass)) : slot(pass)));
   }
 
-  DEVICE void load(const Args& a, char* tile, idx first_k) const {
-    const int member = From::ACROSS ? threadIdx.x / AT_ONCE : threadIdx.x % TEAM;
-    UNROLL for (int i = 0; i < (PIECES + TEAM - 1) / TEAM; i++) {
-      const int piece = member + i * TEAM;
-      UNROLL for (int pass = 0; pass < PASSES; pass++) {
-        if ((PIECES % TEAM && piece >= PIECES) || (ROWS % AT_ONCE && slot(pass) >= ROWS)) continue;
-        bool inside;
-        const idx offset = From::element(a, rows[pass], first_k + piece * W, inside);
-        copy_to_shared<W>(reinterpret_cast<Operand*>(tile + slot(pass) * PITCH) + piece * W, From::base(a) + (inside ? offset : 0), inside);
-      }
+  // Calls `visit(number, pass, first element, place in the tile)` for each of this thread's pieces.
+  template <class Visit> static DEVICE void each_piece(char* tile, Visit visit) {
+    const int member = From::ACROSS ? threadIdx.x / AT_ONCE : threadIdx.x % PER_ROW;
+    UNROLL for (int number = 0; number < TURNS * PASSES; number++) {
+      const int piece = member + number / PASSES * PER_ROW;
+      const int pass = number % PASSES;
+      if ((PIECES % PER_ROW && piece >= PIECES) || (ROWS % AT_ONCE && slot(pass) >= ROWS)) continue;
+      visit(number, pass, piece * W, reinterpret_cast<Operand*>(tile + swizzled(slot(pass), piece * W * sizeof(Operand))));
+    }
+  }
+
+  DEVICE void start(const Args& a, char* tile, idx step) {
+    each_piece(tile, [&](int number, int pass, int k, Operand* to) {
+      bool inside;
+      const Stored* from = From::base(a) + From::element(a, rows[pass], step * BK + k, inside);
+      if constexpr (DIRECT) copy_to_shared<W>(to, from, inside);
+      else waiting[number] = load_for_shared<W>(from, inside);
+    });
+  }
+
+  DEVICE void finish(char* tile) const {
+    if constexpr (!DIRECT) each_piece(tile, [&](int number, int, int, Operand* to) { store_converted(to, waiting[number]); });
+  }
+};
+
+// A warp's place in the block.
+struct Warp {
+  int first_row;
+  int first_column;
+  int part_of_k;
+
+  DEVICE Warp() {
+    const int warp = threadIdx.x / WARP_SIZE;
+    first_column = warp % WARPS_N * COLUMNS;
+    first_row = warp / WARPS_N % WARPS_M * SLABS * 16;
+    part_of_k = WARPS_K == 1 ? 0 : warp / (WARPS_N * WARPS_M);
+  }
+};
+
+// One slice of a warp's operands, as mma.sync takes them.
+template <class T> struct TensorCoreSlice {
+  u32 left[SLABS][4];
+  u32 right[COLUMNS / 16][4];
+
+  DEVICE TensorCoreSlice(const char* stage, const Warp& warp, int slice) {
+    const int lane = threadIdx.x % WARP_SIZE;
+    const int byte = (slice * WARPS_K + warp.part_of_k) * SLICE_BYTES;
+    const u32 rows = shared_address(stage) + swizzled(warp.first_row + lane % 16, byte + lane / 16 * 16);
+    const u32 columns = shared_address(stage) + swizzled(BM + warp.first_column + lane / 16 * 8 + lane % 8, byte + lane / 8 % 2 * 16);
+    UNROLL for (int slab = 0; slab < SLABS; slab++) load_matrices(left[slab], rows + slab * 16 * ROW_BYTES);
+    UNROLL for (int n = 0; n < COLUMNS / 16; n++) load_matrices(right[n], columns + n * 16 * ROW_BYTES);
+  }
+
+  DEVICE void multiply(Sums& sums) {
+    if constexpr (same_type<T, float>) {
+      UNROLL for (int i = 0; i < SLABS * 4; i++) left[i / 4][i % 4] = round_tf32(left[i / 4][i % 4]);
+      UNROLL for (int i = 0; i < (B::PACKED ? 0 : COLUMNS / 4); i++) right[i / 4][i % 4] = round_tf32(right[i / 4][i % 4]);
+    }
+    UNROLL for (int n = 0; n < COLUMNS / 8; n++) {
+      const u32* own = right[n / 2] + n % 2 * 2;
+      UNROLL for (int slab = 0; slab < SLABS; slab++) mma<T>(sums.sums[slab] + n * 4, left[slab], own[0], own[1]);
     }
   }
 };
 
-template <class T = Operand> DEVICE void multiply(Sums& sums, const char* a_tile, const char* b_tile) {
-  const int lane = threadIdx.x % 32;
-  if constexpr (TENSOR_CORES) {
-    const u32 a_base = shared_address(a_tile) + lane % 16 * PITCH + lane / 16 * 16;
-    const u32 b_base = shared_address(b_tile) + (lane / 16 * 8 + lane % 8) * PITCH + lane / 8 % 2 * 16;
-    const auto fetch = [](u32(&to)[4], u32 address, bool rounded) {
-      load_matrices(to, address);
-      if (same_type<T, float> && !rounded) UNROLL for (int i = 0; i < 4; i++) to[i] = round_tf32(to[i]);
-    };
-    UNROLL for (int k = 0; k < ROW_BYTES; k += 32) {
-      u32 left[SLABS][4], right[4];
-      UNROLL for (int slab = 0; slab < SLABS; slab++) fetch(left[slab], a_base + slab * 16 * PITCH + k, false);
-      UNROLL for (int n = 0; n < COLUMNS; n += 16) {
-        fetch(right, b_base + n * PITCH + k, B::PACKED);
-        UNROLL for (int slab = 0; slab < SLABS; slab++) {
-          mma<T>(sums.sums[slab] + n / 2, left[slab], right[0], right[1]);
-          mma<T>(sums.sums[slab] + n / 2 + 4, left[slab], right[2], right[3]);
-        }
-      }
-    }
-  } else {
-    const auto fetch = [](const char* at) { return load<4, 4>(reinterpret_cast<const T*>(at), 1, 4); };
+template <class T> DEVICE void multiply_by_fma(Sums& sums, const char* stage, const Warp& warp) {
+  const int lane = threadIdx.x % WARP_SIZE;
+  const auto fetch = [&](int row, int byte) { return load<4, 4>(reinterpret_cast<const T*>(stage + swizzled(row, byte)), 1, 4); };
 #pragma unroll 2
-    for (int k = 0; k < ROW_BYTES; k += 4 * sizeof(T)) {
-      Lanes<T, 4> left[2 * SLABS];
-      UNROLL for (int row = 0; row < 2 * SLABS; row++) left[row] = fetch(a_tile + (row * 8 + lane / 4) * PITCH + k);
-      UNROLL for (int n = 0; n < COLUMNS / 4; n++) {
-        const auto right = fetch(b_tile + (n / 2 * 8 + lane % 4 * 2 + n % 2) * PITCH + k);
-        UNROLL for (int row = 0; row < 2 * SLABS; row++) UNROLL for (int i = 0; i < 4; i++)
-          sums.sums[row / 2][n / 2 * 4 + row % 2 * 2 + n % 2] += left[row][i] * right[i];
+  for (int byte = 0; byte < ROW_BYTES; byte += 4 * sizeof(T)) {
+    Lanes<T, 4> left[2 * SLABS];
+    UNROLL for (int row = 0; row < 2 * SLABS; row++) left[row] = fetch(warp.first_row + row * 8 + lane / 4, byte);
+    UNROLL for (int n = 0; n < COLUMNS / 4; n++) {
+      const auto right = fetch(BM + warp.first_column + n / 2 * 8 + lane % 4 * 2 + n % 2, byte);
+      UNROLL for (int row = 0; row < 2 * SLABS; row++) {
+        UNROLL for (int i = 0; i < 4; i++) sums.sums[row / 2][n / 2 * 4 + row % 2 * 2 + n % 2] += left[row][i] * right[i];
       }
     }
   }
 }
 
-DEVICE void run(const Args& a) {
-  extern __shared__ uint4 shared[];
-  char* const ring = reinterpret_cast<char*>(shared);
-  let_dependents_start();
-  idx rest = block_in_order();
-  const idx n0 = take_digit(rest, a.column_tiles()) * BN, m0 = take_digit(rest, a.row_tiles()) * BM, batch = rest;
-  const int warp_m = threadIdx.x / 32 / WARPS_N * SLABS * 16, warp_n = threadIdx.x / 32 % WARPS_N * COLUMNS;
-  const int steps = a.steps();
-  const Loader<A, BM, false> left(a, batch, m0);
-  const Loader<B, BN, true> right(a, batch, n0);
-  Sums sums;
-  sums.start(a.bias + batch * a.bias_pitch(), n0 + warp_n, HAS_BIAS);
+struct Tile {
+  idx number;
+  idx part;
+  idx batch;
+  idx first_row;
+  idx first_column;
 
-  if (!B::PACKED) wait_for_inputs();
-  for (int step = 0; step < least(STAGES - 1, steps); step++) right.load(a, ring + step * STAGE_BYTES + BM * PITCH, step * BK);
-  if (B::PACKED) wait_for_inputs();
-  for (int step = 0; step < STAGES - 1; step++) {
-    if (step < steps) left.load(a, ring + step * STAGE_BYTES, step * BK);
-    commit_copies();
+  DEVICE explicit Tile(const Args& a) {
+    idx rest = block_in_order();
+    part = STAGE == PARTIAL ? take_digit(rest, a.parts()) : 0;
+    number = rest;
+    first_column = take_digit(rest, a.column_tiles()) * BN;
+    first_row = take_digit(rest, a.row_tiles()) * BM;
+    batch = rest;
   }
-  idx rows[2 * SLABS];
-  UNROLL for (int row = 0; row < 2 * SLABS; row++) rows[row] = m0 + warp_m + row * 8 + threadIdx.x % 32 / 4;
-  constexpr bool EARLY = sizeof(Sums::Operands) <= 64;
-  Sums::Operands operands;
-  if constexpr (EARLY) Sums::load_operands(a, batch, rows, n0 + warp_n, operands);
+};
 
-#pragma unroll 1
-  for (int step = 0, slot = 0, free_slot = STAGES - 1; step < steps; step++) {
-    await_copies<STAGES - 2>();
-    __syncthreads();
-    if (const idx ahead = step + STAGES - 1; ahead < steps) {
-      left.load(a, ring + free_slot * STAGE_BYTES, ahead * BK);
-      right.load(a, ring + free_slot * STAGE_BYTES + BM * PITCH, ahead * BK);
+// Adds the products of this block's steps to the sums. `meanwhile` runs once the first loads are on their way.
+template <class T = Operand, class Meanwhile>
+DEVICE void multiply(const Args& a, const Tile& tile, const Warp& warp, char* ring, Sums& sums, Meanwhile meanwhile) {
+  const int first_step = STAGE == PARTIAL ? tile.part * a.part_steps() : 0;
+  const int steps = STAGE == PARTIAL ? least<idx>(a.steps() - first_step, a.part_steps()) : a.steps();
+  Loader<A, BM, false> left(a, tile.batch, tile.first_row);
+  Loader<B, BN, true> right(a, tile.batch, tile.first_column);
+  const auto rows_in = [&](int slot) { return ring + slot * STAGE_BYTES; };
+  const auto columns_in = [&](int slot) { return rows_in(slot) + BM * ROW_BYTES; };
+  const auto load_early = [&](auto& loader, char* to, int step) {
+    if (step >= steps) return;
+    loader.start(a, to, first_step + step);
+    loader.finish(to);
+  };
+
+  // Where the kernel before this one may still be running, weights load meanwhile.
+  constexpr bool WEIGHTS_FIRST = B::PACKED && __CUDA_ARCH__ >= 900;
+  if constexpr (WEIGHTS_FIRST) {
+    for (int step = 0; step < STAGES - 1; step++) load_early(right, columns_in(step), step);
+  }
+  wait_for_inputs();
+  for (int step = 0; step < STAGES - 1; step++) {
+    if (step < steps) {
+      left.start(a, rows_in(step), first_step + step);
+      if constexpr (!WEIGHTS_FIRST) load_early(right, columns_in(step), step);
+      left.finish(rows_in(step));
     }
     commit_copies();
-    multiply(sums, ring + slot * STAGE_BYTES + warp_m * PITCH, ring + slot * STAGE_BYTES + (BM + warp_n) * PITCH);
-    free_slot = slot, slot = slot + 1 == STAGES ? 0 : slot + 1;
   }
-  sums.finish<EARLY>(a, batch, rows, n0 + warp_n, operands);
+  meanwhile();
+  await_copies<STAGES - 2>();
+  __syncthreads();
+
+  int slot = 0;
+  int free_slot = STAGES - 1;
+  const auto start_loads = [&](int step) {
+    if (step + STAGES - 1 < steps) {
+      left.start(a, rows_in(free_slot), first_step + step + STAGES - 1);
+      right.start(a, columns_in(free_slot), first_step + step + STAGES - 1);
+    }
+    commit_copies();
+  };
+  // Every warp must have read all of this step's stage.
+  const auto turn_ring = [&](int step) {
+    if (step + STAGES - 1 < steps) {
+      left.finish(rows_in(free_slot));
+      right.finish(columns_in(free_slot));
+    }
+    await_copies<STAGES - 2>();
+    __syncthreads();
+    free_slot = slot;
+    slot = slot + 1 == STAGES ? 0 : slot + 1;
+  };
+  if constexpr (TENSOR_CORES) {
+    // The next slice comes from shared memory while this one is multiplied, also across the barrier.
+    TensorCoreSlice<T> current(rows_in(0), warp, 0);
+#pragma unroll 1
+    for (int step = 0; step < steps; step++) {
+      UNROLL for (int slice = 0; slice < OWN_SLICES; slice++) {
+        if (slice == 0) start_loads(step);
+        if (slice + 1 == OWN_SLICES) turn_ring(step);
+        const TensorCoreSlice<T> next(rows_in(slot), warp, (slice + 1) % OWN_SLICES);
+        current.multiply(sums);
+        current = next;
+      }
+    }
+  } else {
+#pragma unroll 1
+    for (int step = 0; step < steps; step++) {
+      start_loads(step);
+      multiply_by_fma<T>(sums, rows_in(slot), warp);
+      turn_ring(step);
+    }
+  }
+}
+
+// A copy of a tile's sums in memory has each quad of all the team's threads together.
+DEVICE void store_sums(Sum* copy, const Sums& sums) {
+  UNROLL for (int q = 0; q < QUADS; q++) {
+    const Sum* own = &sums.sums[q / (COLUMNS / 8)][q % (COLUMNS / 8) * 4];
+    store<4>(copy + (q * TEAM + threadIdx.x % TEAM) * 4, 1, 4, pack<Sum, 4>({own[0], own[1], own[2], own[3]}));
+  }
+}
+
+DEVICE void add_sums(Sums& sums, const Sum* copy) {
+  UNROLL for (int q = 0; q < QUADS; q++) {
+    const auto quad = load<4, 4>(copy + (q * TEAM + threadIdx.x % TEAM) * 4, 1, 4);
+    UNROLL for (int i = 0; i < 4; i++) sums.sums[q / (COLUMNS / 8)][q % (COLUMNS / 8) * 4 + i] += quad[i];
+  }
+}
+
+DEVICE void run(const Args& a) {
+  extern __shared__ __align__(128) char ring[];
+  let_dependents_start();
+  const Tile tile(a);
+  const Warp warp;
+  const idx first_column = tile.first_column + warp.first_column;
+  const auto in_scratch = [&](idx part) { return a.scratch + (tile.number * a.parts() + part) * (BM * BN); };
+  Sums sums;
+  sums.start(a.bias + tile.batch * a.bias_pitch(), first_column, HAS_BIAS && STAGE != PARTIAL && warp.part_of_k == 0);
+
+  idx rows[2 * SLABS];
+  UNROLL for (int row = 0; row < 2 * SLABS; row++) rows[row] = tile.first_row + warp.first_row + row * 8 + threadIdx.x % WARP_SIZE / 4;
+  // The epilogue's operands load before the products, if they take few registers.
+  constexpr bool EARLY = STAGE != PARTIAL && sizeof(Sums::Operands) <= 128 && QUADS <= 16;
+  Sums::Operands operands;
+  const auto load_operands = [&] {
+    if (EARLY && warp.part_of_k == 0) Sums::load_operands(a, tile.batch, rows, first_column, operands);
+  };
+
+  if constexpr (STAGE == FINAL) {
+    wait_for_inputs();
+    load_operands();
+#pragma unroll 4
+    for (idx part = warp.part_of_k; part < a.parts(); part += WARPS_K) add_sums(sums, in_scratch(part));
+  } else {
+    multiply(a, tile, warp, ring, sums, load_operands);
+  }
+  if constexpr (WARPS_K > 1) {
+    const auto in_shared = [&](int part) { return reinterpret_cast<Sum*>(ring) + (part - 1) * (BM * BN); };
+    __syncthreads();
+    if (warp.part_of_k > 0) store_sums(in_shared(warp.part_of_k), sums);
+    __syncthreads();
+    if (warp.part_of_k > 0) return;
+    UNROLL for (int part = 1; part < WARPS_K; part++) add_sums(sums, in_shared(part));
+  }
+  if constexpr (STAGE == PARTIAL) store_sums(in_scratch(tile.part), sums);
+  else sums.finish<EARLY>(a, tile.batch, rows, first_column, operands);
 }

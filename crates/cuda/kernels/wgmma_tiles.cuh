@@ -2,7 +2,8 @@
 //
 // With VOLUME the image has three spatial axes. With GROUPED a tile's columns lie in one group of a convolution, and
 // it reads that group's channels. With SHIFTED they lie in one phase of a transposed convolution, and its window moves
-// to the taps that the phase uses.
+// to the taps that the phase uses. With PANELED the weights outgrow L2, so all rows of one panel of columns come before
+// those of the next.
 
 enum Mode { MATRIX, IM2COL, HALO };
 constexpr int BK = ROW_BYTES / sizeof(Operand);
@@ -32,7 +33,14 @@ struct Tile {
 
   DEVICE Tile(const Args& a, idx number) {
     idx rest = BACKWARD ? a.tiles() - 1 - number : number;
-    column_tile = take_digit(rest, a.column_tiles());
+    if constexpr (PANELED) {
+      const idx all_rows = quotient(a.tiles(), a.column_tiles());
+      const idx first = quotient(rest, all_rows * a.panel_tiles()) * a.panel_tiles();
+      rest -= first * all_rows;
+      column_tile = first + take_digit(rest, least(a.panel_tiles(), a.column_tiles() - first));
+    } else {
+      column_tile = take_digit(rest, a.column_tiles());
+    }
     column = column_tile * OWN_COLUMNS;
     if constexpr (GROUPED) {
       group = column_tile;

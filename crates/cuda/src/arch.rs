@@ -52,7 +52,11 @@ impl Arch {
         self.version >= 75
     }
 
-    /// Also BF16 products and asynchronous copies.
+    pub fn has_async_copies(&self) -> bool {
+        self.version >= 80
+    }
+
+    /// Also BF16 products.
     pub fn has_tf32(&self) -> bool {
         self.version >= 80
     }
@@ -73,6 +77,16 @@ impl Arch {
             _ => 99,
         };
         kib << 10
+    }
+
+    /// [`Self::flops_per_clock`] as mma.sync reaches it, or a typical rate where the version does not decide it.
+    pub fn typical_flops_per_clock(&self, bytes: Option<usize>) -> usize {
+        let tensor = match self.version {
+            80 | 87 => 2048,
+            90..120 => 2560,
+            _ => 1024,
+        };
+        bytes.map_or(if self.version > 80 { 200 } else { 128 }, |bytes| tensor * 2 / bytes)
     }
 
     /// Dense operations per clock and multiprocessor with FP32 sums, for operands of `bytes` on tensor

@@ -173,9 +173,10 @@ pub struct Scratch {
     pub is_optional: bool,
 }
 
-pub fn scratch(kernel: &Kernel) -> Option<Scratch> {
+pub fn scratch(kernel: &Kernel, arch: Arch) -> Option<Scratch> {
     let needed = dedicated::scratch_bytes(kernel).map(|bytes| Scratch { bytes, is_optional: false });
-    needed.or_else(|| split_rows::scratch_bytes(kernel).map(|bytes| Scratch { bytes, is_optional: true }))
+    let optional = || split_rows::scratch_bytes(kernel).or_else(|| tiled::scratch_bytes(kernel, arch));
+    needed.or_else(|| optional().map(|bytes| Scratch { bytes, is_optional: true }))
 }
 
 /// Never empty.
@@ -243,7 +244,7 @@ fn emit_family(kernel: &Kernel, tactic: &Tactic, setting: &Setting, source: Sour
         Tactic::Window(config) => window::emit(kernel, config, setting, source),
         Tactic::Rows(config) => rows::emit(kernel, config, setting, source),
         Tactic::SplitRows(config) => split_rows::emit(kernel, config, source),
-        Tactic::Tiled(config) => Some(tiled::emit(&Product::of(kernel, setting)?, config, source)),
+        Tactic::Tiled(config) => tiled::emit(&Product::of(kernel, setting)?, config, source),
         Tactic::Separable(config) => separable::emit(first, &Product::of(second?, setting)?, config, source),
         Tactic::Stem(config) => stem::emit(&Product::of(first, setting)?, second, config, source),
         Tactic::Wgmma(config) => {

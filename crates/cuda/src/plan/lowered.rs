@@ -21,10 +21,10 @@ const GUESSED_SIZE: i64 = 256;
 ///
 /// A kernel whose scratch would pass `limit` at the `largest` sizes gets none, which rules out the tactics that need it.
 /// If it has no others, it gets its scratch all the same, and is returned with the bytes.
-fn add_scratch(program: &mut Program, limit: Option<u64>, largest: &Sizes) -> Vec<(String, u64)> {
+fn add_scratch(program: &mut Program, arch: Arch, limit: Option<u64>, largest: &Sizes) -> Vec<(String, u64)> {
     let mut over_limit = Vec::new();
     for kernel in program.kernels.iter_mut().filter(|kernel| !matches!(kernel.op, Op::NonZero { .. })) {
-        let Some(families::Scratch { bytes, is_optional }) = families::scratch(kernel) else { continue };
+        let Some(families::Scratch { bytes, is_optional }) = families::scratch(kernel, arch) else { continue };
         let most = bytes.eval(largest).unwrap_or(0).max(0) as u64;
         if limit.is_some_and(|limit| most > limit) {
             if is_optional {
@@ -99,7 +99,7 @@ impl Lowered {
         };
         let smallest = at(|symbol| symbol.min.max(1).min(symbol.max));
         let largest = at(|symbol| symbol.max);
-        let mut over_workspace = add_scratch(&mut program, target.options.workspace_limit, &largest);
+        let mut over_workspace = add_scratch(&mut program, arch, target.options.workspace_limit, &largest);
         over_workspace.extend(nested.iter().flat_map(|(_, inner)| inner.over_workspace.clone()));
         let mut this = Self {
             over_workspace,

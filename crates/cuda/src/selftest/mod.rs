@@ -280,7 +280,7 @@ pub fn selftest(ordinal: usize, filter: &str, first: usize, report: &mut dyn FnM
     let random = cases::random(if filter.starts_with("random") { MANY_RANDOM_GRAPHS } else { RANDOM_GRAPHS });
     let mut targets = vec![(gpu.arch, FP16, 6), (gpu.arch, TF32, 2), (gpu.arch, FP32, 3), (gpu.arch, BF16, 1)];
     let older = [80, 75].into_iter().filter(|&version| version < gpu.arch.version);
-    targets.extend(older.map(|version| (Arch { version, portable: true, ..gpu.arch }, FP16, 1)));
+    targets.extend(older.map(|version| (Arch { version, portable: true, ..gpu.arch }, FP16, 3)));
     let mut all = broken_trials(&cases, gpu.arch, filter)?;
     all.extend(trials(&cases, &targets, filter)?);
     all.extend(trials(&random, &[(gpu.arch, RANDOM_FP16, 2), (gpu.arch, RANDOM_FP32, 1)], filter)?);

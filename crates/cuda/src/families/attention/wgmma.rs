@@ -101,8 +101,8 @@ impl Config {
         let softmax =
             keys * if heads.has_expression() { 6.0 } else { 4.6 } + Self::own_values(heads) as f64 / 2.0 + 80.0;
         let warpgroups = (self.groups * together) as f64;
-        let chunk = (warpgroups * products.max(softmax)).max(1.1 * (products / 2.0 + softmax) + 200.0)
-            + 0.2 * warpgroups * products.min(softmax);
+        // Fitted on an H100: the softmax of one warpgroup is never hidden, however many take turns.
+        let chunk = 0.85 * warpgroups * products.max(softmax) + 1.2 * softmax;
         chunks * chunk + tiles * 900.0 + 500.0
     }
 }

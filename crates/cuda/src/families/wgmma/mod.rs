@@ -15,6 +15,9 @@ pub use chain::applies as can_chain;
 pub use instruction::{Operands, declare_instruction};
 pub use search::candidates;
 
+/// The weights that stay in L2 beside the rows and results that stream through it.
+const PANEL_BYTES: usize = 10 << 20;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 enum Mode {
     Matrix,
@@ -180,6 +183,16 @@ impl<'a> TmaProduct<'a> {
             .zip(config.next)
             .map(|(second, next)| second.setting.size(&second.columns).div_ceil(next.columns()));
         chained.unwrap_or(self.groups * self.columns.div_ceil(config.columns))
+    }
+
+    /// The column tiles of a panel, if the weights would not stay in L2 from one wave of tiles to the next.
+    fn panel_tiles(&self, config: &Config) -> Option<usize> {
+        let tile_bytes = config.columns * self.channels * self.product.taps() * self.product.format.size();
+        let all = self.column_tiles(config);
+        // With a narrower panel, a wave would read more rows than it saves in weights.
+        let widest = (PANEL_BYTES / tile_bytes).max(self.product.setting.arch.multiprocessors.isqrt());
+        let moves_freely = !config.resident && config.next.is_none();
+        (moves_freely && all > widest).then(|| all.div_ceil(all.div_ceil(widest)))
     }
 
     fn tiles(&self, config: &Config) -> Dim {
@@ -400,7 +413,8 @@ fn emit_problem(problem: &TmaProduct, config: &Config, mut source: Source) -> Op
     let are_weights = vectors.all(|view| product.setting.constant(view).is_some());
     source.constants([("STAGED_PITCH", staged_pitch(product, config.columns)), ("STAGES_WEIGHTS", are_weights.into())]);
     declare_axes(problem, config, &mut source);
-    source.constants([("GROUPED", problem.groups > 1)]);
+    source.constants([("GROUPED", problem.groups > 1), ("PANELED", problem.panel_tiles(config).is_some())]);
+    source.sizes([("panel_tiles", problem.panel_tiles(config).unwrap_or(1))]);
     source.sizes([("group_channels", problem.channels), ("group_slots", problem.group_slots(lanes))]);
     source.sizes([("group_tiles", problem.columns.div_ceil(config.columns))]);
     let tiles = problem.tiles(config);

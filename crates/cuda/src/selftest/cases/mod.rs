@@ -81,6 +81,14 @@ impl Cases {
             let gated = c.binary(Binary::Mul, gated, scale)?;
             Ok(vec![c.dense(gated, 8)?])
         })?;
+        self.add("product of long rows", |c| {
+            let inputs = [c.input(&[3, 20, 3001]), c.input(&[3, 3001, 17])];
+            Ok(vec![c.add(Op::MatMul, &inputs)?])
+        })?;
+        self.add("product of wide weights", |c| {
+            let x = c.input(&[140, 1040]);
+            Ok(vec![c.dense(x, 5200)?])
+        })?;
         self.add("product batched", |c| {
             let inputs = [c.input(&[2, 3, 37, 50]), c.input(&[2, 3, 50, 21])];
             Ok(vec![c.add(Op::MatMul, &inputs)?])

@@ -1,49 +1,13 @@
-//! The general implicit GEMM, on mma.sync or FMA (`tiled.cuh`).
+//! The structs `A` and `B` of `tiled.cuh`, which say where each element of an operand lies.
 
-use serde::{Deserialize, Serialize};
 use tk_ir::{Dim, Window};
 use tk_passes::View;
 
-use super::product::Product;
-use super::ranked;
-use crate::codegen::{Grid, Source, access_width, coalesce, emit, stored_type};
-use crate::launch::Launch;
-
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Config {
-    rows: usize,
-    columns: usize,
-    warps_m: usize,
-    warps_n: usize,
-    row_bytes: usize,
-    stages: usize,
-}
-
-impl Config {
-    fn shared_bytes(&self) -> usize {
-        self.stages * (self.rows + self.columns) * (self.row_bytes + 16)
-    }
-}
-
-/// Rows, columns, and warps along each.
-const SHAPES: [(usize, usize, usize, usize); 13] = [
-    (32, 32, 2, 2),
-    (16, 64, 1, 4),
-    (64, 16, 4, 1),
-    (64, 32, 4, 1),
-    (32, 64, 2, 2),
-    (64, 64, 2, 2),
-    (32, 64, 2, 1),
-    (64, 64, 4, 1),
-    (128, 16, 4, 1),
-    (128, 32, 4, 1),
-    (128, 64, 4, 1),
-    (64, 128, 2, 2),
-    (128, 128, 2, 4),
-];
+use crate::codegen::{Source, access_width, coalesce, emit, stored_type};
+use crate::families::product::Product;
 
 /// How many neighbouring elements of K one load of `view` can take.
-fn width(product: &Product, view: &View, k_axis: usize) -> usize {
+pub fn load_width(product: &Product, view: &View, k_axis: usize) -> usize {
     let others =
         (0..view.rank()).filter(|&axis| axis != k_axis && !view.shape[axis].is(1)).map(|axis| &view.strides[axis]);
     if view.strides[k_axis].is(1) {
@@ -51,41 +15,6 @@ fn width(product: &Product, view: &View, k_axis: usize) -> usize {
     } else {
         1
     }
-}
-
-pub fn candidates(product: &Product) -> Vec<Config> {
-    let setting = product.setting;
-    let size = product.format.size();
-    let [batch, m, n] = [&product.batch, &product.rows, &product.columns].map(|dim| setting.size(dim));
-    let k_bytes = (setting.size(&product.channels) * product.taps() * size).max(1);
-    let piece = width(product, product.input(), product.channel_axis) * size;
-    let mut estimates = Vec::new();
-    for ((rows, columns, warps_m, warps_n), row_bytes) in
-        SHAPES.into_iter().flat_map(|shape| [(shape, 64), (shape, 128)])
-    {
-        let steps = k_bytes.div_ceil(row_bytes);
-        let deepest = if !setting.arch.has_tf32() {
-            2
-        } else if rows + columns <= 128 {
-            4
-        } else {
-            3
-        };
-        let config = Config { rows, columns, warps_m, warps_n, row_bytes, stages: deepest.min(steps + 1) };
-        let loads_per_thread = rows * row_bytes / piece / (32 * warps_m * warps_n);
-        let holds_gates = (columns / warps_n).is_multiple_of(product.column_multiple());
-        if config.shared_bytes() > setting.arch.shared_per_block() || loads_per_thread > 32 || !holds_gates {
-            continue;
-        }
-        let products =
-            (rows * columns * row_bytes) as f64 / if product.tensor_cores { 2400.0 } else { 90.0 * size as f64 };
-        let loads = (rows * row_bytes / piece) as f64 / 6.0 + ((rows + columns) * row_bytes) as f64 / 50.0;
-        let step = products.max(loads) + 0.3 * products.min(loads) + 20.0;
-        let rounds = (batch * m.div_ceil(rows) * n.div_ceil(columns)).div_ceil(setting.arch.multiprocessors);
-        let throughput = rounds as f64 * (steps as f64 * step + (rows * columns) as f64 / 16.0);
-        estimates.push((throughput + steps as f64 * 600.0 / config.stages as f64, config));
-    }
-    ranked(estimates).into_iter().take(8).collect()
 }
 
 /// Statements that spread the variable `rest` over `axes` of the view, and add to `offset`.
@@ -110,8 +39,9 @@ fn declare_operand(source: &mut Source, name: &str, stored: &str, flags: (usize,
     let Addressing { fields, row, element } = code;
     let (width, across, packed) = flags;
     emit!(source, "struct {name} {{\n  static constexpr int WIDTH = {width}, ACROSS = {across}, PACKED = {packed};");
+    emit!(source, "  using Stored = {stored};");
     emit!(source, "  struct Row {{ idx offset; bool inside; {fields} }};");
-    emit!(source, "  static DEVICE const {stored}* base(const Args& a) {{ return a.{}; }}", name.to_lowercase());
+    emit!(source, "  static DEVICE const Stored* base(const Args& a) {{ return a.{}; }}", name.to_lowercase());
     emit!(
         source,
         "  static DEVICE Row row(const Args& a, idx batch, idx row) {{\n    Row r{{}};\n{row}    return r;\n  }}"
@@ -122,6 +52,40 @@ fn declare_operand(source: &mut Source, name: &str, stored: &str, flags: (usize,
         "    idx offset = r.offset;\n    inside = r.inside{};\n{element}    return offset;\n  }}\n}};",
         if packed { "" } else { " && k < a.depth()" }
     );
+}
+
+/// A row keeps the offset of its window's corner, and for each axis a bit for each tap that lies in the image. An
+/// element then costs one addition and one test, since what depends on K is the same for all of a thread's rows.
+fn masked_window_addressing(product: &Product, window: &Window, source: &mut Source, code: &mut Addressing) {
+    let input = product.input();
+    code.fields = "u32 taps;".into();
+    let channels = source.size(&product.channels);
+    code.element = format!(
+        "    u32 needed = 0;\n    idx from_corner = take_digit(k, {channels}) * {};\n",
+        source.size(&input.strides[1])
+    );
+    let mut first_bit = 0;
+    for axis in (0..window.kernel.len()).rev() {
+        let [size, stride, pad, output] =
+            [&input.shape[axis + 2], &input.strides[axis + 2], &window.pads[axis], &window.output[axis]]
+                .map(|dim| source.size(dim));
+        let taps = window.kernel[axis];
+        let dilation = window.dilations[axis];
+        code.row +=
+            &format!("    const idx at{axis} = take_digit(row, {output}) * {} - {pad};\n", window.strides[axis]);
+        code.row += &format!("    r.offset += at{axis} * {stride};\n");
+        code.row += &format!("    r.taps |= taps_inside<{taps}, {dilation}>(at{axis}, {size}) << {first_bit};\n");
+        code.element += &format!("    const int tap{axis} = take_digit(k, {taps});\n");
+        code.element += &format!(
+            "    from_corner += tap{axis} * {dilation} * {stride};\n    needed |= 1u << {first_bit} << tap{axis};\n"
+        );
+        first_bit += taps;
+    }
+    code.row += &format!(
+        "    r.offset += row * {};\n    if (!r.inside) r.taps = 0;\n    r.inside = true;\n",
+        source.size(&input.strides[0])
+    );
+    code.element += "    offset += from_corner;\n    inside &= (r.taps & needed) == needed;\n";
 }
 
 fn window_addressing(product: &Product, window: &Window, source: &mut Source, code: &mut Addressing) {
@@ -154,7 +118,7 @@ fn window_addressing(product: &Product, window: &Window, source: &mut Source, co
     code.row += &format!("    r.offset += row * {};\n", source.size(&input.strides[0]));
 }
 
-fn declare_input(product: &Product, source: &mut Source) {
+pub fn declare_input(product: &Product, source: &mut Source) {
     let input = product.input();
     let axis = product.channel_axis;
     let mut code =
@@ -164,7 +128,11 @@ fn declare_input(product: &Product, source: &mut Source) {
     } else if !product.batch.is(1) {
         code.row += &format!("    r.offset = batch * {};\n", source.size(&product.channels * &input.strides[axis]));
     }
-    if let Some(window) = &product.window {
+    if let Some(window) =
+        product.window.as_ref().filter(|window| !product.scatters && window.kernel.iter().sum::<usize>() <= 32)
+    {
+        masked_window_addressing(product, window, source, &mut code);
+    } else if let Some(window) = &product.window {
         window_addressing(product, window, source, &mut code);
     } else {
         code.row += &walk(source, input, &product.row_axes, "row", "r.offset");
@@ -175,18 +143,18 @@ fn declare_input(product: &Product, source: &mut Source) {
         source,
         "A",
         stored_type(input.dtype),
-        (width(product, input, axis), !input.is_unit(axis), false),
+        (load_width(product, input, axis), !input.is_unit(axis), false),
         &code,
     );
 }
 
-fn declare_weights(product: &Product, source: &mut Source) {
+pub fn declare_weights(product: &Product, row_bytes: usize, source: &mut Source) {
     let mut code =
         Addressing { fields: String::new(), row: "    r.inside = row < a.columns();\n".into(), element: String::new() };
     if product.packed {
         let [groups, columns, channels] =
             [&product.batch, &product.columns, &product.channels].map(|dim| dim.constant_term() as usize);
-        let pitch = (channels * product.taps()).next_multiple_of(128 / product.format.size());
+        let pitch = (channels * product.taps()).next_multiple_of(row_bytes.max(128) / product.format.size());
         let packed = product
             .pack(groups * columns * pitch, |group, column, tap| (group * columns + column) * pitch + tap * channels);
         source.pointer("b", product.format.dtype(), packed);
@@ -212,28 +180,7 @@ fn declare_weights(product: &Product, source: &mut Source) {
         source,
         "B",
         stored_type(weights.dtype),
-        (width(product, weights, k_axis), !weights.is_unit(k_axis), false),
+        (load_width(product, weights, k_axis), !weights.is_unit(k_axis), false),
         &code,
     );
-}
-
-pub fn emit(product: &Product, config: &Config, mut source: Source) -> Launch {
-    let row_tiles = product.rows.ceil_div(config.rows);
-    let column_tiles = product.columns.ceil_div(config.columns);
-    let depth = &product.channels * product.taps();
-    source.constants([
-        ("BM", config.rows),
-        ("BN", config.columns),
-        ("WARPS_M", config.warps_m),
-        ("WARPS_N", config.warps_n),
-    ]);
-    source.constants([("ROW_BYTES", config.row_bytes), ("STAGES", config.stages)]);
-    source.constants([("TENSOR_CORES", product.tensor_cores), ("HAS_BIAS", product.packed)]);
-    let steps = depth.ceil_div(config.row_bytes / product.format.size());
-    source.sizes([("row_tiles", &row_tiles), ("column_tiles", &column_tiles), ("depth", &depth), ("steps", &steps)]);
-    product.declare_results(&mut source, product.lanes(config.columns / config.warps_n));
-    declare_input(product, &mut source);
-    declare_weights(product, &mut source);
-    let grid = Grid::new(&product.batch * row_tiles * column_tiles, 32 * config.warps_m * config.warps_n);
-    source.finish("tiled", Grid { shared_bytes: config.shared_bytes(), ..grid })
 }

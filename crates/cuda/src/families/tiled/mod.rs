@@ -1,0 +1,115 @@
+//! The general implicit GEMM, on mma.sync or FMA (`tiled.cuh`).
+
+mod operands;
+mod search;
+
+use serde::{Deserialize, Serialize};
+use tk_ir::{DType, Dim, Op};
+use tk_passes::Kernel;
+
+use super::product::Product;
+use crate::arch::Arch;
+use crate::codegen::{Grid, Source};
+use crate::launch::Launch;
+pub use search::candidates;
+
+/// The most sums that the blocks of a split leave in scratch memory: about two small tiles for each SM.
+const MOST_PARTIAL_SUMS: usize = 1 << 20;
+/// A product with fewer terms is never worth a second launch.
+const FEWEST_SPLIT_TERMS: i64 = 1024;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Config {
+    rows: usize,
+    columns: usize,
+    warps_m: usize,
+    warps_n: usize,
+    warps_k: usize,
+    row_bytes: usize,
+    stages: usize,
+    /// The blocks that share a tile's steps. With more than one, a second launch adds their sums.
+    split: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Whole,
+    Partial,
+    Final,
+}
+
+impl Config {
+    fn threads(&self) -> usize {
+        32 * self.warps_m * self.warps_n * self.warps_k
+    }
+
+    /// Where the sets of warps along K meet.
+    fn meeting_bytes(&self) -> usize {
+        (self.warps_k - 1) * self.rows * self.columns * 4
+    }
+
+    fn shared_bytes(&self) -> usize {
+        (self.stages * (self.rows + self.columns) * self.row_bytes).max(self.meeting_bytes())
+    }
+
+    fn tiles(&self, product: &Product) -> Dim {
+        &product.batch * product.rows.ceil_div(self.rows) * product.columns.ceil_div(self.columns)
+    }
+
+    fn steps(&self, product: &Product) -> Dim {
+        (&product.channels * product.taps()).ceil_div(self.row_bytes / product.format.size())
+    }
+
+    /// The split in a run. Larger shapes than those tuned for fill the GPU with less, and must fit in the scratch.
+    fn parts(&self, product: &Product) -> Dim {
+        let fitting =
+            Dim::from(MOST_PARTIAL_SUMS / (self.rows * self.columns)).floor_div(self.tiles(product).maximum(1));
+        fitting.minimum(self.split).maximum(1)
+    }
+}
+
+/// The bytes that a split needs, if the kernel is a product with few results and many terms.
+pub fn scratch_bytes(kernel: &Kernel, arch: Arch) -> Option<Dim> {
+    let weights = kernel.inputs.get(1)?;
+    let terms = match kernel.op {
+        Op::Conv { .. } => Dim::product(&weights.shape[1..]),
+        Op::MatMul => weights.shape[weights.rank() - 2].clone(),
+        _ => return None,
+    };
+    // Hopper's own kernels split within a cluster, but only where one operand is weights.
+    let has_better = arch.has_wgmma() && (kernel.op != Op::MatMul || weights.rank() == 2);
+    let most_results = kernel.outputs[0].elements().bounds().1;
+    let is_narrow = most_results <= (MOST_PARTIAL_SUMS / 4) as i64;
+    (is_narrow && !has_better && terms.bounds().1 >= FEWEST_SPLIT_TERMS).then(|| (MOST_PARTIAL_SUMS * 4).into())
+}
+
+fn emit_stage(product: &Product, config: &Config, stage: Stage, mut source: Source) -> Option<Launch> {
+    let parts = config.parts(product);
+    let steps = config.steps(product);
+    source.constants([("BM", config.rows), ("BN", config.columns), ("STAGE", stage as usize)]);
+    source.constants([("WARPS_M", config.warps_m), ("WARPS_N", config.warps_n), ("WARPS_K", config.warps_k)]);
+    source.constants([("ROW_BYTES", config.row_bytes), ("STAGES", config.stages)]);
+    source.constants([("TENSOR_CORES", product.tensor_cores), ("HAS_BIAS", product.packed)]);
+    source.sizes([
+        ("row_tiles", product.rows.ceil_div(config.rows)),
+        ("column_tiles", product.columns.ceil_div(config.columns)),
+    ]);
+    source.sizes([("depth", &product.channels * product.taps()), ("part_steps", steps.ceil_div(&parts))]);
+    source.sizes([("steps", &steps), ("parts", &parts)]);
+    let scratch = if stage == Stage::Whole { &product.tail.output } else { product.kernel.outputs.get(1)? };
+    source.pointer("scratch", if product.format.size() == 1 { DType::I32 } else { DType::F32 }, scratch);
+    product.declare_results(&mut source, product.lanes(config.columns / config.warps_n));
+    operands::declare_input(product, &mut source);
+    operands::declare_weights(product, config.row_bytes, &mut source);
+    let blocks = config.tiles(product) * if stage == Stage::Partial { parts } else { Dim::ONE };
+    let shared_bytes = if stage == Stage::Final { config.meeting_bytes() } else { config.shared_bytes() };
+    Some(source.finish("tiled", Grid { shared_bytes, ..Grid::new(blocks, config.threads()) }))
+}
+
+pub fn emit(product: &Product, config: &Config, source: Source) -> Option<Launch> {
+    if config.split == 1 {
+        return emit_stage(product, config, Stage::Whole, source);
+    }
+    let before = emit_stage(product, config, Stage::Partial, source.for_earlier_stage())?;
+    Some(Launch { before: Some(Box::new(before)), ..emit_stage(product, config, Stage::Final, source)? })
+}
