@@ -137,7 +137,7 @@ impl Network {
     pub fn add_layer(&mut self, op: LayerOp, inputs: &[Option<TensorId>]) -> Result<usize> {
         inputs.iter().flatten().try_for_each(|&input| self.entry(input).map(drop))?;
         ensure!(op.outputs() > 0, "a layer needs at least one output");
-        let name = format!("(Unnamed NetworkLayer* {}) [{}]", self.layers.len(), op.kind());
+        let name = format!("(Unnamed Layer* {}) [{}]", self.layers.len(), op.kind());
         let suffix = |output: usize| if op.outputs() > 1 { format!("_{}", output + 1) } else { String::new() };
         let outputs =
             (0..op.outputs()).map(|output| self.fresh_tensor(format!("{name}_output{}", suffix(output)))).collect();
