@@ -13,6 +13,7 @@ macro_rules! unsupported {
     ($($message:tt)+) => { tk_ir::Error::Unsupported(format!($($message)+)) };
 }
 
+mod axis_names;
 mod build;
 mod caffe;
 mod call;

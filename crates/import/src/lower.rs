@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use tk_ir::{DType, Dim, Error, Graph, Plugin, Result, Symbol, Type, ensure};
 
+use crate::axis_names::{Groups, Place, repeating_axes};
 use crate::build::{Builder, Val};
 use crate::limits::{MOST_AXES, at_most};
 use crate::order::{order, reads};
@@ -57,9 +58,23 @@ impl Network {
         if self.outputs.is_empty() {
             return Err(invalid!("the network has no outputs").into());
         }
-        let library = Library::new(self, settings.plugins);
+        let by_name = self.lower_grouped(settings, &Groups::default(), Builder::default())?;
+        Ok(self.lower_with_names_split(settings, &by_name).unwrap_or(by_name))
+    }
+
+    /// A graph that also takes different sizes under one axis name, if the model allows any.
+    fn lower_with_names_split(&self, settings: &Settings, by_name: &Graph) -> Option<Graph> {
+        let mut sizes = by_name.inputs().iter().flat_map(|input| &by_name.ty(input.value).shape);
+        let apart = Groups::apart(&self.inputs).filter(|_| sizes.any(|size| size.as_const().is_none()))?;
         let mut b = Builder::default();
-        let (mut scope, inputs) = self.enter(&library, &mut b, settings)?;
+        b.equates_sizes = true;
+        let trial = self.lower_grouped(settings, &apart, b).ok()?;
+        self.lower_grouped(settings, &Groups::found_in(&trial, &self.inputs)?, Builder::default()).ok()
+    }
+
+    fn lower_grouped(&self, settings: &Settings, groups: &Groups, mut b: Builder) -> Result<Graph, Problems> {
+        let library = Library::new(self, settings.plugins);
+        let (mut scope, inputs) = self.enter(&library, &mut b, settings, groups)?;
         let positions = order(&self.layers, Some(&self.outputs))?;
         let problems = self.lower_layers(&mut scope, &mut b, &positions, self.problems(settings.plugins));
         if !problems.is_empty() {
@@ -76,7 +91,9 @@ impl Network {
     pub fn tensor_types(&self, settings: &Settings) -> HashMap<String, Type> {
         let library = Library::new(self, settings.plugins);
         let mut b = Builder::default();
-        let Ok((mut scope, _)) = self.enter(&library, &mut b, settings) else { return HashMap::new() };
+        let Ok((mut scope, _)) = self.enter(&library, &mut b, settings, &Groups::default()) else {
+            return HashMap::new();
+        };
         self.lower_layers(&mut scope, &mut b, &order(&self.layers, None).unwrap_or_default(), Vec::new());
         scope.types()
     }
@@ -110,9 +127,10 @@ impl Network {
         library: &'a Library,
         b: &mut Builder,
         settings: &Settings,
+        groups: &Groups,
     ) -> Result<(Scope<'a>, Vec<(String, Val)>)> {
         let mut scope = Scope::new(library);
-        let mut inputs = Vec::new();
+        let mut inputs: Vec<(String, Val)> = Vec::new();
         let mut named = HashMap::new();
         scope.define_weights(&self.weights)?;
         for input in &self.inputs {
@@ -121,19 +139,24 @@ impl Network {
             let mut shape: Vec<Dim> = Vec::new();
             for (position, (name, min, max)) in axes(input, settings).map_err(context)?.into_iter().enumerate() {
                 // Exporters repeat a name within one input without meaning that the sizes agree.
-                let shared = named.get(&(name, min, max)).filter(|size| !name.is_empty() && !shape.contains(size));
+                let key = (name, min, max, groups.of((inputs.len(), position)));
+                let shared = named.get(&key).filter(|size| !name.is_empty() && !shape.contains(size));
                 let size = shared.cloned().unwrap_or_else(|| match name {
                     _ if min == max => min.into(),
                     "" => b.symbol(&format!("{}[{position}]", input.name), min, max).into(),
                     _ => b.symbol(name, min, max).into(),
                 });
-                named.entry((name, min, max)).or_insert_with(|| size.clone());
+                named.entry(key).or_insert_with(|| size.clone());
                 shape.push(size);
             }
             let value = Val::new(Type { dtype: input.dtype, shape });
             scope.define(&input.name, Item::Tensor(value.clone()));
             inputs.push((input.name.clone(), value));
         }
+        let size = |(input, axis): Place| inputs[input].1.shape[axis].clone();
+        let pairs = repeating_axes(&self.inputs).into_iter().map(|(single, full)| (size(single), size(full)));
+        // Sizes with different ranges broadcast either way, like those with different names.
+        b.repeating = pairs.filter(|(single, full)| single.bounds() == full.bounds()).collect();
         Ok((scope, inputs))
     }
 }

@@ -37,7 +37,7 @@ pub struct Input {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Axis {
     Fixed(usize),
-    /// Inputs whose axes share a name, other than the empty one, must agree in size there.
+    /// Inputs whose axes share a name, other than the empty one, must agree in size there if the model needs it.
     Dynamic(String),
 }
 

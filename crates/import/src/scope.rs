@@ -1,5 +1,7 @@
 //! Runs layers against the builder, and keeps the value of each name.
 
+mod squeeze;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use tk_ir::{Op, Result, Tensor, Type, ensure};
@@ -143,6 +145,9 @@ impl<'a> Scope<'a> {
     /// Lowers the first of `layers`, and returns how many are done. An `If` whose branches differ in rank
     /// takes the layers after it into both, as many as it needs for the ranks to agree again.
     pub fn step(&mut self, b: &mut Builder, layers: &[&NetworkLayer], outputs: &[String]) -> Result<usize> {
+        if let Some(done) = self.squeeze_both_ways(b, layers, outputs) {
+            return Ok(done);
+        }
         let mut result = self.lower(b, layers[0]);
         let mut taken = 1;
         while result == Err(ranks_differ()) && layers[0].op_type == "If" && taken < layers.len() {

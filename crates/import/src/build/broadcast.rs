@@ -18,6 +18,10 @@ impl Builder {
     fn may_repeat(&self, size: &Dim, full: &Dim) -> bool {
         let (low, high) = size.bounds();
         let is_strided = size.terms().iter().flat_map(|term| &term.factors).any(|atom| matches!(atom, Atom::Div(_)));
+        let is_listed = |size: &Dim, full: &Dim| self.repeating.iter().any(|pair| pair.0 == *size && pair.1 == *full);
+        if is_listed(full, size) || (self.equates_sizes && !is_listed(size, full)) {
+            return false;
+        }
         let is_member = self.unions.get(full).is_some_and(|members| members.contains(size));
         size != full && (low..=high).contains(&1) && (is_member || (!is_strided && symbols(size) != symbols(full)))
     }

@@ -44,6 +44,10 @@ pub struct Builder {
     symbols: Vec<String>,
     /// The sizes that each result of a dynamic broadcast is the greatest of.
     unions: HashMap<Dim, BTreeSet<Dim>>,
+    /// Input sizes that are either 1 or the size beside them.
+    pub repeating: Vec<(Dim, Dim)>,
+    /// Whether other symbolic sizes must be equal where they meet, as in the trial graph of `axis_names`.
+    pub equates_sizes: bool,
     /// The F32 value that each of these 16-bit values was rounded from, unasked by the model.
     originals: HashMap<Val, Val>,
     work: usize,

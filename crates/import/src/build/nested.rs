@@ -40,6 +40,13 @@ fn is_outer(size: &Dim, first: usize) -> bool {
     outer
 }
 
+impl Val {
+    /// Whether nothing that is known of it is lost when it leaves a branch drafted since `mark`.
+    pub fn may_leave_a_branch(&self, mark: usize) -> bool {
+        self.tensor().is_none() && !self.holds_sizes() && self.shape.iter().all(|size| is_outer(size, mark))
+    }
+}
+
 impl Builder {
     /// Adds the nodes of `f` to another draft.
     pub fn inside<T>(&mut self, draft: &mut Draft, f: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {

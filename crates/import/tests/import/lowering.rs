@@ -182,3 +182,24 @@ fn the_bins_of_a_short_steady_frame_do_not_cancel_to_zero() {
         assert!((found[0] - exact).abs() <= 1e-13 + 1e-6 * exact.abs(), "bin {bin}: {} against {exact}", found[0]);
     }
 }
+
+#[test]
+fn axes_of_one_name_keep_one_size_where_they_meet() {
+    let sizes = |op_type: &str, attributes: &[(&str, Attribute)]| {
+        let mut layer = NetworkLayer::new(op_type, &["x", "other"], &["y"]);
+        layer.attributes.extend(attributes.iter().map(|(name, value)| (name.to_string(), value.clone())));
+        let mut network = network(&[], [layer]);
+        network.inputs[0].shape = Some(vec![tk_import::Axis::Dynamic("n".into())]);
+        network.inputs.push(tk_import::Input { name: "other".into(), ..network.inputs[0].clone() });
+        lowered(&network).symbols().len()
+    };
+    assert_eq!(sizes("Add", &[]), 1);
+    assert_eq!(sizes("Concat", &[("axis", Attribute::Int(0))]), 2);
+}
+
+#[test]
+fn an_output_keeps_the_dynamic_axis_that_a_squeeze_would_drop() {
+    let graph = lowered(&network(&[0, 1, 2], [NetworkLayer::new("Squeeze", &["x"], &["y"])]));
+    let found = tk_reference::run(&graph, &[Tensor::new([1, 1, 2], vec![3f32, 4.0])]).unwrap();
+    assert_eq!(found, [Tensor::new([1, 2], vec![3f32, 4.0])]);
+}
