@@ -3,7 +3,7 @@
 use tk_ir::{DType, Dim, Op, Result, Window, ensure};
 
 use super::control::step_of;
-use super::{Operator, many, one};
+use super::{MICROSOFT, Operator, many, one};
 use crate::build::{Builder, Ex, Val};
 use crate::call::Call;
 use crate::scope::Item;
@@ -18,6 +18,9 @@ pub const OPERATORS: &[Operator] = &[
     many("CausalConvWithState", "activation dilation", causal_conv),
     one("FlexAttention", "prob_mod scale score_mod softmax_precision", flex_attention).of("ai.onnx.preview"),
     many("LinearAttention", "chunk_size kv_num_heads q_num_heads scale update_rule v_num_heads", linear_attention),
+    many("CausalConvWithState", "activation dilation ndim", |b, n| n.only("ndim", 1).and_then(|()| causal_conv(b, n)))
+        .of(MICROSOFT),
+    many("LinearAttention", "chunk_size kv_num_heads q_num_heads scale update_rule", linear_attention).of(MICROSOFT),
 ];
 
 /// `[batch, length, heads width]` as `[batch, length, heads, width]`.

@@ -21,6 +21,17 @@ pub const OPERATORS: &[Operator] = &[
     .of(MICROSOFT),
     one("ComplexMul", "", |b, n| complex_product(b, n, 1.0)).of(MICROSOFT),
     one("ComplexMulConj", "", |b, n| complex_product(b, n, -1.0)).of(MICROSOFT),
+    one("ConvTransposeWithDynamicPads", "auto_pad dilations group kernel_shape output_padding strides", |b, n| {
+        let mut y = n.alias("ConvTranspose").outputs(b, [n.optional(0), n.optional(1), n.optional(3)])?.remove(0);
+        let Some(pads) = n.optional(2) else { return Ok(y) };
+        let spatial = y.rank() - 2;
+        let pads = b.reshape(pads, &[(2 * spatial).into()]).and_then(|pads| b.read_sizes(&pads))?;
+        for axis in 0..spatial {
+            y = b.narrow(&y, axis + 2, &pads[axis], &y.shape[axis + 2] - &pads[axis] - &pads[axis + spatial])?;
+        }
+        Ok(y)
+    })
+    .of(MICROSOFT),
     one("ExpandDims", "", |b, n| {
         let axis = b.flatten(n.input(1)?).and_then(|axis| b.cast(&axis, DType::I64))?;
         n.alias("Unsqueeze").lower(b, [n.input(0)?, &axis])
@@ -29,6 +40,8 @@ pub const OPERATORS: &[Operator] = &[
     one("GatherND", "", |b, n| n.alias("GatherND").lower(b, n.inputs::<2>()?)).of(MICROSOFT),
     one("Inverse", "", inverse).of(MICROSOFT),
     one("Irfft", "normalized onesided signal_ndim", inverse_real_fft).of(MICROSOFT),
+    one("MemcpyFromHost", "", |_, n| n.input(0).cloned()),
+    one("MemcpyToHost", "", |_, n| n.input(0).cloned()),
     one("Pad", "mode", |b, n| {
         let pads = b.flatten(n.input(1)?)?;
         n.alias("Pad").lower(b, [n.input(0)?, &pads].into_iter().chain(n.optional(2)))

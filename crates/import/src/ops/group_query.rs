@@ -106,7 +106,10 @@ fn prepared(b: &mut Builder, n: &Call, time: &Timeline, mut x: Val, side: usize)
         return Ok(x);
     }
     let tables = [n.input(COSINES)?, n.input(SINES)?];
-    let [_, pairs] = tables[0].dims()?;
+    let [positions, pairs] = tables[0].dims()?;
+    if n.optional(POSITION_IDS).or(n.optional(QUERY_LENGTHS)).is_none() {
+        b.require_le(&time.total, positions, "the sequence is longer than the rotary tables")?;
+    }
     let position = match n.optional(POSITION_IDS) {
         Some(ids) => {
             let ids = b.with_rank(ids, 2)?;
@@ -190,6 +193,13 @@ fn cached(b: &mut Builder, n: &Call, time: &Timeline, fresh: &Val, side: usize) 
     if let Some(capacity) = &time.capacity {
         let staged = rows(b, &past_origin, &(capacity + &added.shape[2]))?;
         return Ok([storage.decode(b, &staged, fresh)?, rows(b, &time.origin(&time.end), capacity)?]);
+    }
+    if n.optional(QUERY_LENGTHS).is_none() {
+        b.require_le(
+            &time.total,
+            &past_length + &added.shape[2],
+            "the total length is more than the past and the new keys",
+        )?;
     }
     // A past that is longer than the total is a buffer of the greatest length, and the present is one too.
     let present = rows(b, &past_origin, &past_length.maximum(&time.total))?;

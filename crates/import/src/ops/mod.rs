@@ -21,6 +21,7 @@ mod movement;
 mod normalize;
 mod numbers;
 mod openmmlab;
+mod pillars;
 mod predictors;
 mod preprocessing;
 mod qlinear;
@@ -161,6 +162,7 @@ const GROUPS: &[&[Operator]] = &[
     normalize::OPERATORS,
     numbers::OPERATORS,
     openmmlab::OPERATORS,
+    pillars::OPERATORS,
     predictors::OPERATORS,
     preprocessing::OPERATORS,
     qlinear::OPERATORS,

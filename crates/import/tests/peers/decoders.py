@@ -129,6 +129,15 @@ case(
     peer=rotary_attention,
 )
 
+case(
+    "hybrid_layers",
+    """(float[1,t,8] q, float[1,t,8] v, float[1,2,4,4] state, float[1,t,2] decay, float[1,t,2] rate, float[1,3,t] x,
+    float[3,1,3] w, float[1,3,2] past) => (a, after, c, present) {
+    a, after = com.microsoft.LinearAttention<q_num_heads=2, kv_num_heads=2>(q, q, v, state, decay, rate)
+    c, present = com.microsoft.CausalConvWithState<activation="silu", ndim=1>(x, w, , past) }""",
+    dict(t=3, q=lambda values: values / 2, decay=lambda values: -abs(values), rate=np.cos),
+)
+
 SWIGLU = 'activation_type="swiglu", swiglu_fusion=1'
 #: Without `router_weights`, ONNX Runtime's QMoE normalizes on the CPU whether it is asked to or not.
 NORMALIZED = f"{SWIGLU}, normalize_routing_weights=1"

@@ -85,6 +85,12 @@ case(
     peer=spectra,
 )
 case(
+    "transposed_convolution_with_pads_from_data",
+    """(float[1,2,3,3] x, float[2,1,3,2] w, int64[4] pads, float[1] bias) => (y) {
+    y = com.microsoft.ConvTransposeWithDynamicPads<strides=[2,2], output_padding=[1,0]>(x, w, pads, bias) }""",
+    dict(pads=[1, 0, 2, 1]),
+)
+case(
     "crops",
     """(float[2,2,4,5] x, float[3,4] boxes, int32[3] images) => (a, b) <int32[2] s = {3, 4}, int32[2] t = {1, 2}> {
     a = com.microsoft.CropAndResize<extrapolation_value=7.0>(x, boxes, images, s)

@@ -193,5 +193,61 @@ case(
     peer=disentangled,
 )
 
+
+def pillars(points, lengths):
+    """Cells of 1 by 2 on a grid of 3 columns and 2 rows, with two points in each at most."""
+    features = np.zeros((1, 4, 2, 10), np.float32)
+    coordinates = np.zeros((1, 4, 4), np.int32)
+    image = np.zeros((1, 20, 2, 3), np.float32)
+    cells = {}
+    for point in points[0, : lengths[0]]:
+        if (point[:3] >= [0, -2, -1]).all() and (point[:3] < [3, 2, 1]).all():
+            cells.setdefault((int(point[1] + 2) // 2, int(point[0])), []).append(point)
+    for pillar, (row, column) in enumerate(sorted(cells)):
+        own = np.array(cells[row, column][:2])
+        centre = [column + 0.5, 2 * row - 1, 0]
+        features[0, pillar, : len(own)] = np.hstack([own, own[:, :3] - own[:, :3].mean(0), own[:, :3] - centre])
+        coordinates[0, pillar, 2:] = row, column
+        image[0, :, row, column] = features[0, pillar].ravel()
+    return [features, coordinates, np.int32([len(cells)]), image]
+
+
+CLOUD = [[2.5, 1, 0], [0.2, -1, 0.5], [2.1, 0.3, -0.4], [9, 0, 0], [2.9, 1.9, 0.1], [1.5, -0.5, 0.2], [0.5, 1, 0]]
+RANGE = "point_cloud_range=[0.0, -2.0, -1.0, 3.0, 2.0, 1.0]"
+case(
+    "point_pillars",
+    f"""(float[1,n,4] points, int32[1] lengths) => (features, places, count, image) <int64[3] flat = {{1, 4, 20}}> {{
+    features, places, count = TRT.VoxelGeneratorPlugin<{RANGE}, voxel_size=[1.0, 2.0, 2.0], max_voxels=4,
+        max_num_points_per_voxel=2, voxel_feature_num=10>(points, lengths)
+    rows = Reshape(features, flat) image = TRT.PillarScatterPlugin<dense_shape=[2,3]>(rows, places, count) }}""",
+    dict(n=7, points=[[[*point, number] for number, point in enumerate(CLOUD)]], lengths=[6]),
+    peer=pillars,
+)
+
+ANCHORS = [[4.0, 1.5, 1.6, 0.0], [4.0, 1.5, 1.6, 1.57], [0.8, 0.6, 1.7, 0.0], [0.8, 0.6, 1.7, 1.57]]
+
+
+def boxes_in_space(logits, offsets, directions):
+    found = []
+    for row, column, kind in np.ndindex(2, 3, 4):
+        scores = 1 / (1 + np.exp(-logits[0, row, column].reshape(4, 2)[kind]))
+        offset = offsets[0, row, column].reshape(4, 7)[kind]
+        *size, turn = ANCHORS[kind]
+        ground = offset[:2] * np.hypot(*size[:2]) + [1.5 * column, 4 * row - 2]
+        up = offset[2] * size[2] + size[2] / 2 + [-1.8, -0.6][kind // 2]
+        yaw = (offset[6] + turn - 0.8) % np.pi + 0.8 + np.pi * directions[0, row, column].reshape(4, 2)[kind].argmax()
+        if scores.max() >= 0.7:
+            found.append([*ground, up, *np.exp(offset[3:6]) * size, yaw, scores.argmax(), scores.max()])
+    return [np.float32([found + [[0] * 9] * (24 - len(found))]), np.int32([len(found)])]
+
+
+case(
+    "boxes_in_space",
+    f"""(float[1,2,3,8] logits, float[1,2,3,28] offsets, float[1,2,3,8] directions) => (boxes, count) {{
+    boxes, count = TRT.DecodeBbox3DPlugin<{RANGE}, anchors={np.ravel(ANCHORS).tolist()}, anchor_bottom_height=[-1.8, -0.6],
+        dir_offset=0.8, dir_limit_offset=0.0, num_dir_bins=2, score_thresh=0.7>(logits, offsets, directions) }}""",
+    peer=boxes_in_space,
+)
+
 if __name__ == "__main__":
     main()
