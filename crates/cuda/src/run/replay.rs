@@ -165,6 +165,17 @@ impl Instance {
     }
 }
 
+/// How a run's sizes relate to those of the runs before.
+enum History {
+    /// The last run had them too.
+    Repeated,
+    /// A recent run had them.
+    Returned,
+    /// New, but close to the last run's. Such sizes, as those of a growing cache, never come back.
+    Drifting,
+    New,
+}
+
 enum Way {
     OneByOne,
     NewGraph,
@@ -187,14 +198,23 @@ impl Replay {
         known.map_or_else(|| program.variant_for(&bindings.sizes), |&(_, variant)| variant)
     }
 
-    /// Notes the job's sizes, and chooses how to launch it.
-    fn choose(&mut self, job: Job) -> Way {
+    /// Notes the job's sizes, and tells how they relate to those before.
+    fn note(&mut self, job: Job) -> History {
         let age = self.recent.iter().position(|(recent, _)| recent == job.bindings);
-        let follows_closely = age.is_none() && self.recent.front().is_some_and(|(latest, _)| job.resizes_few(latest));
+        let history = match age {
+            Some(0) => History::Repeated,
+            Some(_) => History::Returned,
+            None if self.recent.front().is_some_and(|(latest, _)| job.resizes_few(latest)) => History::Drifting,
+            None => History::New,
+        };
         let entry = age.and_then(|age| self.recent.remove(age)).unwrap_or_else(|| (job.bindings.clone(), job.variant));
         self.recent.truncate(REMEMBERED_SIZES - 1);
         self.recent.push_front(entry);
+        history
+    }
 
+    fn choose(&mut self, job: Job) -> Way {
+        let history = self.note(job);
         let has_sizes = |instance: &Instance| instance.bindings == *job.bindings;
         if let Some(exact) = self.instances.iter().position(has_sizes) {
             if self.instances[exact].can_take(job) {
@@ -204,27 +224,26 @@ impl Replay {
             return Way::OneByOne;
         }
         let has_room = self.instances.len() < MOST_GRAPHS;
-        if age.is_some() && has_room {
+        if has_room && matches!(history, History::Repeated | History::Returned) {
             return Way::NewGraph;
         }
-        let latest_usable = || self.instances.iter().position(|instance| instance.can_take(job));
-        let is_near = |instance: &Instance| job.resizes_few(&instance.bindings) && instance.can_take(job);
+        let is_usable = |instance: &Instance| instance.can_take(job);
+        let is_near = |instance: &Instance| job.resizes_few(&instance.bindings) && is_usable(instance);
         if let Some(near) = self.instances.iter().position(is_near) {
             return Way::Graph(near);
         }
-        if age == Some(0) {
-            // The same sizes twice in a row are likely to stay, so they take over the oldest graph.
-            return self
-                .instances
-                .iter()
-                .rposition(|instance| instance.can_take(job))
-                .map_or(Way::NewGraph, Way::Graph);
+        match history {
+            // They are likely to stay, so they take over the oldest graph.
+            History::Repeated => self.instances.iter().rposition(is_usable).map_or(Way::NewGraph, Way::Graph),
+            History::Drifting if !job.layers().any(LoadedLayer::is_library) => {
+                match self.instances.iter().position(is_usable) {
+                    Some(latest) => Way::Graph(latest),
+                    None if has_room => Way::NewGraph,
+                    None => Way::OneByOne,
+                }
+            }
+            _ => Way::OneByOne,
         }
-        // Sizes that move on a little in every run, as a growing cache's do, never come back.
-        if !follows_closely || job.layers().any(LoadedLayer::is_library) {
-            return Way::OneByOne;
-        }
-        latest_usable().map_or(if has_room { Way::NewGraph } else { Way::OneByOne }, Way::Graph)
     }
 
     /// # Safety

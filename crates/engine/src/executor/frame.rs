@@ -108,6 +108,10 @@ pub fn can_share(procedure: &Procedure, kernels: &dyn Kernels, input: usize, out
     procedure.port_accesses.can_share(input, output, never_overlap)
 }
 
+fn overlap(a: Address, a_bytes: usize, b: Address, b_bytes: usize) -> bool {
+    a.max(b) < a.saturating_add(a_bytes as Address).min(b.saturating_add(b_bytes as Address))
+}
+
 impl Frame {
     pub fn new(procedure: &Procedure, kernels: &dyn Kernels, make_plugin: &PluginMaker) -> Result<Self> {
         let mut addresses = vec![0; procedure.buffers.len()];
@@ -314,23 +318,19 @@ impl Locals {
                 queue.check_address(address, &procedure.graph.outputs()[output].name)?;
                 self.accepted[buffer.0] = address;
             }
-            // An input that this output would spoil moves out of its way.
             for &(input, input_buffer) in &self.input_buffers {
                 let input_address = self.addresses[input_buffer.0];
                 let input_bytes = placement.input_bytes[input];
-                let overlaps = input_bytes > 0
-                    && input_address < address.saturating_add(size.bytes as Address)
-                    && address < input_address.saturating_add(input_bytes as Address);
                 let decide = || can_share(procedure, run.kernels, input, output);
-                if !overlaps
-                    || (input_address == address && *self.can_share.entry((input, output)).or_insert_with(decide))
-                {
-                    continue;
+                let is_in_place =
+                    input_address == address && *self.can_share.entry((input, output)).or_insert_with(decide);
+                // An input that this output would spoil moves out of its way.
+                if !is_in_place && overlap(input_address, input_bytes, address, size.bytes) {
+                    let copy = run.push(input_bytes, queue)?;
+                    // SAFETY: the caller's input is this long, and so is the room that was just pushed.
+                    unsafe { queue.copy(copy, input_address, input_bytes) }?;
+                    self.addresses[input_buffer.0] = copy;
                 }
-                let copy = run.push(input_bytes, queue)?;
-                // SAFETY: the caller's input is this long, and so is the room that was just pushed.
-                unsafe { queue.copy(copy, input_address, input_bytes) }?;
-                self.addresses[input_buffer.0] = copy;
             }
         }
         Ok(())
