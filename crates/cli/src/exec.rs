@@ -9,7 +9,8 @@ use tk_ir::ensure;
 
 use crate::console::{g, mebibytes};
 use crate::inputs::OpenAxes;
-use crate::report::{self, Profile, Summary};
+use crate::profile::Profile;
+use crate::report::{self, Summary};
 use crate::timing::{self, Lane, Schedule};
 use crate::{Call, build, inputs, inspect, int8, values};
 

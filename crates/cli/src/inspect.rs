@@ -8,13 +8,13 @@ use tensorkiln::{IoTensor, Layer, Result, SerializedEngine, ShapeRange, UNBOUNDE
 
 use crate::console::{mebibytes, say};
 use crate::inputs::OpenAxes;
-use crate::report::{self, Profile};
+use crate::profile::{self, Profile};
 use crate::timing::Lane;
 use crate::{Call, build, files, inputs};
 
 pub fn layer_line(layer: &Layer) -> String {
     let place = if layer.on_host { ", on the host" } else { "" };
-    format!("{} | {}{place} | {} | {}", layer.name, layer.kind, report::signature(layer), layer.tactic)
+    format!("{} | {}{place} | {} | {}", layer.name, layer.kind, profile::signature(layer), layer.tactic)
 }
 
 /// The largest shape, with `None` on an axis that takes any size.

@@ -13,6 +13,7 @@ mod inputs;
 mod inspect;
 mod int8;
 mod made_up;
+mod profile;
 mod report;
 mod rework;
 mod run;

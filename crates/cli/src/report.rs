@@ -1,34 +1,34 @@
-//! The performance summary, the layer profile and the JSON exports, in trtexec's forms.
+//! The performance summary and the JSON exports, in trtexec's forms.
 
 use std::collections::HashSet;
 use std::path::Path;
 
 use serde_json::{Value, json};
-use tensorkiln::{DeviceInfo, IoTensor, Layer, Result, Tensor, shape_text};
+use tensorkiln::{IoTensor, Result, Tensor, shape_text};
 
 use crate::console::{Console, g};
 use crate::files::write_file;
 use crate::timing::Trace;
 
 /// At least one measurement, in ascending order.
-struct Sample(Vec<f64>);
+pub struct Sample(Vec<f64>);
 
 impl Sample {
-    fn new(values: impl Iterator<Item = f64>) -> Self {
+    pub fn new(values: impl Iterator<Item = f64>) -> Self {
         let mut values: Vec<_> = values.collect();
         values.sort_by(f64::total_cmp);
         Self(values)
     }
 
-    fn sum(&self) -> f64 {
+    pub fn sum(&self) -> f64 {
         self.0.iter().sum()
     }
 
-    fn mean(&self) -> f64 {
+    pub fn mean(&self) -> f64 {
         self.sum() / self.0.len() as f64
     }
 
-    fn median(&self) -> f64 {
+    pub fn median(&self) -> f64 {
         (self.0[(self.0.len() - 1) / 2] + self.0[self.0.len() / 2]) / 2.0
     }
 
@@ -141,86 +141,6 @@ pub fn times_json(runs: &[Trace]) -> Value {
         })
     };
     runs.iter().map(one).collect()
-}
-
-/// Each layer's times over some runs.
-pub struct Profile {
-    layers: Vec<(Layer, Sample)>,
-    runs: usize,
-    bandwidth: Option<f64>,
-}
-
-impl Profile {
-    pub fn new(layers: Vec<Layer>, runs: &[Vec<f32>], device: &DeviceInfo) -> Self {
-        let times = |layer: usize| Sample::new(runs.iter().map(|run| run.get(layer).copied().unwrap_or(0.0).into()));
-        let layers = layers.into_iter().enumerate().map(|(position, layer)| (layer, times(position))).collect();
-        Self { layers, runs: runs.len(), bandwidth: device.memory_bandwidth }
-    }
-
-    fn total(&self, of: fn(&Sample) -> f64) -> f64 {
-        self.layers.iter().map(|(_, times)| of(times)).sum()
-    }
-
-    /// trtexec's table, then ours, so that readers of the first need no change.
-    pub fn print(&self, console: &Console) {
-        let total = self.total(Sample::sum);
-        let row = |sum: f64, median: f64, name: &str| {
-            let mean = sum / self.runs as f64;
-            let share = 100.0 * sum / total;
-            console.info(format!("{sum:>12.2}{mean:>13.4}{median:>13.4}{share:>10.1}   {name}"));
-        };
-        console.info("");
-        console.info(format!("=== Profile ({} iterations ) ===", self.runs));
-        console.info("    Time(ms)     Avg.(ms)   Median(ms)   Time(%)   Layer");
-        self.layers.iter().for_each(|(layer, times)| row(times.sum(), times.median(), &layer.name));
-        row(total, self.total(Sample::median), "Total");
-
-        console.info("");
-        console.info("=== Roofline (median times; % is the share of the device's ceiling) ===");
-        console.info("      us   TFLOP/s      %     GB/s      %   Tactic | Shapes | Layer");
-        for (layer, times) in &self.layers {
-            let figure = |amount: Option<f64>, unit: Option<f64>, decimals: usize| {
-                let rate = amount.zip(unit).map(|(amount, unit)| amount / times.median() * 1e3 / unit);
-                rate.filter(|rate| rate.is_finite()).map_or("-".into(), |rate| format!("{rate:.decimals$}"))
-            };
-            let percent = |ceiling: Option<f64>| ceiling.map(|ceiling| ceiling / 100.0);
-            console.info(format!(
-                "{:>8.1}{:>10}{:>7}{:>9}{:>7}   {} | {} | {}",
-                times.median() * 1e3,
-                figure(layer.flops, Some(1e12), 3),
-                figure(layer.flops, percent(layer.peak_flops), 1),
-                figure(layer.bytes, Some(1e9), 1),
-                figure(layer.bytes, percent(self.bandwidth), 1),
-                layer.tactic,
-                signature(layer),
-                layer.name,
-            ));
-        }
-    }
-
-    pub fn to_json(&self) -> Value {
-        let total = self.total(Sample::sum);
-        let layers = self.layers.iter().map(|(layer, times)| {
-            json!({
-                "name": layer.name, "timeMs": times.sum(), "averageMs": times.mean(), "medianMs": times.median(),
-                "percentage": 100.0 * times.sum() / total,
-                "tactic": layer.tactic, "flops": layer.flops, "bytes": layer.bytes, "peakFlops": layer.peak_flops,
-            })
-        });
-        std::iter::once(json!({ "count": self.runs })).chain(layers).collect()
-    }
-}
-
-/// A layer's operands and results, such as `f16 1x64x56x56, f16 64x64x3x3 -> f16 1x64x56x56`.
-pub fn signature(layer: &Layer) -> String {
-    let list = |tensors: &[tensorkiln::LayerTensor]| {
-        tensors
-            .iter()
-            .map(|tensor| format!("{} {}", tensor.dtype, shape_text(&tensor.shape)))
-            .collect::<Vec<_>>()
-            .join(", ")
-    };
-    format!("{} -> {}", list(&layer.inputs), list(&layer.outputs))
 }
 
 pub fn values_text(tensor: &Tensor) -> Vec<String> {

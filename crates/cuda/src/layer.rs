@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
+use rayon::prelude::*;
 use tk_engine::plan::Bindings;
-use tk_engine::{Address, Error, Result};
+use tk_engine::{Address, Error, Result, thread_pool};
 use tk_ir::Sizes;
 use tk_passes::BufferId;
 
@@ -15,6 +16,9 @@ use crate::launch::{Launch, Pointer, SHORT_POSITIONS};
 use crate::plan::stale;
 use crate::weights::Weights;
 
+/// How a cubin starts.
+const ELF_MAGIC: &[u8] = b"\x7fELF";
+
 /// Loads each image once.
 pub struct Modules {
     gpu: Arc<Gpu>,
@@ -22,8 +26,16 @@ pub struct Modules {
 }
 
 impl Modules {
-    pub fn new(gpu: &Arc<Gpu>) -> Self {
-        Self { gpu: gpu.clone(), loaded: HashMap::new() }
+    /// The driver compiles PTX as it loads it, so those images load now, on all cores. One that fails is tried again
+    /// when a launch needs it, which reports the error.
+    pub fn new(gpu: &Arc<Gpu>, images: &Images) -> Result<Self> {
+        let ptx: Vec<_> = images.iter().filter(|(_, image)| !image.starts_with(ELF_MAGIC)).collect();
+        let mut loaded = HashMap::new();
+        if !ptx.is_empty() {
+            let load = |(key, image): (&String, &Vec<u8>)| Some((key.clone(), Module::load(gpu, image).ok()?));
+            loaded = thread_pool()?.install(|| ptx.into_par_iter().filter_map(load).collect());
+        }
+        Ok(Self { gpu: gpu.clone(), loaded })
     }
 
     pub fn code(&mut self, launch: &Launch, images: &Images) -> Result<Code> {

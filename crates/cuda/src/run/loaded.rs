@@ -128,7 +128,7 @@ impl LoadedModel {
         let mut loader = Loader {
             images: &plan.images,
             service: Service::load(gpu, plan.images.get(&compiler::key(service::SOURCE)).ok_or_else(stale)?)?,
-            modules: Modules::new(gpu),
+            modules: Modules::new(gpu, &plan.images)?,
             stream: Stream::new(gpu)?,
             shared_weights: SharedWeights::default(),
             programs: Vec::new(),

@@ -73,7 +73,8 @@ impl Observer for Warnings {
     }
 }
 
-fn lower(case: &Case, mode: Mode, arch: Arch) -> Result<Lowered> {
+/// All that the case's graph allows, with its own inputs as the opt.
+fn profile_of(case: &Case) -> Profile {
     let range = |(port, tensor): (&tk_ir::Port, &Tensor)| {
         let bound = |pick: fn((i64, i64)) -> i64| {
             case.graph
@@ -85,8 +86,11 @@ fn lower(case: &Case, mode: Mode, arch: Arch) -> Result<Lowered> {
         };
         ShapeRange { min: bound(|bounds| bounds.0), opt: tensor.shape().to_vec(), max: bound(|bounds| bounds.1) }
     };
-    let profile = Profile { inputs: case.graph.inputs().iter().zip(&case.inputs).map(range).collect() };
-    Lowered::new(&case.graph, &Options::untuned(mode.precision, Vec::new()), &profile, arch)
+    Profile { inputs: case.graph.inputs().iter().zip(&case.inputs).map(range).collect() }
+}
+
+fn lower(case: &Case, mode: Mode, arch: Arch) -> Result<Lowered> {
+    Lowered::new(&case.graph, &Options::untuned(mode.precision, Vec::new()), &profile_of(case), arch)
 }
 
 /// The first candidates that each bring a family or a setting that none before them had.

@@ -150,3 +150,28 @@ fn each_kind_of_chain_is_tried() {
     let norms = trials(&cases, &[(targets[0].0, FP32, 1)], "residuals and norms").unwrap();
     assert_eq!(norms[0].choices.chains.len(), 2);
 }
+
+#[test]
+fn the_workspace_limit_rules_out_tactics_or_names_the_layer() {
+    let cases = cases::all().unwrap();
+    let limited = |name: &str, workspace_limit| {
+        let case = cases.iter().find(|case| case.name == name).unwrap();
+        let mut options = Options::untuned(Precision::FP16, Vec::new());
+        options.workspace_limit = workspace_limit;
+        Lowered::new(&case.graph, &options, &profile_of(case), Arch::parse("sm_80").unwrap()).unwrap()
+    };
+    let splits_k = |lowered: &Lowered| {
+        let kernels = lowered.program.kernels.iter();
+        let mut tactics = kernels.flat_map(|kernel| families::candidates(kernel, &lowered.setting(0)));
+        tactics.any(|tactic| matches!(tactic, Tactic::Tiled(_)) && !tactic.to_string().ends_with("split=1"))
+    };
+    assert!(splits_k(&limited("product of long rows", None)));
+    let without_scratch = limited("product of long rows", Some(1));
+    assert!(!splits_k(&without_scratch));
+    assert!(without_scratch.over_workspace.is_empty());
+
+    let needs = limited("selection", Some(1)).over_workspace;
+    let most = needs.iter().map(|(_, bytes)| *bytes).max().unwrap();
+    assert!(!limited("selection", Some(most - 1)).over_workspace.is_empty());
+    assert!(limited("selection", Some(most)).over_workspace.is_empty());
+}

@@ -36,7 +36,8 @@ impl Bench {
     pub fn new(gpu: &Arc<Gpu>, arch: Arch, images: Images) -> Result<Self> {
         let service = Service::load(gpu, &images[&compiler::key(service::SOURCE)])?;
         let stream = Stream::new(gpu)?;
-        Ok(Self { stream, service, modules: Modules::new(gpu), images, dependent_launch: arch.has_dependent_launch() })
+        let modules = Modules::new(gpu, &images)?;
+        Ok(Self { stream, service, modules, images, dependent_launch: arch.has_dependent_launch() })
     }
 
     /// Each launch's microseconds, or `None` if its output differs from that of launch `reference`.
