@@ -39,7 +39,8 @@ pub fn given_inputs(call: &Call) -> Result<Vec<Found>> {
             match values::pair(item) {
                 _ if path.is_dir() => found.extend(in_folder(&path, |stem| !stem.starts_with("output"))?),
                 Ok((name, file)) if !path.exists() && args::path(file).is_file() => {
-                    let (file, tensor) = (args::path(file), tensor_files::read_one(&args::path(file))?.1);
+                    let file = args::path(file);
+                    let (_, tensor) = tensor_files::read_one(&file)?;
                     found.push(Found { file, names: vec![name.into()], tensor });
                 }
                 _ => found.extend(in_file(&path)?),

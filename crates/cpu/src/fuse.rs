@@ -16,6 +16,7 @@ use crate::legalize::{CpuLayer, CpuProgram};
 const CHAINED_BYTES: usize = 1 << 20;
 /// A chain passes over its weights once for every few lines, so they must stay in cache too.
 const CHAINED_WEIGHTS: usize = 48 << 10;
+const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
 pub const MOST_LINKS: usize = 4;
 
 impl CpuProgram {
@@ -43,7 +44,8 @@ impl CpuProgram {
     fn can_chain(&self, layer: &CpuLayer) -> bool {
         let kernel = &layer.kernel;
         let is_image = |view: &View| view.rank() == 4;
-        let light = || kernel.inputs[1].elements().as_usize().is_some_and(|weights| weights <= CHAINED_WEIGHTS);
+        let has_few_weights =
+            || kernel.inputs[1].elements().as_usize().is_some_and(|weights| weights <= CHAINED_WEIGHTS);
         !layer.interpreted
             && kernel.outputs.first().is_some_and(is_image)
             && match &kernel.op {
@@ -59,7 +61,7 @@ impl CpuProgram {
                 Op::Map { expr, .. } => expr.is_identity() && !kernel.outputs[0].is_channels_last(),
                 _ if reads_codes(kernel) => false,
                 Op::Conv { window, groups: 1 } if !Tile::candidates(window, &kernel.inputs[0]).is_empty() => false,
-                Op::Conv { .. } | Op::ConvTranspose { .. } => self.is_prepacked(layer) && light(),
+                Op::Conv { .. } | Op::ConvTranspose { .. } => self.is_prepacked(layer) && has_few_weights(),
                 Op::Pool { .. } => true,
                 _ => false,
             }
@@ -67,7 +69,8 @@ impl CpuProgram {
 
     /// The bytes of the tensor between a layer and the next, if it could be kept as a band of lines.
     fn link_bytes(&self, position: usize, users: &[Vec<usize>], sizes: &Sizes) -> Option<usize> {
-        let [first, second] = [position, position + 1].map(|position| &self.layers[position]);
+        let first = &self.layers[position];
+        let second = &self.layers[position + 1];
         let view = first.kernel.outputs.first()?;
         let links = self.can_chain(first)
             && self.can_chain(second)
@@ -78,7 +81,7 @@ impl CpuProgram {
             && self.buffers[view.buffer.0].home == Home::Arena
             && view.dtype == DType::F32
             && view.offset.is(0)
-            && view.merged_stride([0, 2, 3, 1].into_iter()).is_some_and(|stride| stride.is(1));
+            && view.merged_stride(CHANNELS_LAST.into_iter()).is_some_and(|stride| stride.is(1));
         usize::try_from(view.elements().eval(sizes).filter(|_| links)?).ok()?.checked_mul(size_of::<f32>())
     }
 
@@ -113,7 +116,8 @@ impl CpuProgram {
         let output = &kernel.outputs[0];
         let (_, Some(operand)) = kernels::in_registers(&epilogue.expr)? else { return None };
         let residual = &epilogue.operands[operand];
-        let [from, to] = [residual, output].map(|view| view.buffer.0);
+        let from = residual.buffer.0;
+        let to = output.buffer.0;
         let in_place = kernels::has_weights(&kernel.op)
             && self.buffers[from].home == Home::Arena
             && self.buffers[from] == self.buffers[to]

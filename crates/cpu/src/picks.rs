@@ -28,7 +28,8 @@ fn is_pointwise(kernel: &Kernel) -> bool {
 impl CpuProgram {
     /// The channels that a layer gathers from an FP32 image whose pixels lie evenly apart.
     fn gathered(&self, kernel: &Kernel) -> Option<Vec<usize>> {
-        let (Op::Map { expr, shape }, [image, table]) = (&kernel.op, &kernel.inputs[..]) else { return None };
+        let Op::Map { expr, shape } = &kernel.op else { return None };
+        let [image, table] = &kernel.inputs[..] else { return None };
         let Home::Constant(value) = self.buffers[table.buffer.0].home else { return None };
         let is_image = gathers_channels(expr)
             && image.dtype == DType::F32

@@ -19,6 +19,7 @@ use crate::strided::{Strided, evaluate};
 const THREAD_BYTES: usize = 3 << 20;
 const WEIGHT_BYTES: usize = 8 << 20;
 
+/// Neighbouring layers that run slice by slice.
 pub struct Stretch {
     pub layers: Range<usize>,
     pub batch: usize,
@@ -43,7 +44,10 @@ fn follows_output(expr: &Expr, inputs: &[View], rank: usize) -> Option<Vec<bool>
     for step in &expr.steps {
         let operands = step.operands();
         let leads = matches!(step, Scalar::Load(..)) && operands.first().is_some_and(is_image);
-        (!operands.iter().skip(usize::from(leads)).any(is_image)).then_some(())?;
+        // The image's number may serve only as the first coordinate of a load.
+        if operands.iter().skip(usize::from(leads)).any(is_image) {
+            return None;
+        }
         match *step {
             Scalar::Input(k) => read(k, varies(&inputs[k], rank))?,
             Scalar::Load(k, _) => read(k, leads)?,
@@ -86,7 +90,12 @@ impl Stretch {
         let sliced = sliced_reads(kernel).unwrap_or_default();
         let rows = evaluate(&kernel.outputs[0].shape[0], sizes)? as usize / self.batch * images;
         let operands = narrow.epilogue.iter_mut().flat_map(|epilogue| &mut epilogue.operands);
-        let reads = narrow.inputs.iter_mut().chain(operands).zip(sliced).filter(|read| read.1).map(|read| read.0);
+        let reads = narrow
+            .inputs
+            .iter_mut()
+            .chain(operands)
+            .zip(sliced)
+            .filter_map(|(view, is_sliced)| is_sliced.then_some(view));
         reads.chain(&mut narrow.outputs).for_each(|view| view.shape[0] = rows.into());
         Ok(narrow)
     }
@@ -107,15 +116,18 @@ impl LoadedProgram {
             let kernel = &layer.kernel;
             let sliced = sliced_reads(&layer.kernel).filter(|_| !layer.interpreted)?;
             let rows = evaluate(&kernel.outputs[0].shape[0], sizes).ok()?;
-            (rows > 0 && rows % batch as isize == 0 && !(self.program.is_prepacked(layer) && sliced[1]))
-                .then_some(())?;
+            let slices_packed_weights = self.program.is_prepacked(layer) && sliced[1];
+            if rows <= 0 || rows % batch as isize != 0 || slices_packed_weights {
+                return None;
+            }
             let image_bytes = |view: &View| {
                 let len = evaluate(&self.program.buffers[view.buffer.0].len, sizes).ok()?;
                 let view = Strided::new(view, sizes).ok()?;
                 let reaches =
                     view.shape.iter().zip(&view.strides).skip(1).map(|(&size, stride)| (size as isize - 1) * stride);
-                let (low, high) = reaches
-                    .fold((view.offset, view.offset), |(low, high), reach| (low + reach.min(0), high + reach.max(0)));
+                // The lowest and the highest element of the first row, which must not reach into the next.
+                let low = view.offset + reaches.clone().map(|reach| reach.min(0)).sum::<isize>();
+                let high = view.offset + reaches.map(|reach| reach.max(0)).sum::<isize>();
                 let is_apart = view.shape[0] as isize == rows
                     && rows * view.strides[0] == len
                     && low >= 0
@@ -124,7 +136,9 @@ impl LoadedProgram {
             };
             for (view, is_sliced) in kernel.reads().zip(sliced).chain([(&kernel.outputs[0], true)]) {
                 let role = if is_sliced { Some(image_bytes(view)?) } else { None };
-                (*roles.entry(view.buffer.0).or_insert(role) == role).then_some(())?;
+                if *roles.entry(view.buffer.0).or_insert(role) != role {
+                    return None;
+                }
             }
         }
         Some(roles)

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::memory::Memory;
 use crate::pool::Team;
-use crate::simd::{Isa, Vector};
+use crate::simd::{Isa, Vector, VectorJob};
 
 /// What stages are specialized for, beside the sizes.
 #[derive(Debug, Clone, Copy)]
@@ -28,7 +28,9 @@ impl Machine {
     pub fn stage(&self, routine: impl Routine) -> Stage {
         let isa = self.isa;
         // SAFETY: only the methods of `Stage` call it, whose callers vouch for the frame.
-        Stage::new(routine.tasks(), routine.scratch(), move |task, frame| unsafe { isa.run(&routine, task, frame) })
+        Stage::new(routine.tasks(), routine.scratch(), move |task, frame| unsafe {
+            isa.run(Task { routine: &routine, number: task, frame })
+        })
     }
 }
 
@@ -96,6 +98,21 @@ pub trait Routine: Send + Sync + 'static {
     /// `task` is below the count, no other thread runs it, each place of the frame holds the views
     /// that the routine was made from, and the scratch memory is as large as asked.
     unsafe fn run<V: Vector>(&self, task: usize, frame: &Frame);
+}
+
+struct Task<'a, R> {
+    routine: &'a R,
+    number: usize,
+    frame: &'a Frame<'a>,
+}
+
+impl<R: Routine> VectorJob for Task<'_, R> {
+    /// # Safety
+    /// As for [`Routine::run`].
+    #[inline(always)]
+    unsafe fn run<V: Vector>(self) {
+        self.routine.run::<V>(self.number, self.frame);
+    }
 }
 
 type Body = dyn Fn(usize, &Frame) + Send + Sync;

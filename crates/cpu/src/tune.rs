@@ -25,6 +25,9 @@ const CACHE_BYTES: usize = 24 << 20;
 /// What packed weights cost beside their time in a run, so that near ties go to the smaller ones.
 const LOAD_PER_MEGABYTE: Duration = Duration::from_micros(5);
 
+/// A candidate is timed if its estimate is within this share of the best, for each level of optimization.
+const DOUBT_PER_LEVEL: f64 = 0.1;
+
 /// `None` is the direct convolution.
 pub type Choice = Option<Tile>;
 
@@ -47,12 +50,19 @@ pub fn tuning_sizes(graph: &Graph, options: &Options) -> Sizes {
     sizes
 }
 
+#[derive(Clone, Copy)]
+struct Candidate {
+    choice: Choice,
+    /// As the cost model estimates them.
+    cycles: f64,
+}
+
 /// A convolution that has several candidates, at the sizes to tune for.
 struct Contest<'a> {
     kernel: &'a Kernel,
     key: String,
-    /// With their estimated cycles, the best first.
-    ranked: Vec<(Choice, f64)>,
+    /// The best first.
+    ranked: Vec<Candidate>,
 }
 
 pub struct Tuner<'a> {
@@ -75,7 +85,8 @@ impl<'a> Tuner<'a> {
     }
 
     fn contest(&self, layer: &'a CpuLayer) -> Option<Contest<'a>> {
-        let (kernel, Op::Conv { window, groups: 1 }) = (&layer.kernel, &layer.kernel.op) else { return None };
+        let kernel = &layer.kernel;
+        let Op::Conv { window, groups: 1 } = &kernel.op else { return None };
         let tiles = Tile::candidates(window, &kernel.inputs[0]);
         // Transformed codes take 16 bits, which would halve the speed of quads.
         let is_coded = reads_codes(kernel);
@@ -89,9 +100,10 @@ impl<'a> Tuner<'a> {
         }
         let candidates = std::iter::once(None).chain(tiles.into_iter().map(Some));
         let words = if is_coded { channels / 2 } else { channels };
-        let estimated = candidates.map(|choice| Some((choice, self.estimate(choice, window, words, &output)?)));
-        let mut ranked: Vec<_> = estimated.collect::<Option<_>>()?;
-        ranked.sort_by(|a, b| a.1.total_cmp(&b.1));
+        let estimated =
+            candidates.map(|choice| Some(Candidate { choice, cycles: self.estimate(choice, window, words, &output)? }));
+        let mut ranked: Vec<Candidate> = estimated.collect::<Option<_>>()?;
+        ranked.sort_by(|a, b| a.cycles.total_cmp(&b.cycles));
         let is_narrowed = self.keep_within_workspace(layer, &mut ranked);
         let Window { kernel: kernel_size, strides, dilations, .. } = window;
         let state = if self.cold { "cold" } else { "hot" };
@@ -100,7 +112,7 @@ impl<'a> Tuner<'a> {
             "{kind} {kernel_size:?} by {strides:?} dilated {dilations:?} from {channels} to {output:?} {state}"
         );
         // The winner among fewer candidates is another entry of the timing cache.
-        let names: Vec<String> = ranked.iter().map(|&(choice, _)| choice_name(choice)).collect();
+        let names: Vec<String> = ranked.iter().map(|candidate| choice_name(candidate.choice)).collect();
         let key = if is_narrowed { format!("{key} among {}", names.join(", ")) } else { key };
         Some(Contest { kernel, key, ranked })
     }
@@ -116,10 +128,10 @@ impl<'a> Tuner<'a> {
     }
 
     /// Drops the candidates that are over the workspace limit, or all but the smallest. Says whether any went.
-    fn keep_within_workspace(&self, layer: &CpuLayer, ranked: &mut Vec<(Choice, f64)>) -> bool {
+    fn keep_within_workspace(&self, layer: &CpuLayer, ranked: &mut Vec<Candidate>) -> bool {
         let Some(limit) = self.workspace_limit else { return false };
         let needs: Vec<u64> =
-            ranked.iter().map(|&(choice, _)| self.workspace(layer, choice).unwrap_or(u64::MAX)).collect();
+            ranked.iter().map(|candidate| self.workspace(layer, candidate.choice).unwrap_or(u64::MAX)).collect();
         let allowed = needs.iter().copied().min().unwrap_or(0).max(limit);
         let mut own_needs = needs.iter();
         ranked.retain(|_| own_needs.next().is_some_and(|&need| need <= allowed));
@@ -130,7 +142,7 @@ impl<'a> Tuner<'a> {
     fn warn_of_workspace(&self, observer: &dyn Observer) {
         let Some(limit) = self.workspace_limit else { return };
         let excess = |layer: &'a CpuLayer| {
-            let choice = self.contest(layer).and_then(|contest| contest.ranked[0].0);
+            let choice = self.contest(layer).and_then(|contest| contest.ranked[0].choice);
             self.workspace(layer, choice).filter(|&need| need > limit).map(|need| (need, &layer.kernel.name))
         };
         let over: Vec<_> = self.program.layers.iter().filter(|layer| !layer.interpreted).filter_map(excess).collect();
@@ -146,10 +158,14 @@ impl<'a> Tuner<'a> {
 
     /// In cycles, for two vector multiply-adds a cycle.
     fn estimate(&self, choice: Choice, window: &Window, channels: usize, output: &[usize]) -> Option<f64> {
-        // The cycles to transform one vector of one product, in either direction.
-        let transform = if window.taps() == 3 { 4.0 } else { 6.0 };
         /// The cycles to find a tile.
         const TILE: f64 = 100.0;
+        /// Fewer rows take as long as this many.
+        const FEWEST_ROWS: usize = 4;
+        /// Arithmetic and the streaming of weights overlap, but for this share of the shorter.
+        const UNHIDDEN_SHARE: f64 = 0.4;
+        // The cycles to transform one vector of one product, in either direction.
+        let transform = if window.taps() == 3 { 4.0 } else { 6.0 };
         let lanes = self.machine.isa.lanes();
         let threads = self.machine.threads as f64;
         let (rows, products) = match choice {
@@ -157,14 +173,14 @@ impl<'a> Tuner<'a> {
             None => (output[0] * output[2..].iter().product::<usize>(), window.taps()),
         };
         let [inputs, outputs] = [channels, output[1]].map(|channels| channels.div_ceil(lanes) as f64);
-        let rows = rows.max(4) as f64;
+        let rows = rows.max(FEWEST_ROWS) as f64;
         let products = products as f64;
         let channels = channels as f64;
         let overhead = if choice.is_some() { transform * (inputs + outputs) + TILE / products } else { inputs / 2.0 };
         let arithmetic = rows * products * (channels * outputs / 2.0 + overhead) / threads;
         let bytes_per_cycle = if self.cold { 8.0 } else { 16.0 } * (threads / 2.0).sqrt();
         let streaming = products * channels * outputs * (lanes * size_of::<f32>()) as f64 / bytes_per_cycle;
-        Some(arithmetic.max(streaming) + 0.4 * arithmetic.min(streaming))
+        Some(arithmetic.max(streaming) + UNHIDDEN_SHARE * arithmetic.min(streaming))
     }
 
     fn header(&self) -> String {
@@ -190,13 +206,13 @@ impl<'a> Tuner<'a> {
         let mut plan = String::new();
         for (done, (key, Contest { kernel, ranked, .. })) in contests.iter().enumerate() {
             observer.progress("Timing convolutions", done, contests.len())?;
-            let doubt = 1.0 + 0.1 * f64::from(level);
-            let close = ranked.iter().filter(|(_, cycles)| *cycles <= ranked[0].1 * doubt);
-            let close: Vec<Choice> = close.map(|&(choice, _)| choice).collect();
+            let doubt = 1.0 + DOUBT_PER_LEVEL * f64::from(level);
+            let close = ranked.iter().filter(|candidate| candidate.cycles <= ranked[0].cycles * doubt);
+            let close: Vec<Choice> = close.map(|candidate| candidate.choice).collect();
             let cache_key = format!("{} on {} threads: {key}", self.header(), self.machine.threads);
             let name = match timings.get(&cache_key) {
                 Some(name) => name.clone(),
-                None if close.len() == 1 || level == 0 => choice_name(ranked[0].0),
+                None if close.len() == 1 || level == 0 => choice_name(ranked[0].choice),
                 None => {
                     let times = self.time(kernel, &close, 2 * usize::from(level) + 1)?;
                     let names = close.iter().map(|&choice| choice_name(choice));
@@ -212,7 +228,7 @@ impl<'a> Tuner<'a> {
         Ok(plan)
     }
 
-    /// By layer.
+    /// Reads a plan, and gives the choice of each layer.
     pub fn choices(&self, plan: &[u8]) -> Result<Vec<Choice>> {
         let plan = String::from_utf8_lossy(plan);
         let mut lines = plan.lines();
@@ -222,13 +238,15 @@ impl<'a> Tuner<'a> {
         }
         let planned: BTreeMap<&str, &str> = lines.filter_map(|line| line.split_once(": ")).collect();
         let choose = |Contest { key, ranked, .. }: Contest| {
-            let named = ranked.iter().find(|(choice, _)| planned.get(&*key) == Some(&&*choice_name(*choice)));
-            named.unwrap_or(&ranked[0]).0
+            let name = planned.get(key.as_str()).copied();
+            let named = ranked.iter().find(|candidate| name == Some(choice_name(candidate.choice).as_str()));
+            named.unwrap_or(&ranked[0]).choice
         };
         Ok(self.program.layers.iter().map(|layer| self.contest(layer).and_then(choose)).collect())
     }
 
-    /// The least time of each candidate, with its share of the time to load. They take turns, so that a busy spell hurts all alike.
+    /// The least time of each candidate, with its share of the time to load. They take turns, so that a busy spell
+    /// hurts all alike.
     fn time(&self, kernel: &Kernel, candidates: &[Choice], rounds: usize) -> Result<Vec<Duration>> {
         let machine = &self.machine;
         let pool = Pool::shared(self.machine.threads);
@@ -256,6 +274,7 @@ impl<'a> Tuner<'a> {
         let mut team = pool.team();
         for _ in 0..rounds {
             for (candidate, best) in all.iter().zip(&mut best) {
+                // As in a real run, the activations start in cache, and the weights of a large model do not.
                 for memory in
                     [&evictor, &scratch, &shared].into_iter().chain([&memories[0], &memories[memories.len() - 1]])
                 {

@@ -56,7 +56,8 @@ pub fn plan_concurrent(blocks: &[Block], ends_before: impl Fn(usize, usize) -> b
             span.start < span.end
         });
         spans.insert(spans.partition_point(|(span, _)| span.start < start), (start..end, at));
-        (layout.offsets[at], layout.bytes) = (start, layout.bytes.max(end));
+        layout.offsets[at] = start;
+        layout.bytes = layout.bytes.max(end);
     }
     layout
 }

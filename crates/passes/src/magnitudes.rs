@@ -1,12 +1,27 @@
 //! What the graph alone tells of how large its values can be, and so whether FP16 holds them.
 
-use tk_ir::{Binary, Expr, Graph, Node, Op, ReduceKind, Result, Scalar, Unary, ValueId};
+use half::f16;
+use tk_ir::{Binary, Expr, Graph, Node, Op, ReduceKind, Result, Scalar, Tensor, Unary, ValueId};
 
 use crate::Constants;
 use crate::constants::is_view;
 
 /// A value whose typical size is under this has room in FP16 for elements 256 times as large.
 const MODERATE: f64 = 256.0;
+
+pub fn peak(values: &[f32]) -> f32 {
+    f32::from_bits(values.iter().map(|value| value.abs().to_bits()).max().unwrap_or(0))
+}
+
+/// The largest magnitude, or infinity if an element is NaN.
+fn peak_of(tensor: &Tensor) -> f64 {
+    let magnitude = |value: &f16| value.to_bits() & 0x7fff;
+    let peak = match tensor.as_slice::<f16>() {
+        Some(halves) => f16::from_bits(halves.iter().map(magnitude).max().unwrap_or(0)).to_f32(),
+        None => peak(&tensor.to_f32()),
+    };
+    if peak.is_nan() { f64::INFINITY } else { peak.into() }
+}
 
 /// Whether the result is about as large as the inputs.
 fn keeps_magnitude(expr: &Expr) -> bool {
@@ -86,7 +101,7 @@ pub fn moderate_values(graph: &Graph, constant: &[bool]) -> Result<Vec<bool>> {
         // Weights are read only where the answer depends on them.
         let of_inputs = || -> Result<Vec<f64>> {
             let size = |&input: &ValueId| match constant[input.index()] {
-                true => Ok(crate::precision::peak_of(&Constants::new(graph).get(input)?)),
+                true => Ok(peak_of(&Constants::new(graph).get(input)?)),
                 false => Ok(sizes[input.index()]),
             };
             node.inputs.iter().map(size).collect()

@@ -10,7 +10,7 @@ use half::{bf16, f16};
 use tk_ir::{Binary, DType, Graph, Node, Op, Result, Scalar, Source, Tensor, ValueId, memory};
 
 use crate::constants::is_view;
-use crate::magnitudes::{is_image_norm, long_sums, moderate_values, passes_through};
+use crate::magnitudes::{is_image_norm, long_sums, moderate_values, passes_through, peak};
 use crate::rules::integers::{integer_operands, sums_bytes};
 use crate::{Constants, Rewriter, Target};
 
@@ -29,20 +29,6 @@ pub fn operand_count(op: &Op) -> usize {
         _ if is_product(op) => 2,
         _ => 0,
     }
-}
-
-fn peak(values: &[f32]) -> f32 {
-    f32::from_bits(values.iter().map(|value| value.abs().to_bits()).max().unwrap_or(0))
-}
-
-/// The largest magnitude, or infinity if an element is NaN.
-pub fn peak_of(tensor: &Tensor) -> f64 {
-    let magnitude = |value: &f16| value.to_bits() & 0x7fff;
-    let peak = match tensor.as_slice::<f16>() {
-        Some(halves) => f16::from_bits(halves.iter().map(magnitude).max().unwrap_or(0)).to_f32(),
-        None => peak(&tensor.to_f32()),
-    };
-    if peak.is_nan() { f64::INFINITY } else { peak.into() }
 }
 
 /// Whether `narrow` neither overflows nor flushes the weights. A later scale may enlarge any row.

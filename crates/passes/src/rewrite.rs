@@ -5,7 +5,6 @@ use std::ops::Range;
 use tk_ir::{Dim, Graph, Node, Op, Origin, Result, Source, Symbol, Tensor, Type, ValueId, ensure};
 
 use crate::constants::constant_values;
-use crate::rules::integers::is_byte;
 
 /// Results up to this many elements are computed at once, so that later rules see their values.
 const FOLDED_ELEMENTS: i64 = 1024;
@@ -177,7 +176,10 @@ impl<'a> Rewriter<'a> {
         let small = |&value| self.new.ty(value).elements().as_const().is_some_and(|count| count <= FOLDED_ELEMENTS);
         let inputs: Vec<&Tensor> = node.inputs.iter().map(|&input| self.new.constant(input)).collect::<Option<_>>()?;
         // Quantized weights keep their form, for the 8-bit kernels.
-        let is_codes = |&value: &ValueId| is_byte(self.new.ty(value).dtype) && self.new.ty(value).rank() > 1;
+        let is_codes = |&value: &ValueId| {
+            let ty = self.new.ty(value);
+            matches!(ty.dtype, tk_ir::DType::I8 | tk_ir::DType::U8) && ty.rank() > 1
+        };
         let widens_codes = node.inputs.first().is_some_and(is_codes) && !node.outputs.iter().all(is_codes);
         (node.outputs.iter().all(small) && node.op.is_static() && !widens_codes).then_some(())?;
         tk_reference::eval_node(node, &inputs, &mut Default::default()).ok()

@@ -259,7 +259,8 @@ impl Maker {
     }
 
     fn linear(&mut self, x: ValueId) -> Result<Option<ValueId>> {
-        let (Some(width), columns) = (self.width(x), self.pick(&CHANNELS)) else { return Ok(None) };
+        let columns = self.pick(&CHANNELS);
+        let Some(width) = self.width(x) else { return Ok(None) };
         self.project(x, width, columns).and_then(|y| self.tail(y))
     }
 
@@ -366,7 +367,8 @@ impl Maker {
     }
 
     fn shuffle(&mut self, x: ValueId) -> Result<Option<ValueId>> {
-        let (shape, Some(channels)) = (self.shape(x), self.channels(x)) else { return Ok(None) };
+        let shape = self.shape(x);
+        let Some(channels) = self.channels(x) else { return Ok(None) };
         let joined = self.sibling(x).and_then(|other| self.add(Op::Concat { axis: 1 }, &[x, other]))?;
         let split = self
             .add(Op::Reshape { shape: [&shape[..1], &[2.into(), channels.into()], &shape[2..]].concat() }, &[joined])?;

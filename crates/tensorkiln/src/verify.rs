@@ -121,7 +121,8 @@ impl Builder {
             let middle = good.midpoint(bad);
             match error_after(middle)? {
                 error if error > tolerance => {
-                    (bad, found) = (middle, Some(Departure { layer: layers[middle - 1].clone(), error }))
+                    bad = middle;
+                    found = Some(Departure { layer: layers[middle - 1].clone(), error });
                 }
                 _ => good = middle,
             }

@@ -21,7 +21,9 @@ pub unsafe fn sum_of<V: Vector>(length: usize, term: impl Fn(usize, usize) -> V)
         let mut sum = V::splat(0.0);
         let mut other = V::splat(0.0);
         each_vector!(V, BLOCK.min(length - start), |at, count| {
-            (sum, other) = (other + term(start + at, count).first(count, 0.0), sum);
+            let newest = other + term(start + at, count).first(count, 0.0);
+            other = sum;
+            sum = newest;
         });
         total += f64::from((sum + other).fold(V::add));
         start += BLOCK;

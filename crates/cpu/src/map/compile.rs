@@ -372,7 +372,8 @@ fn assign_registers(instructions: &mut [Instruction]) -> usize {
         {
             let free = busy_until.iter().position(|&until| until < position).unwrap_or(busy_until.len());
             busy_until.resize(busy_until.len().max(free + 1), 0);
-            (busy_until[free], instruction.register) = (last_use, free * REGISTER);
+            busy_until[free] = last_use;
+            instruction.register = free * REGISTER;
         }
     }
     busy_until.len() * REGISTER

@@ -81,7 +81,8 @@ impl Formula {
                     tile.row = row % self.run;
                     tile.rows = (TILE / pitch).min(self.run - tile.row).min(rows.end - row);
                     for column in columns.clone().step_by(pitch) {
-                        (tile.column, tile.columns) = (column, pitch.min(columns.end - column));
+                        tile.column = column;
+                        tile.columns = pitch.min(columns.end - column);
                         self.evaluate::<V>(&tile);
                     }
                     row += tile.rows;

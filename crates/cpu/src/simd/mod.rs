@@ -14,7 +14,6 @@ mod x86;
 
 use std::ops::{Add, Div, Mul, Sub};
 
-use crate::stage::{Frame, Routine};
 pub use words::{UNSIGNED_QUADS, Words};
 
 /// The lanes of the widest vector, and the floats in a cache line.
@@ -187,6 +186,13 @@ enum Kind {
     Portable,
 }
 
+/// A closure that is generic over the vector type, for [`Isa::run`].
+pub trait VectorJob {
+    /// # Safety
+    /// Each job states its own conditions.
+    unsafe fn run<V: Vector>(self);
+}
+
 /// An instruction set that this processor has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Isa {
@@ -261,11 +267,11 @@ impl Isa {
     }
 
     /// # Safety
-    /// As for [`Routine::run`].
-    pub unsafe fn run(self, routine: &impl Routine, task: usize, frame: &Frame) {
+    /// As for the job's [`VectorJob::run`].
+    pub unsafe fn run(self, job: impl VectorJob) {
         with_vector!(self, |V| V::outlined(
             #[inline(always)]
-            || routine.run::<V>(task, frame)
+            || job.run::<V>()
         ))
     }
 }

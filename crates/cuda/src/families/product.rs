@@ -119,7 +119,8 @@ fn as_phases(window: &Window, channels: usize, output: &View) -> Option<(Window,
         plain.kernel[axis] = (high - low + 1) as usize;
         plain.strides[axis] = 1;
         plain.dilations[axis] = 1;
-        (plain.pads[axis], plain.output[axis]) = ((-low).into(), window.output[axis].ceil_div(stride));
+        plain.pads[axis] = (-low).into();
+        plain.output[axis] = window.output[axis].ceil_div(stride);
     }
     let in_pairs = !output.is_unit(1) && output.is_unit(output.rank() - 1) && window.strides.last()?.is_multiple_of(2);
     let (together, multiple) = if in_pairs { (2, 4) } else { (1, (16 / output.dtype.size()).max(8)) };
@@ -378,7 +379,8 @@ impl<'a> Product<'a> {
         let together = self.phases.as_ref().map_or(1, |phases| phases.together);
         let mut domain = Domain { stretch: self.own_columns(), ..Domain::new(shape, groups, lanes) };
         if together > 1 {
-            (domain.lane_group, domain.stretch) = (channel_group - 1, domain.size(channel_group - 1));
+            domain.lane_group = channel_group - 1;
+            domain.stretch = domain.size(domain.lane_group);
         }
         domain.declare(source);
         emit!(source, "DEVICE Place locate(const Args& a, idx batch, idx row, idx column) {{");

@@ -106,7 +106,8 @@ impl BlockRows {
         groups.append(&mut within);
         let mut domain = Domain::new(shape, groups, 8);
         if !along {
-            (domain.lane_group, domain.stretch) = (row_groups - 1, domain.size(row_groups - 1));
+            domain.lane_group = row_groups - 1;
+            domain.stretch = domain.size(domain.lane_group);
         }
         domain.lanes = domain.width(&input);
         Self { input, tail, maker, domain, row_groups, along }

@@ -162,7 +162,8 @@ impl Translator<'_> {
 /// A setting for each of `rank` spatial axes, given once, once for each, or by height and width.
 fn spatial(p: &Message, name: &str, rank: usize, default: u16) -> Result<Vec<i64>> {
     let stem = name.trim_end_matches("_size");
-    let [height, width] = [format!("{stem}_h"), format!("{stem}_w")];
+    let height = format!("{stem}_h");
+    let width = format!("{stem}_w");
     let given = if p.has(&height) || p.has(&width) {
         vec![p.get(&height, default)?, p.get(&width, default)?]
     } else {

@@ -71,7 +71,9 @@ pub fn scores(b: &mut Builder, n: &Call, queries: &Val, keys: &Val) -> Result<Va
 }
 
 pub fn weighted(b: &mut Builder, weights: &Val, values: &Val) -> Result<Val> {
-    let (weights, values) = (b.cast(weights, values.dtype)?, share_heads(b, values, &weights.shape[1])?);
+    let heads = &weights.shape[1];
+    let weights = b.cast(weights, values.dtype)?;
+    let values = share_heads(b, values, heads)?;
     b.matmul(&weights, &values)
 }
 

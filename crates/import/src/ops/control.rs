@@ -86,7 +86,8 @@ pub fn branch(
         return side(b, truth != 0.0);
     }
     let mark = b.mark();
-    let [mut first, mut second] = [Draft::default(), Draft::default()];
+    let mut first = Draft::default();
+    let mut second = Draft::default();
     let (holds, results, why) =
         match (b.inside(&mut first, |b| side(b, true)), b.inside(&mut second, |b| side(b, false))) {
             (Ok(yes), Ok(no)) => {

@@ -40,7 +40,9 @@ pub fn positions_of(b: &mut Builder, mask: &Val, most: i64) -> Result<Val> {
         let positions = || (0i64..).zip(memory::elements(mask, Tensor::to_i64)).filter(|entry| entry.1 != 0);
         return Ok(Val::list(memory::collect(positions().count(), positions().map(|entry| entry.0))?));
     }
-    let (mask, count) = (b.flatten(mask)?, b.found_size(0, mask.elements().bounds().1.min(most).max(0)));
+    let most_found = mask.elements().bounds().1.min(most).max(0);
+    let mask = b.flatten(mask)?;
+    let count = b.found_size(0, most_found);
     b.add(Op::NonZero { count }, &[&mask])
 }
 

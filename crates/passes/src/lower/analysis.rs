@@ -53,7 +53,10 @@ pub fn epilogues(graph: &Graph, constant: &[bool], target: &dyn Target) -> Epilo
         let launches = !is_view(&node.op) && !matches!(node.op, Op::Map { .. });
         let depth = node.inputs.iter().map(|input| depths[input.index()]).max().unwrap_or(0) + usize::from(launches);
         node.outputs.iter().for_each(|output| depths[output.index()] = depth);
-        let (Op::Map { shape, expr }, false) = (&node.op, found.deferred[position]) else { continue };
+        let Op::Map { shape, expr } = &node.op else { continue };
+        if found.deferred[position] {
+            continue;
+        }
         if let Some((whole, halves)) = gated_halves(graph, &uses, constant, node, target) {
             let positions = [whole, halves[0], halves[1]].map(|value| match graph.source(value) {
                 Source::Node(id) => id.index(),

@@ -5,17 +5,23 @@ use tk_ir::Op;
 use super::drafts::{Draft, Drafts, Slot, SlotId};
 use crate::{Home, Target, View};
 
-/// The activation buffer that `from` rearranges, and where it would lie if `from` lay at `to`.
-fn placement(drafts: &mut Drafts, mut from: SlotId, mut to: SlotId) -> Option<(SlotId, View, Slot)> {
+/// How the whole buffer behind a copy's source would move.
+struct Placement {
+    /// The slot that owns the buffer, and its view.
+    slot: SlotId,
+    root: View,
+    /// What that slot becomes.
+    moved: Slot,
+}
+
+/// Follows `from` back to the activation buffer that it rearranges, and undoes each rearrangement on `to`.
+fn placement(drafts: &mut Drafts, mut from: SlotId, mut to: SlotId) -> Option<Placement> {
     loop {
         let (parent, op) = match drafts.slots[from.0].clone() {
             Slot::Root(root) => {
                 let unchanged = Op::Transpose { perm: (0..root.rank()).collect() };
-                return (drafts.buffers[root.buffer.0].home == Home::Arena).then_some((
-                    from,
-                    root,
-                    Slot::Derived(to, unchanged),
-                ));
+                let is_activation = drafts.buffers[root.buffer.0].home == Home::Arena;
+                return is_activation.then_some(Placement { slot: from, root, moved: Slot::Derived(to, unchanged) });
             }
             Slot::Derived(parent, op) => (parent, op),
         };
@@ -33,6 +39,7 @@ fn placement(drafts: &mut Drafts, mut from: SlotId, mut to: SlotId) -> Option<(S
     }
 }
 
+/// Whether the backend can still run the kernel, now that some of its tensors lie in the buffer of `moved_to`.
 fn still_works(drafts: &Drafts, draft: &Draft, moved_to: &View, target: &dyn Target) -> bool {
     let holds = |slot: SlotId, accepts: &dyn Fn(&View) -> bool| {
         drafts.view(slot).is_some_and(|view| view.buffer != moved_to.buffer || accepts(&view))
@@ -43,8 +50,10 @@ fn still_works(drafts: &Drafts, draft: &Draft, moved_to: &View, target: &dyn Tar
 }
 
 pub fn remove_copies(drafts: &mut Drafts, target: &dyn Target) {
-    // A buffer cannot be written before the sizes that it depends on are bound.
+    // For each buffer, the kernels that read or write it.
     let mut users = vec![Vec::new(); drafts.buffers.len()];
+    // A buffer cannot be written before the sizes that it depends on are bound. So each kernel that binds one starts
+    // an epoch, and a buffer moves only if all its users are in the epoch of the copy.
     let mut epochs = Vec::new();
     let mut epoch = 0;
     for (position, draft) in drafts.kernels.iter().flatten().enumerate() {
@@ -53,12 +62,11 @@ pub fn remove_copies(drafts: &mut Drafts, target: &dyn Target) {
         draft.slots().filter_map(|slot| drafts.view(slot)).for_each(|view| users[view.buffer.0].push(position));
     }
     for position in std::mem::take(&mut drafts.copies).into_iter().rev() {
-        let Some((from, to)) = drafts.kernels[position].as_ref().map(|copy| (copy.inputs[0], copy.outputs[0])) else {
-            continue;
-        };
-        let (Some(destination), Some((slot, root, moved))) = (drafts.view(to), placement(drafts, from, to)) else {
-            continue;
-        };
+        let Some(copy) = &drafts.kernels[position] else { continue };
+        let from = copy.inputs[0];
+        let to = copy.outputs[0];
+        let Some(destination) = drafts.view(to) else { continue };
+        let Some(Placement { slot, root, moved }) = placement(drafts, from, to) else { continue };
         let others = || {
             users[root.buffer.0]
                 .iter()

@@ -8,6 +8,8 @@ use tk_ir::{Binary, Error, Expr, Graph, Literal, Op, ReduceKind, Result, Scalar,
 pub type Ranges = BTreeMap<String, f32>;
 
 const BINS: usize = 2048;
+/// A calibration cache holds scales, and a range is this many times its scale.
+const LARGEST_CODE: f32 = 127.0;
 /// The share of the elements that [`Calibration::Percentile`] leaves unclipped.
 const COVERED: f64 = 0.99999;
 
@@ -72,27 +74,30 @@ impl Histogram {
     pub fn range(&self, method: Calibration, levels: usize) -> f32 {
         let bins = match method {
             Calibration::MinMax => BINS,
-            Calibration::Percentile => {
-                let needed = COVERED * self.counts.iter().sum::<f64>();
-                let mut seen = 0.0;
-                1 + self
-                    .counts
-                    .iter()
-                    .take_while(|&count| {
-                        seen += count;
-                        seen < needed
-                    })
-                    .count()
-            }
-            Calibration::Entropy => {
-                let losses = (levels..=BINS).rev().step_by(4).map(|bins| (self.divergence(bins, levels), bins));
-                losses.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(BINS, |best| best.1)
-            }
+            Calibration::Percentile => self.bins_covering(COVERED),
+            Calibration::Entropy => self.bins_of_least_divergence(levels),
         };
         self.peak * bins as f32 / BINS as f32
     }
 
-    /// Between the first `bins` with all later ones clipped into the last, and those bins merged into levels.
+    /// The fewest bins that hold this share of the counts.
+    fn bins_covering(&self, share: f64) -> usize {
+        let needed = share * self.counts.iter().sum::<f64>();
+        let running_totals = self.counts.iter().scan(0.0, |total, count| {
+            *total += count;
+            Some(*total)
+        });
+        1 + running_totals.take_while(|&total| total < needed).count()
+    }
+
+    fn bins_of_least_divergence(&self, levels: usize) -> usize {
+        const SEARCH_STEP: usize = 4;
+        let losses = (levels..=BINS).rev().step_by(SEARCH_STEP).map(|bins| (self.divergence(bins, levels), bins));
+        losses.min_by(|(a, _), (b, _)| a.total_cmp(b)).map_or(BINS, |(_, bins)| bins)
+    }
+
+    /// The Kullback-Leibler divergence between two distributions: the first `bins` with all later ones clipped into
+    /// the last, and those bins merged into `levels` codes.
     fn divergence(&self, bins: usize, levels: usize) -> f64 {
         let kept = self.counts[..bins].iter().sum::<f64>();
         let clipped = self.counts[bins..].iter().sum::<f64>();
@@ -107,20 +112,22 @@ impl Histogram {
     }
 }
 
+/// The name and the range on one line of a calibration cache.
+fn read_entry(line: &str) -> Option<(String, f32)> {
+    let (name, hex) = line.rsplit_once(':')?;
+    let scale = f32::from_bits(u32::from_str_radix(hex.trim(), 16).ok()?);
+    let range = scale * LARGEST_CODE;
+    (range.is_finite() && range >= 0.0).then(|| (name.into(), range))
+}
+
 /// Reads TensorRT's calibration cache: a heading, then `name: bits of the F32 scale in hex` on each line.
 pub fn read_cache(text: &str) -> Result<Ranges> {
-    let mut lines =
-        text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..).filter(|line| !line.0.is_empty());
-    ensure!(
-        lines.next().is_some_and(|line| line.0.starts_with("TRT-")),
-        "not a calibration cache: it does not begin with TRT-"
-    );
+    let numbered = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..);
+    let mut lines = numbered.filter(|(line, _)| !line.is_empty());
+    let has_heading = lines.next().is_some_and(|(line, _)| line.starts_with("TRT-"));
+    ensure!(has_heading, "not a calibration cache: it does not begin with TRT-");
     let entry = |(line, number): (&str, usize)| {
-        let parsed = line.rsplit_once(':').and_then(|(name, bits)| {
-            Some((name.into(), f32::from_bits(u32::from_str_radix(bits.trim(), 16).ok()?) * 127.0))
-        });
-        let sound = parsed.filter(|entry: &(String, f32)| entry.1.is_finite() && entry.1 >= 0.0);
-        sound.ok_or_else(|| {
+        read_entry(line).ok_or_else(|| {
             Error::Invalid(format!("line {number} of the calibration cache is not a name, a colon and a scale in hex"))
         })
     };
@@ -129,6 +136,6 @@ pub fn read_cache(text: &str) -> Result<Ranges> {
 
 pub fn write_cache(ranges: &Ranges, method: Calibration) -> String {
     let algorithm = if method == Calibration::Entropy { "EntropyCalibration2" } else { "MinMaxCalibration" };
-    let lines = ranges.iter().map(|(name, range)| format!("{name}: {:08x}\n", (range / 127.0).to_bits()));
+    let lines = ranges.iter().map(|(name, range)| format!("{name}: {:08x}\n", (range / LARGEST_CODE).to_bits()));
     format!("TRT-100300-{algorithm}\n{}", lines.collect::<String>())
 }

@@ -6,7 +6,8 @@ use tk_ir::{Node, Op, Result, ValueId};
 use crate::Rewriter;
 
 pub fn extend_concat(rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueId>> {
-    let (Op::Concat { .. }, [first, _, .., last]) = (&node.op, node.inputs.as_slice()) else { return Ok(None) };
+    let Op::Concat { .. } = &node.op else { return Ok(None) };
+    let [first, _, .., last] = node.inputs.as_slice() else { return Ok(None) };
     let graph = rewriter.old;
     // The latest concat of the same kind, before this one, that reads the part.
     let previous = |part: ValueId| {

@@ -99,7 +99,10 @@ pub fn map_before_concat(rewriter: &mut Rewriter, node: &Node) -> Result<Option<
     let Op::Map { shape, expr } = &node.op else { return Ok(None) };
     let variable: Vec<usize> = (0..node.inputs.len()).filter(|&k| !rewriter.is_constant(node.inputs[k])).collect();
     let positional = is_positional(expr);
-    let (&[subject], false) = (variable.as_slice(), positional) else { return Ok(None) };
+    let &[subject] = variable.as_slice() else { return Ok(None) };
+    if positional {
+        return Ok(None);
+    }
     let inputs = rewriter.inputs(node);
     let Some(Node { name, op: Op::Concat { axis }, inputs: parts, .. }) =
         rewriter.new.producer(inputs[subject]).cloned()
@@ -136,7 +139,8 @@ pub fn map_before_concat(rewriter: &mut Rewriter, node: &Node) -> Result<Option<
 
 /// Applies a function of one reshaped tensor before the reshape, where it fuses with what made the tensor.
 pub fn map_before_reshape(rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueId>> {
-    let (Op::Map { shape, expr }, &[reshaped]) = (&node.op, node.inputs.as_slice()) else { return Ok(None) };
+    let Op::Map { shape, expr } = &node.op else { return Ok(None) };
+    let &[reshaped] = node.inputs.as_slice() else { return Ok(None) };
     let Some(Node { op: Op::Reshape { shape: own }, inputs, name, .. }) = rewriter.old.producer(reshaped) else {
         return Ok(None);
     };

@@ -96,9 +96,8 @@ pub fn fuse_norm(rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueId>
     let ty = rewriter.old.ty(node.outputs[0]);
     for (op, x, other) in binary_forms(node).into_iter().filter(|form| graph.ty(form.1) == ty && ty.dtype != DType::F64)
     {
-        let (mut matcher, Operand::Value(other)) = (Matcher { graph, names: vec![&node.name] }, other) else {
-            continue;
-        };
+        let Operand::Value(other) = other else { continue };
+        let mut matcher = Matcher { graph, names: vec![&node.name] };
         let Some((axes, epsilon)) = matcher.quotient(op, x, other) else { continue };
         let matched = matcher.names.len();
         let uncentred = matcher.uncentred(x, axes);

@@ -17,7 +17,8 @@ struct Move<'a> {
 
 /// The source of a concat of two slices of one tensor, which nothing else reads.
 fn rolled(rewriter: &Rewriter, node: &Node) -> Option<ValueId> {
-    let (&Op::Concat { axis }, &[first, second]) = (&node.op, node.inputs.as_slice()) else { return None };
+    let &Op::Concat { axis } = &node.op else { return None };
+    let &[first, second] = node.inputs.as_slice() else { return None };
     let (source, _) = cut(rewriter.old, first, axis)?;
     let is_private = [first, second].iter().all(|&part| rewriter.uses.is_private(part));
     // A gather along the last axis could not load wide.

@@ -49,7 +49,8 @@ fn follow(rewriter: &mut Rewriter, route: &Route, axis: usize, size: &Dim) -> Re
 }
 
 pub fn split_before_concat(rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueId>> {
-    let (Op::Slice { starts, steps, shape }, graph) = (&node.op, rewriter.old) else { return Ok(None) };
+    let Op::Slice { starts, steps, shape } = &node.op else { return Ok(None) };
+    let graph = rewriter.old;
     let whole = node.inputs[0];
     let cut: Vec<usize> =
         (0..shape.len()).filter(|&axis| shape[axis] != graph.ty(whole).shape[axis] || steps[axis] != 1).collect();

@@ -354,7 +354,8 @@ pub fn library_creators() -> Vec<[String; 2]> {
     type At = unsafe extern "C" fn(usize, *mut *const c_char, *mut *const c_char) -> *const ForeignCreator;
     let Some(library) = c_library() else { return Vec::new() };
     let at = |index| {
-        let [mut name, mut version] = [std::ptr::null(); 2];
+        let mut name = std::ptr::null();
+        let mut version = std::ptr::null();
         // SAFETY: that is the function's signature, and with a creator it gives two strings that live for good.
         unsafe {
             library.get::<At>("tk_plugin_creator_at").ok()?(index, &mut name, &mut version).as_ref()?;

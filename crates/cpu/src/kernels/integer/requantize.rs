@@ -63,7 +63,8 @@ impl Requantize {
         let mut strides = vec![1; output.rank()];
         let mut span = pitch;
         for axis in (0..output.rank()).rev().filter(|&axis| axis != column_axis) {
-            (strides[axis], span) = (span as isize, span * output.shape[axis]);
+            strides[axis] = span as isize;
+            span *= output.shape[axis];
         }
         let sums = Strided { place: Place::Shared, dtype: DType::F32, offset: 0, shape: output.shape.clone(), strides };
         let aligned = |(k, operand): (usize, &Strided)| match expr.steps.contains(&Scalar::Input(k + 1)) {

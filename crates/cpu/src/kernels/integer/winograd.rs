@@ -68,7 +68,8 @@ fn inputs<V: Vector, const N: usize>(d: [V; N]) -> [V; N] {
         t[3] = d[1].sub_halves(d[3]);
         return t;
     }
-    let [even, odd] = [d[4].sub_halves(d[2]), d[3].sub_halves(d[1])];
+    let even = d[4].sub_halves(d[2]);
+    let odd = d[3].sub_halves(d[1]);
     let mut fourfold = [d[2], d[1], d[0].sub_halves(d[2]), odd];
     for x in &mut fourfold {
         *x = x.add_halves(*x).add_halves(x.add_halves(*x));

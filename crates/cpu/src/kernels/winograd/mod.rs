@@ -4,25 +4,26 @@
 //! block by the weights, once for each product of a tile, and transforms the results back while they
 //! are in cache. With too few tiles to share out, all are transformed first and the tasks take panels.
 
+mod images;
+mod tile;
 mod transform;
 mod weights;
 
-use std::fmt;
 use std::ops::Range;
 
 use tk_ir::{Result, Sizes, Window};
-use tk_passes::View;
 
 use super::Stages;
 use super::finish::{Destination, Finish};
 use super::gemm::{Panels, Rows, Strip, TILE_ROWS, odd_lines};
-use super::integer;
-use super::lookahead::{Lookahead, Runs, Stream};
+use super::lookahead::{Lookahead, Stream};
 use super::sliding::{Line, spatial};
 use super::split::Work;
 use crate::simd::{MAX_LANES, Vector};
 use crate::stage::{Frame, Machine, Place, Routine, share};
 use crate::strided::Strided;
+pub use tile::Tile;
+use tile::{spacing, starts};
 use weights::TransformWeights;
 
 /// Weights up to this size stay in the second-level cache, and are cheap to pass over again.
@@ -36,19 +37,6 @@ const PRODUCT_FLOATS: usize = 20 << 10;
 const AHEAD_FLOATS: usize = 1024;
 /// Images from this size on are fetched a block ahead.
 const FETCHED_FLOATS: usize = 256 << 10;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Tile {
-    /// Down and across.
-    outputs: [usize; 2],
-    stride: usize,
-}
-
-impl fmt::Display for Tile {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "winograd {}x{}", self.outputs[0], self.outputs[1])
-    }
-}
 
 /// Names the inputs of a tile, down and across, as constants.
 macro_rules! with_sizes {
@@ -68,65 +56,13 @@ macro_rules! with_sizes {
 }
 
 impl Tile {
-    /// The tiles that could pay for a convolution of one group.
-    pub fn candidates(window: &Window, input: &View) -> Vec<Self> {
-        if integer::is_byte(input.dtype) {
-            let sides = integer::tile_sides(window, input.shape[1].as_usize().unwrap_or(0));
-            return sides.into_iter().map(|side| Self { outputs: [side; 2], stride: 1 }).collect();
-        }
-        let tiles: &[[usize; 2]] = match window.kernel[..] {
-            _ if !input.is_channels_last() || input.shape[1].bounds().0 < 8 => &[],
-            [3, 3] if window.strides == [2, 2] && window.dilations == [1, 1] && input.shape[1].bounds().0 >= 32 => {
-                &[[2, 2], [4, 4]]
-            }
-            _ if window.strides.iter().any(|&stride| stride != 1) => &[],
-            // A tile of 6x6 is left out: its rounding error is more than twice that of 4x6.
-            [3, 3] => &[[2, 2], [4, 2], [4, 4], [4, 6]],
-            [1, 3] | [3] => &[[1, 4], [1, 6]],
-            [3, 1] => &[[4, 1], [6, 1]],
-            _ => &[],
-        };
-        tiles.iter().map(|&outputs| Self { outputs, stride: window.strides[0] }).collect()
-    }
-
-    /// The outputs down a tile.
-    pub fn height(self) -> usize {
-        self.outputs[0]
-    }
-
-    /// The inputs of a tile, down and across.
-    #[inline(always)]
-    fn sizes(self) -> [usize; 2] {
-        self.outputs.map(|outputs| if outputs == 1 { 1 } else { (outputs - 1) * self.stride + 3 })
-    }
-
-    #[inline(always)]
-    pub fn products(self) -> usize {
-        self.sizes()[0] * self.sizes()[1]
-    }
-
-    /// How many tiles cover one image.
-    pub fn count(self, window: &Window, sizes: &Sizes) -> Result<usize> {
-        let [_, down, across] = Line::all(window, sizes)?;
-        Ok(starts(&down, self.outputs[0]).len() * starts(&across, self.outputs[1]).len())
-    }
-
     pub fn pack(self, weights: &Strided, bias: Option<&Strided>, machine: &Machine) -> Stages {
         let routine = TransformWeights::new(weights, bias, self, machine.isa);
         Stages { shared: routine.floats(), stages: vec![machine.stage(routine)] }
     }
 }
 
-/// The distance between the positions of a tile.
-fn spacing(line: &Line) -> usize {
-    line.taps.get(1).map_or(1, |second| (second - line.taps[0]) as usize)
-}
-
-/// The first output of each tile. With dilation, the tiles interleave.
-fn starts(line: &Line, outputs: usize) -> Vec<usize> {
-    (0..line.output).filter(|start| start % (outputs * spacing(line)) < spacing(line)).collect()
-}
-
+/// How the tiles lie along one axis of the image.
 struct Axis {
     starts: Vec<usize>,
     spacing: usize,
@@ -136,35 +72,13 @@ struct Axis {
     outputs: usize,
 }
 
-/// The strides of a view's images, lines and pixels.
-#[inline(always)]
-fn image_strides(view: &Strided) -> [isize; 3] {
-    [view.strides[0], if view.rank() == 4 { view.strides[2] } else { 0 }, view.strides[view.rank() - 1]]
-}
-
-/// The pixels of one tile in one view.
-#[derive(Clone, Copy)]
-struct Patch {
-    start: *mut f32,
-    steps: [isize; 2],
-}
-
-impl Patch {
-    #[inline(always)]
-    fn at(self, y: usize, x: usize, channel: usize) -> *mut f32 {
-        self.start.wrapping_offset(y as isize * self.steps[0] + x as isize * self.steps[1] + channel as isize)
-    }
-}
-
-/// A tile: its image, and its numbers down and across.
-#[derive(Clone, Copy)]
-struct Cursor([usize; 3]);
-
+/// What one stage does.
 #[derive(Clone, Copy, PartialEq)]
 enum Part {
     Whole,
     /// Transforms all tiles into the shared memory.
     Inputs,
+    /// Multiplies the tiles in the shared memory, and transforms the results back.
     Rest,
 }
 
@@ -269,176 +183,6 @@ impl Winograd {
         self.product_floats() + if self.part == Part::Whole { transformed } else { 0 }
     }
 
-    #[inline(always)]
-    fn cursor(&self, tile: usize) -> Cursor {
-        let [down, across] = [0, 1].map(|axis| self.axes[axis].starts.len());
-        Cursor([tile / across / down, tile / across % down, tile % across])
-    }
-
-    /// The tile's image and first output; then moves on to the next tile.
-    #[inline(always)]
-    fn advance(&self, Cursor(at): &mut Cursor) -> [usize; 3] {
-        let [down, across] = &self.axes;
-        let first = [at[0], down.starts[at[1]], across.starts[at[2]]];
-        *at = match *at {
-            [image, y, x] if x + 1 < across.starts.len() => [image, y, x + 1],
-            [image, y, _] if y + 1 < down.starts.len() => [image, y + 1, 0],
-            [image, ..] => [image + 1, 0, 0],
-        };
-        first
-    }
-
-    /// Finds the tiles of a view from their first pixels.
-    #[inline(always)]
-    fn patches(&self, view: &Strided, frame: &Frame) -> impl Fn([isize; 3]) -> Patch + use<> {
-        let start = view.floats(frame);
-        let [image, line, pixel] = image_strides(view);
-        let steps = [line * self.axes[0].spacing as isize, pixel * self.axes[1].spacing as isize];
-        move |[n, y, x]| Patch { start: start.wrapping_offset(n * image + y * line + x * pixel), steps }
-    }
-
-    /// Writes product `p` of the `t`th of `tiles` to row `t` of `to`, `p * plane` floats on.
-    #[inline(always)]
-    unsafe fn transform_inputs<V: Vector, const DOWN: usize, const ACROSS: usize>(
-        &self,
-        tiles: Range<usize>,
-        to: Rows,
-        plane: usize,
-        frame: &Frame,
-    ) {
-        let [down, across] = &self.axes;
-        let channels = self.input.shape[1];
-        let stride = self.tile.stride as isize;
-        let mut cursor = self.cursor(tiles.start);
-        let patch_at = self.patches(&self.input, frame);
-        for row in 0..tiles.len() {
-            let [image, y, x] = self.advance(&mut cursor).map(|at| at as isize);
-            let y = y * stride + down.first_tap;
-            let x = x * stride + across.first_tap;
-            let patch = patch_at([image, y, x]);
-            let inside = |i: usize, j: usize| {
-                (i * down.spacing).wrapping_add_signed(y) < down.inputs
-                    && (j * across.spacing).wrapping_add_signed(x) < across.inputs
-            };
-            let whole = if inside(0, 0) && inside(DOWN - 1, ACROSS - 1) { channels - channels % V::LANES } else { 0 };
-            for channel in (0..whole).step_by(V::LANES) {
-                transform::tile_inputs::<V, DOWN, ACROSS>(
-                    to.at(row, channel),
-                    plane,
-                    #[inline(always)]
-                    |i, j| V::load(patch.at(i, j, channel)),
-                );
-            }
-            for channel in (whole..channels).step_by(V::LANES) {
-                transform::tile_inputs::<V, DOWN, ACROSS>(
-                    to.at(row, channel),
-                    plane,
-                    #[inline(always)]
-                    |i, j| match inside(i, j) {
-                        true => V::load_up_to(patch.at(i, j, channel), channels - channel),
-                        false => V::splat(0.0),
-                    },
-                );
-            }
-        }
-    }
-
-    /// Completes some panels' channels from their products, which lie as in [`Self::transform_inputs`].
-    #[inline(always)]
-    unsafe fn transform_outputs<V: Vector, const DOWN: usize, const ACROSS: usize>(
-        &self,
-        tiles: Range<usize>,
-        panels: Range<usize>,
-        (products, plane): (Rows, usize),
-        frame: &Frame,
-    ) {
-        let [down, across] = &self.axes;
-        let columns = self.panels.columns_of(panels);
-        let height = transform::outputs(DOWN);
-        let width = transform::outputs(ACROSS);
-        let bias = frame.floats(self.packed).add(self.panels.floats() + columns.start);
-        let activation = self.finish.activation;
-        let mut cursor = self.cursor(tiles.start);
-        let output_at = self.patches(&self.finish.output, frame);
-        let residual_at = self.finish.residual.as_ref().map(|(view, _)| self.patches(view, frame));
-        for row in 0..tiles.len() {
-            let first @ [_, y, x] = self.advance(&mut cursor);
-            let first = first.map(|at| at as isize);
-            let output = output_at(first);
-            let residual = residual_at.as_ref().map(|at| at(first));
-            let inside =
-                |i: usize, j: usize| y + i * down.spacing < down.outputs && x + j * across.spacing < across.outputs;
-            for at in (0..columns.len()).step_by(V::LANES) {
-                let channel = columns.start + at;
-                let count = columns.len() - at;
-                let bias = V::load(bias.add(at));
-                macro_rules! complete {
-                    ($count:expr, $inside:expr) => {
-                        transform::tile_outputs::<V, DOWN, ACROSS>(
-                            products.at(row, at),
-                            plane,
-                            #[inline(always)]
-                            |i, values| {
-                                for j in 0..width {
-                                    values[j] = values[j] + bias;
-                                    if let Some(residual) = residual
-                                        && $inside(i, j)
-                                    {
-                                        values[j] = values[j] + V::load_up_to(residual.at(i, j, channel), $count);
-                                    }
-                                }
-                                activation.apply_all(&mut values[..width]);
-                                for j in 0..width {
-                                    if $inside(i, j) {
-                                        values[j].store_up_to(output.at(i, j, channel), $count);
-                                    }
-                                }
-                            },
-                        )
-                    };
-                }
-                if count >= V::LANES && inside(height - 1, width - 1) {
-                    complete!(V::LANES, |_, _| true);
-                } else {
-                    complete!(count, inside);
-                }
-            }
-        }
-    }
-
-    /// The lines of the image, the residual and the output that these tiles will bring into the cache.
-    #[inline(always)]
-    fn upcoming(&self, mut tiles: Range<usize>, frame: &Frame) -> Runs {
-        let [down, across] = &self.axes;
-        let [height, width] = self.tile.outputs;
-        let mut runs = Runs::default();
-        while self.fetches_ahead && !tiles.is_empty() {
-            let mut cursor = self.cursor(tiles.start);
-            let count = (across.starts.len() - cursor.0[2]).min(tiles.len());
-            // Interleaved tiles cover a stretch of the line together, and each takes its share of it.
-            let x = (cursor.0[2] + across.spacing - 1) * width;
-            let [image, y, _] = self.advance(&mut cursor).map(|at| at as isize);
-            let x = x as isize;
-            let stride = self.tile.stride;
-            let input = (
-                &self.input,
-                [y * stride as isize + down.first_tap, x * stride as isize],
-                self.tile.sizes()[0],
-                stride,
-            );
-            let results = self.finish.residual.iter().map(|(view, _)| view).chain([&self.finish.output]);
-            for (view, [y, x], lines, stride) in
-                std::iter::once(input).chain(results.map(|view| (view, [y, x], height, 1)))
-            {
-                let patch = self.patches(view, frame)([image, y, x]);
-                let pixel = image_strides(view)[2].max(0) as usize;
-                (0..lines).for_each(|line| runs.push(patch.at(line, 0, 0), count * width * stride * pixel));
-            }
-            tiles.start += count;
-        }
-        runs
-    }
-
     /// Everything after the input transform, for a block of tiles and some panels.
     #[inline(always)]
     unsafe fn multiply<V: Vector>(&self, tiles: Range<usize>, own: Range<usize>, from: (Rows, usize), frame: &Frame) {
@@ -475,26 +219,6 @@ impl Winograd {
         }
         if self.finish.has_formula() {
             self.apply_formula::<V>(tiles, self.panels.columns_of(own), &frame.after(self.own_floats()));
-        }
-    }
-
-    /// Hands the formula the longest runs of pixels that the tiles cover.
-    unsafe fn apply_formula<V: Vector>(&self, tiles: Range<usize>, columns: Range<usize>, frame: &Frame) {
-        let [down, across] = &self.axes;
-        let [height, width] = self.tile.outputs;
-        let mut tile = tiles.start;
-        while tile < tiles.end {
-            let mut cursor = self.cursor(tile);
-            let count = if across.spacing == 1 { (across.starts.len() - cursor.0[2]).min(tiles.end - tile) } else { 1 };
-            let [image, y, x] = self.advance(&mut cursor);
-            let (runs, length) = if across.spacing == 1 { (1, count * width) } else { (width, 1) };
-            for y in (y..down.outputs).step_by(down.spacing).take(height) {
-                let line = (image * down.outputs + y) * across.outputs;
-                for x in (x..across.outputs).step_by(across.spacing).take(runs) {
-                    self.finish.apply::<V>(line + x..line + across.outputs.min(x + length), columns.clone(), frame);
-                }
-            }
-            tile += count;
         }
     }
 }

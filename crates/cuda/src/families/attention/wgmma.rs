@@ -60,7 +60,9 @@ impl Config {
 
     /// With several chunks, one's scores are live beside the other's weights and the sums.
     fn needed_registers(&self, heads: &Heads) -> usize {
-        let [scores, weights, sums] = [self.keys / 2, self.keys / 4, Self::own_values(heads) / 2];
+        let scores = self.keys / 2;
+        let weights = self.keys / 4;
+        let sums = Self::own_values(heads) / 2;
         let live = if self.has_one_chunk(heads) { scores.max(weights + sums) } else { scores + weights + sums };
         live + SPARE_REGISTERS
     }

@@ -74,7 +74,8 @@ impl Cases {
         })?;
         self.add("product gated", |c| {
             let x = c.input(&[150, 1000]);
-            let [gate, up] = [c.dense(x, 352)?, c.dense(x, 352)?];
+            let gate = c.dense(x, 352)?;
+            let up = c.dense(x, 352)?;
             let gate = c.unary(Unary::Sigmoid, gate)?;
             let gated = c.binary(Binary::Mul, gate, up)?;
             let scale = c.weights(&[352], 1);
