@@ -244,8 +244,9 @@ def boxes_in_space(logits, offsets, directions):
 case(
     "boxes_in_space",
     f"""(float[1,2,3,8] logits, float[1,2,3,28] offsets, float[1,2,3,8] directions) => (boxes, count) {{
-    boxes, count = TRT.DecodeBbox3DPlugin<{RANGE}, anchors={np.ravel(ANCHORS).tolist()}, anchor_bottom_height=[-1.8, -0.6],
-        dir_offset=0.8, dir_limit_offset=0.0, num_dir_bins=2, score_thresh=0.7>(logits, offsets, directions) }}""",
+    boxes, count = TRT.DecodeBbox3DPlugin<{RANGE}, anchors={np.ravel(ANCHORS).tolist()}, dir_offset=0.8,
+        anchor_bottom_height=[-1.8, -0.6], dir_limit_offset=0.0, num_dir_bins=2, score_thresh=0.7>(logits, offsets,
+        directions) }}""",
     peer=boxes_in_space,
 )
 
