@@ -34,7 +34,7 @@ def test_the_workspace_limit_rules_out_tactics():
 @pytest.mark.parametrize(
     ("line", "idle"),
     [
-        ("--onnx=MODEL --skipInference --fp16 --bf16", "BF16"),
+        ("--onnx=MODEL --skipInference --fp16 --bf16 --target=sm_90", "BF16"),
         ("--onnx=MODEL --skipInference --tacticSources=+cublas", "cuBLASLt as a tactic source"),
         ("--onnx=MODEL --skipInference --maxAuxStreams=2", "Permitting auxiliary streams"),
         ("--onnx=MODEL --skipInference --hardwareCompatibilityLevel=ampere+", "Compatibility with Ampere and later"),

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use tensorkiln::network::TensorId;
-use tensorkiln::{BuilderConfig, DType, Error, Network, Result, TimingCache};
+use tensorkiln::{BuilderConfig, DType, Device, Error, Network, Result, TimingCache};
 use tk_ir::ensure;
 
 use crate::args::Args;
@@ -179,6 +179,15 @@ pub fn config(call: &Call, network: &Network) -> Result<BuilderConfig> {
             .ok_or_else(|| Error::Invalid(format!("--metadata: {entry:?} is not KEY:VALUE")))?;
         config.metadata.insert(key.into(), value.into());
     }
+    Ok(config)
+}
+
+/// [`config`] for a build on this device. A GPU has one 16-bit type, so `--best` permits BF16 only for the CPU.
+pub fn config_on(device: &Device, call: &Call, network: &Network) -> Result<BuilderConfig> {
+    let mut config = config(call, network)?;
+    let is_for_cpu =
+        config.targets.iter().any(|target| target == "cpu") || (config.targets.is_empty() && device.is_cpu());
+    config.precision.bf16 |= is_for_cpu && call.args.has("best") && !call.args.has("stronglyTyped");
     Ok(config)
 }
 

@@ -46,6 +46,7 @@ pub fn check(call: &Call) -> Result<()> {
         say(format!("  {flags}"));
     }
     findings.host_layers.iter().for_each(|layer| say(format!("On a GPU, this runs on the host: {layer}")));
+    findings.slow_cpu_layers.iter().for_each(|layer| say(format!("On the CPU, this is slow: {layer}")));
     say(format!("All {} nodes can be built.", network.layers().len()));
     Ok(())
 }

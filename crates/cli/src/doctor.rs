@@ -21,7 +21,7 @@ fn cpu_features() -> Vec<&'static str> {
         ($detect:ident: $($name:tt)*) => { [$(($name, std::arch::$detect!($name))),*].into_iter().filter(|f| f.1).map(|f| f.0).collect() };
     }
     #[cfg(target_arch = "x86_64")]
-    return found!(is_x86_feature_detected: "avx2" "fma" "f16c" "avx512f");
+    return found!(is_x86_feature_detected: "avx2" "fma" "f16c" "avxvnni" "avx512f" "avx512vnni" "avx512bf16");
     #[cfg(target_arch = "aarch64")]
     return found!(is_aarch64_feature_detected: "neon" "fp16" "dotprod");
     #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
@@ -43,6 +43,7 @@ pub fn doctor(call: &Call) -> Result<()> {
     say(format!("tensorkiln {} on {} {}", tensorkiln::VERSION, std::env::consts::OS, std::env::consts::ARCH));
     let cpu = open(BackendKind::Cpu, 0)?;
     line("CPU", &format!("{}, {} threads, {}", cpu.info().name, cpu.info().processors, cpu_features().join(" ")));
+    tk_cpu::CpuBackend::new(None).prospects().iter().for_each(|prospect| line("", prospect));
 
     let driver = tk_cuda::driver_version();
     line("Driver", &driver.map_or("none".into(), |version| format!("supports CUDA {version}")));

@@ -84,7 +84,7 @@ fn print_options(call: &Call, settings: &Settings, device: &Device) {
     let info = device.info();
     let text = |flag| args.value(flag).unwrap_or_default().to_owned();
     let switch = |on: bool| if on { "Enabled" } else { "Disabled" }.to_owned();
-    let permitted = |flag: &&str| args.has(flag) || (args.has("best") && *flag != "bf16");
+    let permitted = |flag: &&str| args.has(flag) || (args.has("best") && (*flag != "bf16" || device.is_cpu()));
     let narrow = ["fp16", "bf16", "int8"].into_iter().filter(permitted).filter(|_| !args.has("stronglyTyped"));
     let precision = narrow.fold("FP32".to_owned(), |all, name| all + "+" + &name.to_uppercase());
     let format = if args.has("onnx") {
@@ -144,7 +144,7 @@ fn build_engine(call: &Call, model: &Path, device: &Device) -> Result<Serialized
         || build::network(call, model),
     )?;
     call.console.info(format!("Finished parsing network model. Parse time: {seconds}"));
-    let mut config = build::config(call, &network)?;
+    let mut config = build::config_on(device, call, &network)?;
     int8::write_cache(call, &call.builder(device), &network, &mut config)?;
     let (engine, seconds) = step(call, "Engine could not be created from network", || {
         build::with_timing_cache(call, |cache| call.builder(device).build_with_cache(&network, &config, cache))

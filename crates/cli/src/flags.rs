@@ -130,7 +130,7 @@ pub const SECTIONS: &[(&str, &[Flag])] = &[
         flag("fp16", MODEL, "Permit FP16 storage between convolutions and products"),
         flag("bf16", MODEL, "Permit BF16 likewise"),
         flag("int8", MODEL, "Permit INT8, for the layers that have ranges"),
-        flag("best", MODEL, "--fp16 and --int8"),
+        flag("best", MODEL, "--fp16 and --int8, and for the CPU --bf16"),
         flag("calibData=DIR", BUILD, "Calibrate on .npy or .npz files, one batch each; `random` is for timing"),
         flag("calib=FILE", BUILD, "A calibration cache to read, or with --calibData to write if it is missing"),
         flag("calibMethod=NAME", BUILD, "minmax (the default), percentile or entropy"),

@@ -147,8 +147,8 @@ fn verify_with(call: &Call, cache: &mut TimingCache) -> Result<()> {
     let model = if operand.is_dir() { operand.join("model.onnx") } else { operand.clone() };
     let mut network = build::network(call, &model)?;
     let is_random = network.seed_random_layers();
-    let mut config = build::config(call, &network)?;
     let device = call.device()?;
+    let mut config = build::config_on(&device, call, &network)?;
     let tolerance = call.args.number("tolerance")?.map_or_else(|| default_tolerance(&network, &config, &device), Ok)?;
     ensure!(tolerance >= 0.0 && tolerance.is_finite(), "--tolerance must be a number from zero up");
     let builder = call.builder(&device);

@@ -4,13 +4,12 @@ use std::ops::Range;
 
 use tk_engine::plan::is_instruction;
 use tk_engine::{LayerInfo, TensorInfo};
-use tk_ir::{DType, Dim, Origin};
+use tk_ir::{Dim, Origin};
 use tk_passes::{Kernel, View};
 
-use crate::kernels::has_weights;
+use crate::kernels::{Choice, MicroKernel, has_weights};
 use crate::legalize::CpuProgram;
 use crate::simd::Isa;
-use crate::tune::Choice;
 
 /// One for each chain. `choices` are by layer.
 pub fn layers(program: &CpuProgram, choices: &[Choice], isa: Isa) -> Vec<LayerInfo> {
@@ -22,14 +21,16 @@ pub fn layers(program: &CpuProgram, choices: &[Choice], isa: Isa) -> Vec<LayerIn
         let passed = || layers.iter().filter(|layer| layer.feeds_next).map(|layer| &layer.kernel.outputs[0]);
         let inputs = kernels().flat_map(Kernel::reads).filter(|view| passed().all(|other| other != *view));
         let spared_bytes = passed().fold(Dim::ZERO, |sum, view| sum + view.elements() * (2 * view.dtype.size()));
-        let is_coded = kernels().any(|kernel| kernel.math == DType::I8 && has_weights(&kernel.op));
-        let isa = if is_coded { isa.integer_name() } else { isa.name() };
+        let weighted = kernels().zip(&choices[chain.clone()]).filter(|(kernel, _)| has_weights(&kernel.op));
+        let micro_kernels = weighted.map(|(kernel, choice)| choice.micro_kernel(kernel, isa));
+        let narrow = micro_kernels.filter(|&micro| !last.interpreted && micro != MicroKernel::Floats).last();
+        let isa = narrow.unwrap_or(MicroKernel::Floats).name(isa);
         let tactic = match choices[chain.start] {
             _ if is_instruction(&last.kernel.op) => LayerInfo::instruction_tactic(&last.kernel.op),
             _ if last.interpreted => "interpreter".into(),
             _ if layers.len() > 1 => format!("{isa} chain of {}", layers.len()),
-            Some(tile) => format!("{isa} {tile}"),
-            None => isa,
+            Choice::Winograd(tile) => format!("{isa} {tile}"),
+            _ => isa,
         };
         LayerInfo {
             name: Origin::joined(kernels().map(|kernel| &kernel.name)),

@@ -1,7 +1,7 @@
 //! Runs a kernel in the interpreter: gathers its views into tensors, and scatters the results.
 
 use tk_engine::Result;
-use tk_ir::{Node, Op, Sizes, Tensor, memory};
+use tk_ir::{Node, Sizes, Tensor, memory};
 use tk_passes::{Kernel, View};
 
 use crate::stage::Place;
@@ -53,24 +53,7 @@ pub unsafe fn interpret(kernel: &Kernel, constants: &[Option<Tensor>], sizes: &S
         _ => gather(view, sizes, buffers),
     };
     let inputs = kernel.inputs.iter().map(read).collect::<Result<Vec<_>>>()?;
-    if let Op::NonZero { .. } = kernel.op {
-        list_positions(inputs[0].bytes(), buffers[kernel.outputs[0].buffer.0] as *mut i64);
-        return Ok(());
-    }
     let node = Node { name: kernel.name.clone(), op: kernel.op.clone(), inputs: Vec::new(), outputs: Vec::new() };
     let results = tk_reference::eval_node(&node, &inputs.iter().collect::<Vec<_>>(), &mut sizes.clone())?;
     results.iter().zip(&kernel.outputs).try_for_each(|(result, view)| scatter(result, view, sizes, buffers))
-}
-
-/// Writes the number of true flags, and then their positions, as [`tk_engine::plan::expose_counts`] asks.
-///
-/// # Safety
-/// `list` has room for one more element than there are flags.
-unsafe fn list_positions(flags: &[u8], list: *mut i64) {
-    let mut count = 0;
-    for (position, _) in flags.iter().enumerate().filter(|(_, flag)| **flag != 0) {
-        count += 1;
-        list.add(count).write(position as i64);
-    }
-    list.write(count as i64);
 }

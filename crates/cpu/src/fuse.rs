@@ -11,6 +11,7 @@ use tk_passes::{BufferId, Home, View};
 use crate::kernels::integer::{is_byte, reads_codes};
 use crate::kernels::{self, Tile};
 use crate::legalize::{CpuLayer, CpuProgram};
+use crate::storage::views_mut;
 
 /// A smaller tensor stays near enough without a chain.
 const CHAINED_BYTES: usize = 1 << 20;
@@ -133,9 +134,7 @@ impl CpuProgram {
             let Some(residual) = self.spent_residual(&chain, &users) else { continue };
             let output = self.layers[chain.end - 1].kernel.outputs[0].buffer;
             for user in std::mem::take(&mut users[output.0]) {
-                let kernel = &mut self.layers[user].kernel;
-                let operands = kernel.epilogue.iter_mut().flat_map(|epilogue| &mut epilogue.operands);
-                let views = kernel.inputs.iter_mut().chain(operands).chain(&mut kernel.outputs);
+                let views = views_mut(&mut self.layers[user].kernel);
                 views.filter(|view| view.buffer == output).for_each(|view| view.buffer = residual);
                 users[residual.0].push(user);
             }

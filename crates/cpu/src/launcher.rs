@@ -12,13 +12,13 @@ use tk_ir::Sizes;
 use tk_passes::BufferId;
 
 use crate::describe;
+use crate::kernels::Choice;
 use crate::legalize::CpuProgram;
 use crate::loaded::{LoadedModel, Loader};
 use crate::memory::Memory;
 use crate::pool::{Pool, Team};
 use crate::schedule::{Runner, Schedule, Workspace};
 use crate::stage::Machine;
-use crate::tune::Choice;
 
 /// For how many sets of sizes each range of layers stays specialized.
 const REMEMBERED_SIZES: usize = 16;

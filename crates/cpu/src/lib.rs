@@ -1,4 +1,4 @@
-//! The CPU backend: FP32 and INT8 kernels over channels-last images, on a pool of threads.
+//! The CPU backend: FP32, BF16 and INT8 kernels over channels-last images, on a pool of threads.
 //!
 //! Loading runs the passes, makes every kernel legal and packs the weights. A session's launcher specializes
 //! the layers for the sizes that it meets. What has no kernel here runs in the interpreter.
@@ -24,7 +24,9 @@ mod pool;
 mod schedule;
 mod simd;
 mod slices;
+mod slow;
 mod stage;
+mod storage;
 mod strided;
 #[cfg(test)]
 mod tests;
@@ -33,7 +35,7 @@ mod tune;
 use std::sync::Arc;
 
 use tk_engine::plan::bodies;
-use tk_engine::{Backend, Device, Executable, LayerInfo, Observer, Options, Result, TimingCache};
+use tk_engine::{Backend, Device, Executable, LayerInfo, Observer, Options, Result, Severity, TimingCache};
 use tk_ir::{Graph, Sizes, Symbol};
 
 use legalize::CpuProgram;
@@ -55,6 +57,27 @@ impl CpuBackend {
         Self::on(Machine { isa: Isa::detect()[0], threads })
     }
 
+    /// The layers that will be slow, each with its cause.
+    pub fn slow_layers(graph: &Graph, options: &Options) -> Result<Vec<String>> {
+        Ok(compile(graph, options)?.slow_layers())
+    }
+
+    /// What narrower types would gain on this processor, one sentence for each.
+    pub fn prospects(&self) -> [&'static str; 2] {
+        let isa = self.machine.isa;
+        let bf16 = match (isa.tiles().is_some(), isa.has_bf16()) {
+            (true, _) => "BF16 runs on AMX, at up to 16 times the multiplications of FP32: build with --bf16",
+            (_, true) => "BF16 runs on AVX-512, at up to twice the multiplications of FP32: build with --bf16",
+            _ => "BF16 has no instructions here: --bf16 only halves the size of the weights",
+        };
+        let int8 = match (isa.tiles().is_some(), isa.has_quads()) {
+            (true, _) => "INT8 runs on AMX, at up to 32 times the multiplications of FP32: build with --int8",
+            (_, true) => "INT8 has dot products, at up to 4 times the multiplications of FP32: build with --int8",
+            _ => "INT8 has no dot products here: --int8 gains little but a smaller engine",
+        };
+        [bf16, int8]
+    }
+
     fn on(machine: Machine) -> Self {
         Self { machine, device: Arc::new(device::Host::new(machine)) }
     }
@@ -69,16 +92,22 @@ fn compile(graph: &Graph, options: &Options) -> Result<CpuProgram> {
             None => widest.push(symbol),
         }
     }
-    compile_with_bodies(graph, &widest, &tune::tuning_sizes(graph, options))
+    compile_with_bodies(graph, &widest, &tune::tuning_sizes(graph, options), options)
 }
 
-fn compile_with_bodies(graph: &Graph, symbols: &[Symbol], tuning_sizes: &Sizes) -> Result<CpuProgram> {
-    let mut program = legalize::compile(graph, symbols, tuning_sizes)?;
+fn compile_with_bodies(
+    graph: &Graph,
+    symbols: &[Symbol],
+    tuning_sizes: &Sizes,
+    options: &Options,
+) -> Result<CpuProgram> {
+    let mut program = legalize::compile(graph, symbols, tuning_sizes, options)?;
     program.pick_channels();
     program.form_chains();
     program.overwrite_residuals();
     let graphs = program.layers.iter().flat_map(|layer| bodies(&layer.kernel.op));
-    program.bodies = graphs.map(|body| compile_with_bodies(body, symbols, tuning_sizes)).collect::<Result<_>>()?;
+    program.bodies =
+        graphs.map(|body| compile_with_bodies(body, symbols, tuning_sizes, options)).collect::<Result<_>>()?;
     Ok(program)
 }
 
@@ -98,11 +127,16 @@ impl Backend for CpuBackend {
         timings: &mut TimingCache,
         observer: &dyn Observer,
     ) -> Result<Vec<u8>> {
-        Tuner::new(&compile(graph, options)?, options.workspace_limit, self.machine).plan(
-            options.optimization_level,
-            timings,
-            observer,
-        )
+        let program = compile(graph, options)?;
+        if let [first, others @ ..] = &program.slow_layers()[..] {
+            let more = format!(" (and {} more, which `tensorkiln check` lists)", others.len());
+            let more = if others.is_empty() { "" } else { &more };
+            observer.log(Severity::Warning, &format!("Slow on the CPU: {first}{more}"));
+        }
+        if options.precision.bf16 && !self.machine.isa.has_bf16() {
+            observer.log(Severity::Info, "This processor has no BF16 instructions, so its arithmetic stays FP32");
+        }
+        Tuner::new(&program, options.workspace_limit, self.machine).plan(options.optimization_level, timings, observer)
     }
 
     fn describe(&self, graph: &Graph, options: &Options, plan: &[u8], _profile: usize) -> Result<Vec<LayerInfo>> {

@@ -7,12 +7,11 @@ use tk_engine::{ConstantId, ConstantIds, Result};
 use tk_ir::{DType, Sizes, Tensor};
 use tk_passes::{BufferId, Constants, Home, View};
 
-use crate::kernels::{self, Stages};
+use crate::kernels::{self, Choice, Stages};
 use crate::legalize::CpuProgram;
 use crate::memory::Memory;
 use crate::pool::Pool;
 use crate::stage::{Machine, Stage};
-use crate::tune::{Choice, choice_name};
 
 pub struct LoadedProgram {
     pub program: CpuProgram,
@@ -101,7 +100,7 @@ impl Loader {
         let mut packed_bytes = vec![0; program.layers.len()];
         for (position, layer) in program.layers.iter().enumerate() {
             let kernel = &layer.kernel;
-            let packed_inputs = if program.is_prepacked(layer) { 1..kernel.inputs.len() } else { 0..0 };
+            let packed_inputs = if program.is_prepacked(layer) { kernels::packed_inputs(kernel) } else { 0..0 };
             for (_, view) in kernel.reads().enumerate().filter(|(input, _)| !packed_inputs.contains(input)) {
                 let Some(key) = id_of(view).map(|id| (id, program.buffers[view.buffer.0].dtype)) else { continue };
                 if !self.plain.contains_key(&key) {
@@ -117,7 +116,7 @@ impl Loader {
                 sources: kernel.inputs[packed_inputs].iter().map(source).collect(),
                 input_type: kernel.inputs[0].dtype,
                 op: format!("{:?}", kernel.op),
-                choice: choice_name(choices[position]),
+                choice: choices[position].to_string(),
             };
             let (offset, bytes) = match self.packed.get(&key) {
                 Some(&place) => place,
@@ -142,6 +141,8 @@ impl Loader {
 
     /// Packs the weights.
     pub fn finish(mut self, pool: Arc<Pool>) -> Result<LoadedModel> {
+        // Runs read only some rows of a large table, such as that of the embeddings.
+        self.plain.values().for_each(|tensor| tk_engine::release_mapped(tensor.bytes()));
         let memory = Memory::new(self.packed_bytes)?;
         let stages = self.packings.iter().flat_map(|packing| &packing.stages.stages);
         let scratch_bytes = stages.map(Stage::scratch_bytes).max().unwrap_or(0);
@@ -151,7 +152,8 @@ impl Loader {
         let mut team = pool.team();
         for Packing { program, layer, offset, stages } in self.packings {
             let program = &self.programs[program].program;
-            let views = &program.layers[layer].kernel.inputs[1..];
+            let kernel = &program.layers[layer].kernel;
+            let views = &kernel.inputs[kernels::packed_inputs(kernel)];
             let mut sources = Vec::new();
             for view in views {
                 sources.extend(constant(program, view)?);

@@ -73,7 +73,10 @@ fn sliced_reads(kernel: &Kernel) -> Option<Vec<bool>> {
         Op::Softmax { axis: 1.., .. } | Op::Normalize { first_axis: 1.., .. } => first(1),
         Op::Reduce { axes, .. } if !axes.contains(&0) => first(1),
         Op::MatMul => first(if inputs[1].rank() > 2 { 2 } else { 1 }),
-        Op::Attention { .. } => first(3 + usize::from(inputs.get(3).is_some_and(|mask| varies(mask, rank)))),
+        Op::Attention(op) => {
+            let scored = follows_output(&op.scores, &[&kernel.outputs[..1], &inputs[3..]].concat(), rank)?;
+            [&[true; 3], &scored[1..]].concat()
+        }
         _ => return None,
     };
     if let Some(epilogue) = &kernel.epilogue {

@@ -95,7 +95,7 @@ pub trait Routine: Send + Sync + 'static {
     }
 
     /// # Safety
-    /// `task` is below the count, no other thread runs it, each place of the frame holds the views
+    /// `task` is below the count of all rounds, no other thread runs it, each place of the frame holds the views
     /// that the routine was made from, and the scratch memory is as large as asked.
     unsafe fn run<V: Vector>(&self, task: usize, frame: &Frame);
 }
@@ -119,6 +119,7 @@ type Body = dyn Fn(usize, &Frame) + Send + Sync;
 
 pub struct Stage {
     tasks: usize,
+    rounds: usize,
     scratch: usize,
     body: Box<Body>,
     lines: Lines,
@@ -143,7 +144,12 @@ impl Lines {
 
 impl Stage {
     pub fn new(tasks: usize, scratch: usize, body: impl Fn(usize, &Frame) + Send + Sync + 'static) -> Self {
-        Self { tasks, scratch, body: Box::new(body), lines: Lines::default() }
+        Self { tasks, rounds: 1, scratch, body: Box::new(body), lines: Lines::default() }
+    }
+
+    /// Runs all tasks this many times, each round after the one before has ended. Their numbers count on.
+    pub fn repeated(self, rounds: usize) -> Self {
+        Self { rounds, ..self }
     }
 
     /// Lets a chain run it. Its routine must heed [`Frame::pixels`].
@@ -169,7 +175,7 @@ impl Stage {
     /// # Safety
     /// As for [`Routine::run`].
     pub unsafe fn run_alone(&self, frame: &Frame) {
-        (0..self.tasks).for_each(|task| (self.body)(task, frame));
+        (0..self.rounds * self.tasks).for_each(|task| (self.body)(task, frame));
     }
 
     /// The scratch memory of one thread, in whole pages so that threads do not prefetch each other's.
@@ -189,17 +195,11 @@ impl Stage {
         scratch_bytes: usize,
     ) {
         let body = &*self.body;
-        team.run(self.tasks, &|task, thread| {
-            body(
-                task,
-                &Frame {
-                    buffers,
-                    shared,
-                    scratch: scratch.at(thread * scratch_bytes).cast(),
-                    bands: &[],
-                    pixels: None,
-                },
-            );
-        });
+        for round in 0..self.rounds {
+            team.run(self.tasks, &|task, thread| {
+                let scratch = scratch.at(thread * scratch_bytes).cast();
+                body(round * self.tasks + task, &Frame { buffers, shared, scratch, bands: &[], pixels: None });
+            });
+        }
     }
 }

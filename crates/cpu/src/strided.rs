@@ -50,6 +50,12 @@ impl Strided {
         self.shape.iter().product()
     }
 
+    /// The first element, of a view whose elements have the size of `T`.
+    #[inline(always)]
+    pub fn start<T>(&self, frame: &Frame) -> *mut T {
+        frame.address(self.place).cast::<T>().wrapping_offset(self.offset)
+    }
+
     /// The first element, of a view of floats.
     #[inline(always)]
     pub fn floats(&self, frame: &Frame) -> *mut f32 {

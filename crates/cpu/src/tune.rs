@@ -1,4 +1,4 @@
-//! Chooses between the direct convolution and Winograd's tiles for each layer.
+//! Chooses for each convolution between the direct sum, Winograd's tiles and, where it is permitted, BF16.
 //!
 //! A cost model ranks the candidates, and those that it cannot tell apart are timed. A plan is the
 //! list of choices as text, by convolution; a layer that it does not name gets the model's choice.
@@ -8,12 +8,11 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use tk_engine::{Error, Observer, Options, Result, Severity, TimingCache};
-use tk_ir::{Graph, Op, Sizes, Symbol, Window};
-use tk_passes::Kernel;
+use tk_ir::{Dim, Graph, Op, Sizes, Symbol, Window};
 
 use crate::kernels::integer::reads_codes;
-use crate::kernels::{self, Stages, Tile};
-use crate::legalize::{CpuLayer, CpuProgram};
+use crate::kernels::{self, Choice, MicroKernel, Stages, Tile};
+use crate::legalize::{CpuLayer, CpuProgram, is_depthwise};
 use crate::memory::Memory;
 use crate::pool::Pool;
 use crate::stage::{Machine, Stage};
@@ -28,12 +27,8 @@ const LOAD_PER_MEGABYTE: Duration = Duration::from_micros(5);
 /// A candidate is timed if its estimate is within this share of the best, for each level of optimization.
 const DOUBT_PER_LEVEL: f64 = 0.1;
 
-/// `None` is the direct convolution.
-pub type Choice = Option<Tile>;
-
-pub fn choice_name(choice: Choice) -> String {
-    choice.map_or_else(|| "direct".into(), |tile| tile.to_string())
-}
+/// With fewer products in a sum, rounding the operands to BF16 costs as much as it gains.
+const FEWEST_BF16_STEPS: usize = 16;
 
 /// The first profile's sizes.
 pub fn tuning_sizes(graph: &Graph, options: &Options) -> Sizes {
@@ -59,7 +54,7 @@ struct Candidate {
 
 /// A convolution that has several candidates, at the sizes to tune for.
 struct Contest<'a> {
-    kernel: &'a Kernel,
+    layer: &'a CpuLayer,
     key: String,
     /// The best first.
     ranked: Vec<Candidate>,
@@ -84,13 +79,35 @@ impl<'a> Tuner<'a> {
         Self { program, machine, sizes, cold, workspace_limit }
     }
 
+    /// Whether a layer may and can round to BF16, and has sums that are long enough.
+    fn takes_bf16(&self, layer: &CpuLayer) -> bool {
+        let kernel = &layer.kernel;
+        if !(layer.may_round && self.machine.isa.has_bf16() && kernels::has_weights(&kernel.op)) || layer.interpreted {
+            return false;
+        }
+        let weights = &kernel.inputs[1].shape;
+        let steps = match kernel.op {
+            Op::Conv { groups, .. } | Op::ConvTranspose { groups, .. } if is_depthwise(groups, weights) => {
+                return false;
+            }
+            Op::Conv { .. } => Dim::product(&weights[1..]),
+            Op::ConvTranspose { groups, .. } => weights[0].floor_div(groups),
+            _ => weights[weights.len() - 2].clone(),
+        };
+        self.program.is_prepacked(layer) && steps.as_usize().is_some_and(|steps| steps >= FEWEST_BF16_STEPS)
+    }
+
     fn contest(&self, layer: &'a CpuLayer) -> Option<Contest<'a>> {
         let kernel = &layer.kernel;
         let Op::Conv { window, groups: 1 } = &kernel.op else { return None };
         let tiles = Tile::candidates(window, &kernel.inputs[0]);
         // Transformed codes take 16 bits, which would halve the speed of quads.
         let is_coded = reads_codes(kernel);
-        if tiles.is_empty() || !self.program.is_prepacked(layer) || (is_coded && self.machine.isa.has_quads()) {
+        let takes_bf16 = self.takes_bf16(layer);
+        if (tiles.is_empty() && !takes_bf16)
+            || !self.program.is_prepacked(layer)
+            || (is_coded && self.machine.isa.has_quads())
+        {
             return None;
         }
         let output = evaluate_shape(&kernel.outputs[0].shape, &self.sizes).ok()?;
@@ -98,7 +115,8 @@ impl<'a> Tuner<'a> {
         if output.contains(&0) {
             return None;
         }
-        let candidates = std::iter::once(None).chain(tiles.into_iter().map(Some));
+        let candidates = tiles.into_iter().map(Choice::Winograd).chain(takes_bf16.then_some(Choice::Bf16));
+        let candidates = std::iter::once(Choice::Direct).chain(candidates);
         let words = if is_coded { channels / 2 } else { channels };
         let estimated =
             candidates.map(|choice| Some(Candidate { choice, cycles: self.estimate(choice, window, words, &output)? }));
@@ -107,14 +125,22 @@ impl<'a> Tuner<'a> {
         let is_narrowed = self.keep_within_workspace(layer, &mut ranked);
         let Window { kernel: kernel_size, strides, dilations, .. } = window;
         let state = if self.cold { "cold" } else { "hot" };
-        let kind = if is_coded { "int8 conv" } else { "conv" };
+        let kind = match (is_coded, takes_bf16) {
+            (true, _) => "int8 conv".into(),
+            (_, true) => format!("{} conv", Choice::Bf16.micro_kernel(kernel, self.machine.isa).name(self.machine.isa)),
+            _ => "conv".into(),
+        };
         let key = format!(
             "{kind} {kernel_size:?} by {strides:?} dilated {dilations:?} from {channels} to {output:?} {state}"
         );
         // The winner among fewer candidates is another entry of the timing cache.
-        let names: Vec<String> = ranked.iter().map(|candidate| choice_name(candidate.choice)).collect();
+        let names: Vec<String> = ranked.iter().map(|candidate| candidate.choice.to_string()).collect();
         let key = if is_narrowed { format!("{key} among {}", names.join(", ")) } else { key };
-        Some(Contest { kernel, key, ranked })
+        Some(Contest { layer, key, ranked })
+    }
+
+    fn uncontested(&self, layer: &CpuLayer) -> Choice {
+        if self.takes_bf16(layer) { Choice::Bf16 } else { Choice::Direct }
     }
 
     /// The bytes of temporary memory that a layer takes on all threads together, at the sizes to tune for.
@@ -142,7 +168,7 @@ impl<'a> Tuner<'a> {
     fn warn_of_workspace(&self, observer: &dyn Observer) {
         let Some(limit) = self.workspace_limit else { return };
         let excess = |layer: &'a CpuLayer| {
-            let choice = self.contest(layer).and_then(|contest| contest.ranked[0].choice);
+            let choice = self.contest(layer).map_or(self.uncontested(layer), |contest| contest.ranked[0].choice);
             self.workspace(layer, choice).filter(|&need| need > limit).map(|need| (need, &layer.kernel.name))
         };
         let over: Vec<_> = self.program.layers.iter().filter(|layer| !layer.interpreted).filter_map(excess).collect();
@@ -169,17 +195,24 @@ impl<'a> Tuner<'a> {
         let lanes = self.machine.isa.lanes();
         let threads = self.machine.threads as f64;
         let (rows, products) = match choice {
-            Some(tile) => (output[0] * tile.count(window, &self.sizes).ok()?, tile.products()),
-            None => (output[0] * output[2..].iter().product::<usize>(), window.taps()),
+            Choice::Winograd(tile) => (output[0] * tile.count(window, &self.sizes).ok()?, tile.products()),
+            _ => (output[0] * output[2..].iter().product::<usize>(), window.taps()),
         };
         let [inputs, outputs] = [channels, output[1]].map(|channels| channels.div_ceil(lanes) as f64);
         let rows = rows.max(FEWEST_ROWS) as f64;
+        let micro =
+            if choice == Choice::Bf16 { MicroKernel::Bf16(self.machine.isa.tiles()) } else { MicroKernel::Floats };
+        let steps = products * channels;
         let products = products as f64;
-        let channels = channels as f64;
-        let overhead = if choice.is_some() { transform * (inputs + outputs) + TILE / products } else { inputs / 2.0 };
-        let arithmetic = rows * products * (channels * outputs / 2.0 + overhead) / threads;
+        let overhead = match choice {
+            Choice::Direct => inputs / 2.0,
+            Choice::Winograd(_) => transform * (inputs + outputs) + TILE / products,
+            Choice::Bf16 => 2.0 * inputs,
+        };
+        let arithmetic = rows * (micro.multiply_adds(steps) * outputs / 2.0 + products * overhead) / threads;
         let bytes_per_cycle = if self.cold { 8.0 } else { 16.0 } * (threads / 2.0).sqrt();
-        let streaming = products * channels * outputs * (lanes * size_of::<f32>()) as f64 / bytes_per_cycle;
+        let streaming =
+            micro.weight_words(steps) as f64 * outputs * (lanes * size_of::<f32>()) as f64 / bytes_per_cycle;
         Some(arithmetic.max(streaming) + UNHIDDEN_SHARE * arithmetic.min(streaming))
     }
 
@@ -204,7 +237,7 @@ impl<'a> Tuner<'a> {
         let contests: BTreeMap<String, Contest> = contests.map(|contest| (contest.key.clone(), contest)).collect();
         self.warn_of_workspace(observer);
         let mut plan = String::new();
-        for (done, (key, Contest { kernel, ranked, .. })) in contests.iter().enumerate() {
+        for (done, (key, Contest { layer, ranked, .. })) in contests.iter().enumerate() {
             observer.progress("Timing convolutions", done, contests.len())?;
             let doubt = 1.0 + DOUBT_PER_LEVEL * f64::from(level);
             let close = ranked.iter().filter(|candidate| candidate.cycles <= ranked[0].cycles * doubt);
@@ -212,14 +245,14 @@ impl<'a> Tuner<'a> {
             let cache_key = format!("{} on {} threads: {key}", self.header(), self.machine.threads);
             let name = match timings.get(&cache_key) {
                 Some(name) => name.clone(),
-                None if close.len() == 1 || level == 0 => choice_name(ranked[0].choice),
+                None if close.len() == 1 || level == 0 => ranked[0].choice.to_string(),
                 None => {
-                    let times = self.time(kernel, &close, 2 * usize::from(level) + 1)?;
-                    let names = close.iter().map(|&choice| choice_name(choice));
+                    let times = self.time(layer, &close, 2 * usize::from(level) + 1)?;
+                    let names = close.iter();
                     let report: Vec<_> = names.zip(&times).map(|(name, time)| format!("{name} {time:.1?}")).collect();
                     observer.log(Severity::Verbose, &format!("{key}: {}", report.join(", ")));
-                    let best = times.iter().zip(close).min_by_key(|(time, _)| **time).and_then(|(_, choice)| choice);
-                    timings.entry(cache_key).or_insert(choice_name(best)).clone()
+                    let best = times.iter().zip(close).min_by_key(|(time, _)| **time).map(|(_, choice)| choice);
+                    timings.entry(cache_key).or_insert(best.unwrap_or_default().to_string()).clone()
                 }
             };
             plan += &format!("\n{key}: {name}");
@@ -239,15 +272,21 @@ impl<'a> Tuner<'a> {
         let planned: BTreeMap<&str, &str> = lines.filter_map(|line| line.split_once(": ")).collect();
         let choose = |Contest { key, ranked, .. }: Contest| {
             let name = planned.get(key.as_str()).copied();
-            let named = ranked.iter().find(|candidate| name == Some(choice_name(candidate.choice).as_str()));
+            let named = ranked.iter().find(|candidate| name == Some(candidate.choice.to_string().as_str()));
             named.unwrap_or(&ranked[0]).choice
         };
-        Ok(self.program.layers.iter().map(|layer| self.contest(layer).and_then(choose)).collect())
+        Ok(self
+            .program
+            .layers
+            .iter()
+            .map(|layer| self.contest(layer).map_or(self.uncontested(layer), choose))
+            .collect())
     }
 
     /// The least time of each candidate, with its share of the time to load. They take turns, so that a busy spell
     /// hurts all alike.
-    fn time(&self, kernel: &Kernel, candidates: &[Choice], rounds: usize) -> Result<Vec<Duration>> {
+    fn time(&self, layer: &CpuLayer, candidates: &[Choice], rounds: usize) -> Result<Vec<Duration>> {
+        let kernel = &layer.kernel;
         let machine = &self.machine;
         let pool = Pool::shared(self.machine.threads);
         let mut buffers = vec![0; self.program.buffers.len()];
@@ -264,7 +303,7 @@ impl<'a> Tuner<'a> {
         let weights = resident(largest)?;
         let evictor = resident(if self.cold { 2 * CACHE_BYTES } else { 0 })?;
         let specialize = |&choice: &Choice| {
-            kernels::specialize((kernel, &[]), choice, Some(weights.at(0) as usize), &self.sizes, machine)
+            kernels::specialize((kernel, &layer.picks), choice, Some(weights.at(0) as usize), &self.sizes, machine)
         };
         let all: Vec<Stages> = candidates.iter().map(specialize).collect::<tk_ir::Result<_>>()?;
         let scratch_bytes = all.iter().flat_map(|one| &one.stages).map(Stage::scratch_bytes).max().unwrap_or(0);

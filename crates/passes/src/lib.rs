@@ -51,6 +51,10 @@ pub fn optimize(graph: &Graph, symbols: &[Symbol], target: &dyn Target) -> Resul
     graph = pass("sink_weights", rules::sink_weights(&graph))?;
     graph = pass("simplify", rewrite(&graph, rules::simplify))?;
     if graph.values().any(|value| matches!(graph.ty(value).dtype, DType::I8 | DType::U8)) {
+        if target.sums_integers_in_floats() {
+            graph =
+                pass("sum_in_floats", rewrite(&graph, |rewriter, node| rules::sum_in_floats(rewriter, node, target)))?;
+        }
         graph = pass("sign_weights", rewrite(&graph, |rewriter, node| rules::sign_weights(rewriter, node, target)))?;
     }
     if graph.values().any(|value| graph.ty(value).dtype == DType::I8) {

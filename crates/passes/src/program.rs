@@ -117,6 +117,11 @@ pub trait Target {
         false
     }
 
+    /// Whether the other 32-bit products of 8-bit numbers are better taken as exact F32 ones.
+    fn sums_integers_in_floats(&self) -> bool {
+        false
+    }
+
     /// Whether `op`, on a first input of this type, takes an epilogue.
     fn takes_epilogue(&self, op: &Op, dtype: DType) -> bool;
 

@@ -1,5 +1,6 @@
 //! What can be said of a build without doing it.
 
+use tk_cpu::CpuBackend;
 use tk_cuda::CudaBackend;
 
 use crate::builder::lower;
@@ -12,6 +13,8 @@ pub struct Findings {
     pub outputs: Vec<IoTensor>,
     /// The layers that a GPU plan would run on the host.
     pub host_layers: Vec<String>,
+    /// The layers that would be slow on the CPU, each with the cause.
+    pub slow_cpu_layers: Vec<String>,
     /// Shapes of the dynamic inputs to start from, which the model accepts.
     pub suggested_profile: OptimizationProfile,
 }
@@ -26,6 +29,7 @@ impl Network {
         Ok(Findings {
             outputs: IoTensor::all(&graph, graph.outputs()),
             host_layers,
+            slow_cpu_layers: CpuBackend::slow_layers(&graph, &options)?,
             suggested_profile: profile::suggest(&graph)?,
         })
     }

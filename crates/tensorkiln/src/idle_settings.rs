@@ -14,7 +14,8 @@ pub(crate) fn warnings(network: &Network, config: &BuilderConfig, targets: &[Str
         }
     };
     let Precision { fp16, bf16, .. } = config.precision;
-    warn(fp16 && bf16, "BF16", "an engine has one 16-bit type, and FP16 is permitted too");
+    let no_cpu = targets.iter().all(|target| target != CPU);
+    warn(no_cpu && fp16 && bf16, "BF16", "a GPU engine has one 16-bit type, and FP16 is permitted too");
     warn(!fp16 && !config.samples.is_empty(), "Giving samples", "they find overflows of FP16, which is not permitted");
 
     let no_gpu = targets.iter().all(|target| target == CPU);

@@ -1,4 +1,4 @@
-//! Finds, by timing on the builder's GPU, the layers that run faster in 16 bits than in 8.
+//! Finds, by timing on the builder's device, the layers that run faster in floats than in 8 bits.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -12,6 +12,8 @@ use crate::{Builder, Options, Result, RunOptions, Runtime, SerializedEngine, Sev
 
 /// A mix with fewer 8-bit layers must be this much faster, since it is larger.
 const LEAST_GAIN: f32 = 0.015;
+/// On the CPU, a difference under this is as likely to be noise.
+const CPU_NOISE_MS: f32 = 0.1;
 const BURSTS: usize = 5;
 const BURST_MS: f32 = 10.0;
 
@@ -66,9 +68,19 @@ impl Race<'_> {
         let profile = RunOptions { layer_ms: Some(&mut launch_ms), ..RunOptions::default() };
         // SAFETY: every tensor has a buffer of its own, of its full size since no size depends on data. The call waits.
         unsafe { context.enqueue_with(stream.handle(), profile) }?;
+        // The CPU's first run waits for its pages, and other processes disturb any run.
+        for _ in 0..if device.is_cpu() { BURSTS } else { 0 } {
+            let mut again = Vec::new();
+            // SAFETY: as above.
+            unsafe {
+                context
+                    .enqueue_with(stream.handle(), RunOptions { layer_ms: Some(&mut again), ..RunOptions::default() })
+            }?;
+            launch_ms.iter_mut().zip(again).for_each(|(least, time)| *least = time.min(*least));
+        }
         let runs = (BURST_MS / launch_ms.iter().sum::<f32>()).clamp(3.0, 100.0) as usize;
-        let mut milliseconds = f32::MAX;
-        for _ in 0..BURSTS {
+        let mut milliseconds = if device.is_cpu() { launch_ms.iter().sum() } else { f32::MAX };
+        for _ in 0..if device.is_cpu() { 0 } else { BURSTS } {
             stream.record(&mut start)?;
             // SAFETY: as above, and the buffers outlive the wait.
             let ran = (0..runs).try_for_each(|_| unsafe { context.enqueue(stream.handle()) });
@@ -110,13 +122,14 @@ impl Race<'_> {
             self.builder.logger.log(Severity::Info, &format!("INT8: {milliseconds:.4} ms with {count} 8-bit layers"));
         }
         let fastest = entries.iter().map(|entry| entry.1).fold(f32::MAX, f32::min);
-        Ok(entries.into_iter().find(|entry| entry.1 * (1.0 - LEAST_GAIN) <= fastest).unwrap_or_default().0)
+        let noise = if self.builder.device.is_cpu() { CPU_NOISE_MS } else { 0.0 };
+        Ok(entries.into_iter().find(|entry| entry.1 * (1.0 - LEAST_GAIN) <= fastest + noise).unwrap_or_default().0)
     }
 }
 
 impl Builder {
-    /// The positions of the quantizer's layers that should stay in floating point for speed. Without 16-bit
-    /// arithmetic or a GPU to time there are none, and likewise if made-up inputs could change what runs.
+    /// The positions of the quantizer's layers that should stay in floating point for speed. There are none
+    /// without the device to time, on a GPU without 16-bit arithmetic, or if made-up inputs could change what runs.
     pub(crate) fn faster_in_floats(
         &self,
         (graph, options): (&Graph, &Options),
@@ -127,15 +140,18 @@ impl Builder {
         let layers = quantizer.layers(ranges);
         let target = &targets[0];
         let shapes: Vec<_> = options.profiles[0].inputs.iter().map(|range| &range.opt[..]).collect();
-        let problem = format!("{graph} {layers:?} {shapes:?} {:?}", options.precision);
+        // Unlike a GPU's, the CPU's target does not say which instructions it has.
+        let processor = if target == crate::device::CPU { self.device.info().name.as_str() } else { "" };
+        let problem = format!("{graph} {layers:?} {shapes:?} {:?}{processor}", options.precision);
         let key = format!("{target}/int8/{}", &blake3::hash(problem.as_bytes()).to_hex()[..24]);
         if let Some(spared) = cache.0.get(&key).and_then(|entry| serde_json::from_str(entry).ok()) {
             return Ok(spared);
         }
-        let is_present = !self.device.is_cpu() && self.device.info().target == *target;
+        let is_present = self.device.info().target == *target;
         let is_fixed = graph.nodes().iter().all(|node| node.op.is_pure())
             && graph.bind(&shapes).is_ok_and(|sizes| graph.check(&sizes).is_ok());
-        if !(is_present && is_fixed && narrow_type(options.precision).is_some() && options.optimization_level > 0) {
+        let has_rival = self.device.is_cpu() || narrow_type(options.precision).is_some();
+        if !(is_present && is_fixed && has_rival && options.optimization_level > 0) {
             return Ok(BTreeSet::new());
         }
         let spared = Race { builder: self, quantizer, ranges, options, layers }.run(cache)?;

@@ -7,6 +7,7 @@ use super::channelwise::{Channelwise, Combine};
 use super::finish::{Destination, Finish};
 use super::gemm::Panels;
 use super::integer::{CodeProduct, CodeWindows, CodeWinograd, Coding};
+use super::micro::MicroKernel;
 use super::pack::Pack;
 use super::product::{Left, Product, Right};
 use super::sliding::{AXES, Line, Sliding, combinations, spatial};
@@ -20,6 +21,8 @@ pub struct Convolution<'a> {
     pub weights: &'a Strided,
     /// For an input of codes. The weights are codes too then, unless it is depthwise.
     pub coding: Option<Coding>,
+    /// A depthwise convolution needs none.
+    pub micro: MicroKernel,
     pub machine: &'a Machine,
 }
 
@@ -63,7 +66,6 @@ impl Convolution<'_> {
         let (inputs, outputs) = self.channels();
         let strides = spatial(&weights.strides[2..], 0);
         let mut start = 0;
-        let terms = self.coding.map_or(1, |coding| coding.terms);
         let pack = |phase: Phase| {
             let offset = |tap: [usize; AXES]| tap.iter().zip(strides).map(|(&at, stride)| at as isize * stride).sum();
             let taps: Vec<isize> =
@@ -72,9 +74,7 @@ impl Convolution<'_> {
             groups.subsample(0, 0, weights.shape[0] / self.groups, if self.is_depthwise() { 1 } else { self.groups });
             let (panels, column_axis) = match self.is_depthwise() {
                 true => (Panels::single(self.groups, taps.len(), isa), 0),
-                false => {
-                    (Panels::new(outputs, (taps.len() * inputs).div_ceil(terms), isa), usize::from(self.transposed))
-                }
+                false => (self.micro.panels(outputs, taps.len() * inputs, isa), usize::from(self.transposed)),
             };
             let pack = Pack {
                 weights: weights.clone(),

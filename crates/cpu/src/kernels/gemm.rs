@@ -8,23 +8,29 @@ use std::ops::Range;
 
 use super::finish::Activation;
 use super::lookahead::Lookahead;
+use super::micro::MicroKernel;
 use crate::simd::{Isa, MAX_LANES, Vector, prefetch};
 
 pub const TILE_ROWS: usize = 6;
 
 /// How the columns of a matrix are cut into panels. A panel holds a row of biases and then `depth`
-/// rows of weights, padded with zeros to whole vectors.
+/// rows of words, padded with zeros to whole vectors. Their micro-kernel says what a word holds.
 #[derive(Debug, Clone, Copy)]
 pub struct Panels {
+    pub micro: MicroKernel,
     pub columns: usize,
+    /// The products in each sum.
+    pub steps: usize,
     pub depth: usize,
     pub count: usize,
-    lanes: usize,
+    /// The columns are padded to a multiple of this power of two.
+    pub(super) lanes: usize,
     /// The columns of every panel but the last.
     pub width: usize,
 }
 
 impl Panels {
+    /// Panels of floats.
     pub fn new(columns: usize, depth: usize, isa: Isa) -> Self {
         let lanes = isa.lanes();
         let vectors = isa.registers() / 8;
@@ -32,12 +38,17 @@ impl Panels {
         // A panel of one vector has too few sums to hide their latency, so with two vectors to a
         // panel the odd one joins the last; it then runs as four rows by three vectors.
         let count = if vectors == 2 { (needed / 2).max(1) } else { needed.div_ceil(vectors) };
-        Self { columns, depth, count, lanes, width: vectors * lanes }
+        Self { micro: MicroKernel::Floats, columns, steps: depth, depth, count, lanes, width: vectors * lanes }
+    }
+
+    /// The same matrix in panels of this width, with the last one padded to a multiple of `lanes`.
+    pub(super) fn cut(self, width: usize, lanes: usize) -> Self {
+        Self { count: self.columns.div_ceil(width), lanes, width, ..self }
     }
 
     /// All columns in one panel.
     pub fn single(columns: usize, depth: usize, isa: Isa) -> Self {
-        Self { columns, depth, count: 1, lanes: isa.lanes(), width: columns.next_multiple_of(isa.lanes()) }
+        Self { count: 1, width: columns.next_multiple_of(isa.lanes()), ..Self::new(columns, depth, isa) }
     }
 
     #[inline(always)]
@@ -101,6 +112,35 @@ impl Rows {
     }
 }
 
+/// What the words of both operands hold, and how a vector of sums takes their products.
+pub trait Terms {
+    const ARE_CODES: bool;
+    /// # Safety
+    /// The instruction set has the instruction.
+    unsafe fn add_products<V: Vector>(sums: V, left: V, right: V) -> V;
+}
+
+macro_rules! terms {
+    ($($name:ident $are_codes:literal |$sums:ident, $left:ident, $right:ident| $body:expr;)*) => {$(
+        pub struct $name;
+
+        impl Terms for $name {
+            const ARE_CODES: bool = $are_codes;
+
+            #[inline(always)]
+            unsafe fn add_products<V: Vector>($sums: V, $left: V, $right: V) -> V {
+                $body
+            }
+        }
+    )*};
+}
+terms! {
+    Floats false |sums, left, right| left.mul_add(right, sums).in_order();
+    Bf16Pairs false |sums, left, right| sums.dot_bf16(left, right);
+    Pairs true |sums, left, right| sums.dot_pairs(left, right);
+    Quads true |sums, left, right| sums.dot_quads(left, right);
+}
+
 /// `output = activation(bias + left * weights + addend)`, for the columns of one panel.
 pub struct Strip {
     pub left: Rows,
@@ -132,34 +172,70 @@ impl Strip {
     /// All that the fields name is valid for this many rows.
     #[inline(always)]
     pub unsafe fn multiply<V: Vector, const FULL: bool>(&self, rows: usize, lookahead: &mut Lookahead) {
-        self.cover::<V, FULL, 1>(rows, lookahead);
+        self.cover::<V, FULL, Floats>(rows, lookahead);
     }
 
-    /// The bare product of words that hold `TERMS` integers each. With a bias, which is words too, the
-    /// sums are stored as floats.
+    /// Gives a vector of bare products its bias, addend and activation, and stores it.
     ///
     /// # Safety
-    /// As for [`Strip::multiply`]. Four terms need an instruction set that has quads.
+    /// As for [`Strip::multiply`], for this row. The column is one of the strip's.
     #[inline(always)]
-    pub unsafe fn multiply_words<V: Vector, const TERMS: usize>(&self, rows: usize, lookahead: &mut Lookahead) {
-        self.cover::<V, false, TERMS>(rows, lookahead);
+    pub unsafe fn complete<V: Vector>(&self, mut sum: V, row: usize, column: usize) {
+        let count = self.columns - column;
+        if !self.bias.is_null() {
+            sum = sum + V::load(self.bias.add(column));
+        }
+        if !self.addend.start.is_null() {
+            sum = sum + V::load_up_to(self.addend.at(row, column), count);
+        }
+        self.activation.apply_all(std::slice::from_mut(&mut sum));
+        sum.store_up_to(self.output.at(row, column), count);
     }
 
+    /// [`Strip::complete`] for the first `vectors` of each row of a tile, which may reach past the strip's columns.
+    ///
+    /// # Safety
+    /// As for [`Strip::multiply`], for these rows.
     #[inline(always)]
-    unsafe fn cover<V: Vector, const FULL: bool, const TERMS: usize>(&self, rows: usize, lookahead: &mut Lookahead) {
+    pub unsafe fn complete_all<V: Vector, const ROWS: usize, const WIDTH: usize>(
+        &self,
+        sums: [[V; WIDTH]; ROWS],
+        vectors: usize,
+        first_row: usize,
+    ) {
+        V::outlined(
+            #[inline(always)]
+            || {
+                for (row, sums) in (first_row..).zip(&sums) {
+                    let columns = (0..self.columns).step_by(V::LANES).take(vectors);
+                    for (column, &sum) in columns.zip(sums) {
+                        self.complete(sum, row, column);
+                    }
+                }
+            },
+        );
+    }
+
+    /// [`Strip::multiply`] for words of any kind. The sums of codes stay integers, unless there is a bias: that is
+    /// words too, and the sums are then stored as floats.
+    ///
+    /// # Safety
+    /// As for [`Strip::multiply`] and [`Terms::add_products`].
+    #[inline(always)]
+    pub unsafe fn cover<V: Vector, const FULL: bool, T: Terms>(&self, rows: usize, lookahead: &mut Lookahead) {
         let vectors = self.columns.div_ceil(V::LANES);
         // Tiles of nearly equal height, since a low one would wait on its few sums.
         let tiles = if vectors == 3 && V::REGISTERS < 32 { rows.div_ceil(4) } else { rows.div_ceil(TILE_ROWS) };
         let height = rows / tiles;
         let taller = rows % tiles;
         if taller > 0 {
-            self.dispatch::<V, FULL, TERMS>(height + 1, vectors, 0, taller, lookahead);
+            self.dispatch::<V, FULL, T>(height + 1, vectors, 0, taller, lookahead);
         }
-        self.dispatch::<V, FULL, TERMS>(height, vectors, taller * (height + 1), tiles - taller, lookahead);
+        self.dispatch::<V, FULL, T>(height, vectors, taller * (height + 1), tiles - taller, lookahead);
     }
 
     #[inline(always)]
-    unsafe fn dispatch<V: Vector, const FULL: bool, const TERMS: usize>(
+    unsafe fn dispatch<V: Vector, const FULL: bool, T: Terms>(
         &self,
         height: usize,
         vectors: usize,
@@ -171,7 +247,7 @@ impl Strip {
             ($($rows:literal x $($vectors:literal)*;)*) => {
                 match (height, vectors) {
                     $($(($rows, $vectors) if const { fits::<V>($rows, $vectors) } => {
-                        V::outlined(#[inline(always)] || self.tiles::<V, FULL, TERMS, $rows, $vectors>(row, tiles, ahead))
+                        V::outlined(#[inline(always)] || self.tiles::<V, FULL, T, $rows, $vectors>(row, tiles, ahead))
                     })*)*
                     _ => unreachable!("no tile is {height} rows by {vectors} vectors"),
                 }
@@ -181,7 +257,7 @@ impl Strip {
     }
 
     #[inline(always)]
-    unsafe fn tiles<V: Vector, const FULL: bool, const TERMS: usize, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn tiles<V: Vector, const FULL: bool, T: Terms, const ROWS: usize, const VECTORS: usize>(
         &self,
         first_row: usize,
         tiles: usize,
@@ -211,7 +287,7 @@ impl Strip {
                     }
                 }
             }
-            if (FULL || TERMS > 1) && !self.bias.is_null() {
+            if (FULL || T::ARE_CODES) && !self.bias.is_null() {
                 for v in 0..VECTORS {
                     let bias = V::load(self.bias.add(v * V::LANES));
                     for sums in &mut sums {
@@ -229,17 +305,17 @@ impl Strip {
                             for _ in 0..lines {
                                 match step {
                                     0 | 2 => ahead.weights.fetch(),
-                                    1 if TERMS == 1 => ahead.activations.fetch(),
+                                    1 if !T::ARE_CODES => ahead.activations.fetch(),
                                     _ => {}
                                 }
                             }
-                            rank_one::<V, TERMS, ROWS, VECTORS>(&mut sums, &left, $offset, weights);
+                            rank_one::<V, T, ROWS, VECTORS>(&mut sums, &left, $offset, weights);
                             $k += 1;
                             weights = weights.add(pitch);
                         }
                     }
                     for _ in 0..depth % 4 {
-                        rank_one::<V, TERMS, ROWS, VECTORS>(&mut sums, &left, $offset, weights);
+                        rank_one::<V, T, ROWS, VECTORS>(&mut sums, &left, $offset, weights);
                         $k += 1;
                         weights = weights.add(pitch);
                     }
@@ -270,7 +346,7 @@ impl Strip {
             if FULL {
                 self.activation.apply_all(sums.as_flattened_mut());
             }
-            if TERMS > 1 && !self.bias.is_null() {
+            if T::ARE_CODES && !self.bias.is_null() {
                 each_sum!(last, |sum, r, _at, _count| *sum = sum.words_to_floats());
             }
             if last == V::LANES {
@@ -289,7 +365,7 @@ const fn fits<V: Vector>(rows: usize, vectors: usize) -> bool {
 }
 
 #[inline(always)]
-unsafe fn rank_one<V: Vector, const TERMS: usize, const ROWS: usize, const VECTORS: usize>(
+unsafe fn rank_one<V: Vector, T: Terms, const ROWS: usize, const VECTORS: usize>(
     sums: &mut [[V; VECTORS]; ROWS],
     left: &[*const f32; ROWS],
     offset: isize,
@@ -302,26 +378,7 @@ unsafe fn rank_one<V: Vector, const TERMS: usize, const ROWS: usize, const VECTO
     for r in 0..ROWS {
         let factor = V::splat(*left[r].wrapping_offset(offset));
         for v in 0..VECTORS {
-            sums[r][v] = match TERMS {
-                1 => factor.mul_add(row[v], sums[r][v]).in_order(),
-                2 => sums[r][v].dot_pairs(factor, row[v]),
-                _ => sums[r][v].dot_quads(factor, row[v]),
-            };
+            sums[r][v] = T::add_products(sums[r][v], factor, row[v]);
         }
-    }
-}
-
-/// `output = left * matrices`, over all panels, for operands that are already in cache.
-///
-/// # Safety
-/// `packed` holds the panels, and `left` and `output` are valid for `rows` rows.
-#[inline(always)]
-pub unsafe fn multiply_all<V: Vector>(left: Rows, rows: usize, packed: *const f32, panels: &Panels, output: Rows) {
-    for panel in 0..panels.count {
-        let columns = panels.columns_of(panel..panel + 1);
-        let start = packed.add(panels.offset(panel));
-        let weights = start.add(panels.pitch(panel));
-        let strip = Strip::bare(left, panels.depth, weights, columns.len(), output.from(0, columns.start));
-        strip.multiply::<V, false>(rows, &mut Lookahead::idle(start));
     }
 }

@@ -25,6 +25,12 @@ impl Stream {
         Self { next: next.cast(), step: 128usize.div_ceil(rows.div_ceil(TILE_ROWS).max(2)) }
     }
 
+    /// Takes a new cache line with each fetch, unless it is idle.
+    #[inline(always)]
+    pub fn by_lines(self) -> Self {
+        Self { step: if self.step == 0 { 0 } else { 64 }, ..self }
+    }
+
     /// How many activation fetches a product of this size makes. Each may take a cache line.
     #[inline(always)]
     pub fn fetches(rows: usize, depth: usize, columns: usize) -> usize {

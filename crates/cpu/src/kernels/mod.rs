@@ -7,35 +7,76 @@ mod finish;
 mod gemm;
 pub mod integer;
 mod lookahead;
+mod micro;
 mod pack;
 mod product;
+mod recurrent;
 mod reduce;
 mod rowwise;
+pub mod scalar;
 mod sliding;
 mod split;
 mod winograd;
 
-use tk_ir::{Error, Expr, Op, PoolKind, Result, Sizes};
+use std::fmt;
+use std::ops::Range;
+
+use tk_ir::{DType, Error, Expr, Op, PoolKind, Result, Sizes};
 use tk_passes::{Kernel, View};
 
 use crate::map::Map;
+use crate::simd::Isa;
 use crate::stage::{Lines, Machine, Place, Stage};
 use crate::strided::{Strided, evaluate_all};
 use attention::Attention;
+pub use attention::plain_mask;
 use channelwise::{Channelwise, Combine};
 use convolution::Convolution;
 pub use finish::in_registers;
 use finish::{Destination, Finish};
-use gemm::Panels;
 use integer::{CodeProduct, CodeWindows, CodeWinograd, Coding, PackCodes};
+pub use micro::MicroKernel;
+use micro::PackHalves;
 use pack::Pack;
 use product::{Left, Product, Right};
+use recurrent::Recurrent;
 use reduce::Reduce;
 use rowwise::{Function, Rowwise};
 pub use sliding::AXES;
 use sliding::{Line, Sliding, spatial};
 pub use winograd::Tile;
 use winograd::Winograd;
+
+/// How a convolution or a product is computed.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Choice {
+    #[default]
+    Direct,
+    /// Only for weights that are packed once.
+    Winograd(Tile),
+    /// Direct, with both operands rounded to BF16.
+    Bf16,
+}
+
+impl fmt::Display for Choice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Direct => f.write_str("direct"),
+            Self::Winograd(tile) => tile.fmt(f),
+            Self::Bf16 => f.write_str("bf16"),
+        }
+    }
+}
+
+impl Choice {
+    /// For a kernel that [`has_weights`].
+    pub fn micro_kernel(self, kernel: &Kernel, isa: Isa) -> MicroKernel {
+        match self {
+            Self::Bf16 => MicroKernel::Bf16(isa.tiles()),
+            _ => MicroKernel::exact(kernel.inputs[0].dtype, kernel.inputs[1].dtype, isa),
+        }
+    }
+}
 
 #[derive(Default)]
 pub struct Stages {
@@ -49,9 +90,10 @@ impl Stages {
         let mut all = Self::default();
         for pack in packs.into_iter().filter(|pack| pack.end() > pack.start) {
             all.shared = pack.end();
-            all.stages.push(match coding {
-                Some(coding) => machine.stage(PackCodes { pack, coding, tile: None }),
-                None => machine.stage(pack),
+            all.stages.push(match (coding, pack.panels.micro) {
+                (Some(coding), _) => machine.stage(PackCodes { pack, coding, tile: None }),
+                (None, MicroKernel::Floats) => machine.stage(pack),
+                (None, _) => PackHalves(pack).stage(),
             });
         }
         all
@@ -63,6 +105,15 @@ pub fn has_weights(op: &Op) -> bool {
     matches!(op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul)
 }
 
+/// The inputs that [`pack`] rearranges.
+pub fn packed_inputs(kernel: &Kernel) -> Range<usize> {
+    match kernel.op {
+        Op::Recurrent { .. } => 1..2,
+        _ if has_weights(&kernel.op) => 1..kernel.inputs.len(),
+        _ => 0..0,
+    }
+}
+
 fn concrete(views: &[View], sizes: &Sizes) -> Result<Vec<Strided>> {
     views.iter().map(|view| Strided::new(view, sizes)).collect()
 }
@@ -71,6 +122,7 @@ fn convolution<'a>(
     op: &'a Op,
     weights: &'a Strided,
     coding: Option<Coding>,
+    micro: MicroKernel,
     machine: &'a Machine,
 ) -> Option<Convolution<'a>> {
     let (Op::Conv { window, groups } | Op::ConvTranspose { window, groups }) = op else { return None };
@@ -80,11 +132,12 @@ fn convolution<'a>(
         transposed: matches!(op, Op::ConvTranspose { .. }),
         weights,
         coding,
+        micro,
         machine,
     })
 }
 
-fn matrix_pack(weights: &Strided, bias: Option<&Strided>, coding: Option<Coding>, machine: &Machine) -> Pack {
+fn matrix_pack(weights: &Strided, bias: Option<&Strided>, micro: MicroKernel, machine: &Machine) -> Pack {
     let depth = weights.rank() - 2;
     let column = weights.rank() - 1;
     Pack {
@@ -95,41 +148,61 @@ fn matrix_pack(weights: &Strided, bias: Option<&Strided>, coding: Option<Coding>
         channel_stride: weights.strides[depth],
         column_stride: weights.strides[column],
         bias: bias.cloned(),
-        panels: Panels::new(
-            weights.shape[column],
-            weights.shape[depth].div_ceil(coding.map_or(1, |coding| coding.terms)),
-            machine.isa,
-        ),
+        panels: micro.panels(weights.shape[column], weights.shape[depth], machine.isa),
         start: 0,
         machine: *machine,
     }
 }
 
 /// The stages that write a kernel's packed weights to [`Place::Shared`].
-pub fn pack(kernel: &Kernel, tile: Option<Tile>, sizes: &Sizes, machine: &Machine) -> Result<Stages> {
-    let weights = concrete(&kernel.inputs[1..], sizes)?;
+pub fn pack(kernel: &Kernel, choice: Choice, sizes: &Sizes, machine: &Machine) -> Result<Stages> {
+    let weights = concrete(&kernel.inputs[packed_inputs(kernel)], sizes)?;
+    if let Op::Recurrent { cell, .. } = kernel.op {
+        return Ok(Stages::packing([recurrent::pack(cell, &weights[0], machine)], None, machine));
+    }
     let coding = Coding::new(kernel.inputs[0].dtype, machine.isa);
-    Ok(match (convolution(&kernel.op, &weights[0], coding, machine), tile, coding) {
-        (Some(convolution), Some(tile), Some(coding)) => convolution.pack_transformed(tile.height(), coding),
-        (_, Some(tile), _) => tile.pack(&weights[0], weights.get(1), machine),
+    let micro = choice.micro_kernel(kernel, machine.isa);
+    Ok(match (convolution(&kernel.op, &weights[0], coding, micro, machine), choice, coding) {
+        (Some(convolution), Choice::Winograd(tile), Some(coding)) => {
+            convolution.pack_transformed(tile.height(), coding)
+        }
+        (_, Choice::Winograd(tile), _) => tile.pack(&weights[0], weights.get(1), machine),
         (Some(convolution), ..) => convolution.pack(weights.get(1)),
-        (None, ..) => Stages::packing([matrix_pack(&weights[0], weights.get(1), coding, machine)], coding, machine),
+        (None, ..) => Stages::packing([matrix_pack(&weights[0], weights.get(1), micro, machine)], coding, machine),
     })
 }
 
-/// The stages of a kernel. Without the address of its `packed` weights, it packs them in each run;
-/// only packed weights take a Winograd `tile`. `picks` are those of the kernel's layer.
+/// The stages of a kernel. Without the address of its `packed` weights, it packs them in each run.
+/// `picks` are those of the kernel's layer.
 pub fn specialize(
     (kernel, picks): (&Kernel, &[usize]),
-    tile: Option<Tile>,
+    choice: Choice,
     packed: Option<usize>,
     sizes: &Sizes,
     machine: &Machine,
 ) -> Result<Stages> {
-    let inputs = concrete(&kernel.inputs, sizes)?;
-    let output = Strided::new(&kernel.outputs[0], sizes)?;
-    if output.elements() == 0 {
+    let mut inputs = concrete(&kernel.inputs, sizes)?;
+    let outputs = concrete(&kernel.outputs, sizes)?;
+    if outputs.iter().all(|output| output.elements() == 0) {
         return Ok(Stages::default());
+    }
+    let output = outputs[0].clone();
+    let packing = || if packed.is_some() { Ok(Stages::default()) } else { pack(kernel, choice, sizes, machine) };
+    let place = packed.map_or(Place::Shared, Place::Fixed);
+    match kernel.op {
+        Op::Recurrent { cell, ref reverse } => {
+            let Stages { mut stages, shared } = packing()?;
+            let (stage, shared) = Recurrent::stage((cell, reverse), &inputs, outputs, place, shared, machine);
+            stages.push(stage);
+            return Ok(Stages { stages, shared });
+        }
+        Op::Reduce { kind, ref axes } if inputs[0].dtype == DType::F32 => {
+            return Ok(Reduce::stages(kind, axes, inputs.remove(0), output, machine));
+        }
+        ref op if inputs.first().is_some_and(|first| scalar::has_kernel(op, first.dtype)) => {
+            return Ok(Stages { stages: scalar::stages(kernel, inputs, output, sizes, machine)?, shared: 0 });
+        }
+        _ => {}
     }
     let (expr, operands) = match &kernel.epilogue {
         Some(epilogue) => (epilogue.expr.clone(), concrete(&epilogue.operands, sizes)?),
@@ -140,7 +213,9 @@ pub fn specialize(
         return Ok(Stages { stages: vec![unweighted(&kernel.op, inputs, destination, sizes, machine)?], shared: 0 });
     }
     let coding = Coding::new(inputs[0].dtype, machine.isa);
-    if let (Some(tile), Some(packed), Op::Conv { window, .. }) = (tile, packed.map(Place::Fixed), &kernel.op) {
+    if let (Choice::Winograd(tile), Some(packed), Op::Conv { window, .. }) =
+        (choice, packed.map(Place::Fixed), &kernel.op)
+    {
         let Some(coding) = coding else {
             return Winograd::stages((tile, window), &inputs[0], packed, &destination, sizes, machine);
         };
@@ -148,12 +223,12 @@ pub fn specialize(
             CodeWinograd::new((tile.height(), window), (&inputs[0], coding), packed, &destination, sizes, machine)?;
         return Ok(Stages { stages: vec![machine.stage(routine)], shared: 0 });
     }
-    let mut all = if packed.is_some() { Stages::default() } else { pack(kernel, None, sizes, machine)? };
-    let place = packed.map_or(Place::Shared, Place::Fixed);
-    if let Some(convolution) = convolution(&kernel.op, &inputs[1], coding, machine) {
+    let mut all = packing()?;
+    let micro = choice.micro_kernel(kernel, machine.isa);
+    if let Some(convolution) = convolution(&kernel.op, &inputs[1], coding, micro, machine) {
         all.stages.extend(convolution.compute((&inputs[0], picks), place, &destination, sizes)?.stages);
     } else {
-        let Pack { panels, matrices, .. } = matrix_pack(&inputs[1], None, coding, machine);
+        let Pack { panels, matrices, .. } = matrix_pack(&inputs[1], None, micro, machine);
         let last = inputs[0].rank() - 1;
         let rows_per_matrix = if matrices.count() > 1 { inputs[0].shape[last - 1] } else { usize::MAX };
         let left = Left::Matrix(inputs[0].clone(), inputs[0].rows(last), inputs[0].strides[last]);
@@ -215,11 +290,7 @@ fn unweighted(op: &Op, mut inputs: Vec<Strided>, to: Destination, sizes: &Sizes,
             let axes: Vec<usize> = (first_axis..to.output.rank()).collect();
             return rowwise(Function::Normalize { epsilon, centre }, inputs.remove(0), &axes);
         }
-        Op::Reduce { kind, ref axes } => machine.stage(Reduce::new(kind, axes, inputs.remove(0), to.output, machine)),
-        Op::Attention(ref op) => {
-            let replaces = op.plain_mask() == Some(tk_ir::PlainMask::Replacing);
-            machine.stage(Attention::new(&inputs, to.output, op.scale, op.zero_nan, replaces, machine))
-        }
+        Op::Attention(ref op) => machine.stage(Attention::new(op, &inputs, to.output, sizes, machine)?),
         _ => return Err(Error::Unsupported(format!("the CPU has no kernel for {}", op.kind()))),
     })
 }

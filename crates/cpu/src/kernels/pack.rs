@@ -69,11 +69,15 @@ impl Pack {
     pub fn end(&self) -> usize {
         self.start + self.matrices.count() * self.panels.floats()
     }
+
+    pub fn task_count(&self) -> usize {
+        self.machine.tasks(self.end() - self.start).min(self.matrices.count() * self.panels.count)
+    }
 }
 
 impl Routine for Pack {
     fn tasks(&self) -> usize {
-        self.machine.tasks(self.end() - self.start).min(self.matrices.count() * self.panels.count)
+        self.task_count()
     }
 
     #[inline(always)]

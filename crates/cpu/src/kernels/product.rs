@@ -2,21 +2,23 @@
 //!
 //! A row is an output pixel, and its depth runs over the taps and channels of its window. Windows
 //! inside the image are read in place through a table of offsets. Only those of a tile that meets the
-//! padding, or the end of a line, are first copied to scratch memory.
+//! padding, or the end of a line, are first copied to scratch memory. A micro-kernel that does not read floats
+//! gets all rows of a block there, in its own form.
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use super::finish::{Activation, Finish};
-use super::gemm::{Panels, Rows, Strip, TILE_ROWS};
+use super::gemm::{Panels, Rows, Strip, TILE_ROWS, odd_lines};
 use super::lookahead::{Lookahead, Stream};
+use super::micro::{MicroKernel, round_to_bf16};
 use super::sliding::{Pixel, Sliding};
 use super::split::{Split, Work, blocks};
 use crate::simd::{MAX_LANES, Vector, copy, each_vector};
 use crate::stage::{Frame, Machine, Place, Routine};
 use crate::strided::{Strided, Walk};
 
-/// The depth of one pass over a block, after which the sums go through the output.
+/// The words of each row in one pass over a block, after which the sums go through the output.
 const PASS_DEPTH: usize = 768;
 /// The floats of a block's left operand, which stays in the second-level cache for all panels.
 const BLOCK_FLOATS: usize = 48 << 10;
@@ -53,8 +55,15 @@ pub struct Product {
     finish: Finish,
     /// Each `segment` rows lie at constant strides and share their weights.
     segment: usize,
+    /// In steps.
     pass_depth: usize,
-    block_tiles: usize,
+    block_rows: usize,
+    /// The words from one encoded row to the next, for a micro-kernel that encodes them.
+    encoded_pitch: Option<usize>,
+    /// Where the scratch memory holds the encoded rows, what the micro-kernel needs, and what the epilogue needs.
+    encoded_start: usize,
+    micro_start: usize,
+    finish_start: usize,
     split: Split,
     /// Whether neighbouring tasks, which one thread runs, share their weights rather than their rows.
     weights_stay: bool,
@@ -77,7 +86,7 @@ impl Product {
         let (channels, taps) = match &left {
             Left::Matrix(_, walk, stride) => {
                 segment = segment.min(walk.run);
-                ((panels.depth, *stride), vec![0])
+                ((panels.steps, *stride), vec![0])
             }
             Left::Image(sliding) => {
                 let channels = (sliding.input.shape[1] / right.groups, sliding.input.strides[1]);
@@ -90,20 +99,52 @@ impl Product {
             offsets.clear();
         }
 
-        let pass_depth = panels.depth.div_ceil(panels.depth.div_ceil(PASS_DEPTH).max(1)).next_multiple_of(MAX_LANES);
+        let micro = panels.micro;
+        let row_words = |steps: usize| micro.encoded_words(steps).unwrap_or(steps);
+        // One tile of a matrix reads its weights once, so it should read them in order.
+        let is_one_tile = rows <= TILE_ROWS && matches!(left, Left::Matrix(..)) && micro != MicroKernel::Floats;
+        let passes = if is_one_tile { 1 } else { row_words(panels.steps).div_ceil(PASS_DEPTH).max(1) };
+        let pass_depth = panels.steps.div_ceil(passes).next_multiple_of(MAX_LANES.max(micro.step_multiple()));
         let resident = panels.floats() <= RESIDENT_FLOATS;
         let block_rows = if resident {
             SMALL_BLOCK_FLOATS / (pass_depth + panels.columns)
         } else {
-            BLOCK_FLOATS / pass_depth.max(1)
+            BLOCK_FLOATS / row_words(pass_depth).max(1)
         };
         let block_tiles = (block_rows / TILE_ROWS).clamp(2, MAX_BLOCK_TILES);
+        let block_rows = (block_tiles * TILE_ROWS).next_multiple_of(micro.tile_rows());
         let weights_stay =
             !resident && panels.columns > rows.min(right.rows_per_matrix) && right.rows_per_matrix >= rows;
         // In a wide image most windows are read in place.
-        let copies = matches!(&left, Left::Image(sliding) if sliding.width() < 5 * TILE_ROWS);
+        let is_narrow_image = matches!(&left, Left::Image(sliding) if sliding.width() < 5 * TILE_ROWS);
+        let encoded_pitch = micro.encoded_words(pass_depth).map(|words| odd_lines(words + MAX_LANES));
+        let copies = is_narrow_image || encoded_pitch.is_some();
         let split = Work { rows, panels: &panels, groups: right.groups, copies, resident }.split(machine);
-        Self { left, offsets, channels, right, finish, segment, pass_depth, block_tiles, split, weights_stay, resident }
+        let copied_rows = match (encoded_pitch, &left) {
+            (Some(_), _) => 1,
+            (None, Left::Image(_)) => block_rows,
+            (None, Left::Matrix(..)) => 0,
+        };
+        let encoded_start = copied_rows * (pass_depth + MAX_LANES);
+        let micro_start = encoded_start + block_rows * encoded_pitch.unwrap_or(0);
+        let finish_start = micro_start + micro.scratch(pass_depth, rows, &panels);
+        Self {
+            left,
+            offsets,
+            channels,
+            right,
+            finish,
+            segment,
+            pass_depth,
+            block_rows,
+            encoded_pitch,
+            encoded_start,
+            micro_start,
+            finish_start,
+            split,
+            weights_stay,
+            resident,
+        }
     }
 
     /// Reads these steps of a matrix's depth, unless there are none.
@@ -119,17 +160,13 @@ impl Product {
         self.pass_depth + MAX_LANES
     }
 
-    fn window_floats(&self) -> usize {
-        if matches!(self.left, Left::Image(_)) { self.block_tiles * TILE_ROWS * self.window_pitch() } else { 0 }
-    }
-
     /// Computes some rows of some panels.
     #[inline(always)]
     unsafe fn compute<V: Vector>(&self, group: usize, rows: Range<usize>, panels: Range<usize>, frame: &Frame) {
         let mut row = rows.start;
         while row < rows.end {
             let count = (self.segment - row % self.segment).min(rows.end - row);
-            for block in blocks(row..row + count, self.block_tiles * TILE_ROWS) {
+            for block in blocks(row..row + count, self.block_rows, self.right.panels.micro.tile_rows()) {
                 self.block::<V>(group, block, panels.clone(), frame);
             }
             row += count;
@@ -140,20 +177,22 @@ impl Product {
     unsafe fn block<V: Vector>(&self, group: usize, rows: Range<usize>, own: Range<usize>, frame: &Frame) {
         let Right { place, start, ref panels, rows_per_matrix, .. } = self.right;
         let packed = frame.floats(place).add(start + (group + rows.start / rows_per_matrix) * panels.floats());
+        let micro = panels.micro;
         let weights =
-            |panel: usize, k: usize| packed.wrapping_add(panels.offset(panel) + (k + 1) * panels.pitch(panel));
+            |panel: usize, word: usize| packed.wrapping_add(panels.offset(panel) + (word + 1) * panels.pitch(panel));
         let (output, residual) = self.finish.locate(rows.start, frame);
         let first_column = group * panels.columns;
         let mut unfinished = own.start;
         let mut storage = [MaybeUninit::<Piece>::uninit(); MAX_BLOCK_TILES];
-        for k in (0..panels.depth.max(1)).step_by(self.pass_depth.max(1)) {
-            let depth = k..panels.depth.min(k + self.pass_depth);
+        for k in (0..panels.steps.max(1)).step_by(self.pass_depth.max(1)) {
+            let depth = k..panels.steps.min(k + self.pass_depth);
+            let words = micro.weight_words(k)..micro.weight_words(depth.end);
             let is_first = k == 0;
-            let is_last = depth.end == panels.depth;
+            let is_last = depth.end == panels.steps;
             let pieces = self.pieces::<V>(group, rows.clone(), depth.clone(), &mut storage, frame);
             let mut lookahead = Lookahead::idle(packed);
             if self.resident {
-                let fetches = Stream::fetches(rows.len(), depth.len(), panels.columns_of(own.clone()).len());
+                let fetches = Stream::fetches(rows.len(), words.len(), panels.columns_of(own.clone()).len());
                 lookahead.activations = self.next_input(rows.clone(), fetches, frame);
                 lookahead.output = (rows.len(), 0);
             } else {
@@ -162,9 +201,9 @@ impl Product {
             for panel in own.clone() {
                 let next = match panel + 1 {
                     next if next < own.end || (is_last && next < panels.count) => {
-                        weights(next, if next < own.end { k } else { 0 })
+                        weights(next, if next < own.end { words.start } else { 0 })
                     }
-                    _ => weights(own.start, if is_last { 0 } else { depth.end }),
+                    _ => weights(own.start, if is_last { 0 } else { words.end }),
                 };
                 lookahead.weights = Stream::weights(next, rows.len());
                 let columns = panels.columns_of(panel..panel + 1);
@@ -175,20 +214,25 @@ impl Product {
                         left: piece.left,
                         offsets: piece.offsets,
                         depth: depth.len(),
-                        weights: weights(panel, k),
+                        weights: weights(panel, words.start),
                         bias: if is_first { packed.add(panels.offset(panel)) } else { std::ptr::null() },
                         columns: columns.len(),
                         addend: if is_first { residual } else { output }.from(row, column),
                         activation: if is_last { self.finish.activation } else { Activation::None },
                         output: output.from(row, column),
                     };
-                    strip.multiply::<V, true>(piece.rows, &mut lookahead);
+                    micro.multiply::<V>(
+                        strip,
+                        piece.rows,
+                        &mut lookahead,
+                        frame.scratch.wrapping_add(self.micro_start),
+                    );
                     row += piece.rows;
                 }
                 let Range { start, end } = panels.columns_of(unfinished..panel + 1);
                 if is_last && (panel + 1 == own.end || (end - start) * rows.len() >= FINISH_FLOATS) {
                     let columns = first_column + start..first_column + end;
-                    self.finish.apply::<V>(rows.clone(), columns, &frame.after(self.window_floats()));
+                    self.finish.apply::<V>(rows.clone(), columns, &frame.after(self.finish_start));
                     unfinished = panel + 1;
                 }
             }
@@ -225,6 +269,14 @@ impl Product {
         frame: &Frame,
     ) -> &'a [Piece] {
         let first_channel = (group * self.channels.0) as isize * self.channels.1;
+        if let Some(pitch) = self.encoded_pitch {
+            let left = Rows::new(frame.scratch.add(self.encoded_start), pitch);
+            V::outlined(
+                #[inline(always)]
+                || self.encode::<V>(first_channel, rows.clone(), depth, left, frame),
+            );
+            return std::slice::from_ref(storage[0].write(Piece { left, offsets: std::ptr::null(), rows: rows.len() }));
+        }
         let in_place = |start: *mut f32, stride: isize, rows: usize| match self.offsets.get(depth.start) {
             Some(_) => Piece { left: Rows { start, stride }, offsets: self.offsets.as_ptr().add(depth.start), rows },
             None => Piece { left: Rows { start, stride }.from(0, depth.start), offsets: std::ptr::null(), rows },
@@ -271,6 +323,81 @@ impl Product {
         std::slice::from_raw_parts(storage.as_ptr().cast(), count)
     }
 
+    /// Gives a part of the depth of some rows the micro-kernel's form. Rows that are not dense are gathered first.
+    #[inline(always)]
+    unsafe fn encode<V: Vector>(
+        &self,
+        first_channel: isize,
+        rows: Range<usize>,
+        depth: Range<usize>,
+        to: Rows,
+        frame: &Frame,
+    ) {
+        let micro = self.right.panels.micro;
+        let gathered = frame.scratch;
+        let sliding = match &self.left {
+            Left::Image(sliding) => sliding,
+            Left::Matrix(view, walk, _) => {
+                for (own, row) in rows.enumerate() {
+                    let start = view.floats(frame).wrapping_offset(walk.offset(row) + first_channel);
+                    let offsets = self.offsets.get(depth.clone()).unwrap_or_default();
+                    offsets.iter().enumerate().for_each(|(step, &offset)| *gathered.add(step) = *start.offset(offset));
+                    let floats = if offsets.is_empty() { start.wrapping_add(depth.start) } else { gathered };
+                    micro.encode::<V>(floats, to.at(own, 0), depth.len());
+                }
+                return;
+            }
+        };
+        let image = sliding.input.floats(frame).wrapping_offset(first_channel);
+        let mut pixel = sliding.pixel(rows.start);
+        for row in 0..rows.len() {
+            if self.copies_singly::<V>() {
+                self.copy_window::<V>(sliding, image, pixel, depth.clone(), gathered);
+                micro.encode::<V>(gathered, to.at(row, 0), depth.len());
+            } else {
+                // Only BF16 is encoded from images, and it can be a tap at a time.
+                let halves = to.at(row, 0).cast::<u16>();
+                self.each_tap(
+                    sliding,
+                    image,
+                    pixel,
+                    depth.clone(),
+                    #[inline(always)]
+                    |from, at, count| match from {
+                        Some(from) => round_to_bf16::<V>(from, halves.add(at), count),
+                        None => halves.add(at).write_bytes(0, count),
+                    },
+                );
+                micro.pad_bf16(halves, depth.len());
+            }
+            sliding.skip(&mut pixel, 1);
+        }
+    }
+
+    /// Visits each tap in a part of a window's depth, with its first float unless it lies in the padding, its first step
+    /// in the part, and its number of steps.
+    #[inline(always)]
+    fn each_tap(
+        &self,
+        sliding: &Sliding,
+        image: *const f32,
+        pixel: Pixel,
+        depth: Range<usize>,
+        mut visit: impl FnMut(Option<*const f32>, usize, usize),
+    ) {
+        let (channels, stride) = self.channels;
+        let origin = image.wrapping_offset(sliding.origin(pixel));
+        let mut at = 0;
+        let mut channel = depth.start % channels;
+        for &(tap, offset) in &sliding.taps[depth.start / channels..depth.end.div_ceil(channels)] {
+            let count = (channels - channel).min(depth.len() - at);
+            let from = origin.wrapping_offset(offset + channel as isize * stride);
+            visit(sliding.is_inside(pixel, tap).then_some(from), at, count);
+            at += count;
+            channel = 0;
+        }
+    }
+
     #[inline(always)]
     fn copies_singly<V: Vector>(&self) -> bool {
         self.channels.1 != 1 || self.channels.0 < V::LANES / 2
@@ -290,7 +417,7 @@ impl Product {
         if depth.is_empty() {
             return;
         }
-        if self.copies_singly::<V>() && depth.len() == self.right.panels.depth {
+        if self.copies_singly::<V>() && depth.len() == self.right.panels.steps {
             for (at, &(tap, offset)) in sliding.taps.iter().enumerate() {
                 let inside = sliding.is_inside(pixel, tap);
                 let to = to.add(at * channels);
@@ -305,23 +432,22 @@ impl Product {
             }
             return;
         }
-        let mut at = 0;
-        let mut channel = depth.start % channels;
-        for &(tap, offset) in &sliding.taps[depth.start / channels..depth.end.div_ceil(channels)] {
-            let count = (channels - channel).min(depth.len() - at);
-            let from = origin.wrapping_offset(offset + channel as isize * stride);
-            let to = to.add(at);
-            if !sliding.is_inside(pixel, tap) {
-                // Whole vectors: the next tap overwrites the excess, and the row has a line to spare.
-                each_vector!(V, count, |at, _count| V::splat(0.0).store(to.add(at)));
-            } else if stride == 1 {
-                copy::<V>(from, to, count);
-            } else {
-                (0..count).for_each(|at| *to.add(at) = *from.offset(at as isize * stride));
-            }
-            at += count;
-            channel = 0;
-        }
+        self.each_tap(
+            sliding,
+            image,
+            pixel,
+            depth,
+            #[inline(always)]
+            |from, at, count| {
+                let to = to.add(at);
+                match from {
+                    // Whole vectors: the next tap overwrites the excess, and the row has a line to spare.
+                    None => each_vector!(V, count, |at, _count| V::splat(0.0).store(to.add(at))),
+                    Some(from) if stride == 1 => copy::<V>(from, to, count),
+                    Some(from) => (0..count).for_each(|at| *to.add(at) = *from.offset(at as isize * stride)),
+                }
+            },
+        );
     }
 }
 
@@ -331,7 +457,7 @@ impl Routine for Product {
     }
 
     fn scratch(&self) -> usize {
-        self.window_floats() + self.finish.scratch()
+        self.finish_start + self.finish.scratch()
     }
 
     #[inline(always)]
@@ -344,6 +470,7 @@ impl Routine for Product {
             Some((start, end)) => (0..self.right.groups, start..end, 0..self.right.panels.count),
             None => (group..group + 1, rows, panels),
         };
+        let _tiles = self.right.panels.micro.begin();
         for group in groups {
             self.compute::<V>(group, rows.clone(), panels.clone(), frame);
         }

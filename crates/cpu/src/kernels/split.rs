@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::gemm::{Panels, TILE_ROWS};
+use super::gemm::Panels;
 use crate::stage::{Machine, share};
 
 /// The parts of the rows and of the panels; each pair is a task.
@@ -20,18 +20,19 @@ impl Split {
             true => (task % self.rows, task / self.rows),
             false => (task / self.columns, task % self.columns),
         };
-        let Range { start, end } = share(rows.div_ceil(TILE_ROWS), self.rows, row_part);
-        (start * TILE_ROWS..rows.min(end * TILE_ROWS), share(panels.count, self.columns, column_part))
+        let tile_rows = panels.micro.tile_rows();
+        let Range { start, end } = share(rows.div_ceil(tile_rows), self.rows, row_part);
+        (start * tile_rows..rows.min(end * tile_rows), share(panels.count, self.columns, column_part))
     }
 }
 
 /// Cuts rows into nearly equal blocks of whole tiles, none of more than `most` rows.
 #[inline(always)]
-pub fn blocks(rows: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> {
-    let tiles = rows.len().div_ceil(TILE_ROWS);
-    let count = tiles.div_ceil(most / TILE_ROWS);
+pub fn blocks(rows: Range<usize>, most: usize, tile_rows: usize) -> impl Iterator<Item = Range<usize>> {
+    let tiles = rows.len().div_ceil(tile_rows);
+    let count = tiles.div_ceil(most / tile_rows);
     let shares = (0..count).map(move |block| share(tiles, count, block));
-    shares.map(move |own| rows.start + own.start * TILE_ROWS..rows.end.min(rows.start + own.end * TILE_ROWS))
+    shares.map(move |own| rows.start + own.start * tile_rows..rows.end.min(rows.start + own.end * tile_rows))
 }
 
 #[derive(Clone, Copy)]
@@ -51,8 +52,10 @@ impl Work<'_> {
     fn cycles(&self, rows: f64, columns: f64, lanes: f64) -> f64 {
         const DISPATCH: f64 = 600.0;
         let depth = self.panels.depth as f64;
-        let arithmetic = rows * columns * (depth + 8.0) / (2.0 * lanes);
-        let left = rows * depth * if self.copies { 0.1 + 2.5 / lanes } else { 0.1 };
+        let Panels { micro, steps, .. } = *self.panels;
+        let arithmetic = rows * columns * (micro.multiply_adds(steps) + 8.0) / (2.0 * lanes);
+        let left_words = if micro.encoded_words(steps).is_some() { steps as f64 } else { depth };
+        let left = rows * left_words * if self.copies { 0.1 + 2.5 / lanes } else { 0.1 };
         // One core draws about a float a cycle from main memory.
         let weights = if self.resident { 0.0 } else { columns * depth };
         DISPATCH + left + arithmetic.max(weights) + 0.15 * weights
@@ -63,11 +66,12 @@ impl Work<'_> {
         const LAG: f64 = 0.25;
         let Self { rows, panels, groups, .. } = *self;
         let lanes = machine.isa.lanes() as f64;
-        let tiles = rows.div_ceil(TILE_ROWS);
+        let tile_rows = panels.micro.tile_rows();
+        let tiles = rows.div_ceil(tile_rows);
         let columns = panels.padded_columns();
         let finish = |split: &Split| {
             let usual = self.cycles(rows as f64 / split.rows as f64, columns as f64 / split.columns as f64, lanes);
-            let most_rows = rows.min(tiles.div_ceil(split.rows) * TILE_ROWS);
+            let most_rows = rows.min(tiles.div_ceil(split.rows) * tile_rows);
             let most_columns = columns.min(panels.count.div_ceil(split.columns) * panels.width);
             let longest = self.cycles(most_rows as f64, most_columns as f64, lanes);
             let rounds = (groups * split.rows * split.columns).div_ceil(machine.threads);

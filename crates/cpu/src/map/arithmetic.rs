@@ -8,8 +8,8 @@ use half::{bf16, f16};
 use tk_ir::{Binary, DType, Unary};
 
 use super::lanes::{Class, Lanes, Target};
-use crate::simd::Vector;
-use crate::simd::math::{Group, in_groups};
+use crate::simd::math::{Group, LARGEST_ANGLE, in_groups};
+use crate::simd::{Half, Vector, each_vector};
 
 /// The float functions that have no vector form.
 fn library_function(op: Unary) -> Option<fn(f64) -> f64> {
@@ -47,9 +47,7 @@ pub fn has_unary(op: Unary, dtype: DType) -> bool {
 }
 
 pub fn has_binary(op: Binary, dtype: DType) -> bool {
-    use Binary::*;
-    matches!(op, Add | Sub | Mul | Div | Rem | Min | Max | And | Or | Xor | Equal | Less | LessEqual)
-        || (op == Pow && dtype.is_float())
+    op != Binary::Pow || dtype.is_float()
 }
 
 macro_rules! vectors {
@@ -95,9 +93,26 @@ pub unsafe fn unary<V: Vector>(op: Unary, class: Class, a: Lanes, to: Target) {
         (Class::Single, Unary::Ceil) => to.map(a, f32::ceil),
         (Class::Single, Unary::Round) => vectors!(to, [a] => a.round()),
         (Class::Single, Unary::Log) => to.map(a, f32::ln),
+        (Class::Single, Unary::Sin | Unary::Cos) if are_small_angles::<V>(a, to) => {
+            let quarter_turns = if op == Unary::Cos { 1.0 } else { 0.0 };
+            groups!(to, [a] => a.sin(quarter_turns));
+        }
         (Class::Integer, _) => integer_unary(op, a, to),
         _ => library_unary(op, class, a, to),
     }
+}
+
+/// Whether [`Group::sin`] takes all the values.
+#[inline(always)]
+unsafe fn are_small_angles<V: Vector>(a: Lanes, to: Target) -> bool {
+    let mut largest = V::splat(0.0);
+    for row in 0..to.rows {
+        each_vector!(V, to.columns, |column, count| {
+            let angle = V::load_up_to(a.at(row, column), count);
+            largest = largest.maximum(angle.at_least(V::splat(0.0) - angle));
+        });
+    }
+    largest.fold(V::maximum) <= LARGEST_ANGLE
 }
 
 unsafe fn integer_unary(op: Unary, a: Lanes, to: Target) {
@@ -127,10 +142,12 @@ pub unsafe fn binary<V: Vector>(op: Binary, class: Class, a: Lanes, b: Lanes, to
         (Class::Single, Binary::Equal) => vectors!(to, [a, b] => truth(a.equal(b))),
         (Class::Single, Binary::Less) => vectors!(to, [a, b] => truth(a.less(b))),
         (Class::Single, Binary::LessEqual) => vectors!(to, [a, b] => truth::<V>(a.less(b)) + truth(a.equal(b))),
-        (Class::Single, Binary::Rem) => to.zip(a, b, |x: f32, y| x % y),
-        (Class::Single, _) => to.zip(a, b, f32::powf),
+        (Class::Single, _) => float_library(op, a, b, to),
         (Class::Double, _) => double_binary(op, a, b, to),
-        (Class::Integer, _) => integer_binary(op, a, b, to),
+        (Class::Integer, _) => V::outlined(
+            #[inline(always)]
+            || index_arithmetic(op, a, b, to),
+        ),
     }
 }
 
@@ -157,20 +174,49 @@ unsafe fn double_binary(op: Binary, a: Lanes, b: Lanes, to: Target) {
     }
 }
 
-unsafe fn integer_binary(op: Binary, a: Lanes, b: Lanes, to: Target) {
+/// The integer operations that coordinates are made of, for which vectors pay.
+#[inline(always)]
+unsafe fn index_arithmetic(op: Binary, a: Lanes, b: Lanes, to: Target) {
     match op {
         Binary::Add => to.zip(a, b, i64::wrapping_add),
         Binary::Sub => to.zip(a, b, i64::wrapping_sub),
+        Binary::And => to.zip(a, b, |x: i64, y| x & y),
+        Binary::Less => to.zip(a, b, |x: i64, y| flag(x < y)),
+        // Unsigned values are not negative here, so one shift serves both kinds.
+        Binary::Shr => to.zip(a, b, |x: i64, y| x >> (y as u64).min(63)),
+        _ => integer_binary(op, a, b, to),
+    }
+}
+
+/// The quotient and the remainder, which are zero for a divisor of zero. Most divisions of coordinates need no divider.
+#[inline(always)]
+fn divide(x: i64, y: i64) -> (i64, i64) {
+    match y {
+        0 => (0, 0),
+        _ if (0..y).contains(&x) => (0, x),
+        _ if x >= 0 && y > 0 && y & (y - 1) == 0 => (x >> y.trailing_zeros(), x & (y - 1)),
+        _ => (x.wrapping_div(y), x.wrapping_rem(y)),
+    }
+}
+
+#[inline(never)]
+unsafe fn integer_binary(op: Binary, a: Lanes, b: Lanes, to: Target) {
+    match op {
         Binary::Mul => to.zip(a, b, i64::wrapping_mul),
-        Binary::Div => to.zip(a, b, |x: i64, y| if y == 0 { 0 } else { x.wrapping_div(y) }),
-        Binary::Rem => to.zip(a, b, |x: i64, y| x.checked_rem(y).unwrap_or(0)),
+        Binary::Div => to.zip(a, b, |x, y| divide(x, y).0),
+        Binary::Rem => to.zip(a, b, |x, y| divide(x, y).1),
         Binary::Min => to.zip(a, b, i64::min),
         Binary::Max => to.zip(a, b, i64::max),
-        Binary::And => to.zip(a, b, |x: i64, y| x & y),
         Binary::Or => to.zip(a, b, |x: i64, y| x | y),
         Binary::Xor => to.zip(a, b, |x: i64, y| x ^ y),
+        Binary::Shl => to.zip(a, b, |x: i64, y| if (y as u64) < 64 { x << y } else { 0 }),
         _ => compare::<i64>(op, a, b, to),
     }
+}
+
+#[inline(never)]
+unsafe fn float_library(op: Binary, a: Lanes, b: Lanes, to: Target) {
+    if op == Binary::Rem { to.zip(a, b, |x: f32, y| x % y) } else { to.zip(a, b, f32::powf) }
 }
 
 unsafe fn compare<T: Copy + PartialOrd>(op: Binary, a: Lanes, b: Lanes, to: Target) {
@@ -195,11 +241,18 @@ pub unsafe fn select<V: Vector>(class: Class, condition: Lanes, a: Lanes, b: Lan
 pub unsafe fn cast<V: Vector>(from: Class, (dtype, class): (DType, Class), a: Lanes, to: Target) {
     match (from, dtype, class) {
         (Class::Single, DType::F32, _) => return vectors!(to, [a] => a),
+        (Class::Single, DType::F16, _) => return vectors!(to, [a] => a.round_to(Half::F16)),
+        (Class::Single, DType::BF16, _) => return vectors!(to, [a] => a.round_to(Half::BF16)),
         (_, DType::I8 | DType::U8, Class::Single) => {
             return vectors!(to, [a] => V::select(a.equal(a), a.truncate() + V::splat(0.0), V::splat(0.0)));
         }
         _ => {}
     }
+    cast_each(from, dtype, a, to);
+}
+
+#[inline(never)]
+unsafe fn cast_each(from: Class, dtype: DType, a: Lanes, to: Target) {
     macro_rules! from {
         ($source:ty) => {
             match dtype {

@@ -91,6 +91,8 @@ pub struct Lookup {
     pub offset: isize,
     /// The stride of a coordinate that is the column itself and always in range.
     pub column_stride: isize,
+    /// A coordinate that is the column plus a value that is the same all along a row. It names that value.
+    pub shifted: Option<Coordinate>,
     /// The coordinates that are the same all along a row.
     pub narrow: Vec<Coordinate>,
     pub wide: Vec<Coordinate>,
@@ -211,6 +213,8 @@ impl Formula {
         column_axis: Option<usize>,
         sizes: &Sizes,
     ) -> Result<Self> {
+        let input_types: Vec<DType> = inputs.iter().map(|input| input.dtype).collect();
+        let expr = &without_widening(expr, &input_types);
         let read = |k: usize| expr.steps.contains(&Scalar::Input(k)).then(|| inputs[k].broadcast_to(&output.shape));
         let aligned: Vec<Option<Strided>> = (0..inputs.len()).map(read).collect();
         let views: Vec<&Strided> = std::iter::once(output).chain(aligned.iter().flatten()).collect();
@@ -231,7 +235,7 @@ impl Formula {
             column_stride: groups[0].stride(view),
         };
 
-        let dtypes = expr.dtypes(&inputs.iter().map(|input| input.dtype).collect::<Vec<_>>());
+        let dtypes = expr.dtypes(&input_types);
         let mut instructions: Vec<Instruction> = Vec::new();
         let as_floats = holds_codes_as_floats(expr, &dtypes, output.dtype);
         for (step, &dtype) in expr.steps.iter().zip(&dtypes) {
@@ -321,14 +325,38 @@ fn binary(op: Binary, a: usize, b: usize, expr: &Expr, earlier: &[Instruction]) 
     }
 }
 
+/// The value that the instruction adds to the column, if it is the same all along a row.
+fn column_shift(instruction: &Instruction, earlier: &[Instruction]) -> Option<usize> {
+    let Action::Binary(Binary::Add, a, b) = instruction.action else { return None };
+    let is_column = |value: usize| matches!(earlier[value].action, Action::Index(Axis::Column));
+    [(a, b), (b, a)].into_iter().find(|&(column, shift)| is_column(column) && !earlier[shift].wide).map(|pair| pair.1)
+}
+
+/// The expression without the casts from one float to FP32, which change no lane.
+fn without_widening(expr: &Expr, inputs: &[DType]) -> Expr {
+    let mut dtypes = expr.dtypes(inputs);
+    dtypes.iter_mut().filter(|dtype| matches!(dtype, DType::F16 | DType::BF16)).for_each(|dtype| *dtype = DType::F32);
+    let mut steps = expr.steps.iter();
+    let mut shorter = Expr::default();
+    let root = shorter.inline(expr, |shorter, step| match (steps.next(), step) {
+        (Some(Scalar::Cast(DType::F32, own)), Scalar::Cast(_, moved)) if dtypes[own.index()] == DType::F32 => moved,
+        (_, step) => shorter.push(step),
+    });
+    shorter.rooted_at(root)
+}
+
 fn lookup(view: &Strided, at: &[ExprId], earlier: &[Instruction], columns: usize) -> Lookup {
     let Strided { place, offset, .. } = *view;
-    let mut lookup = Lookup { place, offset, column_stride: 0, narrow: vec![], wide: vec![], scattered: false };
+    let mut lookup =
+        Lookup { place, offset, column_stride: 0, shifted: None, narrow: vec![], wide: vec![], scattered: false };
     for ((id, &size), &stride) in at.iter().zip(&view.shape).zip(&view.strides).filter(|(_, stride)| **stride != 0) {
         let source = &earlier[id.index()];
         let coordinate = Coordinate { value: id.index(), last: size as i64 - 1, stride };
         match source.action {
             Action::Index(Axis::Column) if columns <= size => lookup.column_stride += stride,
+            _ if lookup.shifted.is_none() && column_shift(source, earlier).is_some() => {
+                lookup.shifted = column_shift(source, earlier).map(|value| Coordinate { value, ..coordinate });
+            }
             _ if source.wide => {
                 lookup.scattered |= source.tall;
                 lookup.wide.push(coordinate);
@@ -343,7 +371,9 @@ impl Action {
     fn operands(&self) -> Vec<usize> {
         match *self {
             Self::Constant(_) | Self::Index(_) | Self::Read(_) | Self::Nothing => Vec::new(),
-            Self::Load(ref lookup) => lookup.narrow.iter().chain(&lookup.wide).map(|at| at.value).collect(),
+            Self::Load(ref lookup) => {
+                lookup.narrow.iter().chain(&lookup.wide).chain(&lookup.shifted).map(|at| at.value).collect()
+            }
             Self::Unary(_, a) | Self::Cast(a) => vec![a],
             Self::Binary(_, a, b) | Self::TimesSigmoid(a, b) => vec![a, b],
             Self::Select(condition, a, b) => vec![condition, a, b],

@@ -8,7 +8,7 @@ use tk_ir::DType;
 use super::compile::{Access, Action, Axis, Coordinate, Formula, Instruction, Lookup, MAX_RANK};
 use super::lanes::{Class, Lanes, Target};
 use super::{TILE, arithmetic};
-use crate::simd::{MAX_LANES, Vector, copy, each_vector, transpose};
+use crate::simd::{Half, MAX_LANES, Vector, copy, each_vector, transpose};
 use crate::stage::Frame;
 use crate::strided::is_byte;
 
@@ -25,7 +25,7 @@ macro_rules! with_conversions {
             (DType::I8, _) => i8, i64, i64::from, |x| x as i8;
             (DType::I16, _) => i16, i64, i64::from, |x| x as i16;
             (DType::I32, _) => i32, i64, i64::from, |x| x as i32;
-            (DType::U8, _) => u8, i64, i64::from, |x| x as u8;
+            (DType::U8 | DType::Coded(_), _) => u8, i64, i64::from, |x| x as u8;
             (DType::U16, _) => u16, i64, i64::from, |x| x as u16;
             (DType::U32, _) => u32, i64, i64::from, |x| x as u32;
             _ => u64, u64, |x| x, |x| x)
@@ -162,36 +162,58 @@ impl Tile<'_> {
         Lanes { start, row_stride: access.row_stride, column_mask: usize::MAX }
     }
 
+    /// The offset of the coordinates that are the same all along a row.
     #[inline(always)]
-    unsafe fn offset(&self, coordinates: &[Coordinate], row: usize, column: usize) -> isize {
-        let term = |at: &Coordinate| {
-            (*(*self.values.add(at.value)).at::<i64>(row, column)).max(0).min(at.last) as isize * at.stride
-        };
-        coordinates.iter().map(term).sum()
+    unsafe fn row_offset(&self, coordinates: &[Coordinate], row: usize) -> isize {
+        coordinates.iter().map(|at| at.offset(*(*self.values.add(at.value)).at(row, 0))).sum()
+    }
+
+    /// Writes the offset of each column's element from the start of its row.
+    #[inline(always)]
+    unsafe fn column_offsets(&self, lookup: &Lookup, shift: i64, row: usize, offsets: &mut [isize]) {
+        offsets.iter_mut().zip(0..).for_each(|(offset, column)| *offset = column * lookup.column_stride);
+        if let Some(at) = &lookup.shifted {
+            offsets.iter_mut().zip(0..).for_each(|(offset, column)| *offset += at.offset(shift.wrapping_add(column)));
+        }
+        for at in &lookup.wide {
+            let positions = std::slice::from_raw_parts((*self.values.add(at.value)).at(row, 0), offsets.len());
+            offsets.iter_mut().zip(positions).for_each(|(offset, &position)| *offset += at.offset(position));
+        }
     }
 
     #[inline(always)]
     unsafe fn load<V: Vector>(&self, lookup: &Lookup, held: (DType, Class), offsets: *mut isize, to: Target) {
+        let (dtype, class) = held;
         let base = self.frame.address(lookup.place);
         let first = lookup.offset + self.column as isize * lookup.column_stride;
-        let dense = held.1 == Class::Single && lookup.column_stride == 1 && lookup.wide.is_empty();
+        let step = lookup.column_stride + lookup.shifted.as_ref().map_or(0, |at| at.stride);
+        let is_dense = class == Class::Single && dtype != DType::Bool && step == 1 && lookup.wide.is_empty();
+        let offsets = std::slice::from_raw_parts_mut(offsets, to.columns);
+        let mut offsets_shift = None;
         for row in 0..to.rows {
-            let start = first + self.offset(&lookup.narrow, row, 0);
-            if dense && is_byte(held.0) {
-                read_codes::<V>(base.wrapping_offset(start), held.0, to.lanes.at(row, 0), to.columns);
-                continue;
-            } else if dense && held.0 == DType::F32 {
-                copy::<V>(base.cast::<f32>().wrapping_offset(start), to.lanes.at(row, 0), to.columns);
+            let start = first + self.row_offset(&lookup.narrow, row);
+            let (shift, is_inside) = lookup.shifted.as_ref().map_or((0, true), |at| {
+                let shift = (*(*self.values.add(at.value)).at::<i64>(row, 0)).wrapping_add(self.column as i64);
+                (shift, (0..=at.last + 1 - to.columns as i64).contains(&shift))
+            });
+            if is_dense && is_inside {
+                let start = start + lookup.shifted.as_ref().map_or(0, |at| at.offset(shift));
+                let from = base.wrapping_offset(start * dtype.size() as isize);
+                read_row::<V>(from, dtype, to.lanes.at(row, 0), to.columns);
                 continue;
             }
-            if row == 0 || lookup.scattered {
-                for column in 0..to.columns {
-                    *offsets.add(column) =
-                        self.offset(&lookup.wide, row, column) + column as isize * lookup.column_stride;
-                }
+            if offsets_shift.replace(shift) != Some(shift) || lookup.scattered {
+                self.column_offsets(lookup, shift, row, offsets);
             }
-            gather_row(held, base, start, offsets, row, to);
+            gather_row(held, base, start, offsets.as_ptr(), row, to);
         }
+    }
+}
+
+impl Coordinate {
+    #[inline(always)]
+    fn offset(&self, position: i64) -> isize {
+        position.max(0).min(self.last) as isize * self.stride
     }
 }
 
@@ -218,9 +240,19 @@ unsafe fn write_lane<T>(start: *mut u8, index: isize, value: T) {
     start.cast::<T>().offset(index).write(value);
 }
 
+/// Widens a dense run of floats or codes.
 #[inline(always)]
-unsafe fn read_codes<V: Vector>(from: *const u8, dtype: DType, to: *mut f32, length: usize) {
-    each_vector!(V, length, |at, count| V::load_codes_up_to(from.add(at), dtype == DType::I8, count).store(to.add(at)));
+unsafe fn read_row<V: Vector>(from: *const u8, dtype: DType, to: *mut f32, length: usize) {
+    let halves = from.cast::<u16>();
+    match Half::of(dtype) {
+        Some(half) => each_vector!(V, length, |at, count| {
+            V::load_narrow_up_to(halves.add(at), half, count).store_up_to(to.add(at), count);
+        }),
+        None if is_byte(dtype) => each_vector!(V, length, |at, count| {
+            V::load_codes_up_to(from.add(at), dtype == DType::I8, count).store_up_to(to.add(at), count);
+        }),
+        None => copy::<V>(from.cast(), to, length),
+    }
 }
 
 #[inline(always)]
@@ -235,9 +267,10 @@ unsafe fn read<V: Vector>(access: &Access, class: Class, from: Lanes, to: Target
         DType::F32 if access.row_stride == 1 => {
             transpose(from.start.cast(), step, to.lanes.start.cast(), to.lanes.row_stride, [to.columns, to.rows]);
         }
-        DType::I8 | DType::U8 if class == Class::Single && step == 1 => {
+        DType::I8 | DType::U8 | DType::F16 | DType::BF16 if class == Class::Single && step == 1 => {
             for row in 0..to.rows {
-                read_codes::<V>(from.at(row, 0), access.dtype, to.lanes.at(row, 0), to.columns);
+                let start = from.start.offset(row as isize * from.row_stride * access.dtype.size() as isize);
+                read_row::<V>(start, access.dtype, to.lanes.at(row, 0), to.columns);
             }
         }
         dtype => read_converting((dtype, class), from, step, to),
@@ -273,6 +306,18 @@ unsafe fn write<V: Vector>(access: &Access, class: Class, from: Lanes, to: Targe
             for row in 0..to.rows {
                 each_vector!(V, to.columns, |column, count| {
                     V::load_up_to(from.at(row, column), count).store_codes_up_to(to.lanes.at(row, column), count);
+                });
+            }
+        }
+        DType::F16 | DType::BF16 if step == 1 => {
+            let half = if access.dtype == DType::F16 { Half::F16 } else { Half::BF16 };
+            for row in 0..to.rows {
+                each_vector!(V, to.columns, |column, count| {
+                    V::load_up_to(from.at(row, column), count).store_narrow_up_to(
+                        to.lanes.at(row, column),
+                        half,
+                        count,
+                    );
                 });
             }
         }

@@ -20,7 +20,7 @@ impl Class {
         match dtype {
             Bool | F16 | BF16 | F32 => Some(Self::Single),
             F64 => Some(Self::Double),
-            I8 | I16 | I32 | I64 | U8 | U16 | U32 => Some(Self::Integer),
+            I8 | I16 | I32 | I64 | U8 | U16 | U32 | Coded(_) => Some(Self::Integer),
             _ => None,
         }
     }
@@ -92,7 +92,18 @@ impl Target {
 
     #[inline(always)]
     pub unsafe fn zip<A: Copy, R>(self, a: Lanes, b: Lanes, f: impl Fn(A, A) -> R) {
-        self.fill(|row, column| f(*a.at(row, column), *b.at(row, column)));
+        for row in 0..self.rows {
+            let to = self.lanes.at::<R>(row, 0);
+            let left = a.at::<A>(row, 0);
+            let right = b.at::<A>(row, 0);
+            // One loop for each operand that may be the same all along the row, so that each can be vectorized.
+            match (a.column_mask, b.column_mask, *left, *right) {
+                (0, 0, x, y) => (0..self.columns).for_each(|column| *to.add(column) = f(x, y)),
+                (0, _, x, _) => (0..self.columns).for_each(|column| *to.add(column) = f(x, *right.add(column))),
+                (_, 0, _, y) => (0..self.columns).for_each(|column| *to.add(column) = f(*left.add(column), y)),
+                _ => (0..self.columns).for_each(|column| *to.add(column) = f(*left.add(column), *right.add(column))),
+            }
+        }
     }
 
     #[inline(always)]

@@ -5,6 +5,9 @@ use std::ops::{Add, Div, Mul, Sub};
 
 use super::Vector;
 
+/// Up to here, [`Group::sin`] takes multiples of a quarter turn off an angle without rounding them.
+pub const LARGEST_ANGLE: f32 = 6000.0;
+
 /// Vectors that take each step together. One alone would leave the processor waiting on its long chain.
 #[derive(Clone, Copy)]
 pub struct Group<V, const N: usize>(pub [V; N]);
@@ -45,6 +48,11 @@ impl<V: Vector, const N: usize> Group<V, N> {
     }
 
     #[inline(always)]
+    fn round(self) -> Self {
+        each!(|at| self.0[at].round())
+    }
+
+    #[inline(always)]
     fn clamp(self, low: f32, high: f32) -> Self {
         each!(|at| self.0[at].at_least(V::splat(low)).at_most(V::splat(high)))
     }
@@ -78,6 +86,28 @@ impl<V: Vector, const N: usize> Group<V, N> {
     #[inline(always)]
     pub fn times_sigmoid(self, x: Self) -> Self {
         self / (Self::splat(1.0) + (Self::splat(0.0) - x).exp())
+    }
+
+    /// The sine of the angle plus `quarter_turns`, which is 0 or 1.
+    #[inline(always)]
+    pub fn sin(self, quarter_turns: f32) -> Self {
+        /// π/2 in parts, of which all but the last have few enough bits for exact products.
+        const QUARTER: [f32; 4] = [201.0 / 128.0, 2029.0 / 4_194_304.0, 2594.0 / 34_359_738_368.0, 2.563_344e-12];
+        /// Taylor's series, whose next term is under 1e-9 up to π/2.
+        const SERIES: [f32; 6] =
+            [1.605_904_4e-10, -2.505_210_8e-8, 2.755_732e-6, -1.0 / 5040.0, 1.0 / 120.0, -1.0 / 6.0];
+        let half_turns =
+            self.mul_add(Self::splat(std::f32::consts::FRAC_1_PI), Self::splat(quarter_turns / 2.0)).round();
+        let quarters = half_turns + half_turns - Self::splat(quarter_turns);
+        let mut rest = self;
+        for part in QUARTER {
+            rest = rest - quarters * Self::splat(part);
+        }
+        let square = rest * rest;
+        let sine = (square * rest).mul_add(square.polynomial(SERIES), rest);
+        // Each half turn changes the sign.
+        let odd = half_turns - (half_turns * Self::splat(0.5)).round() * Self::splat(2.0);
+        sine * (odd * odd).mul_add(Self::splat(-2.0), Self::splat(1.0))
     }
 
     /// An odd rational function that reaches exactly 1 by `limit`.

@@ -4,6 +4,8 @@
 //! generic over them. An `Isa` comes only from detection, which is why vector arithmetic is safe.
 //! Such code must be `#[inline(always)]`, closures too, or it is compiled for the baseline processor.
 
+pub mod amx;
+mod halves;
 pub mod math;
 #[cfg(target_arch = "aarch64")]
 mod neon;
@@ -14,6 +16,7 @@ mod x86;
 
 use std::ops::{Add, Div, Mul, Sub};
 
+pub use halves::{Half, Halves};
 pub use words::{UNSIGNED_QUADS, Words};
 
 /// The lanes of the widest vector, and the floats in a cache line.
@@ -22,7 +25,7 @@ pub const MAX_LANES: usize = 16;
 /// # Safety
 /// For every `unsafe` method: the floats that it touches are valid. They need no vector alignment.
 #[allow(clippy::missing_safety_doc)]
-pub trait Vector: Words + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self> {
+pub trait Vector: Halves + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self> {
     const LANES: usize;
     const REGISTERS: usize;
     type Mask: Copy;
@@ -198,7 +201,37 @@ pub trait VectorJob {
 pub struct Isa {
     kind: Kind,
     quads: bool,
+    bf16: bool,
+    tiles: Option<Tiles>,
 }
+
+/// What provides [`amx::TileUnit`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Tiles {
+    #[cfg(target_arch = "x86_64")]
+    Amx,
+    #[cfg(test)]
+    Emulated,
+}
+
+/// Runs the body with `unit` as the name of the type for these [`Tiles`].
+macro_rules! with_tile_unit {
+    ($tiles:expr, |$unit:ident| $body:expr) => {
+        match $tiles {
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Tiles::Amx => {
+                type $unit = $crate::simd::amx::Amx;
+                $body
+            }
+            #[cfg(test)]
+            $crate::simd::Tiles::Emulated => {
+                type $unit = $crate::simd::amx::Emulated;
+                $body
+            }
+        }
+    };
+}
+pub(crate) use with_tile_unit;
 
 macro_rules! with_vector {
     ($isa:expr, |$vector:ident| $body:expr) => {
@@ -222,25 +255,37 @@ impl Isa {
     /// The fastest first; never empty.
     pub fn detect() -> Vec<Self> {
         let mut found = Vec::new();
-        let mut add = |kind: Kind, quads: bool| {
-            found.extend(quads.then_some(Self { kind, quads }));
-            found.push(Self { kind, quads: false });
+        // Each set comes with all the extensions that this processor has, and then with fewer.
+        let mut add = |kind: Kind, quads: bool, bf16: bool, tiles: Option<Tiles>| {
+            let extended = Self { kind, quads, bf16, tiles };
+            found.extend([extended, Self { tiles: None, ..extended }]);
+            found.push(Self { kind, quads: false, bf16: false, tiles: None });
         };
         #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
+        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c") {
             if is_x86_feature_detected!("avx512f")
                 && is_x86_feature_detected!("avx512vl")
                 && is_x86_feature_detected!("avx512bw")
             {
-                add(Kind::Avx512, is_x86_feature_detected!("avx512vnni"));
+                let quads = is_x86_feature_detected!("avx512vnni");
+                let bf16 = is_x86_feature_detected!("avx512bf16");
+                add(Kind::Avx512, quads, bf16, (quads && bf16 && amx::is_usable()).then_some(Tiles::Amx));
             }
-            add(Kind::Avx2, is_x86_feature_detected!("avxvnni"));
+            add(Kind::Avx2, is_x86_feature_detected!("avxvnni"), false, None);
         }
         #[cfg(target_arch = "aarch64")]
-        add(Kind::Neon, std::arch::is_aarch64_feature_detected!("dotprod"));
-        // The tests reach the layout of quads on any processor.
-        add(Kind::Portable, cfg!(test));
+        add(Kind::Neon, std::arch::is_aarch64_feature_detected!("dotprod"), false, None);
+        // The tests reach the layouts of quads and of BF16 on any processor.
+        add(Kind::Portable, cfg!(test), cfg!(test), None);
+        found.dedup();
         found
+    }
+
+    /// The best set that could have AMX, with an emulation of it.
+    #[cfg(test)]
+    pub fn with_emulated_tiles() -> Option<Self> {
+        let host = Self::detect().into_iter().find(|isa| isa.quads && isa.bf16 && UNSIGNED_QUADS)?;
+        Some(Self { tiles: Some(Tiles::Emulated), ..host })
     }
 
     pub fn name(self) -> String {
@@ -252,10 +297,26 @@ impl Isa {
         self.quads
     }
 
-    /// The name with what multiplies codes.
-    pub fn integer_name(self) -> String {
+    /// Whether one instruction sums two products of BF16 numbers.
+    pub fn has_bf16(self) -> bool {
+        self.bf16
+    }
+
+    /// A set with tiles has quads and BF16 too.
+    pub fn tiles(self) -> Option<Tiles> {
+        self.tiles
+    }
+
+    /// Whether [`Words::byte_pairs`] is one instruction.
+    #[allow(dead_code)]
+    pub fn has_byte_pairs(self) -> bool {
+        UNSIGNED_QUADS && (self.kind != Kind::Portable || cfg!(test))
+    }
+
+    /// The name with what multiplies quads of bytes in vectors.
+    pub fn quad_name(self) -> String {
         let extension = if UNSIGNED_QUADS && self.kind != Kind::Portable { " vnni" } else { " dot" };
-        format!("{}{} int8", self.name(), if self.quads { extension } else { "" })
+        format!("{}{}", self.name(), if self.quads { extension } else { "" })
     }
 
     pub fn lanes(self) -> usize {

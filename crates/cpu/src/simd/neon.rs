@@ -1,6 +1,6 @@
 use std::arch::aarch64::*;
 
-use super::{Vector, Words, intrinsics, operators};
+use super::{Half, Halves, Vector, Words, intrinsics, operators};
 
 #[derive(Clone, Copy)]
 pub struct Neon(float32x4_t);
@@ -33,6 +33,19 @@ impl Words for Neon {
             let pairs = vpaddq_s32(vmull_s16(vget_low_s16(left), vget_low_s16(right)), vmull_high_s16(left, right));
             Self(vreinterpretq_f32_s32(vaddq_s32(vreinterpretq_s32_f32(self.0), pairs)))
         };
+    }
+}
+
+impl Halves for Neon {
+    #[inline(always)]
+    unsafe fn load_narrow(from: *const u16, half: Half) -> Self {
+        let bits = vld1_u16(from);
+        if half == Half::BF16 {
+            return Self(vreinterpretq_f32_u32(vshll_n_u16::<16>(bits)));
+        }
+        let floats: float32x4_t;
+        std::arch::asm!("fcvtl {:v}.4s, {:v}.4h", lateout(vreg) floats, in(vreg) bits, options(pure, nomem, nostack));
+        Self(floats)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::array::from_fn;
 
-use super::{Vector, Words};
+use super::{Halves, Vector, Words};
 
 #[derive(Clone, Copy)]
 pub struct Portable([f32; 4]);
@@ -30,6 +30,10 @@ macro_rules! operators {
 operators!(Add add, Sub sub, Mul mul, Div div);
 
 impl Words for Portable {}
+
+impl Halves for Portable {
+    const MAY_MULTIPLY_BF16: bool = cfg!(test);
+}
 
 impl Vector for Portable {
     const LANES: usize = 4;

@@ -62,6 +62,21 @@ pub trait Words: Copy {
         zip(self, self, |x: i32, _| x.wrapping_mul(factor) >> shift)
     }
 
+    /// The bits of each word that `mask` selects after a shift to the right.
+    #[inline(always)]
+    fn bit_field(self, shift: u32, mask: u32) -> Self {
+        zip(self, self, |x: u32, _| (x >> shift) & mask)
+    }
+
+    /// Sets each half to the two products of its bytes, which must fit. Those of `signed` are signed.
+    #[inline(always)]
+    #[allow(dead_code)]
+    fn byte_pairs(self, signed: Self) -> Self {
+        let product =
+            |at: usize| i16::from(element::<Self, u8>(&self, at)) * i16::from(element::<Self, i8>(&signed, at));
+        build(|at| product(2 * at).saturating_add(product(2 * at + 1)))
+    }
+
     #[inline(always)]
     fn add_halves(self, other: Self) -> Self {
         zip(self, other, i16::wrapping_add)
@@ -117,18 +132,18 @@ pub trait Words: Copy {
 }
 
 #[inline(always)]
-const fn count<V, T>() -> usize {
+pub(super) const fn count<V, T>() -> usize {
     size_of::<V>() / size_of::<T>()
 }
 
 #[inline(always)]
-fn element<V: Words, T: Copy>(vector: &V, at: usize) -> T {
+pub(super) fn element<V: Words, T: Copy>(vector: &V, at: usize) -> T {
     // SAFETY: the index is wrapped into the vector, and any bits of one are valid numbers.
     unsafe { std::ptr::from_ref(vector).cast::<T>().add(at % count::<V, T>()).read_unaligned() }
 }
 
 #[inline(always)]
-fn build<V: Words, T>(element: impl Fn(usize) -> T) -> V {
+pub(super) fn build<V: Words, T>(element: impl Fn(usize) -> T) -> V {
     let mut vector = std::mem::MaybeUninit::<V>::uninit();
     // SAFETY: the elements fill the vector, and any bits are a valid one.
     unsafe {

@@ -1,6 +1,6 @@
 use std::arch::x86_64::*;
 
-use super::{Vector, Words, intrinsics, operators};
+use super::{Half, Halves, Vector, Words, intrinsics, operators};
 
 /// Defines an identity that the compiler may not move past another.
 macro_rules! pin {
@@ -17,7 +17,7 @@ macro_rules! pin {
 pin!(pin_256, "avx", __m256, ymm_reg);
 pin!(pin_512, "avx512f", __m512, zmm_reg);
 
-/// Defines a multiply-add of integers. As assembly it keeps its place, and needs no more than one spare register.
+/// Defines a multiply-add of narrow numbers. As assembly it keeps its place, and needs no more than one spare register.
 macro_rules! dot {
     ($name:ident, $feature:literal, $type:ty, $class:ident, $($line:literal),* $(; $spare:ident)?) => {
         /// # Safety
@@ -40,7 +40,23 @@ dot!(pairs_256, "avx", __m256, ymm_reg, "vpmaddwd {spare}, {left}, {right}", "vp
 dot!(pairs_512, "avx512f", __m512, zmm_reg, "vpmaddwd {spare}, {left}, {right}", "vpaddd {sums}, {sums}, {spare}"; spare);
 dot!(quads_256, "avx", __m256, ymm_reg, "{{vex}} vpdpbusd {sums}, {left}, {right}");
 dot!(quads_512, "avx512f", __m512, zmm_reg, "vpdpbusd {sums}, {left}, {right}");
+dot!(bf16_pairs_512, "avx512f", __m512, zmm_reg, "vdpbf16ps {sums}, {left}, {right}");
 
+/// # Safety
+/// The processor has AVX-512 BF16.
+#[inline]
+#[target_feature(enable = "avx512f")]
+unsafe fn to_bf16_512(floats: __m512) -> __m256i {
+    let halves: __m256i;
+    std::arch::asm!(
+        "vcvtneps2bf16 {}, {}",
+        lateout(ymm_reg) halves, in(zmm_reg) floats, options(pure, nomem, nostack, preserves_flags)
+    );
+    halves
+}
+
+/// The bit that makes a NaN quiet. It keeps one from being cut to an infinity.
+const QUIET: i32 = 1 << 22;
 const TO_NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
 const TO_ZERO: i32 = _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC;
 
@@ -56,7 +72,7 @@ impl Vector for Avx2 {
 
     #[inline(never)]
     fn outlined<R>(body: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx2,fma")]
+        #[target_feature(enable = "avx2,fma,f16c")]
         fn enabled<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
@@ -160,9 +176,37 @@ impl Words for Avx2 {
         fn sub_words(self, other: Self) -> Self = Self::of(_mm256_sub_epi32(self.bits(), other.bits()));
         fn scale_words(self, factor: i32, shift: i32) -> Self =
             Self::of(_mm256_sra_epi32(_mm256_mullo_epi32(self.bits(), _mm256_set1_epi32(factor)), _mm_cvtsi32_si128(shift)));
+        fn bit_field(self, shift: u32, mask: u32) -> Self =
+            Self::of(_mm256_and_si256(_mm256_srl_epi32(self.bits(), _mm_cvtsi32_si128(shift as i32)), _mm256_set1_epi32(mask as i32)));
+        fn byte_pairs(self, signed: Self) -> Self = Self::of(_mm256_maddubs_epi16(self.bits(), signed.bits()));
         fn add_halves(self, other: Self) -> Self = Self::of(_mm256_add_epi16(self.bits(), other.bits()));
         fn sub_halves(self, other: Self) -> Self = Self::of(_mm256_sub_epi16(self.bits(), other.bits()));
         fn dot_pairs(self, left: Self, right: Self) -> Self = Self(pairs_256(self.0, left.0, right.0));
+    }
+}
+
+impl Halves for Avx2 {
+    #[inline(always)]
+    unsafe fn load_narrow(from: *const u16, half: Half) -> Self {
+        let bits = _mm_loadu_si128(from.cast());
+        match half {
+            Half::F16 => Self(_mm256_cvtph_ps(bits)),
+            Half::BF16 => Self::of(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(bits))),
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store_narrow(self, to: *mut u16, half: Half) {
+        if half == Half::F16 {
+            return _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0));
+        }
+        let rounded = self.add_words(Self::of(_mm256_set1_epi32(0x7fff))).add_words(self.bit_field(16, 1));
+        let quiet = Self::of(_mm256_or_si256(self.bits(), _mm256_set1_epi32(QUIET)));
+        let words = _mm256_srli_epi32::<16>(Self::select(self.equal(self), rounded, quiet).bits());
+        _mm_storeu_si128(
+            to.cast(),
+            _mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256::<1>(words)),
+        );
     }
 }
 
@@ -178,7 +222,7 @@ impl Vector for Avx512 {
 
     #[inline(never)]
     fn outlined<R>(body: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx2,fma,avx512f,avx512vl,avx512bw")]
+        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512vl,avx512bw")]
         fn enabled<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
@@ -265,9 +309,46 @@ impl Words for Avx512 {
         fn sub_words(self, other: Self) -> Self = Self::of(_mm512_sub_epi32(self.bits(), other.bits()));
         fn scale_words(self, factor: i32, shift: i32) -> Self =
             Self::of(_mm512_sra_epi32(_mm512_mullo_epi32(self.bits(), _mm512_set1_epi32(factor)), _mm_cvtsi32_si128(shift)));
+        fn bit_field(self, shift: u32, mask: u32) -> Self =
+            Self::of(_mm512_and_si512(_mm512_srl_epi32(self.bits(), _mm_cvtsi32_si128(shift as i32)), _mm512_set1_epi32(mask as i32)));
+        fn byte_pairs(self, signed: Self) -> Self = Self::of(_mm512_maddubs_epi16(self.bits(), signed.bits()));
         fn add_halves(self, other: Self) -> Self = Self::of(_mm512_add_epi16(self.bits(), other.bits()));
         fn sub_halves(self, other: Self) -> Self = Self::of(_mm512_sub_epi16(self.bits(), other.bits()));
         fn dot_pairs(self, left: Self, right: Self) -> Self = Self(pairs_512(self.0, left.0, right.0));
+    }
+}
+
+impl Halves for Avx512 {
+    const MAY_MULTIPLY_BF16: bool = true;
+
+    #[inline(always)]
+    unsafe fn load_narrow(from: *const u16, half: Half) -> Self {
+        let bits = _mm256_loadu_si256(from.cast());
+        match half {
+            Half::F16 => Self(_mm512_cvtph_ps(bits)),
+            Half::BF16 => Self::of(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(bits))),
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store_narrow(self, to: *mut u16, half: Half) {
+        if half == Half::F16 {
+            return _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<TO_NEAREST>(self.0));
+        }
+        let rounded = self.add_words(Self::of(_mm512_set1_epi32(0x7fff))).add_words(self.bit_field(16, 1));
+        let quiet = Self::of(_mm512_or_si512(self.bits(), _mm512_set1_epi32(QUIET)));
+        let words = _mm512_srli_epi32::<16>(Self::select(self.equal(self), rounded, quiet).bits());
+        _mm256_storeu_si256(to.cast(), _mm512_cvtepi32_epi16(words));
+    }
+
+    #[inline(always)]
+    unsafe fn store_bf16_operand(self, to: *mut u16) {
+        _mm256_storeu_si256(to.cast(), to_bf16_512(self.0));
+    }
+
+    #[inline(always)]
+    unsafe fn dot_bf16(self, left: Self, right: Self) -> Self {
+        Self(bf16_pairs_512(self.0, left.0, right.0))
     }
 }
 

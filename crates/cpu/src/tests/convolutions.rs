@@ -40,8 +40,7 @@ pub fn then_read_as_image(case: &mut Case, x: ValueId) -> ValueId {
     case.add(Op::Pool { kind: PoolKind::Max, window }, &[x])
 }
 
-fn convolution(seed: u64, transposed: bool) {
-    let mut case = Case::new(seed);
+pub fn convolution(mut case: Case, seed: u64, transposed: bool) -> (Case, ValueId) {
     let (window, image) = random_window(&mut case.random, transposed);
     let (groups, inputs, outputs) = match case.random.within(0..4) {
         0 => (case.random.pick(&[2, 8, 19, 37]), 1, 1),
@@ -58,17 +57,17 @@ fn convolution(seed: u64, transposed: bool) {
     let y = case.add(op, &operands[..2 + usize::from(!seed.is_multiple_of(3))]);
     let y = case.epilogue(y);
     let y = if seed.is_multiple_of(2) { then_read_as_image(&mut case, y) } else { y };
-    case.check(y);
+    (case, y)
 }
 
 #[test]
 fn convolutions_of_every_geometry() {
-    (0..200).for_each(|seed| convolution(seed, false));
+    (0..200).map(|seed| convolution(Case::new(seed), seed, false)).for_each(|(case, y)| case.check(y));
 }
 
 #[test]
 fn transposed_convolutions_of_every_geometry() {
-    (0..120).for_each(|seed| convolution(seed, true));
+    (0..120).map(|seed| convolution(Case::new(seed), seed, true)).for_each(|(case, y)| case.check(y));
 }
 
 #[test]
@@ -86,22 +85,23 @@ fn pools_of_every_geometry() {
     }
 }
 
+pub fn matrix_product(mut case: Case, seed: u64) -> (Case, ValueId) {
+    let m = case.random.pick(&[0, 1, 5, 7, 13, 49, 211]);
+    let k = case.random.pick(&[0, 1, 3, 16, 65, 801, 1601]);
+    let n = case.random.pick(&[0, 1, 9, 24, 33, 64, 130]);
+    let batch = case.random.pick(&[&[][..], &[], &[3], &[2, 2]]);
+    let a = case.permuted_input(&[batch, &[m, k]].concat());
+    let shape = [if seed.is_multiple_of(2) { batch } else { &[] }, &[k, n]].concat();
+    let b = if seed.is_multiple_of(3) { case.permuted_input(&shape) } else { case.constant(&shape) };
+    let bias = case.constant(&[n]);
+    let y = case.add(Op::MatMul, &[a, b, bias][..2 + usize::from(seed % 5 > 1)]);
+    let y = case.epilogue(y);
+    (case, y)
+}
+
 #[test]
 fn matrix_products_of_awkward_sizes() {
-    for seed in 0..120 {
-        let mut case = Case::new(seed);
-        let m = case.random.pick(&[0, 1, 5, 7, 13, 49, 211]);
-        let k = case.random.pick(&[0, 1, 3, 16, 65, 801]);
-        let n = case.random.pick(&[0, 1, 9, 24, 33, 64, 130]);
-        let batch = case.random.pick(&[&[][..], &[], &[3], &[2, 2]]);
-        let a = case.permuted_input(&[batch, &[m, k]].concat());
-        let shape = [if seed % 2 == 0 { batch } else { &[] }, &[k, n]].concat();
-        let b = if seed % 3 == 0 { case.permuted_input(&shape) } else { case.constant(&shape) };
-        let bias = case.constant(&[n]);
-        let y = case.add(Op::MatMul, &[a, b, bias][..2 + usize::from(seed % 5 > 1)]);
-        let y = case.epilogue(y);
-        case.check(y);
-    }
+    (0..120).map(|seed| matrix_product(Case::new(seed), seed)).for_each(|(case, y)| case.check(y));
 }
 
 #[test]

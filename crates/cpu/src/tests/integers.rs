@@ -4,8 +4,8 @@ use tk_ir::{PoolKind, Window};
 
 use super::convolutions::{random_window, then_read_as_image};
 use super::*;
-use crate::kernels::Tile;
 use crate::kernels::integer::reads_codes;
+use crate::kernels::{Choice, MicroKernel, Tile};
 
 fn limits(dtype: DType) -> [f64; 2] {
     if dtype == DType::U8 { [0.0, 255.0] } else { [-128.0, 127.0] }
@@ -92,12 +92,12 @@ fn check_exactly(mut case: Case, output: ValueId) {
             tiles.extend(Tile::candidates(window, &layer.kernel.inputs[0]).into_iter().map(Some));
         }
     }
-    for (machine, tile) in machines().flat_map(|machine| tiles.iter().map(move |&tile| (machine, tile))) {
+    for (machine, tile) in machines_with_tiles().flat_map(|machine| tiles.iter().map(move |&tile| (machine, tile))) {
         if tile.is_none() || !machine.isa.has_quads() {
             let program = compile();
             let choices =
                 program.layers.iter().map(|layer| tile.filter(|_| matches!(layer.kernel.op, Op::Conv { .. })));
-            let choices = choices.collect();
+            let choices = choices.map(|tile| tile.map_or(Choice::Direct, Choice::Winograd)).collect();
             let loaded = crate::launcher::load(program, &|_| Ok(Vec::clone(&choices)), machine).unwrap();
             let found = run(&mut loaded.session(0).unwrap(), &case.graph, &case.inputs);
             let pairs = found[0].to_f64().into_iter().zip(expected[0].to_f64());
@@ -119,7 +119,9 @@ fn check_image(mut case: Case, sums: ValueId, depth: usize) {
 
 #[test]
 fn convolutions_of_codes() {
-    let names: Vec<String> = Isa::detect().into_iter().map(Isa::integer_name).collect();
+    let names: Vec<String> = machines_with_tiles()
+        .map(|Machine { isa, .. }| MicroKernel::exact(DType::U8, DType::I8, isa).name(isa))
+        .collect();
     println!("instruction sets: {}", names.join(", "));
     for seed in 0..150 {
         let mut case = Case::new(seed);
@@ -287,5 +289,34 @@ fn weights_may_be_unsigned_and_have_zero_points() {
                 .all(|layer| !layer.interpreted)
         );
         check_runs(&case.graph, &[case.inputs]);
+    }
+}
+
+#[test]
+fn unscaled_sums_past_the_range_of_floats_are_exact() {
+    for seed in 0..8 {
+        let mut case = Case::new(seed);
+        let is_convolution = seed % 2 == 0;
+        let shapes: [&[usize]; 2] =
+            if is_convolution { [&[1, 70, 6, 6], &[5, 70, 3, 3]] } else { [&[7, 901], &[901, 19]] };
+        let operands = [0, 1].map(|operand| {
+            let shape = shapes[operand];
+            let codes = Tensor::new(shape, (0..shape.iter().product()).map(|_| case.random.0.u8(200..)).collect());
+            let is_constant = operand == 1 && seed % 4 < 2;
+            let codes = if is_constant { case.graph.add_constant("", codes) } else { case.given(codes) };
+            let zero = if seed < 4 { 0.0 } else { 3.0 };
+            case.map(&[codes], |s| s.binary(Binary::Sub, s.cast(DType::I32, s.input(0)), s.number(DType::I32, zero)))
+        });
+        let ones = vec![1, 1];
+        let window = Window {
+            kernel: vec![3, 3],
+            strides: ones.clone(),
+            dilations: ones,
+            pads: dims(&[1, 1]),
+            output: dims(&[6, 6]),
+        };
+        let y = case.add(if is_convolution { Op::Conv { window, groups: 1 } } else { Op::MatMul }, &operands);
+        case.graph.add_output("y", y);
+        case.check_compiled();
     }
 }

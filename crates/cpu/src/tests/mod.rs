@@ -5,7 +5,9 @@ mod convolutions;
 mod differential;
 mod integers;
 mod maps;
+mod narrow;
 mod rows;
+mod selection;
 mod sessions;
 mod shuffles;
 mod slices;
@@ -22,7 +24,8 @@ use crate::CpuBackend;
 use crate::simd::Isa;
 use crate::stage::Machine;
 
-pub struct Random(fastrand::Rng);
+/// A generator, and the type whose numbers its tensors hold.
+pub struct Random(fastrand::Rng, DType);
 
 impl Random {
     fn within(&mut self, range: Range<usize>) -> usize {
@@ -36,7 +39,8 @@ impl Random {
     /// Uniform between -2 and 2.
     fn tensor(&mut self, shape: &[usize]) -> Tensor {
         let values = (0..shape.iter().product()).map(|_| 4.0 * self.0.f32() - 2.0);
-        Tensor::new(shape, values.collect())
+        let rounded = tk_reference::cast(&Tensor::new(shape, values.collect()), self.1).unwrap();
+        tk_reference::cast(&rounded, DType::F32).unwrap()
     }
 }
 
@@ -87,8 +91,15 @@ impl Steps {
 
 impl Case {
     fn new(seed: u64) -> Self {
-        let random = Random(fastrand::Rng::with_seed(seed));
+        let random = Random(fastrand::Rng::with_seed(seed), DType::F32);
         Self { graph: Graph::default(), inputs: Vec::new(), random }
+    }
+
+    /// A case whose random numbers BF16 holds.
+    fn coarse(seed: u64) -> Self {
+        let mut case = Self::new(seed);
+        case.random.1 = DType::BF16;
+        case
     }
 
     fn given(&mut self, tensor: Tensor) -> ValueId {
@@ -158,6 +169,13 @@ impl Case {
         self.graph.add_output("output", output);
         check_runs(&self.graph, &[self.inputs]);
     }
+
+    /// Checks the graph's outputs, and that the interpreter has no part in them.
+    fn check_compiled(self) {
+        let program = crate::compile(&self.graph, &options(&self.graph, &self.inputs)).unwrap();
+        assert!(program.layers.iter().all(|layer| !layer.interpreted), "{}", self.graph);
+        check_runs(&self.graph, &[self.inputs]);
+    }
 }
 
 pub struct Silent;
@@ -215,6 +233,11 @@ pub fn assert_close(found: &Tensor, expected: &Tensor, context: &dyn Fn() -> Str
 
 pub fn machines() -> impl Iterator<Item = Machine> {
     Isa::detect().into_iter().flat_map(|isa| [1, 3].map(|threads| Machine { isa, threads }))
+}
+
+/// [`machines`], and one with an emulation of AMX.
+pub fn machines_with_tiles() -> impl Iterator<Item = Machine> {
+    machines().chain(Isa::with_emulated_tiles().map(|isa| Machine { isa, threads: 2 }))
 }
 
 /// Runs one session on each set of inputs in turn.

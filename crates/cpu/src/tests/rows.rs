@@ -80,3 +80,37 @@ fn attention_with_masks_and_rows_masked_whole() {
         case.check(y);
     }
 }
+
+#[test]
+fn attention_with_grouped_heads_bands_and_expressions() {
+    for seed in 0..90 {
+        let mut case = Case::new(seed);
+        let [heads, key_heads] = case.random.pick(&[[1, 1], [6, 2], [5, 1]]);
+        let batch = case.random.within(1..3);
+        let s = case.random.pick(&[1, 1, 2, 59]);
+        let t = case.random.pick(&[1, 17, 75, 150]);
+        let [d, e] = case.random.pick(&[[64, 64], [5, 83], [40, 8]]);
+        let dtype = if seed % 3 == 0 { DType::F16 } else { DType::F32 };
+        let shapes = [[batch, heads, s, d], [batch, key_heads, t, d], [batch, key_heads, t, e]];
+        let tensors = shapes.map(|shape| tk_reference::cast(&case.random.tensor(&shape), dtype).unwrap());
+        let mut inputs = tensors.map(|tensor| case.given(tensor)).to_vec();
+        let mut scores = Expr::identity();
+        if seed % 2 == 0 {
+            // A soft cap, and then a mask by each row's length.
+            let lengths = (0..batch).map(|_| case.random.within(1..t + 1) as i64).collect();
+            inputs.push(case.given(Tensor::new([batch, 1, 1, 1], lengths)));
+            let steps = Steps::default();
+            let capped = steps.unary(Unary::Tanh, steps.input(0));
+            let is_seen = steps.binary(Binary::Less, steps.push(Scalar::Index(3)), steps.input(1));
+            steps.push(Scalar::Select(is_seen, capped, steps.number(dtype, f64::NEG_INFINITY)));
+            scores = steps.0.into_inner();
+        }
+        let past = t as i64 - s as i64;
+        let [low, high] =
+            case.random.pick(&[[None, None], [None, Some(past)], [Some(past - 20), Some(past)], [Some(70), None]]);
+        let band = Band { low: low.map(Dim::from), high: high.map(Dim::from) };
+        let y = case.add(Op::Attention(Attention { scale: 0.1, scores, band, zero_nan: seed % 5 > 0 }), &inputs);
+        case.graph.add_output("y", y);
+        case.check_compiled();
+    }
+}

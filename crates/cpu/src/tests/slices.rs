@@ -58,7 +58,7 @@ fn only_layers_that_keep_images_apart_run_in_slices() {
             let layers = program.layers.len();
             let machine = Machine { isa: Isa::detect()[0], threads };
             let mut loader = Loader::default();
-            loader.add(program, vec![None; layers], machine).unwrap();
+            loader.add(program, vec![Default::default(); layers], machine).unwrap();
             let loaded = &loader.finish(Pool::shared(threads)).unwrap().programs[0];
             let stretches = loaded.stretches(0..layers, &graph.bind(&[&SHAPE]).unwrap());
             let covers_all = stretches

@@ -3,7 +3,7 @@ use tk_ir::Window;
 
 use super::convolutions::then_read_as_image;
 use super::*;
-use crate::kernels::Tile;
+use crate::kernels::{Choice, Tile};
 
 /// A convolution with an epilogue, as the output of the case.
 fn convolution(case: &mut Case, kernel: &[usize], [inputs, outputs]: [usize; 2], side: usize, stride: usize) -> Window {
@@ -49,8 +49,8 @@ fn every_tile_agrees_with_the_interpreter() {
         assert!(!tiles.is_empty());
         for (machine, tile) in machines().flat_map(|machine| tiles.iter().copied().map(move |tile| (machine, tile))) {
             let program = compile();
-            let choices =
-                program.layers.iter().map(|layer| matches!(layer.kernel.op, Op::Conv { .. }).then_some(tile)).collect();
+            let choice = |op: &Op| if matches!(op, Op::Conv { .. }) { Choice::Winograd(tile) } else { Choice::Direct };
+            let choices = program.layers.iter().map(|layer| choice(&layer.kernel.op)).collect();
             let loaded = crate::launcher::load(program, &|_| Ok(Vec::clone(&choices)), machine).unwrap();
             let found = run(&mut loaded.session(0).unwrap(), &case.graph, &case.inputs);
             assert_close(&found[0], &expected[0], &|| format!("{tile} on {machine:?}\n{}", case.graph));

@@ -117,7 +117,7 @@ pub struct Quantized {
     pub dtype: DType,
 }
 
-fn limits(dtype: DType) -> (f64, f64) {
+pub fn limits(dtype: DType) -> (f64, f64) {
     if dtype == DType::U8 { (0.0, 255.0) } else { (-128.0, 127.0) }
 }
 
@@ -171,7 +171,7 @@ impl Writer {
 }
 
 impl Dequantized {
-    fn of(graph: &Graph, value: ValueId) -> Option<Self> {
+    pub fn of(graph: &Graph, value: ValueId) -> Option<Self> {
         let mut reader = Reader::of(graph.producer(value)?)?;
         let scale = reader.binary(Binary::Mul).unwrap_or(Term::Number(1.0));
         let zero = reader.binary(Binary::Sub).unwrap_or(Term::Number(0.0));

@@ -3,6 +3,7 @@
 mod affine;
 mod attention;
 mod channels;
+mod exact_sums;
 mod formulas;
 mod gates;
 mod group_norms;
@@ -25,6 +26,7 @@ mod wide_groups;
 pub use affine::fold_affine;
 pub use attention::{BandFinder, fuse_attention};
 pub use channels::fold_channels;
+pub use exact_sums::sum_in_floats;
 pub use formulas::inline_formulas;
 pub use gates::{gated_halves, join_gates};
 pub use group_norms::fuse_group_norm;

@@ -70,6 +70,7 @@ impl CodeProduct {
         let resident = panels.floats() <= RESIDENT_WORDS;
         let words = if resident { SMALL_BLOCK_WORDS } else { BLOCK_WORDS };
         let block_rows = (words / panels.depth.max(1) / BLOCK_UNIT).clamp(1, 4) * BLOCK_UNIT + TILE_ROWS;
+        let block_rows = block_rows.next_multiple_of(panels.micro.tile_rows());
         let panels_at_once = (SUM_WORDS / block_rows / panels.width).clamp(1, panels.count);
         let finish = Requantize::new(destination, column_axis, panels_at_once * panels.width + MAX_LANES, sizes)?;
         let work = Work { rows: finish.rows(), panels: &panels, groups: right.groups, copies: true, resident };
@@ -83,7 +84,7 @@ impl CodeProduct {
         (self.block_rows * (odd_lines(self.right.panels.depth) + self.finish.pitch)).next_multiple_of(MAX_LANES)
     }
 
-    /// Leaves anything in the rest of each row's last word, where the weights are zero.
+    /// Leaves anything in the rest of each row, where the weights are zero.
     #[inline(always)]
     unsafe fn gather<const TERMS: usize>(&self, group: usize, rows: Range<usize>, to: Rows, frame: &Frame) {
         let channels = self.channels;
@@ -122,20 +123,17 @@ impl CodeProduct {
     }
 
     #[inline(always)]
-    unsafe fn block<V: Vector, const TERMS: usize>(
-        &self,
-        group: usize,
-        rows: Range<usize>,
-        own: Range<usize>,
-        frame: &Frame,
-    ) {
+    unsafe fn block<V: Vector>(&self, group: usize, rows: Range<usize>, own: Range<usize>, frame: &Frame) {
         let Right { place, start, ref panels, .. } = self.right;
         let packed = frame.floats(place).add(start + group * panels.floats());
         let left = Rows::new(frame.scratch, odd_lines(panels.depth));
         let sums = Rows::new(left.at(self.block_rows, 0), self.finish.pitch);
         V::outlined(
             #[inline(always)]
-            || self.gather::<TERMS>(group, rows.clone(), left, frame),
+            || match self.coding.terms {
+                2 => self.gather::<2>(group, rows.clone(), left, frame),
+                _ => self.gather::<4>(group, rows.clone(), left, frame),
+            },
         );
         let mut lookahead = Lookahead::idle(packed);
         for first in own.clone().step_by(self.panels_at_once) {
@@ -148,8 +146,8 @@ impl CodeProduct {
                 let start = packed.add(panels.offset(panel));
                 let output = sums.from(0, (panel - first) * panels.width);
                 let pitch = panels.pitch(panel);
-                Strip { bias: start, ..Strip::bare(left, panels.depth, start.add(pitch), pitch, output) }
-                    .multiply_words::<V, TERMS>(rows.len(), &mut lookahead);
+                let strip = Strip { bias: start, ..Strip::bare(left, panels.depth, start.add(pitch), pitch, output) };
+                panels.micro.multiply_codes::<V>(&strip, rows.len(), &mut lookahead);
             }
             let Range { start, end } = panels.columns_of(together);
             let before = group * panels.columns;
@@ -209,11 +207,9 @@ impl Routine for CodeProduct {
         let Range { start, end } = panels.columns_of(own.clone());
         let before = group * panels.columns;
         self.finish.prepare::<V>(before + start..before + end, &frame.after(self.own_words()));
-        for block in blocks(rows, self.block_rows) {
-            match self.coding.terms {
-                2 => self.block::<V, 2>(group, block, own.clone(), frame),
-                _ => self.block::<V, 4>(group, block, own.clone(), frame),
-            }
+        let _tiles = panels.micro.begin();
+        for block in blocks(rows, self.block_rows, panels.micro.tile_rows()) {
+            self.block::<V>(group, block, own.clone(), frame);
         }
     }
 }

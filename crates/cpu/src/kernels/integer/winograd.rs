@@ -11,7 +11,7 @@ use tk_ir::{Result, Sizes, Window};
 use super::requantize::Requantize;
 use super::{Coding, PackCodes};
 use crate::kernels::finish::Destination;
-use crate::kernels::gemm::{Panels, Rows, Strip, TILE_ROWS, odd_lines};
+use crate::kernels::gemm::{Pairs, Panels, Rows, Strip, TILE_ROWS, odd_lines};
 use crate::kernels::lookahead::{Lookahead, Stream};
 use crate::kernels::pack::Pack;
 use crate::kernels::sliding::Line;
@@ -301,7 +301,7 @@ impl CodeWinograd {
                     let ahead = Stream::weights(weights.wrapping_add(AHEAD_WORDS.max(depth * pitch)), tiles.len());
                     let mut lookahead = Lookahead { weights: ahead, ..Lookahead::idle(weights) };
                     Strip::bare(left, depth, weights, pitch, output)
-                        .multiply_words::<V, 2>(tiles.len(), &mut lookahead);
+                        .cover::<V, false, Pairs>(tiles.len(), &mut lookahead);
                 }
             }
             let mut tile = tiles.start;
@@ -340,7 +340,7 @@ impl Routine for CodeWinograd {
         let all = self.input.shape[0] * self.tiles[0] * self.tiles[1];
         let (tiles, own) = self.split.part(task, all, &self.panels, self.panels.columns > all);
         self.finish.prepare::<V>(self.panels.columns_of(own.clone()), &frame.after(self.areas()[2]));
-        for block in blocks(tiles, self.block_tiles) {
+        for block in blocks(tiles, self.block_tiles, TILE_ROWS) {
             match self.side {
                 2 => self.block::<V, 4>(block, own.clone(), frame),
                 _ => self.block::<V, 6>(block, own.clone(), frame),

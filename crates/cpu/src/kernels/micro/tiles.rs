@@ -1,0 +1,105 @@
+//! The micro-kernel for AMX. Up to 32 rows by 32 columns of sums stay in four tiles for the whole depth.
+
+use std::mem::MaybeUninit;
+
+use crate::kernels::gemm::Strip;
+use crate::kernels::lookahead::Lookahead;
+use crate::simd::Vector;
+use crate::simd::amx::{SIDE, TileUnit};
+
+const WIDTH: usize = 2 * SIDE;
+const WORD: isize = size_of::<f32>() as isize;
+
+#[repr(align(64))]
+struct Sums(MaybeUninit<[f32; WIDTH * WIDTH]>);
+
+/// The strip's depth counts words, and is a multiple of [`SIDE`]. With `CODES`, the words are quads of bytes.
+///
+/// # Safety
+/// As for [`Strip::multiply`], with the tiles configured. The left operand can be read up to a multiple of [`SIDE`] rows.
+#[inline(always)]
+pub unsafe fn multiply<V: Vector, U: TileUnit, const CODES: bool>(strip: &Strip, rows: usize, ahead: &mut Lookahead) {
+    V::outlined(
+        #[inline(always)]
+        || {
+            let mut sums = Sums(MaybeUninit::uninit());
+            let sums = sums.0.as_mut_ptr().cast::<f32>();
+            // Over all its rows, the strip fetches as many lines of weights as it reads.
+            let lines = WIDTH.div_ceil(rows.div_ceil(WIDTH));
+            ahead.weights = ahead.weights.by_lines();
+            for first in (0..rows).step_by(WIDTH) {
+                let height = WIDTH.min(rows - first);
+                match (height > SIDE, strip.columns > SIDE) {
+                    (true, true) => block::<U, CODES, true, true>(strip, first, sums, lines, ahead),
+                    (true, false) => block::<U, CODES, true, false>(strip, first, sums, lines, ahead),
+                    (false, true) => block::<U, CODES, false, true>(strip, first, sums, lines, ahead),
+                    (false, false) => block::<U, CODES, false, false>(strip, first, sums, lines, ahead),
+                }
+                for row in 0..height {
+                    for column in (0..strip.columns).step_by(V::LANES) {
+                        let sum = V::load(sums.add(row * WIDTH + column));
+                        if CODES {
+                            let sum = sum.add_words(V::load(strip.bias.add(column)));
+                            sum.words_to_floats().store(strip.output.at(first + row, column));
+                        } else {
+                            strip.complete(sum, first + row, column);
+                        }
+                    }
+                }
+            }
+        },
+    );
+}
+
+#[inline(always)]
+unsafe fn dot<U: TileUnit, const CODES: bool, const SUMS: usize, const LEFT: usize, const RIGHT: usize>() {
+    if CODES { U::dot_quads::<SUMS, LEFT, RIGHT>() } else { U::dot_bf16::<SUMS, LEFT, RIGHT>() }
+}
+
+/// Stores the bare products of the rows from `first` on, [`WIDTH`] apart. It is two tiles high if `TALL`, and two
+/// tiles wide if `WIDE`.
+#[inline(always)]
+unsafe fn block<U: TileUnit, const CODES: bool, const TALL: bool, const WIDE: bool>(
+    strip: &Strip,
+    first: usize,
+    sums: *mut f32,
+    lines: usize,
+    ahead: &mut Lookahead,
+) {
+    let pitch = if WIDE { WIDTH } else { SIDE };
+    let left_stride = strip.left.stride * WORD;
+    let right_stride = pitch as isize * WORD;
+    U::zero::<0>();
+    U::zero::<1>();
+    U::zero::<2>();
+    U::zero::<3>();
+    for word in (0..strip.depth).step_by(SIDE) {
+        let weights = strip.weights.add(word * pitch);
+        U::load::<4>(strip.left.at(first, word), left_stride);
+        U::load::<6>(weights, right_stride);
+        dot::<U, CODES, 0, 4, 6>();
+        if WIDE {
+            U::load::<7>(weights.add(SIDE), right_stride);
+            dot::<U, CODES, 1, 4, 7>();
+        }
+        if TALL {
+            U::load::<5>(strip.left.at(first + SIDE, word), left_stride);
+            dot::<U, CODES, 2, 5, 6>();
+        }
+        if TALL && WIDE {
+            dot::<U, CODES, 3, 5, 7>();
+        }
+        (0..lines).for_each(|_| ahead.weights.fetch());
+    }
+    let stride = WIDTH as isize * WORD;
+    U::store::<0>(sums, stride);
+    if WIDE {
+        U::store::<1>(sums.add(SIDE), stride);
+    }
+    if TALL {
+        U::store::<2>(sums.add(SIDE * WIDTH), stride);
+    }
+    if TALL && WIDE {
+        U::store::<3>(sums.add(SIDE * WIDTH + SIDE), stride);
+    }
+}
