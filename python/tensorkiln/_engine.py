@@ -237,4 +237,5 @@ def build(
                 cache.save(timing_cache)
         except (_native.Error, OSError) as error:
             logging.getLogger("tensorkiln").warning("The timing cache was not saved: %s", error)
+    del network  # Its weights would otherwise stay in memory beside the packed ones.
     return Engine(serialized, True, {"backend": backend, "device": device, "cpu_threads": cpu_threads})

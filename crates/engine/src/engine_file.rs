@@ -1,12 +1,14 @@
 //! The engine file, as docs/engine-format.md lays it out.
 
 use std::collections::{BTreeMap, HashMap};
+use std::io::{Seek, Write};
 
 use bytes::Bytes;
 use prost::Message;
 use tk_ir::Graph;
 
-use crate::envelope::{Envelope, HEADER_BYTES};
+use crate::envelope::{Envelope, HEADER_BYTES, Opened};
+use crate::files::{WORTH_MAPPING, in_pieces, map_unnamed_file};
 use crate::{FormatError, Options, Precision, Profile, Result, ShapeRange, stored_graph};
 
 /// The newest version of the engine format that this release reads, and the one that it writes.
@@ -205,9 +207,61 @@ impl<'a> Layout<'a> {
     }
 }
 
+/// A file's bytes after its header, as the runs of which they are made.
+struct Body<'a> {
+    runs: Vec<&'a [u8]>,
+    manifest_bytes: usize,
+    /// Of the whole file.
+    length: usize,
+}
+
+impl Body<'_> {
+    fn in_memory(&self) -> Result<Vec<u8>> {
+        let mut file = tk_ir::memory::reserve(self.length)?;
+        file.resize(HEADER_BYTES, 0);
+        self.runs.iter().for_each(|run| file.extend_from_slice(run));
+        ENGINE.seal(&mut file, self.manifest_bytes);
+        Ok(file)
+    }
+
+    /// The mapped file, and the hash of the body.
+    fn on_disk(&self) -> Option<(Bytes, blake3::Hash)> {
+        let mut hasher = blake3::Hasher::new();
+        let bytes = map_unnamed_file(self.length as u64, &Default::default(), |file| {
+            hasher.reset();
+            file.write_all(&[0; HEADER_BYTES])?;
+            for run in &self.runs {
+                in_pieces(run, |piece| hasher.write_all(piece).and(file.write_all(piece)))?;
+            }
+            file.rewind()?;
+            file.write_all(&ENGINE.header(self.length, self.manifest_bytes, hasher.finalize()))
+        })?;
+        Some((bytes, hasher.finalize()))
+    }
+}
+
 impl EngineFile {
     /// Equal engines give equal bytes.
     pub fn encode(&self) -> Result<Vec<u8>> {
+        self.with_body(|body| body.in_memory())
+    }
+
+    /// [`EngineFile::encode`] and then [`EngineFile::decode`], but a large engine goes to a mapped file that has no
+    /// name. Its weights then take no memory until they are read.
+    pub fn encode_mapped(&self) -> Result<(Bytes, Self, [u8; 32])> {
+        let (bytes, hash) =
+            self.with_body(|body| match (body.length as u64 >= WORTH_MAPPING).then(|| body.on_disk()) {
+                Some(Some((bytes, hash))) => Ok((bytes, Some(hash))),
+                _ => body.in_memory().map(|bytes| (bytes.into(), None)),
+            })?;
+        let opened = ENGINE.open_with(&bytes, |body| hash.unwrap_or_else(|| crate::hash(body)));
+        let (file, checksum) = opened
+            .and_then(|opened| Self::read(&bytes, opened))
+            .map_err(|error| tk_ir::Error::Invalid(format!("cannot load the engine: {error}")))?;
+        Ok((bytes, file, checksum))
+    }
+
+    fn with_body<T>(&self, write: impl FnOnce(&Body) -> T) -> T {
         let (graph, weights) = stored_graph::encode(&self.graph);
         let mut layout = Layout::default();
         let manifest = Manifest {
@@ -225,18 +279,22 @@ impl EngineFile {
         }
         .encode_to_vec();
         let start = (HEADER_BYTES + manifest.len()).next_multiple_of(ALIGNMENT);
-        let mut file = tk_ir::memory::zeroed(start + layout.end)?;
-        file[HEADER_BYTES..][..manifest.len()].copy_from_slice(&manifest);
+        let mut runs = vec![&manifest[..]];
+        let mut length = HEADER_BYTES + manifest.len();
         for (section, bytes) in layout.placed {
-            file[start + section.offset as usize..][..bytes.len()].copy_from_slice(bytes);
+            let offset = start + section.offset as usize;
+            runs.extend([&[0; ALIGNMENT][..offset - length], bytes]);
+            length = offset + bytes.len();
         }
-        ENGINE.seal(&mut file, manifest.len());
-        Ok(file)
+        write(&Body { runs, manifest_bytes: manifest.len(), length })
     }
 
     /// Checks the file and returns it with its checksum. Weights and plans share `file`'s memory.
     pub fn decode(file: &Bytes) -> Result<(Self, [u8; 32]), FormatError> {
-        let opened = ENGINE.open(file)?;
+        Self::read(file, ENGINE.open(file)?)
+    }
+
+    fn read(file: &Bytes, opened: Opened) -> Result<(Self, [u8; 32]), FormatError> {
         let manifest = Manifest::decode(opened.head)?;
         let start = (HEADER_BYTES + opened.head.len()).next_multiple_of(ALIGNMENT);
         let section = |Section { offset, length }| {

@@ -36,21 +36,27 @@ pub(crate) struct Opened<'a> {
 }
 
 /// Covers every byte but its own.
-fn checksum(file: &[u8]) -> [u8; 32] {
-    let body = crate::hash(&file[HEADER_BYTES..]);
-    blake3::Hasher::new().update(&file[..CHECKSUM.start]).update(body.as_bytes()).finalize().into()
+fn checksum(header: &[u8], body: blake3::Hash) -> [u8; 32] {
+    blake3::Hasher::new().update(&header[..CHECKSUM.start]).update(body.as_bytes()).finalize().into()
 }
 
 impl Envelope {
+    /// The header of a file of this length, which `head_bytes` of protobuf follow. `body` is the hash of all the rest.
+    pub fn header(&self, length: usize, head_bytes: usize, body: blake3::Hash) -> [u8; HEADER_BYTES] {
+        let mut header = [0; HEADER_BYTES];
+        header[..8].copy_from_slice(&self.magic);
+        header[VERSION].copy_from_slice(&self.version.to_le_bytes());
+        header[LENGTH].copy_from_slice(&(length as u64).to_le_bytes());
+        header[HEAD_LENGTH].copy_from_slice(&(head_bytes as u64).to_le_bytes());
+        let checksum = checksum(&header, body);
+        header[CHECKSUM].copy_from_slice(&checksum);
+        header
+    }
+
     /// Fills in the first [`HEADER_BYTES`] of `file`, which `head_bytes` of protobuf follow.
     pub fn seal(&self, file: &mut [u8], head_bytes: usize) {
-        let length = file.len() as u64;
-        file[..8].copy_from_slice(&self.magic);
-        file[VERSION].copy_from_slice(&self.version.to_le_bytes());
-        file[LENGTH].copy_from_slice(&length.to_le_bytes());
-        file[HEAD_LENGTH].copy_from_slice(&(head_bytes as u64).to_le_bytes());
-        let checksum = checksum(file);
-        file[CHECKSUM].copy_from_slice(&checksum);
+        let header = self.header(file.len(), head_bytes, crate::hash(&file[HEADER_BYTES..]));
+        file[..HEADER_BYTES].copy_from_slice(&header);
     }
 
     pub fn wrap(&self, head: &[u8]) -> Vec<u8> {
@@ -60,6 +66,15 @@ impl Envelope {
     }
 
     pub fn open<'a>(&self, file: &'a [u8]) -> Result<Opened<'a>, FormatError> {
+        self.open_with(file, crate::hash)
+    }
+
+    /// [`Envelope::open`], with a function that gives the hash of all that follows the header.
+    pub fn open_with<'a>(
+        &self,
+        file: &'a [u8],
+        hash: impl FnOnce(&[u8]) -> blake3::Hash,
+    ) -> Result<Opened<'a>, FormatError> {
         let number = |field: Range<usize>| file[field].iter().rev().fold(0, |sum, &byte| sum << 8 | u64::from(byte));
         let truncated = |expected| FormatError::Truncated { found: file.len(), expected };
         if file.is_empty() {
@@ -76,7 +91,7 @@ impl Envelope {
         let damaged = || FormatError::Damaged("its checksum does not match".into());
         let head = file.get(HEADER_BYTES..).and_then(|body| body.get(..number(HEAD_LENGTH) as usize));
         let head = head.ok_or_else(damaged)?;
-        let checksum = checksum(file);
+        let checksum = checksum(file, hash(&file[HEADER_BYTES..]));
         if checksum != file[CHECKSUM] {
             return Err(damaged());
         }

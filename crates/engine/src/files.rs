@@ -6,10 +6,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use bytes::Bytes;
-use memmap2::Mmap;
+use memmap2::{Mmap, MmapOptions};
 
 /// The mappings that [`release_mapped`] may act on.
 static MAPS: Mutex<Vec<Weak<Mmap>>> = Mutex::new(Vec::new());
+
+/// A smaller file is kept in memory.
+pub(crate) const WORTH_MAPPING: u64 = 64 << 20;
 
 struct Mapped(Arc<Mmap>);
 
@@ -52,7 +55,6 @@ pub fn map_file_unless(path: &Path, is_foreign: impl Fn(&Bytes) -> bool) -> io::
 }
 
 fn contents(path: &Path, length: u64, is_foreign: impl Fn(&Bytes) -> bool) -> io::Result<Bytes> {
-    const WORTH_MAPPING: u64 = 64 << 20;
     const START_BYTES: usize = 64;
     if length < WORTH_MAPPING {
         return read_into_memory(path, length);
@@ -66,12 +68,8 @@ fn contents(path: &Path, length: u64, is_foreign: impl Fn(&Bytes) -> bool) -> io
     if is_foreign(&start) {
         return Ok(start);
     }
-    let folders = [cache_dir(), Some(std::env::temp_dir())];
-    let mut folders = folders.iter().flatten().filter(|_| length <= largest_writable_file());
-    match folders.find_map(|folder| map_private_copy(path, folder).ok()) {
-        Some(bytes) => Ok(bytes),
-        None => read_into_memory(path, length),
-    }
+    let copy = |copy: &mut File| io::copy(&mut File::open(path)?, copy).map(drop);
+    map_unnamed_file(length, MmapOptions::new().populate(), copy).map_or_else(|| read_into_memory(path, length), Ok)
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -117,12 +115,27 @@ fn largest_writable_file() -> u64 {
     u64::MAX
 }
 
-fn map_private_copy(path: &Path, folder: &Path) -> io::Result<Bytes> {
+/// Maps a new file that has no name, and whose `length` bytes `fill` writes. `None` if no folder has room.
+pub(crate) fn map_unnamed_file(
+    length: u64,
+    options: &MmapOptions,
+    mut fill: impl FnMut(&mut File) -> io::Result<()>,
+) -> Option<Bytes> {
+    let folders = [cache_dir(), Some(std::env::temp_dir())];
+    let mut folders = folders.iter().flatten().filter(|_| length <= largest_writable_file());
+    folders.find_map(|folder| map_file_in(folder, options, &mut fill).ok())
+}
+
+fn map_file_in(
+    folder: &Path,
+    options: &MmapOptions,
+    fill: impl FnOnce(&mut File) -> io::Result<()>,
+) -> io::Result<Bytes> {
     fs::create_dir_all(folder)?;
-    let mut copy = tempfile::tempfile_in(folder)?;
-    io::copy(&mut File::open(path)?, &mut copy)?;
-    // SAFETY: the copy has no name by which to open it, and its one handle is closed below, so it cannot change.
-    let map = Arc::new(unsafe { memmap2::MmapOptions::new().populate().map(&copy)? });
+    let mut file = tempfile::tempfile_in(folder)?;
+    fill(&mut file)?;
+    // SAFETY: the file has no name by which to open it, and its one handle is closed below, so it cannot change.
+    let map = Arc::new(unsafe { options.map(&file)? });
     let mut maps = MAPS.lock().unwrap_or_else(PoisonError::into_inner);
     maps.retain(|map| map.strong_count() > 0);
     maps.push(Arc::downgrade(&map));
@@ -142,6 +155,12 @@ pub fn release_mapped(bytes: &[u8]) {
     }
 }
 
+/// Visits the bytes a piece at a time, so that those of a mapped file are never all in memory.
+pub(crate) fn in_pieces(bytes: &[u8], mut visit: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
+    const PIECE_BYTES: usize = 8 << 20;
+    bytes.chunks(PIECE_BYTES).try_for_each(|piece| visit(piece).inspect(|()| release_mapped(piece)))
+}
+
 /// Replaces the file in one step, creating its folder if needed. Whenever the process dies or the
 /// disk fills, `path` holds the old bytes or all of the new ones.
 pub fn write_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
@@ -157,7 +176,7 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
     if let Some(existing) = existing {
         draft.as_file().set_permissions(existing.permissions())?;
     }
-    draft.write_all(bytes)?;
+    in_pieces(bytes, |piece| draft.write_all(piece))?;
     draft.as_file().sync_data()?;
     // Unlike `persist`, this also replaces a file that another process is reading on Windows.
     fs::rename(draft.path(), &path)?;

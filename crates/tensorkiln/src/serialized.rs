@@ -7,7 +7,7 @@ use bytes::Bytes;
 use tk_engine::{EngineFile, FormatError, map_file_unless, write_atomically};
 use tk_ir::{Dim, Graph, Port, Sizes, Source, Symbol};
 
-use crate::device::backend_for;
+use crate::device::{CPU, backend_for};
 use crate::error::name_list;
 use crate::shape_search::nearest_valid;
 use crate::{DType, Error, Layer, Options, Profile, Provenance, Result, ShapeRange, Tensor, TensorFormat};
@@ -76,6 +76,10 @@ impl SerializedEngine {
     fn decode(bytes: Bytes, what: &dyn std::fmt::Display) -> Result<Self> {
         let (file, checksum) = EngineFile::decode(&bytes)
             .map_err(|error| Error::Invalid(format!("cannot load {what}: {}", explain(error, &bytes))))?;
+        Self::new(bytes, file, checksum)
+    }
+
+    fn new(bytes: Bytes, file: EngineFile, checksum: [u8; 32]) -> Result<Self> {
         let shown = |tensor: IoTensor| match file.provenance.formats.get(&tensor.name) {
             Some(&format) => tensor.in_format(format),
             None => Ok(tensor),
@@ -93,6 +97,11 @@ impl SerializedEngine {
     }
 
     pub(crate) fn encode(file: &EngineFile) -> Result<Self> {
+        // The CPU packs a copy of the weights in the same memory, so the engine's own should not stay there.
+        if file.plans.iter().all(|plan| plan.target == CPU) {
+            let (bytes, file, checksum) = file.encode_mapped()?;
+            return Self::new(bytes, file, checksum);
+        }
         Self::from_bytes(file.encode()?)
     }
 

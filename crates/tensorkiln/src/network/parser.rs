@@ -102,6 +102,8 @@ impl OnnxParser {
             description: error.to_string(),
         }));
         network.adopt(model);
+        // Weights that were not aligned have been copied.
+        tk_engine::release_mapped(&bytes);
         network.source = Some(bytes);
         if problems.is_empty() { Ok(()) } else { Err(Problems(problems).into()) }
     }
