@@ -56,7 +56,8 @@ def test_a_growing_cache_allocates_only_in_its_first_step(cuda):
 def test_many_shapes_share_a_few_graphs_and_arenas(cuda):
     context = trt_context(cuda, models.mlp("cuda"))
     allocations = cuda.calls(ALLOCATIONS)
-    for rows in np.repeat(np.arange(1, 20000, 37), 3):
+    repeating, returning = np.repeat(np.arange(1, 20000, 37), 3), np.tile(np.arange(1, 13), 3)
+    for rows in (*repeating, *returning):
         assert context.set_input_shape("x", (rows, 64)) and context.execute_async_v3(0)
     assert cuda.calls(INSTANTIATIONS) <= 8
     assert cuda.calls(ALLOCATIONS) - allocations <= 15
