@@ -26,11 +26,12 @@ const REMEMBERED_SIZES: usize = 16;
 /// Gives a program's choices, by layer.
 pub type Chooser<'a> = dyn Fn(&CpuProgram) -> Result<Vec<Choice>> + 'a;
 
-pub fn load(program: CpuProgram, choose: &Chooser, machine: Machine) -> Result<Arc<Executable>> {
+pub fn load(programs: Vec<CpuProgram>, choose: &Chooser, machine: Machine) -> Result<Arc<Executable>> {
     let mut loader = Loader::default();
-    let procedure = add_procedure(&mut loader, program, choose, machine)?;
+    let procedures = programs.into_iter().map(|program| add_procedure(&mut loader, program, choose, machine));
+    let procedures = procedures.collect::<Result<_>>()?;
     let model = loader.finish(Pool::shared(machine.threads))?;
-    Ok(Executable::new(vec![procedure], Arc::new(model)))
+    Ok(Executable::new(procedures, Arc::new(model)))
 }
 
 fn add_procedure(

@@ -35,7 +35,7 @@ mod tune;
 use std::sync::Arc;
 
 use tk_engine::plan::bodies;
-use tk_engine::{Backend, Device, Executable, LayerInfo, Observer, Options, Result, Severity, TimingCache};
+use tk_engine::{Backend, Device, Entry, Executable, LayerInfo, Observer, Options, Result, Severity, TimingCache};
 use tk_ir::{Graph, Sizes, Symbol};
 
 use legalize::CpuProgram;
@@ -95,6 +95,10 @@ fn compile(graph: &Graph, options: &Options) -> Result<CpuProgram> {
     compile_with_bodies(graph, &widest, &tune::tuning_sizes(graph, options), options)
 }
 
+fn compile_entries(entries: &[Entry], options: &Options) -> Result<Vec<CpuProgram>> {
+    entries.iter().map(|entry| compile_with_bodies(&entry.graph, &[], &entry.points[0], options)).collect()
+}
+
 fn compile_with_bodies(
     graph: &Graph,
     symbols: &[Symbol],
@@ -147,6 +151,26 @@ impl Backend for CpuBackend {
 
     fn load(&self, graph: &Graph, options: &Options, plan: &[u8]) -> Result<Arc<Executable>> {
         let choose = |program: &CpuProgram| Tuner::new(program, options.workspace_limit, self.machine).choices(plan);
-        launcher::load(compile(graph, options)?, &choose, self.machine)
+        launcher::load(vec![compile(graph, options)?], &choose, self.machine)
+    }
+
+    fn plan_entries(
+        &self,
+        entries: &[Entry],
+        options: &Options,
+        timings: &mut TimingCache,
+        observer: &dyn Observer,
+    ) -> Result<Vec<u8>> {
+        let mut plan = Vec::new();
+        for program in compile_entries(entries, options)? {
+            let tuner = Tuner::new(&program, options.workspace_limit, self.machine);
+            plan.extend(tuner.plan(options.optimization_level, timings, observer)?);
+        }
+        Ok(plan)
+    }
+
+    fn load_entries(&self, entries: &[Entry], options: &Options, plan: &[u8]) -> Result<Arc<Executable>> {
+        let choose = |program: &CpuProgram| Tuner::new(program, options.workspace_limit, self.machine).choices(plan);
+        launcher::load(compile_entries(entries, options)?, &choose, self.machine)
     }
 }

@@ -1,6 +1,8 @@
 use std::sync::Arc;
 
-use tk_engine::{Backend, Device, Error, Executable, LayerInfo, Observer, Options, Result, Severity, TimingCache};
+use tk_engine::{
+    Backend, Device, Entry, Error, Executable, LayerInfo, Observer, Options, Result, Severity, TimingCache,
+};
 use tk_ir::Graph;
 
 use crate::arch::Arch;
@@ -12,6 +14,14 @@ use crate::{compiler, run, service, tuner};
 pub struct CudaBackend {
     arch: Arch,
     gpu: Option<Arc<Gpu>>,
+}
+
+/// What a plan is made for.
+#[derive(Clone, Copy)]
+enum Model<'a> {
+    /// Under each of the options' profiles.
+    Graph(&'a Graph),
+    Entries(&'a [Entry]),
 }
 
 impl CudaBackend {
@@ -56,12 +66,60 @@ impl CudaBackend {
         })
     }
 
-    fn lower(&self, graph: &Graph, options: &Options, multiprocessors: usize) -> Result<Vec<Lowered>> {
-        options
-            .profiles
-            .iter()
-            .map(|profile| Lowered::new(graph, options, profile, Arch { multiprocessors, ..self.arch }))
-            .collect()
+    fn lower(&self, model: Model, options: &Options, multiprocessors: usize) -> Result<Vec<Lowered>> {
+        let arch = Arch { multiprocessors, ..self.arch };
+        match model {
+            Model::Graph(graph) => {
+                options.profiles.iter().map(|profile| Lowered::new(graph, options, profile, arch)).collect()
+            }
+            Model::Entries(entries) => entries.iter().map(|entry| Lowered::of_entry(entry, options, arch)).collect(),
+        }
+    }
+
+    fn plan_model(
+        &self,
+        model: Model,
+        options: &Options,
+        timings: &mut TimingCache,
+        observer: &dyn Observer,
+    ) -> Result<Vec<u8>> {
+        if self.gpu.is_some() {
+            Nvrtc::for_this_machine(self.arch)?;
+        }
+        let mut profiles = Vec::new();
+        let mut sources = vec![service::SOURCE.to_string()];
+        let mut without_library = options.clone();
+        without_library.cublas = false;
+        let missing = options.cublas && !(self.gpu.is_some() && has_cublas());
+        if missing {
+            observer.log(
+                Severity::Warning,
+                "cuBLASLt is not tried: it needs the library, which was not found, and the GPU",
+            );
+        }
+        let options = if missing { &without_library } else { options };
+        for mut lowered in self.lower(model, options, self.arch.multiprocessors)? {
+            report_host_layers(&lowered, options, observer)?;
+            for (layer, bytes) in &lowered.over_workspace {
+                let message =
+                    format!("no tactic of layer {layer:?} fits the workspace limit; the smallest takes {bytes} bytes");
+                observer.log(Severity::Warning, &message);
+            }
+            let plan = tuner::tune(&lowered, self.gpu.as_ref(), options, timings, observer)?;
+            lowered.adopt(&plan)?;
+            sources.extend(lowered.sources(&plan)?);
+            profiles.push(plan);
+        }
+        let images = compiler::compile(self.arch, sources.iter().map(String::as_str), "Compiling kernels", observer)?;
+        Ok(Plan { multiprocessors: self.arch.multiprocessors, profiles, images }.encode())
+    }
+
+    fn load_model(&self, model: Model, options: &Options, plan: &[u8]) -> Result<Arc<Executable>> {
+        let gpu = self.gpu.as_ref().ok_or_else(|| Error::Device(format!("no {} GPU is open", self.arch.name())))?;
+        let plan = Plan::decode(plan)?;
+        let mut profiles = self.lower(model, options, plan.multiprocessors)?;
+        profiles.iter_mut().zip(&plan.profiles).try_for_each(|(lowered, plan)| lowered.adopt(plan))?;
+        run::load(gpu, profiles, &plan)
     }
 }
 
@@ -94,35 +152,17 @@ impl Backend for CudaBackend {
         timings: &mut TimingCache,
         observer: &dyn Observer,
     ) -> Result<Vec<u8>> {
-        if self.gpu.is_some() {
-            Nvrtc::for_this_machine(self.arch)?;
-        }
-        let mut profiles = Vec::new();
-        let mut sources = vec![service::SOURCE.to_string()];
-        let mut without_library = options.clone();
-        without_library.cublas = false;
-        let missing = options.cublas && !(self.gpu.is_some() && has_cublas());
-        if missing {
-            observer.log(
-                Severity::Warning,
-                "cuBLASLt is not tried: it needs the library, which was not found, and the GPU",
-            );
-        }
-        let options = if missing { &without_library } else { options };
-        for mut lowered in self.lower(graph, options, self.arch.multiprocessors)? {
-            report_host_layers(&lowered, options, observer)?;
-            for (layer, bytes) in &lowered.over_workspace {
-                let message =
-                    format!("no tactic of layer {layer:?} fits the workspace limit; the smallest takes {bytes} bytes");
-                observer.log(Severity::Warning, &message);
-            }
-            let plan = tuner::tune(&lowered, self.gpu.as_ref(), options, timings, observer)?;
-            lowered.adopt(&plan)?;
-            sources.extend(lowered.sources(&plan)?);
-            profiles.push(plan);
-        }
-        let images = compiler::compile(self.arch, sources.iter().map(String::as_str), "Compiling kernels", observer)?;
-        Ok(Plan { multiprocessors: self.arch.multiprocessors, profiles, images }.encode())
+        self.plan_model(Model::Graph(graph), options, timings, observer)
+    }
+
+    fn plan_entries(
+        &self,
+        entries: &[Entry],
+        options: &Options,
+        timings: &mut TimingCache,
+        observer: &dyn Observer,
+    ) -> Result<Vec<u8>> {
+        self.plan_model(Model::Entries(entries), options, timings, observer)
     }
 
     fn describe(&self, graph: &Graph, options: &Options, plan: &[u8], profile: usize) -> Result<Vec<LayerInfo>> {
@@ -140,10 +180,10 @@ impl Backend for CudaBackend {
     }
 
     fn load(&self, graph: &Graph, options: &Options, plan: &[u8]) -> Result<Arc<Executable>> {
-        let gpu = self.gpu.as_ref().ok_or_else(|| Error::Device(format!("no {} GPU is open", self.arch.name())))?;
-        let plan = Plan::decode(plan)?;
-        let mut profiles = self.lower(graph, options, plan.multiprocessors)?;
-        profiles.iter_mut().zip(&plan.profiles).try_for_each(|(lowered, plan)| lowered.adopt(plan))?;
-        run::load(gpu, profiles, &plan)
+        self.load_model(Model::Graph(graph), options, plan)
+    }
+
+    fn load_entries(&self, entries: &[Entry], options: &Options, plan: &[u8]) -> Result<Arc<Executable>> {
+        self.load_model(Model::Entries(entries), options, plan)
     }
 }

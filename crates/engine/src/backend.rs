@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tk_ir::{DType, Dim, Graph, Op, Origin};
+use tk_ir::{DType, Dim, Graph, Op, Origin, Sizes};
 use tk_passes::{Buffer, Home, View};
 
 use crate::{Device, Executable, Options, Result};
@@ -76,6 +76,15 @@ impl LayerInfo {
     }
 }
 
+/// One of several graphs that are planned together and share their weights, as the steps of a decoder are.
+#[derive(Clone)]
+pub struct Entry {
+    /// Its symbols have their bounds already.
+    pub graph: Graph,
+    /// The sizes to tune for, the smallest first. Never empty.
+    pub points: Vec<Sizes>,
+}
+
 /// Makes and loads plans for one target. Both start from the stored graph and run the passes themselves.
 pub trait Backend: Send + Sync {
     /// `cpu`, or such as `sm_90`.
@@ -98,4 +107,16 @@ pub trait Backend: Send + Sync {
 
     /// Derives the packed weights and loads the code, or fails with [`crate::Error::StalePlan`].
     fn load(&self, graph: &Graph, options: &Options, plan: &[u8]) -> Result<Arc<Executable>>;
+
+    /// As [`Backend::plan`], with the entries in place of the graph and the profiles of the options.
+    fn plan_entries(
+        &self,
+        entries: &[Entry],
+        options: &Options,
+        timings: &mut TimingCache,
+        observer: &dyn Observer,
+    ) -> Result<Vec<u8>>;
+
+    /// As [`Backend::load`]. Each entry is a profile of the result.
+    fn load_entries(&self, entries: &[Entry], options: &Options, plan: &[u8]) -> Result<Arc<Executable>>;
 }

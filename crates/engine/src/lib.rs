@@ -15,7 +15,7 @@ pub mod queue;
 pub mod stored_graph;
 mod threads;
 
-pub use backend::{Backend, LayerInfo, Observer, Severity, TensorInfo, TimingCache};
+pub use backend::{Backend, Entry, LayerInfo, Observer, Severity, TensorInfo, TimingCache};
 pub use caches::{CacheEntry, decode_timings, encode_timings};
 pub use constant_ids::{ConstantId, ConstantIds};
 pub use device::{Address, Device, DeviceInfo, EventHandle, StreamHandle};

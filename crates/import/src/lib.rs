@@ -17,6 +17,7 @@ mod axis_names;
 mod build;
 mod caffe;
 mod call;
+pub mod decoder;
 mod limits;
 mod lower;
 mod network;

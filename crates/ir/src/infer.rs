@@ -1,8 +1,8 @@
 //! The one place where ops are verified and their output types computed.
 
 use crate::{
-    Binary, Cell, Check, DType, Dim, Graph, Nested, Op, PoolKind, Port, ReduceKind, Result, Scalar, Type, Window,
-    ensure,
+    Append, Binary, Blocks, Cell, Check, DType, Dim, Graph, Nested, Op, PoolKind, Port, ReduceKind, Result, Scalar,
+    Type, Window, ensure,
 };
 
 /// Collects the sizes that must be equal; the graph proves, refutes or records each pair.
@@ -50,7 +50,9 @@ fn infer(op: &Op, inputs: &[&Type], needs: &mut Needs) -> Result<Vec<Type>> {
         Op::Scatter { .. } | Op::Suppress { .. } => 3..=3,
         Op::Recurrent { .. } => 5..=5,
         Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul => 2..=3,
+        Op::BlockMatMul(_) => 3..=4,
         Op::Attention(_) => 3..=usize::MAX,
+        Op::Append(_) => 1..=usize::MAX,
         _ => 1..=1,
     };
     ensure!(arity.contains(&inputs.len()), "it does not take {} inputs", inputs.len());
@@ -90,6 +92,8 @@ fn infer(op: &Op, inputs: &[&Type], needs: &mut Needs) -> Result<Vec<Type>> {
         Op::Conv { window, groups } => like_first(conv(inputs, window, *groups, false, needs)?),
         Op::ConvTranspose { window, groups } => like_first(conv(inputs, window, *groups, true, needs)?),
         Op::MatMul => like_first(matmul(inputs, needs)?),
+        Op::BlockMatMul(blocks) => like_first(block_matmul(*blocks, inputs, needs)?),
+        Op::Append(op) => append(op, inputs, needs)?,
         Op::Attention(op) => like_first(attention(op, inputs, needs)?),
         Op::Pool { kind, window } => {
             if let PoolKind::PaddedAverage { pads_after } = kind {
@@ -222,6 +226,32 @@ fn matmul(inputs: &[&Type], needs: &mut Needs) -> Result<Vec<Dim>> {
     }
     weights_and_bias(inputs, n, needs)?;
     Ok(a_batch.iter().chain([m, n]).cloned().collect())
+}
+
+fn block_matmul(blocks: Blocks, inputs: &[&Type], needs: &mut Needs) -> Result<Vec<Dim>> {
+    let [columns, bytes] = sizes(inputs[1])?;
+    let depth =
+        bytes.as_usize().map(|bytes| bytes * 8 / blocks.bits.max(1)).filter(|&depth| blocks.is_valid_for(depth));
+    let (Some(depth), [rows @ .., inner]) = (depth, &inputs[0].shape[..]) else {
+        return Err(crate::Error::Invalid(format!("{} does not multiply {} in {blocks:?}", inputs[0], inputs[1])));
+    };
+    let are_floats = inputs[0].dtype.is_float() && inputs[2].dtype.is_float();
+    ensure!(are_floats && !rows.is_empty(), "{} is no matrix of floats, or its scales are no floats", inputs[0]);
+    needs.equal(inner, &depth.into(), "the inner sizes differ");
+    needs.typed(inputs[1], DType::U8, &[columns, bytes])?;
+    for per_block in &inputs[2..] {
+        needs.typed(per_block, inputs[2].dtype, &[columns, &(depth / blocks.block).into()])?;
+    }
+    Ok(rows.iter().chain([columns]).cloned().collect())
+}
+
+fn append(op: &Append, inputs: &[&Type], needs: &mut Needs) -> Result<Type> {
+    ensure!((1..op.shape.len()).contains(&op.axis), "a cache grows along an axis after that of the batch");
+    let (starts, operands) = inputs.split_last().expect("the arity is checked");
+    needs.typed(starts, DType::I64, &[&op.shape[0]])?;
+    let mut cache = infer(&Op::Map { shape: op.shape.clone(), expr: op.expr.clone() }, operands, needs)?.remove(0);
+    cache.shape[op.axis] = op.length.clone();
+    Ok(cache)
 }
 
 fn attention(op: &crate::Attention, inputs: &[&Type], needs: &mut Needs) -> Result<Vec<Dim>> {

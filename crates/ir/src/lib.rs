@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod attention;
+mod decoding;
 mod dim;
 mod dtype;
 mod expr;
@@ -17,6 +18,7 @@ mod tensor;
 mod text;
 
 pub use attention::{Attention, Band, PlainMask};
+pub use decoding::{Append, Blocks};
 pub use dim::{Atom, Dim, Sizes, Symbol, Term};
 pub use dtype::{Code, DType};
 pub use expr::{Binary, Expr, ExprId, Literal, Scalar, Unary};

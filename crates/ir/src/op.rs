@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::{Attention, Binary, DType, Dim, Expr, Graph, Symbol, Type};
+use crate::{Append, Attention, Binary, Blocks, DType, Dim, Expr, Graph, Symbol, Type};
 
 /// A sliding window, with one entry per spatial axis in each field.
 ///
@@ -124,7 +124,10 @@ pub enum Op {
     },
     /// Inputs: `[..., m, k]`; `[k, n]`, or `[..., k, n]` with the same leading sizes; an optional bias `[n]`.
     MatMul,
+    /// A product with weights of a few bits, which stay packed.
+    BlockMatMul(Blocks),
     Attention(Attention),
+    Append(Append),
     Pool {
         kind: PoolKind,
         window: Window,
@@ -244,7 +247,7 @@ impl Op {
     /// Whether equal inputs give equal outputs and nothing else happens, so that it may be folded or shared.
     pub fn is_pure(&self) -> bool {
         match self {
-            Self::Seed | Self::Plugin(_) | Self::If(_) | Self::Loop { .. } => false,
+            Self::Seed | Self::Append(_) | Self::Plugin(_) | Self::If(_) | Self::Loop { .. } => false,
             _ => self.binds().is_empty(),
         }
     }
@@ -275,6 +278,9 @@ impl Op {
                 band: attention.band.map_dims(f),
                 ..*attention
             }),
+            Self::Append(Append { shape, expr, axis, length }) => {
+                Self::Append(Append { shape: all(shape), expr: expr.map_dims(f), axis: *axis, length: f(length) })
+            }
             Self::TopK { k, largest } => Self::TopK { k: f(k), largest: *largest },
             Self::Suppress { limit } => Self::Suppress { limit: f(limit) },
             Self::If(branches) => Self::If(branches.map_dims(f)),
@@ -289,6 +295,7 @@ impl Op {
             | Self::Seed
             | Self::Concat { .. }
             | Self::MatMul
+            | Self::BlockMatMul(_)
             | Self::Reduce { .. }
             | Self::Softmax { .. }
             | Self::Normalize { .. }

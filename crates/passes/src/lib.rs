@@ -27,7 +27,7 @@ pub use view::View;
 
 use rewrite::{Rewriter, rewrite};
 use text::NamedGraph;
-use tk_ir::{DType, Graph, Result, Symbol};
+use tk_ir::{DType, Graph, Op, Result, Symbol};
 
 /// The graph that an engine stores: without dead nodes, and with the weights of convolutions and
 /// products in `narrow` wherever that type holds them well. The weights of `fp32_layers` stay as they are.
@@ -37,6 +37,10 @@ pub fn prepare_for_storage(graph: &Graph, narrow: Option<DType>, fp32_layers: &[
         Some(narrow) => precision::narrow_weights(&graph, narrow, fp32_layers),
         None => Ok(graph),
     }
+}
+
+fn has(graph: &Graph, is_wanted: fn(&Op) -> bool) -> bool {
+    graph.nodes().iter().any(|node| is_wanted(&node.op))
 }
 
 /// Adds a pass's result to the trace.
@@ -49,6 +53,9 @@ pub fn optimize(graph: &Graph, symbols: &[Symbol], target: &dyn Target) -> Resul
     trace::end_pass("stored", NamedGraph(graph));
     let mut graph = pass("specialize", rewrite::specialize(graph, symbols))?;
     graph = pass("sink_weights", rules::sink_weights(&graph))?;
+    if has(&graph, |op| matches!(op, Op::BlockMatMul(_))) {
+        graph = pass("widen_blocks", rewrite(&graph, |rewriter, node| rules::widen_blocks(rewriter, node, target)))?;
+    }
     graph = pass("simplify", rewrite(&graph, rules::simplify))?;
     if graph.values().any(|value| matches!(graph.ty(value).dtype, DType::I8 | DType::U8)) {
         if target.sums_integers_in_floats() {
@@ -70,6 +77,9 @@ pub fn optimize(graph: &Graph, symbols: &[Symbol], target: &dyn Target) -> Resul
     if target.prefers_tensor_core_forms() {
         graph = pass("fuse_group_norm", rewrite(&graph, rules::fuse_group_norm))?;
     }
+    if target.launches_are_costly() {
+        graph = pass("gather_turned_halves", rewrite(&graph, rules::gather_turned_halves))?;
+    }
     graph = pass("split_before_concat", rewrite(&graph, rules::split_before_concat))?;
     graph = pass("map_before_concat", rewrite(&graph, rules::map_before_concat))?;
     graph = pass("fold_affine", rewrite(&graph, rules::fold_affine))?;
@@ -83,6 +93,9 @@ pub fn optimize(graph: &Graph, symbols: &[Symbol], target: &dyn Target) -> Resul
         "fuse_attention",
         rewrite(&graph, |rewriter, node| rules::fuse_attention(rewriter, node, target, &bands)),
     )?;
+    if has(&graph, |op| matches!(op, Op::Attention(_))) {
+        graph = pass("stack_grouped_heads", rewrite(&graph, rules::stack_grouped_heads))?;
+    }
     if target.prefers_tensor_core_forms() {
         graph = pass("gather_rolls", rewrite(&graph, rules::gather_rolls))?;
     }
@@ -102,6 +115,9 @@ pub fn optimize(graph: &Graph, symbols: &[Symbol], target: &dyn Target) -> Resul
     graph = pass("join_gates", rewrite(&graph, |rewriter, node| rules::join_gates(rewriter, node, target)))?;
     if target.launches_are_costly() {
         graph = pass("inline_formulas", rewrite(&graph, rules::inline_formulas))?;
+    }
+    if target.launches_are_costly() && has(&graph, |op| matches!(op, Op::Append(_))) {
+        graph = pass("append_map", rewrite(&graph, rules::append_map))?;
     }
     pass("merge_siblings", rules::merge_siblings(&graph, target))
 }

@@ -26,6 +26,7 @@ fn is_product(op: &Op) -> bool {
 pub fn operand_count(op: &Op) -> usize {
     match op {
         Op::Attention { .. } => 3,
+        Op::BlockMatMul(_) => 1,
         _ if is_product(op) => 2,
         _ => 0,
     }

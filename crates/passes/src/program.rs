@@ -1,6 +1,6 @@
 //! What the passes hand to a backend: kernels that read and write strided views of buffers.
 
-use tk_ir::{DType, Dim, Expr, Graph, Op, Origin, Type, ValueId};
+use tk_ir::{Blocks, DType, Dim, Expr, Graph, Op, Origin, Type, ValueId};
 
 use crate::View;
 
@@ -122,6 +122,17 @@ pub trait Target {
         false
     }
 
+    /// Whether there is a kernel for an [`Op::BlockMatMul`] on a first input of this type. If not, the weights are
+    /// widened when the engine loads.
+    fn multiplies_blocks(&self, _blocks: Blocks, _dtype: DType) -> bool {
+        false
+    }
+
+    /// The type in which the result of an [`Op::Append`] is stored. All graphs that share a cache must get the same.
+    fn cache_type(&self, dtype: DType) -> DType {
+        dtype
+    }
+
     /// Whether `op`, on a first input of this type, takes an epilogue.
     fn takes_epilogue(&self, op: &Op, dtype: DType) -> bool;
 
@@ -153,7 +164,10 @@ impl Kernel {
         match &self.op {
             Op::Conv { .. } => results * Dim::product(&shape(1)[1..]) * 2,
             Op::ConvTranspose { .. } => self.inputs[0].elements() * Dim::product(&shape(1)[1..]) * 2,
-            Op::MatMul => results * &shape(0)[shape(0).len() - 1] * if self.is_gated() { 4 } else { 2 },
+            Op::Append(op) => Dim::product(&op.shape),
+            Op::MatMul | Op::BlockMatMul(_) => {
+                results * &shape(0)[shape(0).len() - 1] * if self.is_gated() { 4 } else { 2 }
+            }
             // A band is taken to hide half of the keys, as a causal one does.
             Op::Attention(op) => {
                 (results + self.inputs[0].elements()) * &shape(1)[2] * (1 + usize::from(op.band.is_unlimited()))
@@ -164,6 +178,9 @@ impl Kernel {
 
     /// Each operand read once and each result written once.
     pub fn bytes(&self) -> Dim {
+        if let Op::Append(op) = &self.op {
+            return Dim::product(&op.shape) * 2 * self.outputs[0].dtype.size();
+        }
         self.reads().chain(&self.outputs).fold(Dim::ZERO, |sum, view| {
             let stored = view.shape.iter().zip(&view.strides).filter(|(_, stride)| !stride.is(0));
             sum + Dim::product(stored.map(|(size, _)| size)) * view.dtype.size()

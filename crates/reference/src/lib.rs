@@ -90,6 +90,12 @@ fn eval_op(op: &Op, inputs: &[&Tensor], sizes: &mut Sizes) -> Result<Vec<Tensor>
         Op::Conv { window, groups } => window::conv(inputs, window, *groups, false, sizes)?,
         Op::ConvTranspose { window, groups } => window::conv(inputs, window, *groups, true, sizes)?,
         Op::MatMul => linear::matmul(inputs)?,
+        Op::BlockMatMul(blocks) => linear::block_matmul(inputs, *blocks)?,
+        Op::Append(op) => {
+            let (starts, operands) = inputs.split_last().expect("the graph checks the arity");
+            let rows = map::map(&op.expr, operands, &concrete(&op.shape, sizes)?, sizes)?;
+            movement::append(&rows, &starts.to_i64(), op.axis, size(&op.length, sizes)?)?
+        }
         Op::Attention(op) => attention::attention(inputs, op, sizes)?,
         Op::Pool { kind, window } => window::pool(inputs[0], kind, window, sizes)?,
         Op::Reduce { kind, axes } => reduce::reduce(inputs[0], *kind, axes)?,

@@ -1,6 +1,6 @@
-//! Matrix products and attention.
+//! Matrix products.
 
-use tk_ir::{Result, Tensor, ensure};
+use tk_ir::{Blocks, Result, Tensor, ensure};
 
 use crate::column::Number;
 use crate::walk;
@@ -34,6 +34,30 @@ pub fn add_product<T: Number>(a: &[T], b: &[T], c: &mut [T], k: usize, n: usize)
 
 pub fn matmul(inputs: &[&Tensor]) -> Result<Tensor> {
     if inputs[0].dtype().is_float() { matmul_as::<f64>(inputs) } else { matmul_as::<i64>(inputs) }
+}
+
+/// Widens one column of weights at a time.
+pub fn block_matmul(inputs: &[&Tensor], blocks: Blocks) -> Result<Tensor> {
+    let (&depth, rows) = inputs[0].shape().split_last().expect("the graph checks the rank");
+    let columns = inputs[1].shape()[0];
+    let shape = [rows, &[columns]].concat();
+    let left = f64::all(inputs[0])?;
+    let scales = f64::all(inputs[2])?;
+    let zeros = inputs.get(3).map(|zeros| f64::all(zeros)).transpose()?;
+    let mut sums = walk::filled(&shape, 0.0)?;
+    let mut weights = walk::filled(&[depth], 0.0)?;
+    for column in (0..columns).filter(|_| depth > 0) {
+        for (at, weight) in (column * depth..).zip(&mut weights) {
+            let bit = at * blocks.bits;
+            let code = usize::from(inputs[1].bytes()[bit / 8] >> (bit % 8)) % (1 << blocks.bits);
+            let zero = zeros.as_ref().map_or(blocks.middle() as f64, |zeros| zeros[at / blocks.block]);
+            *weight = (code as f64 - zero) * scales[at / blocks.block];
+        }
+        for (row, left) in left.chunks(depth).enumerate() {
+            sums[row * columns + column] = left.iter().zip(&weights).map(|(x, weight)| x * weight).sum();
+        }
+    }
+    f64::column(sums).into_tensor(inputs[0].dtype(), &shape)
 }
 
 fn matmul_as<T: Number>(inputs: &[&Tensor]) -> Result<Tensor> {

@@ -83,3 +83,18 @@ pub fn concat(inputs: &[&Tensor], axis: usize) -> Result<Tensor> {
         Ok(())
     })
 }
+
+/// Zeros of this `length` along `axis`, with the rows of each entry of the first axis from its start on.
+pub fn append(rows: &Tensor, starts: &[i64], axis: usize, length: usize) -> Result<Tensor> {
+    let mut shape = rows.shape().to_vec();
+    let count = std::mem::replace(&mut shape[axis], length);
+    let row_bytes = shape[axis + 1..].iter().product::<usize>() * rows.dtype().size();
+    let runs_per_entry: usize = shape[1..axis].iter().product();
+    let mut cache = tk_ir::memory::zeroed::<u8>(walk::count(&shape)? * rows.dtype().size())?;
+    for (run, added) in rows.bytes().chunks((count * row_bytes).max(1)).enumerate() {
+        let start = starts[run / runs_per_entry];
+        tk_ir::ensure!(start >= 0 && start as usize + count <= length, "rows from {start} on do not fit in the cache");
+        cache[(run * length + start as usize) * row_bytes..][..added.len()].copy_from_slice(added);
+    }
+    Tensor::from_bytes(rows.dtype(), shape, cache)
+}

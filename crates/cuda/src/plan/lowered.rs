@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use tk_engine::plan::{bodies, expose_counts};
-use tk_engine::{Options, Profile, Result};
+use tk_engine::{Entry, Options, Profile, Result};
 use tk_ir::{DType, Dim, Graph, Op, Sizes, Symbol, Type};
 use tk_passes::{Buffer, BufferId, Home, Kernel, Program, View};
 
@@ -67,6 +67,19 @@ impl Lowered {
         let guessed =
             if graph.check(&opt).is_ok() { Vec::new() } else { symbols.iter().map(|symbol| symbol.id).collect() };
         Self::within(graph, &GpuTarget { arch, options }, &symbols, opt, guessed)
+    }
+
+    pub fn of_entry(Entry { graph, points }: &Entry, options: &Options, arch: Arch) -> Result<Self> {
+        let mut this = Self::within(graph, &GpuTarget { arch, options }, &[], points[0].clone(), Vec::new())?;
+        // The first point also has the guesses for sizes that depend on data.
+        for point in &points[1..] {
+            let mut sizes = this.points[0].clone();
+            for (id, size) in (0..graph.symbols().len() as u32).filter_map(|id| Some((id, point.get(id)?))) {
+                sizes.set(id, size);
+            }
+            this.points.push(sizes);
+        }
+        Ok(this)
     }
 
     fn within(

@@ -166,6 +166,9 @@ impl Reader<'_> {
             entry::CONV => Op::Conv { window: window()?, groups: number },
             entry::CONV_TRANSPOSE => Op::ConvTranspose { window: window()?, groups: number },
             entry::MAT_MUL => Op::MatMul,
+            entry::BLOCK_MAT_MUL => {
+                Op::BlockMatMul(tk_ir::Blocks { bits: choice as usize, block: number, rounds_input: flag })
+            }
             entry::MAX_POOL => Op::Pool { kind: PoolKind::Max, window: window()? },
             entry::AVERAGE_POOL => Op::Pool { kind: PoolKind::Average, window: window()? },
             entry::PADDED_AVERAGE_POOL => {

@@ -67,6 +67,7 @@ pub mod entry {
     pub const IF: u32 = 28;
     pub const LOOP: u32 = 29;
     pub const PLUGIN: u32 = 30;
+    pub const BLOCK_MAT_MUL: u32 = 31;
 }
 
 /// The numbers of `Step::kind`.

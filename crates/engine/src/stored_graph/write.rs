@@ -125,6 +125,11 @@ impl Writer {
                 Entry { window: self.window(window), ..with(entry::CONV_TRANSPOSE, *groups) }
             }
             Op::MatMul => of(entry::MAT_MUL),
+            Op::BlockMatMul(blocks) => Entry {
+                choice: blocks.bits as u32,
+                flag: blocks.rounds_input,
+                ..with(entry::BLOCK_MAT_MUL, blocks.block)
+            },
             Op::Pool { kind, window } => {
                 let pool = match kind {
                     PoolKind::Max => of(entry::MAX_POOL),
@@ -142,7 +147,7 @@ impl Writer {
             Op::Normalize { first_axis, epsilon, centre } => {
                 Entry { real: *epsilon, flag: *centre, ..with(entry::NORMALIZE, *first_axis) }
             }
-            Op::Attention(_) | Op::GroupNormalize { .. } => {
+            Op::Attention(_) | Op::Append(_) | Op::GroupNormalize { .. } => {
                 unreachable!("an engine stores its graph as it is before the passes")
             }
             Op::BindSizes { symbols } => {

@@ -80,6 +80,12 @@ impl Builder {
         Ok(())
     }
 
+    /// Keeps a check of another graph, with its own words.
+    pub fn adopt_check(&mut self, left: Dim, right: Dim, what: &str) -> Result<()> {
+        let check = Check { left, right, what: what.into() };
+        refute(&check).map(|()| self.draft.checks.push(check))
+    }
+
     pub fn require_le(&mut self, left: &Dim, right: impl Into<Dim>, what: &str) -> Result<()> {
         let right = right.into();
         ensure!(!(&right + 1).proves_le(left), "{what}: {left} against {right}");

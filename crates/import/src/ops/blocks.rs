@@ -1,6 +1,6 @@
 //! Weights of a few bits with a scale for each block, as ONNX Runtime's weight quantizers store them.
 
-use tk_ir::{DType, Dim, Result, ensure};
+use tk_ir::{Blocks, DType, Dim, Op, Result, ensure};
 
 use super::numbers::decoded;
 use super::{MICROSOFT, Operator, one};
@@ -12,6 +12,9 @@ pub const OPERATORS: &[Operator] = &[
     one("MatMulBnb4", "K N block_size quant_type training_mode transB", bitsandbytes_matmul).of(MICROSOFT),
     one("MatMulNBits", "K N accuracy_level bits block_size weight_prepacked", block_matmul).of(MICROSOFT),
 ];
+
+/// The `accuracy_level` at which MatMulNBits may round its activations to 8 bits.
+const INT8_ACCURACY: i64 = 4;
 
 /// The magnitudes of bitsandbytes' FP4 codes, in twelfths. The fourth bit is the sign.
 const FP4_TWELFTHS: [f32; 8] = [0.0, 0.0625, 8.0, 12.0, 4.0, 6.0, 2.0, 3.0];
@@ -55,6 +58,24 @@ pub fn packed_code(byte: impl Fn(Ex) -> Ex, position: &Ex, bits: usize) -> Ex {
     shifted & ((1 << bits) - 1)
 }
 
+/// The usual MatMulNBits, whose codes backends can read as they are.
+fn packed_product(b: &mut Builder, n: &Call, blocks: Blocks, [depth, columns]: [usize; 2]) -> Result<Val> {
+    let [x, codes, scales] = n.inputs()?;
+    let per_block = [columns, depth / blocks.block].map(Dim::from);
+    let codes = b.reshape(codes, &[columns, depth * blocks.bits / 8].map(Dim::from))?;
+    let scales = b.reshape(scales, &per_block)?;
+    let zeros = match n.optional(3) {
+        Some(zeros) if zeros.dtype == DType::U8 => {
+            let packed = b.reshape(zeros, &[columns.into(), zeros.elements().floor_div(columns)])?;
+            let code = packed_code(|byte| packed.along(1, byte), &Ex::index(1), blocks.bits);
+            Some(b.map(&per_block, code.cast(scales.dtype))?)
+        }
+        Some(zeros) => Some(b.reshape(zeros, &per_block)?),
+        None => None,
+    };
+    b.add(Op::BlockMatMul(blocks), &[x, &codes, &scales].into_iter().chain(&zeros).collect::<Vec<_>>())
+}
+
 fn block_matmul(b: &mut Builder, n: &Call) -> Result<Val> {
     n.only("weight_prepacked", 0)?;
     let [x, codes, scales] = n.inputs()?;
@@ -67,6 +88,12 @@ fn block_matmul(b: &mut Builder, n: &Call) -> Result<Val> {
     if codes.elements().is(0) {
         let last = x.of_rank_from(1)?.rank() - 1;
         return b.map(&x.resized(last, columns), biased(x.ex().same(0)));
+    }
+    let blocks = Blocks { bits, block, rounds_input: n.int("accuracy_level", 0)? == INT8_ACCURACY };
+    let are_weights = [Some(codes), Some(scales), n.optional(3)].iter().flatten().all(|input| input.tensor().is_some());
+    if blocks.is_valid_for(depth) && are_weights && n.filled(4).is_none() && x.rank() > 1 {
+        let product = packed_product(b, n, blocks, [depth, columns])?;
+        return b.each(biased(product.ex()));
     }
     let row = Ex::index(0);
     let column = Ex::index(1);

@@ -54,6 +54,9 @@ pub fn lower(graph: Graph, target: &dyn Target) -> Result<Program> {
         }
     }
     for (position, port) in graph.outputs().iter().enumerate() {
+        if graph.producer(port.value).is_some_and(|node| matches!(node.op, Op::Append(_))) {
+            continue;
+        }
         let from = lowering.slot(port.value);
         let to = lowering.drafts.row_major(Home::Output(position), graph.ty(port.value));
         lowering.drafts.copy(Origin::helper(format!("{} (output)", port.name)), from, to);
@@ -86,6 +89,22 @@ impl Lowering<'_> {
 
     fn define(&mut self, value: ValueId, order: &[usize]) -> SlotId {
         let slot = self.activation(self.graph.ty(value), order, self.precisions.storage[value.index()]);
+        self.slots[value.index()] = Some(slot);
+        slot
+    }
+
+    /// A cache lies in its output's memory, with the axis that grows outermost.
+    fn define_cache(&mut self, value: ValueId, axis: usize) -> SlotId {
+        let ty = self.graph.ty(value);
+        let output = self.graph.outputs().iter().position(|port| port.value == value);
+        let order: Vec<usize> = [axis].into_iter().chain((0..ty.rank()).filter(|&other| other != axis)).collect();
+        let slot = self.drafts.buffer(
+            output.map_or(Home::Arena, Home::Output),
+            ty,
+            self.target.cache_type(ty.dtype),
+            &order,
+            1,
+        );
         self.slots[value.index()] = Some(slot);
         slot
     }
@@ -203,6 +222,7 @@ impl Lowering<'_> {
             let rank = self.graph.ty(value).rank();
             let order = match node.op {
                 _ if analysis::takes_image(&node.op) && node.outputs.len() == 1 => channels_last(rank),
+                Op::Append(ref append) => return self.define_cache(value, append.axis),
                 Op::Attention { .. } => vec![0, 2, 1, 3],
                 Op::Map { .. } | Op::Reduce { .. } | Op::Softmax { .. } | Op::Normalize { .. } => {
                     self.inherited_order(node)

@@ -5,7 +5,7 @@ use tk_ir::{DType, Dim, Graph, Node, Op, Origin, Result, ValueId};
 
 use super::integers::sums_bytes;
 use super::is_loaded;
-use super::siblings::{joined_weights, stays_fp32};
+use super::siblings::{has_zero_points, joined_inputs, stays_fp32};
 use super::simplify::cut;
 use crate::rewrite::Uses;
 use crate::{Rewriter, Target};
@@ -18,11 +18,11 @@ fn can_gate(
     width: &Dim,
     target: &dyn Target,
 ) -> bool {
-    node.op == Op::MatMul
+    let is_float = |&input: &ValueId| matches!(graph.ty(input).dtype, DType::F16 | DType::BF16 | DType::F32);
+    (matches!(node.op, Op::BlockMatMul(_)) || (node.op == Op::MatMul && node.inputs.iter().all(is_float)))
         && graph.ty(node.inputs[1]).rank() == 2
         && !is_constant(node.inputs[0])
         && node.inputs[1..].iter().all(|&input| is_constant(input))
-        && node.inputs.iter().all(|&input| matches!(graph.ty(input).dtype, DType::F16 | DType::BF16 | DType::F32))
         && !sums_bytes(graph, node)
         && width.as_usize().is_some_and(|width| target.gates_products(width))
 }
@@ -67,14 +67,16 @@ pub fn join_gates(rewriter: &mut Rewriter, node: &Node, target: &dyn Target) -> 
         .filter(|product| can_gate(graph, &|value| rewriter.is_constant(value), product, width, target))
         .collect();
     let &[first, second] = products.as_slice() else { return Ok(None) };
-    if first.inputs[0] != second.inputs[0] || products.iter().any(|product| stays_fp32(graph, product, target)) {
+    let are_alike = first.op == second.op && has_zero_points(first) == has_zero_points(second);
+    if !are_alike
+        || first.inputs[0] != second.inputs[0]
+        || products.iter().any(|product| stays_fp32(graph, product, target))
+    {
         return Ok(None);
     }
     let name = Origin::joined([&first.name, &second.name]);
-    let mut operands = vec![rewriter.get(first.inputs[0])];
-    operands.extend(joined_weights(rewriter, &name, &products, 1, 1)?);
-    operands.extend(joined_weights(rewriter, &name, &products, 2, 0)?);
-    let whole = rewriter.add(&name, Op::MatMul, &operands)?;
+    let operands = joined_inputs(rewriter, &name, &products)?;
+    let whole = rewriter.add(&name, first.op.clone(), &operands)?;
     let axis = rewriter.new.ty(whole).rank() - 1;
     let mut inputs = rewriter.inputs(node);
     for (product, start) in [(first, Dim::ZERO), (second, width.clone())] {

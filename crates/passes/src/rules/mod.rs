@@ -2,7 +2,9 @@
 
 mod affine;
 mod attention;
+mod blocks;
 mod channels;
+mod decoding;
 mod exact_sums;
 mod formulas;
 mod gates;
@@ -25,7 +27,9 @@ mod wide_groups;
 
 pub use affine::fold_affine;
 pub use attention::{BandFinder, fuse_attention};
+pub use blocks::widen_blocks;
 pub use channels::fold_channels;
+pub use decoding::{append_map, gather_turned_halves, stack_grouped_heads};
 pub use exact_sums::sum_in_floats;
 pub use formulas::inline_formulas;
 pub use gates::{gated_halves, join_gates};

@@ -26,9 +26,14 @@ impl Sibling<'_> {
     }
 
     /// What siblings must have in common.
-    fn kind(&self, graph: &Graph, target: &dyn Target) -> (&Op, bool, Option<&Expr>) {
-        (&self.product.op, stays_fp32(graph, self.product, target), self.activation.map(|activation| activation.1))
+    fn kind(&self, graph: &Graph, target: &dyn Target) -> (&Op, bool, bool, Option<&Expr>) {
+        let activation = self.activation.map(|activation| activation.1);
+        (&self.product.op, has_zero_points(self.product), stays_fp32(graph, self.product, target), activation)
     }
+}
+
+pub fn has_zero_points(product: &Node) -> bool {
+    matches!(product.op, Op::BlockMatMul(_)) && product.inputs.len() > 3
 }
 
 /// Whether the product is pinned to FP32, or its weights were left in FP32 because 16 bits do not hold them.
@@ -40,9 +45,21 @@ pub fn stays_fp32(graph: &Graph, product: &Node, target: &dyn Target) -> bool {
     (is_wide && target.narrow_type().is_some()) || product.name.layers().any(|layer| target.keeps_fp32(layer))
 }
 
+/// The inputs of one product that gives the results of all in the group, side by side.
+pub fn joined_inputs(rewriter: &mut Rewriter, name: &Origin, group: &[&Node]) -> Result<Vec<ValueId>> {
+    let (_, weight_axis) = channel_axes(rewriter.old, group[0]).expect("siblings are products");
+    let mut inputs = vec![rewriter.get(group[0].inputs[0])];
+    inputs.extend(joined_weights(rewriter, name, group, 1, weight_axis)?);
+    // A bias, or scales and zero points.
+    for input in [2, 3] {
+        inputs.extend(joined_weights(rewriter, name, group, input, 0)?);
+    }
+    Ok(inputs)
+}
+
 /// Input `input` of every product in the group, joined along `axis`. A missing bias is zero, and types that differ
 /// become FP32.
-pub fn joined_weights(
+fn joined_weights(
     rewriter: &mut Rewriter,
     name: &Origin,
     group: &[&Node],
@@ -80,6 +97,7 @@ fn channel_axes(graph: &Graph, product: &Node) -> Option<(usize, usize)> {
     match product.op {
         Op::Conv { groups: 1, .. } => Some((1, 0)),
         Op::MatMul if graph.ty(product.inputs[1]).rank() == 2 => Some((graph.ty(product.outputs[0]).rank() - 1, 1)),
+        Op::BlockMatMul(_) => Some((graph.ty(product.outputs[0]).rank() - 1, 0)),
         _ => None,
     }
 }
@@ -120,14 +138,12 @@ fn sibling<'a>(rewriter: &Rewriter<'a>, product: &'a Node, target: &dyn Target) 
 fn merge(rewriter: &mut Rewriter, group: &[Sibling]) -> Result<()> {
     let graph = rewriter.old;
     let first = &group[0];
-    let (axis, weight_axis) = channel_axes(graph, first.product).expect("siblings are products");
+    let (axis, _) = channel_axes(graph, first.product).expect("siblings are products");
     let nodes =
         group.iter().flat_map(|sibling| [Some(sibling.product), sibling.activation.map(|activation| activation.0)]);
     let name = Origin::joined(nodes.flatten().map(|node| &node.name));
-    let mut inputs = vec![rewriter.get(first.product.inputs[0])];
     let products: Vec<&Node> = group.iter().map(|sibling| sibling.product).collect();
-    inputs.extend(joined_weights(rewriter, &name, &products, 1, weight_axis)?);
-    inputs.extend(joined_weights(rewriter, &name, &products, 2, 0)?);
+    let inputs = joined_inputs(rewriter, &name, &products)?;
     let mut merged = rewriter.add(&name, first.product.op.clone(), &inputs)?;
     if let Some((_, expr)) = first.activation {
         let shape = rewriter.new.ty(merged).shape.clone();

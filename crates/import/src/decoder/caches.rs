@@ -1,0 +1,136 @@
+//! Recognizes KV caches by their structure.
+
+use tk_ir::{Binary, DType, Expr, ExprId, Graph, Node, Op, Scalar, Source, Symbol, ValueId};
+
+use super::StateKind;
+use super::ports::Ports;
+
+/// How a cache gets its new rows.
+pub struct Growth {
+    /// The past with the new rows in it.
+    pub joined: ValueId,
+    pub rows: ValueId,
+    pub axis: usize,
+    pub dtype: DType,
+    /// Where each row of the batch goes on, if not after the past: an expression of the batch's axis, on these inputs.
+    pub starts: Option<(Expr, Vec<ValueId>)>,
+    /// The past, and what only leads from it to `joined`.
+    path: Vec<ValueId>,
+}
+
+pub struct State {
+    pub input: usize,
+    pub output: usize,
+    pub kind: StateKind,
+    /// Present for a [`StateKind::Cache`].
+    pub growth: Option<Growth>,
+}
+
+pub struct Recognized {
+    pub states: Vec<State>,
+}
+
+/// The value, and then those that it is cast from.
+fn through_casts(graph: &Graph, value: ValueId) -> Vec<ValueId> {
+    let source = |&value: &ValueId| match graph.producer(value)? {
+        Node { op: Op::Map { expr, .. }, inputs, .. }
+            if matches!(expr.steps[..], [Scalar::Input(0), Scalar::Cast(..)]) =>
+        {
+            Some(inputs[0]).filter(|&input| graph.ty(input).shape == graph.ty(value).shape)
+        }
+        _ => None,
+    };
+    std::iter::successors(Some(value), source).collect()
+}
+
+/// The part of the node's expression that ends at `root`, with just the inputs that it reads.
+fn part_of(node: &Node, expr: &Expr, root: ExprId) -> (Expr, Vec<ValueId>) {
+    let mut inputs = Vec::new();
+    let mut part = expr.rooted_at(root);
+    for step in &mut part.steps {
+        if let Scalar::Input(input) | Scalar::Load(input, _) = step {
+            inputs.push(node.inputs[*input]);
+            *input = inputs.len() - 1;
+        }
+    }
+    (part, inputs)
+}
+
+/// The past, the new rows, the axis and the starts of `position - start < 0 ? past[position] : rows[position - start]`,
+/// with zeros after the rows. GroupQueryAttention is imported so, since each row of its batch has a length of its own.
+fn placed_rows(node: &Node, expr: &Expr) -> Option<(ValueId, ValueId, usize, ExprId)> {
+    let &Scalar::Select(is_past, from_past, from_rows) = &expr[expr.root()] else { return None };
+    let &Scalar::Binary(Binary::Less, offset, _) = &expr[is_past] else { return None };
+    let &Scalar::Binary(Binary::Sub, position, start) = &expr[offset] else { return None };
+    let &Scalar::Index(axis) = &expr[position] else { return None };
+    let &Scalar::Select(_, from_rows, _) = &expr[from_rows] else { return None };
+    let loaded_at = |load: ExprId, along: ExprId| {
+        let Scalar::Load(input, place) = &expr[load] else { return None };
+        let is_in_place =
+            |(own, &id): (usize, &ExprId)| if own == axis { id == along } else { expr[id] == Scalar::Index(own) };
+        place.iter().enumerate().all(is_in_place).then_some(node.inputs[*input])
+    };
+    let is_by_row =
+        expr.rooted_at(start).steps.iter().all(|step| !matches!(step, Scalar::Index(1..) | Scalar::Input(_)));
+    Some((loaded_at(from_past, position)?, loaded_at(from_rows, offset)?, axis, start)).filter(|_| is_by_row)
+}
+
+/// If the output is an input with new rows, that input and how it grows.
+fn growth(graph: &Graph, output: ValueId) -> Option<(usize, Growth)> {
+    let joined = *through_casts(graph, output).last()?;
+    let node = graph.producer(joined)?;
+    let (past, rows, axis, starts) = match (&node.op, &node.inputs[..]) {
+        (&Op::Concat { axis }, &[past, rows]) => (past, rows, axis, None),
+        (Op::Map { expr, .. }, _) => {
+            let (past, rows, axis, start) = placed_rows(node, expr)?;
+            (past, rows, axis, Some(part_of(node, expr, start)))
+        }
+        _ => return None,
+    };
+    let path = through_casts(graph, past);
+    let &Source::Input(input) = graph.source(*path.last()?) else { return None };
+    let dtype = graph.ty(rows).dtype;
+    // A mask or the tokens may be handed on like this too.
+    let grows = axis > 0 && graph.ty(past).rank() > 2 && graph.ty(past).shape[axis].as_symbol().is_some();
+    grows.then_some((input, Growth { joined, rows, axis, dtype, starts, path }))
+}
+
+/// The input that this output extends, if any.
+pub fn past_of(graph: &Graph, output: ValueId) -> Option<usize> {
+    growth(graph, output).map(|(input, _)| input)
+}
+
+impl Recognized {
+    /// `graph` is the one that uses the caches.
+    pub fn new(graph: &Graph, ports: &Ports) -> Self {
+        let mut readers = vec![0; graph.values().len()];
+        let mut follows_tokens = vec![false; readers.len()];
+        follows_tokens[graph.inputs()[ports.tokens].value.index()] = true;
+        for node in graph.nodes() {
+            node.inputs.iter().for_each(|input| readers[input.index()] += 1);
+            let follows = node.inputs.iter().any(|input| follows_tokens[input.index()]);
+            node.outputs.iter().for_each(|output| follows_tokens[output.index()] = follows);
+        }
+        let state = |&[input, output]: &[usize; 2]| {
+            let value = graph.outputs()[output].value;
+            // A past that anything else reads must be handed over whole.
+            let is_private = |growth: &Growth| growth.path.iter().all(|value| readers[value.index()] == 1);
+            let growth =
+                growth(graph, value).filter(|(own, growth)| *own == input && is_private(growth)).map(|found| found.1);
+            let kind = match &growth {
+                Some(_) => StateKind::Cache,
+                None if follows_tokens[value.index()] => StateKind::Carried,
+                None => StateKind::Fixed,
+            };
+            State { input, output, kind, growth }
+        };
+        Self { states: ports.states.iter().map(state).collect() }
+    }
+
+    /// The most positions that the bounds of the caches and of the mask allow.
+    pub fn most_positions(&self, graph: &Graph, ports: &Ports) -> i64 {
+        let most = |input: usize, axis: usize| graph.ty(graph.inputs()[input].value).shape[axis].bounds().1;
+        let of_caches = self.states.iter().filter_map(|state| Some(most(state.input, state.growth.as_ref()?.axis) + 1));
+        of_caches.chain(ports.mask.map(|mask| most(mask, 1))).fold(Symbol::UNBOUNDED, i64::min)
+    }
+}
