@@ -247,16 +247,30 @@ impl Device {
         self.0.info().memory_bytes
     }
 
+    /// `plans` is a folder that keeps plans between builds.
+    #[pyo3(signature = (network, config, cache, watcher, plans=None))]
     fn build(
         &self,
         network: &Network,
         config: Config,
         cache: &mut TimingCache,
         watcher: &Bound<PyAny>,
+        plans: Option<PathBuf>,
     ) -> Result<Serialized> {
         let config = config.into_native()?;
-        watched(watcher, |logger| Builder::new(&self.0, logger).build_with_cache(&network.0, &config, &mut cache.0))
-            .map(Serialized)
+        let build = |logger| {
+            let builder = Builder::new(&self.0, logger);
+            match plans {
+                Some(folder) => builder.build_with_plan_cache(&network.0, &config, &mut cache.0, &folder, ""),
+                None => builder.build_with_cache(&network.0, &config, &mut cache.0),
+            }
+        };
+        watched(watcher, build).map(Serialized)
+    }
+
+    /// The engine with the weights of a network that differs from its own in nothing else.
+    fn refit_to(&self, engine: &Serialized, network: &Network, watcher: &Bound<PyAny>) -> Result<Serialized> {
+        watched(watcher, |logger| Builder::new(&self.0, logger).refit(&engine.0, &network.0)).map(Serialized)
     }
 
     fn calibrate(&self, network: &Network, config: Config, watcher: &Bound<PyAny>) -> Result<String> {

@@ -8,8 +8,10 @@ mod plugin;
 mod recycle;
 mod run;
 mod watch;
+mod wording;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use bytes::Bytes;
 use pyo3::create_exception;
@@ -17,6 +19,8 @@ use pyo3::exceptions::{PyMemoryError, PyOSError, PyRuntimeError};
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes};
 use tensorkiln::{DType, IoTensor, Tensor};
+// Linking it makes this module ONNX Runtime's provider library too.
+use tensorkiln_hosted as _;
 use tk_ir::memory;
 
 create_exception!(tensorkiln, Error, PyRuntimeError, "A model, an input or a call was refused, or the device failed.");
@@ -28,7 +32,7 @@ type Result<T> = std::result::Result<T, Failure>;
 
 impl From<tensorkiln::Error> for Failure {
     fn from(error: tensorkiln::Error) -> Self {
-        let message = error.to_string();
+        let message = wording::for_python(&error.to_string());
         Self(match error {
             tensorkiln::Error::Unsupported(_) => UnsupportedError::new_err(message),
             tensorkiln::Error::OutOfMemory { .. } => PyMemoryError::new_err(message),
@@ -104,7 +108,7 @@ impl AsRef<[u8]> for HostArray {
 }
 
 impl HostArray {
-    /// Shares the memory, for the length of a call.
+    /// Shares the memory, and keeps its owner alive.
     fn shared(self) -> Result<Tensor> {
         Ok(Tensor::from_bytes(dtype(self.3)?, self.4.clone(), Bytes::from_owner(self))?)
     }
@@ -120,6 +124,12 @@ fn main(py: Python, line: Vec<OsString>) -> u8 {
     py.detach(|| tensorkiln_cli::main(line))
 }
 
+/// Where compiled kernels and plans are kept.
+#[pyfunction]
+fn cache_folder() -> Option<PathBuf> {
+    tk_engine::cache_dir()
+}
+
 #[pymodule]
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     let python_path = module.py().import("sys")?.getattr("path")?.try_iter()?;
@@ -130,6 +140,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("Error", module.py().get_type::<Error>())?;
     module.add("UnsupportedError", module.py().get_type::<UnsupportedError>())?;
     module.add_function(wrap_pyfunction!(main, module)?)?;
+    module.add_function(wrap_pyfunction!(cache_folder, module)?)?;
     module.add_function(wrap_pyfunction!(plugin::register_plugin, module)?)?;
     module.add_function(wrap_pyfunction!(plugin::library_creators, module)?)?;
     module.add_function(wrap_pyfunction!(plugin::load_plugin_library, module)?)?;

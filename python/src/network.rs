@@ -6,7 +6,7 @@ use tensorkiln::{OnnxParser, ParserError, TensorFormat};
 use tk_ir::memory;
 
 use crate::plugin::Instance;
-use crate::{Description, HostArray, Result, describe, dtype, refusal};
+use crate::{Description, HostArray, Result, describe, dtype, refusal, wording};
 
 /// The node's position, name and operator, whether it is only unsupported, and the description.
 type Complaint = (Option<usize>, String, String, bool, String);
@@ -60,7 +60,7 @@ impl Network {
             None => parser.parse_file(&mut self.0, path.unwrap_or_default()),
         });
         let complaint = |ParserError { node, node_name, node_operator, unsupported, description, .. }| {
-            (node, node_name, node_operator, unsupported, description)
+            (node, node_name, node_operator, unsupported, wording::for_python(&description))
         };
         Ok(parser.errors().iter().cloned().map(complaint).collect())
     }
@@ -104,6 +104,11 @@ impl Network {
 
     fn add_weight(&mut self, weight: HostArray) -> Result<usize> {
         Ok(self.0.add_weight(weight.copied()?).0)
+    }
+
+    /// Makes an input a weight, which shares the array's memory.
+    fn freeze_input(&mut self, name: &str, weight: HostArray) -> Result<()> {
+        Ok(self.0.freeze_input(name, weight.shared()?)?)
     }
 
     fn add_layer(&mut self, op: &str, inputs: Vec<Option<usize>>) -> Result<usize> {

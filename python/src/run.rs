@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
 use tensorkiln::{Address, RunOptions, StreamHandle};
 
-use crate::{HostArray, Result, refusal, signed};
+use crate::{HostArray, Result, refusal, signed, wording};
 
 #[pyclass(module = "tensorkiln._native", frozen)]
 pub struct Engine(pub tensorkiln::Engine);
@@ -26,6 +26,15 @@ impl Engine {
 
     fn weight_bytes(&self) -> usize {
         self.0.weight_bytes()
+    }
+
+    /// The layers' times, as the command's tables and as a JSON list.
+    fn profile(&self, py: Python, inputs: Option<Vec<HostArray>>, runs: usize) -> Result<(String, String)> {
+        let inputs = inputs.map(|inputs| inputs.into_iter().map(HostArray::shared).collect()).transpose()?;
+        let profile = py.detach(|| tensorkiln_cli::Profile::measure(&self.0, inputs, runs))?;
+        let mut lines = Vec::new();
+        profile.print(&mut |line| lines.push(wording::for_python(line)));
+        Ok((lines.join("\n"), profile.to_json().to_string()))
     }
 }
 

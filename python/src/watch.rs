@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 use tensorkiln::{Logger, Severity};
 use tk_cuda::CudaContext;
 
-use crate::{Result, refusal};
+use crate::{Result, refusal, wording};
 
 enum News {
     Log(Severity, String),
@@ -27,7 +27,7 @@ struct Relay {
 
 impl Logger for Relay {
     fn log(&self, severity: Severity, message: &str) {
-        let _ = self.news.send(News::Log(severity, message.into()));
+        let _ = self.news.send(News::Log(severity, wording::for_python(message)));
     }
 
     fn progress(&self, phase: &str, done: usize, total: usize) -> ControlFlow<()> {

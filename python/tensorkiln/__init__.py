@@ -3,10 +3,11 @@
 >>> engine = tensorkiln.build("model.onnx", fp16=True, shapes={"image": (1, 3, 224, 224)})
 >>> scores = engine(image)
 
-Programs written for TensorRT use `tensorkiln.trt`.
+Programs written for TensorRT use `tensorkiln.trt`, and those for ONNX Runtime `tensorkiln.ort`. PyTorch finds
+`torch.compile(model, backend="tensorkiln")` with no import.
 """
 
-from ._engine import Engine, StatefulEngine, TensorInfo, build, load
+from ._engine import Engine, LayerProfile, LayerTime, StatefulEngine, TensorInfo, build, load
 from ._gpu import DeviceArray
 from ._native import VERSION, Error, Size, UnsupportedError
 from ._plugin import Plugin, TensorType
@@ -16,6 +17,8 @@ __all__ = [
     "DeviceArray",
     "Engine",
     "Error",
+    "LayerProfile",
+    "LayerTime",
     "Plugin",
     "Size",
     "StatefulEngine",

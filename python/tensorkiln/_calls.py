@@ -10,26 +10,46 @@ from typing import Any
 import numpy as np
 
 from . import _native
-from ._common import Port, element_type, host_array, listed_array
+from ._common import Port, element_type, host_array, listed_array, numpy_type
 from ._gpu import GpuCall, GpuRunner, Lane, is_on_gpu, is_torch
 
 _Shapes = Sequence[Sequence[int]]
 
 
+def _torch_as_array(tensor: Any) -> Any:
+    """A view. Neither library converts the other's BF16, so it passes as integers."""
+    torch = sys.modules["torch"]
+    if tensor.dtype == torch.bfloat16:
+        return tensor.detach().view(torch.int16).numpy().view(numpy_type("bfloat16"))
+    return tensor.detach().numpy()
+
+
+def _array_as_torch(array: Any) -> Any:
+    torch = sys.modules["torch"]
+    is_bfloat16 = array.dtype.kind == "V"
+    return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16) if is_bfloat16 else torch.from_numpy(array)
+
+
+def as_array(value: Any) -> Any:
+    """A NumPy array, which shares the value's memory if that is the host's."""
+    if is_torch(value):
+        return _torch_as_array(value.cpu().resolve_neg())
+    is_dlpack_only = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+    return np.from_dlpack(value) if is_dlpack_only else np.asarray(value)
+
+
 def host_input(value: Any, port: Port) -> Any:
     if isinstance(value, (list, tuple, int, float)):
         return listed_array(value, element_type(port.type_number).name)
-    if is_torch(value):
-        value = value.detach()
-    return np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
+    return as_array(value)
 
 
 def _host_output(value: Any, port: Port) -> Any:
     """A NumPy view of the caller's array."""
-    array = value.detach().numpy() if is_torch(value) else value
+    array = _torch_as_array(value) if is_torch(value) else value
     if not isinstance(array, np.ndarray):
         raise TypeError(f"output {port.name!r} must be a NumPy array or a PyTorch tensor, not {type(value).__name__}")
-    wanted = np.dtype(element_type(port.type_number).name)
+    wanted = port.dtype
     if array.dtype != wanted:
         raise _native.Error(f"output {port.name!r} is {array.dtype}, but must be {wanted}")
     if not (array.flags.c_contiguous and array.flags.aligned and array.flags.writeable):
@@ -38,7 +58,7 @@ def _host_output(value: Any, port: Port) -> Any:
 
 
 def _new_output(shape: Sequence[int], port: Port) -> Any:
-    dtype = np.dtype(element_type(port.type_number).name)
+    dtype = port.dtype
     try:
         return np.empty(shape, dtype)
     except MemoryError:
@@ -92,10 +112,13 @@ class Runnable:
         names = [self._all_outputs[position].name for position in self._returned]
         return dict(zip(names, self._run(inputs, out or {}, stream), strict=True))
 
-    def _run(self, given: Mapping[str, Any], out: Mapping[str, Any], stream: int | None) -> list[Any]:
+    def _check_input_names(self, given: Mapping[str, Any]) -> None:
         names = [port.name for port in self._inputs]
         if given.keys() != set(names):
             raise TypeError(f"the engine takes the inputs {names}, but was given {list(given)}")
+
+    def _run(self, given: Mapping[str, Any], out: Mapping[str, Any], stream: int | None) -> list[Any]:
+        self._check_input_names(given)
         if not out.keys() <= self._outputs.keys():
             raise TypeError(f"the engine gives the outputs {list(self._outputs)}, but `out` has {list(out)}")
         inputs = [(port, given[port.name]) for port in self._inputs]
@@ -139,7 +162,7 @@ class Runnable:
 
         self._with_lane([array.shape for array in arrays], None, False, use)
         if any(is_torch(value) for _, value in inputs):
-            results = {position: sys.modules["torch"].from_numpy(array) for position, array in results.items()}
+            results = {position: _array_as_torch(array) for position, array in results.items()}
         return results | {position: value for position, (_, value) in out.items()}
 
     def _run_on_gpu(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -49,12 +50,22 @@ def element_type(number: int) -> ElementType:
     return TYPES[number]
 
 
+@functools.cache
+def numpy_type(name: str) -> np.dtype[Any]:
+    """NumPy has no BF16 of its own."""
+    return np.dtype(importlib.import_module("ml_dtypes").bfloat16 if name == "bfloat16" else name)
+
+
 class Port(NamedTuple):
     """An input or output of an engine."""
 
     name: str
     type_number: int
     shape: Sequence[int]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return numpy_type(element_type(self.type_number).name)
 
     def check_out_shape(self, given: Sequence[int], needed: Sequence[int]) -> None:
         if tuple(given) != tuple(needed):
@@ -80,7 +91,7 @@ def host_array(array: NDArray[Any]) -> _HostArray:
 
 def listed_array(values: Any, dtype: str) -> NDArray[Any]:
     """Python numbers, or nested lists of them, as an array of `dtype`. A value that the type cannot hold is refused."""
-    given, wanted = np.asarray(values), np.dtype(dtype)
+    given, wanted = np.asarray(values), numpy_type(dtype)
     is_integer = wanted.kind in "biu"
     if given.size and given.dtype.kind not in ("biuO" if is_integer else "biufO"):
         raise TypeError(f"a list of {given.dtype} is not a tensor of {dtype}; convert it")

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import os
+import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from . import _native
-from ._calls import Runnable, host_input
+from ._calls import Runnable, as_array, host_input
 from ._common import Config, Int8, Port, element_type, host_array, host_bytes, open_device
 from ._gpu import Lane, Lanes
 
@@ -35,6 +37,31 @@ class TensorInfo(NamedTuple):
     dtype: str
     shape: tuple[int, ...]
     """-1 on an axis whose size varies."""
+
+
+class LayerTime(NamedTuple):
+    """One launch, which may hold several layers of the model."""
+
+    name: str
+    kind: str
+    tactic: str
+    """The kernel and its tuned configuration."""
+    ms: float
+    """The median."""
+    flops: float | None
+    bytes: float | None
+
+
+class LayerProfile(list[LayerTime]):
+    """The layers in the order in which they run. It prints as the tables of the command's `--dumpProfile`."""
+
+    def __init__(self, tables: str, layers: Sequence[Mapping[str, Any]]) -> None:
+        keys = "name", "kind", "tactic", "medianMs", "flops", "bytes"
+        super().__init__(LayerTime(*(layer[key] for key in keys)) for layer in layers)
+        self._tables = tables.strip()
+
+    def __repr__(self) -> str:
+        return self._tables
 
 
 def _describe(ports: Sequence[Port]) -> list[TensorInfo]:
@@ -83,6 +110,21 @@ class Engine(Runnable):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (bytes(self), self._replan, self._place)
+
+    def profile(self, inputs: Mapping[str, Any] | None = None, *, runs: int = 10) -> LayerProfile:
+        """Times the layers one by one, so their sum can exceed the time of a call.
+
+        `inputs` are by name. Without them, plausible ones are made up, of the shapes that the engine was tuned for.
+        """
+        if runs < 1:
+            raise ValueError(f"runs must be 1 or more, not {runs}")
+        arrays = None
+        if inputs is not None:
+            self._check_input_names(inputs)
+            arrays = [host_array(host_input(inputs[port.name], port)) for port in self._inputs]
+        tables, layers = self._native.profile(arrays, runs)
+        # The first entry is the number of runs.
+        return LayerProfile(tables, json.loads(layers)[1:])
 
     def stateful(self, states: Mapping[str, str], *, profile: int = 0) -> StatefulEngine:
         """A form of this engine in which each output named in `states` feeds the input it maps to in the next call."""
@@ -136,7 +178,7 @@ class StatefulEngine(Runnable):
         copies = {}
         for name, port in self._states.items():
             data, shape = self._lane.context.read_state(name)
-            copies[name] = np.frombuffer(data, element_type(port.type_number).name).reshape(shape)
+            copies[name] = np.frombuffer(data, port.dtype).reshape(shape)
         return copies
 
     def _with_lane(
@@ -167,7 +209,15 @@ def load(
     return Engine(serialized, replan, {"backend": backend, "device": device, "cpu_threads": cpu_threads})
 
 
-def _network(model: Any) -> _native.Network:
+def _is_from_torch(model: Any, example_inputs: Any) -> bool:
+    torch = sys.modules.get("torch")
+    is_module = torch is not None and isinstance(model, torch.nn.Module)
+    if is_module == (example_inputs is None):
+        raise TypeError("a PyTorch module needs example_inputs, and nothing else takes them")
+    return is_module or (torch is not None and isinstance(model, torch.export.ExportedProgram))
+
+
+def read_onnx(model: Any) -> _native.Network:
     if isinstance(model, (str, os.PathLike)):
         return _native.Network.from_file(model)
     network = _native.Network()
@@ -188,9 +238,29 @@ def _profile(shapes: Shapes) -> dict[str, tuple[Sequence[int], ...]]:
     return {name: bounds(name, given) for name, given in shapes.items()}
 
 
+def build_serialized(
+    device: _native.Device,
+    network: _native.Network,
+    config: Config,
+    timing_cache: Path | None,
+    plan_folder: Path | None = None,
+) -> _native.Serialized:
+    watcher = _Logging()
+    cache = _native.TimingCache.load(timing_cache, watcher) if timing_cache else _native.TimingCache(b"")
+    try:
+        return device.build(network, config, cache, watcher, plan_folder)
+    finally:
+        try:
+            if timing_cache:
+                cache.save(timing_cache)
+        except (_native.Error, OSError) as error:
+            logging.getLogger("tensorkiln").warning("The timing cache was not saved: %s", error)
+
+
 def build(
     model: Any,
     *,
+    example_inputs: Any = None,
     fp16: bool = False,
     bf16: bool = False,
     int8: bool = False,
@@ -209,33 +279,32 @@ def build(
 ) -> Engine:
     """Builds an engine from an ONNX file, its bytes or an `onnx.ModelProto`. Ctrl-C stops it.
 
+    `model` may also be PyTorch's `ExportedProgram`, or a module with `example_inputs`: a tensor, a tuple, or a mapping
+    by argument name. A module's engine takes the examples' shapes, or those that `shapes` gives by argument name.
+
     `shapes` maps each dynamic input to one shape, or to (min, opt, max); a list of such maps makes several profiles.
     With none, the engine takes any shape. `targets`, such as ["sm_80", "cpu"], adds plans for other machines.
 
     `samples` are real inputs by name. With `fp16`, the layers that would overflow on them stay in FP32. With `int8`
     they calibrate, and `max_error` keeps sensitive layers in floating point until the relative error is under it.
     """
-    watcher = _Logging()
-    here = open_device(watcher, backend, device, cpu_threads)
+    here = open_device(_Logging(), backend, device, cpu_threads)
     config = Config(tf32, fp16, bf16, optimization_level=optimization_level, fp32_layers=fp32_layers)
     config.profiles = [_profile(profile) for profile in ([shapes] if isinstance(shapes, Mapping) else shapes)]
     config.targets = [here.target, *([targets] if isinstance(targets, str) else targets)]
-    network = _network(model)
+    if _is_from_torch(model, example_inputs):
+        from ._torch import programs
+
+        network = programs.read(model, example_inputs, config)
+    else:
+        network = read_onnx(model)
     names = [network.tensor_name(tensor) for tensor in network.inputs()]
-    batches: list[Sequence[Any]] = [[host_array(np.asarray(sample[name])) for name in names] for sample in samples]
+    batches: list[Sequence[Any]] = [[host_array(as_array(sample[name])) for name in names] for sample in samples]
     config.samples = batches if fp16 or not int8 else []
     config.int8 = Int8(batches, max_error=max_error) if int8 else None
     if max_error is not None and not int8:
         logging.getLogger("tensorkiln").warning("max_error has no effect: int8 is not set")
     config.metadata = dict(metadata or {})
-    cache = _native.TimingCache.load(timing_cache, watcher) if timing_cache else _native.TimingCache(b"")
-    try:
-        serialized = here.build(network, config, cache, watcher)
-    finally:
-        try:
-            if timing_cache:
-                cache.save(timing_cache)
-        except (_native.Error, OSError) as error:
-            logging.getLogger("tensorkiln").warning("The timing cache was not saved: %s", error)
+    serialized = build_serialized(here, network, config, timing_cache)
     del network  # Its weights would otherwise stay in memory beside the packed ones.
     return Engine(serialized, True, {"backend": backend, "device": device, "cpu_threads": cpu_threads})

@@ -17,6 +17,8 @@ use std::sync::{Arc, Mutex};
 
 use api::plugin::foreign::{Shape, Type, c_text};
 use api::{Error, IoTensor, Result, Severity};
+// Linking it makes this library an ONNX Runtime provider and a Triton backend too.
+use tensorkiln_hosted as _;
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();

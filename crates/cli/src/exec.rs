@@ -260,7 +260,7 @@ fn infer(call: &Call, settings: &Settings, engine: &Engine) -> Result<()> {
         let times = lane.layer_times(schedule.iterations, schedule.seconds)?;
         let profile = Profile::new(lane.context.layers()?, &times, engine.device().info());
         if args.has("dumpProfile") {
-            profile.print(console);
+            profile.print(&mut |line| console.info(line));
         }
         args.path("exportProfile").map_or(Ok(()), |path| report::write_json(&path, &profile.to_json()))?;
     }

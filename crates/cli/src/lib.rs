@@ -32,6 +32,8 @@ use tensorkiln::{Builder, Device, DeviceOptions, Error, Result, Runtime};
 use args::Args;
 use console::{Console, printable, say};
 use files::Files;
+#[doc(hidden)]
+pub use profile::Profile;
 
 /// One call of the command.
 struct Call {

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use tensorkiln::{DeviceInfo, Layer, shape_text};
+use tensorkiln::{DeviceInfo, Engine, Layer, Result, Tensor, shape_text};
 
-use crate::console::Console;
+use crate::made_up;
 use crate::report::Sample;
+use crate::timing::Lane;
 
 /// A layer is named if it takes more than this share of a run, at less than this share of both ceilings.
 const CLIFF_SHARE: f64 = 0.05;
@@ -28,39 +29,52 @@ impl Profile {
         Self { layers, runs: runs.len(), bandwidth: device.memory_bandwidth }
     }
 
+    /// Times the layers on these inputs, or else on made-up ones of the shapes that the first profile was tuned for.
+    pub fn measure(engine: &Engine, inputs: Option<Vec<Tensor>>, runs: usize) -> Result<Self> {
+        let shapes: Vec<_> = engine.profile(0)?.iter().map(|range| range.opt.clone()).collect();
+        let made_up = || (0..shapes.len()).map(|input| made_up::input(engine.inputs(), &shapes, input)).collect();
+        let inputs = inputs.map_or_else(made_up, Ok)?;
+        let profile = engine.profile_for(&inputs);
+        // A plain run checks the inputs' types, which a lane takes on trust.
+        engine.create_context(profile)?.run(&inputs)?;
+        let mut lane = Lane::new(engine, profile, &inputs, true)?;
+        let times = lane.layer_times(runs, 0.0)?;
+        Ok(Self::new(lane.context.layers()?, &times, engine.device().info()))
+    }
+
     fn total(&self, of: fn(&Sample) -> f64) -> f64 {
         self.layers.iter().map(|(_, times)| of(times)).sum()
     }
 
     /// trtexec's table, then ours, so that readers of the first need no change.
-    pub fn print(&self, console: &Console) {
+    pub fn print(&self, print: &mut dyn FnMut(&str)) {
         let total = self.total(Sample::sum);
         let row = |sum: f64, median: f64, name: &str| {
             let mean = sum / self.runs as f64;
             let share = 100.0 * sum / total;
-            console.info(format!("{sum:>12.2}{mean:>13.4}{median:>13.4}{share:>10.1}   {name}"));
+            format!("{sum:>12.2}{mean:>13.4}{median:>13.4}{share:>10.1}   {name}")
         };
-        console.info("");
-        console.info(format!("=== Profile ({} iterations ) ===", self.runs));
-        console.info("    Time(ms)     Avg.(ms)   Median(ms)   Time(%)   Layer");
-        self.layers.iter().for_each(|(layer, times)| row(times.sum(), times.median(), &layer.name));
-        row(total, self.total(Sample::median), "Total");
-        self.print_roofline(console);
-        self.print_kinds(console);
-        self.cliffs().into_iter().for_each(|cliff| console.info(cliff));
+        print("");
+        print(&format!("=== Profile ({} iterations ) ===", self.runs));
+        print("    Time(ms)     Avg.(ms)   Median(ms)   Time(%)   Layer");
+        self.layers.iter().for_each(|(layer, times)| print(&row(times.sum(), times.median(), &layer.name)));
+        print(&row(total, self.total(Sample::median), "Total"));
+        self.print_roofline(print);
+        self.print_kinds(print);
+        self.cliffs().into_iter().for_each(|cliff| print(&cliff));
     }
 
-    fn print_roofline(&self, console: &Console) {
-        console.info("");
-        console.info("=== Roofline (median times; % is the share of the device's ceiling) ===");
-        console.info("      us   TFLOP/s      %     GB/s      %   Tactic | Shapes | Layer");
+    fn print_roofline(&self, print: &mut dyn FnMut(&str)) {
+        print("");
+        print("=== Roofline (median times; % is the share of the device's ceiling) ===");
+        print("      us   TFLOP/s      %     GB/s      %   Tactic | Shapes | Layer");
         for (layer, times) in &self.layers {
             let figure = |amount: Option<f64>, unit: Option<f64>, decimals: usize| {
                 let rate = amount.zip(unit).map(|(amount, unit)| amount / times.median() * 1e3 / unit);
                 rate.filter(|rate| rate.is_finite()).map_or("-".into(), |rate| format!("{rate:.decimals$}"))
             };
             let percent = |ceiling: Option<f64>| ceiling.map(|ceiling| ceiling / 100.0);
-            console.info(format!(
+            print(&format!(
                 "{:>8.1}{:>10}{:>7}{:>9}{:>7}   {} | {} | {}",
                 times.median() * 1e3,
                 figure(layer.flops, Some(1e12), 3),
@@ -87,13 +101,13 @@ impl Profile {
         kinds
     }
 
-    fn print_kinds(&self, console: &Console) {
+    fn print_kinds(&self, print: &mut dyn FnMut(&str)) {
         let total = self.total(Sample::median);
-        console.info("");
-        console.info("=== Totals by kind of layer ===");
-        console.info("      us      %  Launches   Kind");
+        print("");
+        print("=== Totals by kind of layer ===");
+        print("      us      %  Launches   Kind");
         for (kind, ms, launches) in self.kinds() {
-            console.info(format!("{:>8.1}{:>7.1}{launches:>10}   {kind}", ms * 1e3, 100.0 * ms / total));
+            print(&format!("{:>8.1}{:>7.1}{launches:>10}   {kind}", ms * 1e3, 100.0 * ms / total));
         }
     }
 
@@ -130,7 +144,7 @@ impl Profile {
             json!({
                 "name": layer.name, "timeMs": times.sum(), "averageMs": times.mean(), "medianMs": times.median(),
                 "percentage": 100.0 * times.sum() / total,
-                "tactic": layer.tactic, "flops": layer.flops, "bytes": layer.bytes, "peakFlops": layer.peak_flops,
+                "kind": layer.kind, "tactic": layer.tactic, "flops": layer.flops, "bytes": layer.bytes, "peakFlops": layer.peak_flops,
             })
         });
         std::iter::once(json!({ "count": self.runs })).chain(layers).collect()

@@ -47,6 +47,11 @@ pub trait Device: Send + Sync {
     unsafe fn free_pinned(&self, pointer: *mut u8);
     unsafe fn upload(&self, to: Address, from: *const u8, bytes: usize, stream: StreamHandle) -> Result<()>;
     unsafe fn download(&self, to: *mut u8, from: Address, bytes: usize, stream: StreamHandle) -> Result<()>;
+    /// Copies between ranges that do not overlap. The default is for a device whose memory is the host's.
+    unsafe fn copy_within(&self, to: Address, from: Address, bytes: usize, stream: StreamHandle) -> Result<()> {
+        // SAFETY: the same contract.
+        unsafe { self.upload(to, from as *const u8, bytes, stream) }
+    }
 
     fn create_stream(&self) -> Result<StreamHandle>;
     unsafe fn destroy_stream(&self, stream: StreamHandle);

@@ -32,6 +32,6 @@ pub use caffe::read_caffe_blob;
 pub use limits::check_file_size;
 pub use lower::{Plugins, Settings};
 pub use network::{Attribute, Axis, Block, Function, Input, NEWEST_OPSET, Network, NetworkLayer};
-pub use onnx::{read_tensor, write_tensor};
+pub use onnx::{read_tensor, unpack_codes, write_tensor};
 pub use ops::supports_operator;
 pub use problem::{Problem, Problems};

@@ -132,10 +132,14 @@ impl Builder {
         config: &BuilderConfig,
         cache: &mut TimingCache,
     ) -> Result<SerializedEngine> {
+        self.warn_of_idle_settings(network, config);
+        self.build_unaudited(network, config, cache)
+    }
+
+    pub(crate) fn warn_of_idle_settings(&self, network: &Network, config: &BuilderConfig) {
         for warning in idle_settings::warnings(network, config, &self.or_own(&config.targets)) {
             self.logger.log(Severity::Warning, &warning);
         }
-        self.build_unaudited(network, config, cache)
     }
 
     /// [`Self::build_with_cache`] with no warnings of idle settings, for a part of a network that has had them.
@@ -146,12 +150,19 @@ impl Builder {
         cache: &mut TimingCache,
     ) -> Result<SerializedEngine> {
         let mut file = self.unplanned(network, config, cache)?;
+        self.add_plans(&mut file, &self.targets_of(config), cache)?;
+        SerializedEngine::encode(&file)
+    }
+
+    /// The targets that a build plans for, each once.
+    pub(crate) fn targets_of(&self, config: &BuilderConfig) -> Vec<String> {
         let mut targets = self.or_own(&config.targets);
         if config.ampere_plus && targets.iter().any(|target| target.starts_with("sm_")) {
             targets.push("compute_80".into());
         }
-        self.add_plans(&mut file, &targets, cache)?;
-        SerializedEngine::encode(&file)
+        targets.sort();
+        targets.dedup();
+        targets
     }
 
     /// The engine with new plans for these targets, or for the builder's device if none is named.

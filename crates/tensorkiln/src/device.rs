@@ -302,6 +302,18 @@ impl Stream {
         Ok(())
     }
 
+    /// Starts a copy within the device.
+    ///
+    /// # Safety
+    /// Both ranges are this device's and do not overlap. They stay valid until the stream has passed the copy.
+    pub unsafe fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
+        if bytes > 0 {
+            // SAFETY: the caller's promise.
+            unsafe { self.device.copy_within(to, from, bytes, self.handle) }?;
+        }
+        Ok(())
+    }
+
     /// Makes the event stand for this point of the stream.
     pub fn record(&self, event: &mut Event) -> Result<()> {
         same_device(&self.device, &event.device)?;

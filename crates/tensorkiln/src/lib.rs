@@ -36,6 +36,7 @@ mod int8_race;
 mod layer;
 mod logger;
 pub mod network;
+mod plan_cache;
 pub mod plugin;
 mod profile;
 mod refit;

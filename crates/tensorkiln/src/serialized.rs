@@ -192,6 +192,21 @@ impl SerializedEngine {
         (0..wanted.len()).map(shape).collect()
     }
 
+    /// Whether the first axis of every input and output is one size that varies, as a batch is.
+    #[doc(hidden)]
+    pub fn has_batch_axis(&self) -> bool {
+        let graph = &self.file().graph;
+        let first_axis = |port: &Port| graph.ty(port.value).shape.first();
+        let batch_symbols: Option<Vec<_>> = graph.inputs().iter().map(|port| first_axis(port)?.as_symbol()).collect();
+        let Some(batch_symbols) = batch_symbols.filter(|symbols| !symbols.is_empty()) else { return false };
+        let gives_as_many = |rows: i64| {
+            let mut sizes = Sizes::default();
+            batch_symbols.iter().for_each(|symbol| sizes.set(symbol.id, rows));
+            graph.outputs().iter().all(|port| first_axis(port).and_then(|size| size.eval(&sizes)) == Some(rows))
+        };
+        gives_as_many(2) && gives_as_many(7)
+    }
+
     /// The sizes that a profile was tuned for.
     pub(crate) fn tuned_sizes(&self, profile: usize) -> Result<Sizes> {
         self.profile(profile)?;

@@ -64,6 +64,10 @@ impl Device for Gpu {
         if bytes == 0 { Ok(()) } else { entered!(self, cuMemcpyDtoHAsync_v2(to.cast(), from, bytes, stream.0 as _)) }
     }
 
+    unsafe fn copy_within(&self, to: Address, from: Address, bytes: usize, stream: StreamHandle) -> Result<()> {
+        entered!(self, cuMemcpyDtoDAsync_v2(to, from, bytes, stream.0 as _))
+    }
+
     fn create_stream(&self) -> Result<StreamHandle> {
         let mut stream = null_mut();
         entered!(self, cuStreamCreate(&mut stream, NON_BLOCKING)).map(|()| StreamHandle(stream as usize))

@@ -12,7 +12,7 @@ use tk_ir::{Error, Result, Tensor, ensure};
 
 use tensor::Folder;
 pub(crate) use tensor::{element_type, shape_of};
-pub use tensor::{read_tensor, write_tensor};
+pub use tensor::{read_tensor, unpack_codes, write_tensor};
 
 use crate::limits::{MOST_NODES, at_most, check_file_size};
 use crate::order::{order, reads};
@@ -24,6 +24,13 @@ const NO_NAMES: [&str; 5] = ["?", "-1", "None", "N/A", "dynamic"];
 
 /// The number of the element type of strings.
 const STRINGS: i32 = 8;
+
+impl Axis {
+    /// A dynamic axis, by what a model calls it.
+    pub fn named(name: String) -> Self {
+        Self::Dynamic(if NO_NAMES.contains(&name.as_str()) { String::new() } else { name })
+    }
+}
 
 impl Network {
     /// Reads a model, sharing the weights' memory with `bytes` where they are aligned. Weights in other
@@ -79,8 +86,7 @@ fn input(info: proto::ValueInfo) -> Result<Input> {
     let ty = ty.tensor_type.ok_or_else(|| context(unsupported!("inputs that are not dense tensors")))?;
     let axis = |dim: proto::Dimension| match dim.dim_value.and_then(|size| usize::try_from(size).ok()) {
         Some(size) => Axis::Fixed(size),
-        None if NO_NAMES.contains(&dim.dim_param.as_str()) => Axis::Dynamic(String::new()),
-        None => Axis::Dynamic(dim.dim_param),
+        None => Axis::named(dim.dim_param),
     };
     let dtype = element_type(ty.elem_type.into()).map_err(context)?;
     Ok(Input { name: info.name, dtype, shape: ty.shape.map(|shape| shape.dim.into_iter().map(axis).collect()) })

@@ -80,7 +80,7 @@ pub fn dense(proto: proto::Tensor, folder: Option<&Folder>) -> Result<Tensor> {
     let data = match dtype {
         DType::Coded(code) if packed && code.bits() < 8 => {
             ensure!(data.len() == stored_bytes(dtype, &shape), "{} bytes do not make {dtype}{shape:?}", data.len());
-            unpack(&data, code.bits(), shape.iter().product())?.into()
+            unpack_codes(&data, code.bits(), shape.iter().product())?.into()
         }
         DType::Bool => memory::collect(data.len(), data.iter().map(|&byte| u8::from(byte != 0)))?.into(),
         _ => data,
@@ -127,7 +127,8 @@ fn pack(codes: &[u8], bits: usize) -> Vec<u8> {
     bytes
 }
 
-fn unpack(bytes: &[u8], bits: usize, count: usize) -> Result<Vec<u8>> {
+/// One byte for each of `count` codes of fewer than 8 bits.
+pub fn unpack_codes(bytes: &[u8], bits: usize, count: usize) -> Result<Vec<u8>> {
     let code = |start: usize| {
         let pair = u16::from_le_bytes([bytes[start / 8], bytes.get(start / 8 + 1).copied().unwrap_or(0)]);
         ((pair >> (start % 8)) & ((1 << bits) - 1)) as u8

@@ -9,7 +9,7 @@ use tk_import::{Problem, Problems};
 use tk_ir::ensure;
 
 use super::{LayerDef, LayerOp, Network, ParsedOp, TensorId};
-use crate::{Error, Result};
+use crate::{Error, Result, Tensor};
 
 /// One reason why a model was refused.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -126,6 +126,28 @@ impl Network {
         let mut network = Self::default();
         OnnxParser::default().parse_file(&mut network, path)?;
         Ok(network)
+    }
+
+    /// A model that a front has read from another framework's graph.
+    #[doc(hidden)]
+    pub fn from_imported(model: tk_import::Network) -> Self {
+        let mut network = Self::default();
+        network.adopt(model);
+        network
+    }
+
+    /// Makes an input a weight. It shares the tensor's memory, so this is how a model of any size comes from memory.
+    #[doc(hidden)]
+    pub fn freeze_input(&mut self, name: &str, weight: Tensor) -> Result<()> {
+        let position = self.input_ids.iter().position(|id| self.tensors[id.0].name == name);
+        let position = position.ok_or_else(|| Error::Invalid(format!("the network has no input named {name:?}")))?;
+        self.input_ids.remove(position);
+        let input = self.model.inputs.remove(position);
+        self.model.weights.insert(input.name, weight);
+        // No model file has these weights.
+        self.source = None;
+        self.forget_types(0);
+        Ok(())
     }
 
     pub(super) fn adopt(&mut self, mut model: tk_import::Network) {

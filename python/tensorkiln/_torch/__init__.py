@@ -1,0 +1,1 @@
+"""PyTorch as a front end. Only this package imports it."""
