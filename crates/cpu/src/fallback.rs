@@ -1,7 +1,7 @@
 //! Runs a kernel in the interpreter: gathers its views into tensors, and scatters the results.
 
 use tk_engine::Result;
-use tk_ir::{Append, Node, Op, Sizes, Tensor, memory};
+use tk_ir::{Node, Sizes, Tensor, memory};
 use tk_passes::{Kernel, View};
 
 use crate::stage::Place;
@@ -53,33 +53,7 @@ pub unsafe fn interpret(kernel: &Kernel, constants: &[Option<Tensor>], sizes: &S
         _ => gather(view, sizes, buffers),
     };
     let inputs = kernel.inputs.iter().map(read).collect::<Result<Vec<_>>>()?;
-    if let Op::Append(append) = &kernel.op {
-        return append_rows(append, &inputs, &kernel.outputs[0], sizes, buffers);
-    }
     let node = Node { name: kernel.name.clone(), op: kernel.op.clone(), inputs: Vec::new(), outputs: Vec::new() };
     let results = tk_reference::eval_node(&node, &inputs.iter().collect::<Vec<_>>(), &mut sizes.clone())?;
     results.iter().zip(&kernel.outputs).try_for_each(|(result, view)| scatter(result, view, sizes, buffers))
-}
-
-/// Writes only the new rows of a cache. The passes leave the CPU's `Append` a plain copy.
-///
-/// # Safety
-/// As for [`scatter`].
-unsafe fn append_rows(op: &Append, inputs: &[Tensor], cache: &View, sizes: &Sizes, buffers: &[usize]) -> Result<()> {
-    let [rows, starts] = inputs else { unreachable!("only a GPU computes the rows here") };
-    let whole = Strided::new(cache, sizes)?;
-    let count = rows.shape()[op.axis];
-    for (entry, (&start, added)) in
-        starts.to_i64().iter().zip(rows.bytes().chunks((rows.bytes().len() / starts.len().max(1)).max(1))).enumerate()
-    {
-        tk_ir::ensure!(
-            start >= 0 && start as usize + count <= whole.shape[op.axis],
-            "rows from {start} on do not fit in the cache"
-        );
-        let mut place = whole.clone();
-        place.subsample(0, entry, 1, 1);
-        place.subsample(op.axis, start as usize, 1, count);
-        each_run(&place, buffers, |to, at, bytes| to.copy_from_nonoverlapping(added[at..].as_ptr(), bytes));
-    }
-    Ok(())
 }

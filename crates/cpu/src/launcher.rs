@@ -133,7 +133,7 @@ impl Queue for CpuQueue<'_> {
             Some(known) => schedules[..=known].rotate_right(1),
             None => {
                 schedules.truncate(REMEMBERED_SIZES - 1);
-                schedules.insert(0, Schedule::new(loaded, kernels, &bindings.sizes)?);
+                schedules.insert(0, Schedule::new(loaded, kernels, &bindings.sizes, schedules.first())?);
             }
         }
         let buffers = bytemuck::cast_slice_mut(addresses);

@@ -5,11 +5,12 @@
 
 use tk_engine::Options;
 use tk_engine::plan::{expose_counts, is_bare_operand, is_instruction};
-use tk_ir::{DType, Dim, Expr, Graph, Op, Origin, PoolKind, Result, Scalar, Sizes, Symbol, Type};
-use tk_passes::{Buffer, BufferId, Epilogue, Home, Kernel, Program, Target, View};
+use tk_ir::{Blocks, DType, Dim, Expr, Graph, Op, Origin, PoolKind, Result, Scalar, Sizes, Symbol, Type};
+use tk_passes::{Buffer, BufferId, Constants, Epilogue, Home, Kernel, Program, Target, View};
 
 use crate::kernels::integer::{MOST_DEPTH, MOST_TAPS, is_byte, reads_codes};
 use crate::kernels::{AXES, packed_inputs, plain_mask, scalar};
+use crate::simd::Half;
 use crate::{map, storage};
 
 struct Cpu;
@@ -26,7 +27,7 @@ fn has_kernel(op: &Op, dtype: DType) -> bool {
                 (1..=AXES).contains(&window.kernel.len())
             }
             Op::MatMul | Op::Attention { .. } | Op::Reduce { .. } | Op::Softmax { .. } | Op::Normalize { .. } => true,
-            Op::Recurrent { .. } => true,
+            Op::Recurrent { .. } | Op::BlockMatMul(_) => true,
             _ => false,
         }
 }
@@ -35,7 +36,7 @@ fn has_kernel(op: &Op, dtype: DType) -> bool {
 fn dense_output_axes(op: &Op, rank: usize) -> Vec<usize> {
     match *op {
         Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. } => vec![1],
-        Op::MatMul | Op::Attention { .. } | Op::Recurrent { .. } => vec![rank - 1],
+        Op::MatMul | Op::BlockMatMul(_) | Op::Attention { .. } | Op::Recurrent { .. } => vec![rank - 1],
         Op::Scatter { .. } => vec![0, 1],
         Op::Softmax { axis, .. } => vec![axis],
         Op::Normalize { first_axis, .. } => (first_axis..rank).collect(),
@@ -49,6 +50,7 @@ fn dense_input_axes(op: &Op, input: usize, view: &View) -> Vec<usize> {
     match op {
         Op::Recurrent { .. } if input >= 3 => vec![view.rank() - 1],
         Op::Scatter { .. } if input == 2 => vec![1],
+        Op::BlockMatMul(_) if input == 1 => vec![1],
         _ if input > 0 => Vec::new(),
         Op::Conv { groups: 1, .. } if view.shape[1].bounds().1 <= PLANES && !is_byte(view.dtype) => Vec::new(),
         _ => dense_output_axes(op, view.rank()),
@@ -89,6 +91,10 @@ impl Target for Cpu {
             Op::MatMul => shape.len() == 2 && shape[0] <= MOST_DEPTH,
             _ => false,
         }
+    }
+
+    fn multiplies_blocks(&self, _blocks: Blocks, dtype: DType) -> bool {
+        is_single(dtype)
     }
 
     fn sums_integers_in_floats(&self) -> bool {
@@ -210,6 +216,8 @@ impl CpuProgram {
                 let interpreted = !evaluates(expr, &kernel.inputs, &kernel.outputs[0]);
                 self.layers.push(CpuLayer::new(kernel, interpreted));
             }
+            // The passes leave its rows a plain copy, which the evaluator always takes.
+            Op::Append(_) => self.layers.push(CpuLayer::new(kernel, false)),
             Op::BitCast { .. } => {
                 // As integers, all bits survive the copy.
                 let bits =
@@ -255,6 +263,25 @@ impl CpuProgram {
         }
     }
 
+    /// A 16-bit type if one holds all these constants exactly, and else FP32. Scales that were derived from 16-bit
+    /// weights often fit, and they are a fifth of the bytes of 4-bit blocks.
+    fn narrowest_type(&self, views: &[View]) -> DType {
+        if Half::of(views[0].logical).is_some() {
+            return views[0].logical;
+        }
+        let holds = |half: Half, view: &View| {
+            let Home::Constant(value) = self.buffers[view.buffer.0].home else { return false };
+            let tensor = Constants::new(&self.graph).get(value).ok();
+            let values = tensor.as_ref().and_then(|tensor| tensor.as_slice::<f32>());
+            values.is_some_and(|values| values.iter().all(|&value| half.widen(half.narrow(value)) == value))
+        };
+        let fits = |(_, half): &(DType, Half)| views.iter().all(|view| holds(*half, view));
+        [(DType::BF16, Half::BF16), (DType::F16, Half::F16)]
+            .into_iter()
+            .find(fits)
+            .map_or(DType::F32, |(dtype, _)| dtype)
+    }
+
     /// Adds a vector kernel with one output.
     fn add_fused(&mut self, mut kernel: Kernel) {
         let result_type = kernel.inputs[0].logical;
@@ -265,16 +292,19 @@ impl CpuProgram {
             Op::Conv { groups, .. } if is_depthwise(groups, &kernel.inputs[1].shape) => 1,
             _ => 2,
         };
+        let scale_type =
+            if let Op::BlockMatMul(_) = kernel.op { self.narrowest_type(&kernel.inputs[2..]) } else { DType::F32 };
         for input in coded_inputs..kernel.inputs.len() {
             let view = &kernel.inputs[input];
             let axes = dense_input_axes(&kernel.op, input, view);
-            let is_read_as_stored = match (&kernel.op, input) {
-                (Op::MatMul, 1) => self.is_constant(view) && is_single(view.dtype),
-                (Op::Attention(_), 1 | 2) => is_dense(view, &[3]),
-                (Op::Attention(op), 3..) => plain_mask(op).is_none(),
-                _ => false,
+            let dtype = match (&kernel.op, input) {
+                (Op::MatMul, 1) if self.is_constant(view) && is_single(view.dtype) => view.dtype,
+                (Op::BlockMatMul(_), 1) => view.dtype,
+                (Op::BlockMatMul(_), 2..) => scale_type,
+                (Op::Attention(_), 1 | 2) if is_dense(view, &[3]) => view.dtype,
+                (Op::Attention(op), 3..) if plain_mask(op).is_none() => view.dtype,
+                _ => DType::F32,
             };
-            let dtype = if is_read_as_stored { view.dtype } else { DType::F32 };
             let name = Origin::helper(format!("{} (input {input})", kernel.name));
             kernel.inputs[input] = self.readable(view, dtype, &axes, name);
         }

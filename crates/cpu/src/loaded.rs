@@ -18,6 +18,8 @@ pub struct LoadedProgram {
     pub machine: Machine,
     /// See [`CpuProgram::users`].
     pub users: Vec<Vec<usize>>,
+    /// By layer, the symbols whose values its stages are specialized for.
+    pub symbols: Vec<Vec<u32>>,
     /// By buffer, for those that layers read as they are.
     pub constants: Vec<Option<Tensor>>,
     /// By layer.
@@ -135,7 +137,17 @@ impl Loader {
             packed_bytes[position] = bytes;
         }
         let users = program.users();
-        self.programs.push(LoadedProgram { program, machine, users, constants, choices, packed, packed_bytes });
+        let symbols = program.layers.iter().map(|layer| kernels::specialized_symbols(&layer.kernel)).collect();
+        self.programs.push(LoadedProgram {
+            program,
+            machine,
+            users,
+            symbols,
+            constants,
+            choices,
+            packed,
+            packed_bytes,
+        });
         Ok((id, &self.programs[id].program))
     }
 
@@ -161,9 +173,17 @@ impl Loader {
             }
             for stage in &stages.stages {
                 // SAFETY: `sources` keeps the weights alive, and both blocks were sized for these stages.
-                unsafe { stage.run(&mut team, &buffers, memory.at(offset) as usize, &scratch, scratch_bytes) };
+                unsafe {
+                    stage.run(
+                        &mut team,
+                        (&buffers, &Sizes::default()),
+                        memory.at(offset) as usize,
+                        &scratch,
+                        scratch_bytes,
+                    )
+                };
             }
-            release_sources(program, &views[0]);
+            views.iter().for_each(|view| release_sources(program, view));
         }
         drop(team);
         for place in self.programs.iter_mut().flat_map(|program| &mut program.packed).flatten() {

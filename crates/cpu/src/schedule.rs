@@ -1,6 +1,7 @@
 //! A range of layers, specialized for one set of sizes, and how it runs.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
@@ -66,7 +67,8 @@ enum Work {
 
 pub struct Schedule {
     pub sizes: Sizes,
-    work: Vec<Work>,
+    /// Each with its first layer.
+    work: Vec<(usize, Arc<Work>)>,
     shared_bytes: usize,
     scratch_bytes: usize,
     private: PrivateArea,
@@ -138,12 +140,13 @@ impl Work {
         Ok(Self::Sliced { private: loaded.private_layout(&stretch), stretch, chains })
     }
 
-    fn stages(&self) -> Vec<&Stages> {
-        match self {
-            Self::Interpret { .. } => Vec::new(),
-            Self::Chain { stages, .. } => vec![stages],
-            Self::Sliced { chains, .. } => chains.iter().flat_map(|chain| [&chain.slice, &chain.rest]).collect(),
-        }
+    fn stages(&self) -> impl Iterator<Item = &Stages> {
+        let (whole, sliced) = match self {
+            Self::Interpret { .. } => (None, &[][..]),
+            Self::Chain { stages, .. } => (Some(stages), &[][..]),
+            Self::Sliced { chains, .. } => (None, &chains[..]),
+        };
+        whole.into_iter().chain(sliced.iter().flat_map(|chain| [&chain.slice, &chain.rest]))
     }
 
     /// How many layers of a profile it is.
@@ -162,23 +165,34 @@ fn timed<T>(total: Option<&mut f32>, work: impl FnOnce() -> T) -> T {
 }
 
 impl Schedule {
-    pub fn new(loaded: &LoadedProgram, layers: Range<usize>, sizes: &Sizes) -> Result<Self> {
+    /// This schedule's work for a chain, if that is the same at other sizes.
+    fn reusable(&self, loaded: &LoadedProgram, chain: &Range<usize>, sizes: &Sizes) -> Option<Arc<Work>> {
+        let (_, work) = &self.work[self.work.binary_search_by_key(&chain.start, |(first, _)| *first).ok()?];
+        let mut symbols = loaded.symbols[chain.clone()].iter().flatten();
+        let is_same = symbols.all(|&symbol| self.sizes.get(symbol) == sizes.get(symbol));
+        (is_same && !matches!(**work, Work::Sliced { .. })).then(|| work.clone())
+    }
+
+    /// It shares what it can with an `earlier` schedule of the same layers. From one token of a decoder to the next, only
+    /// attention changes.
+    pub fn new(loaded: &LoadedProgram, layers: Range<usize>, sizes: &Sizes, earlier: Option<&Self>) -> Result<Self> {
         let mut stretches = loaded.stretches(layers.clone(), sizes).into_iter().peekable();
         let mut work = Vec::new();
         let mut covered = layers.start;
         for chain in loaded.program.chains(layers) {
             if let Some(stretch) = stretches.next_if(|stretch| stretch.layers.start == chain.start) {
                 covered = stretch.layers.end;
-                work.push(Work::sliced(loaded, stretch, sizes)?);
+                work.push((chain.start, Arc::new(Work::sliced(loaded, stretch, sizes)?)));
             } else if chain.start >= covered {
-                work.push(Work::whole(loaded, chain, sizes)?);
+                let known = earlier.and_then(|earlier| earlier.reusable(loaded, &chain, sizes));
+                work.push((chain.start, known.map_or_else(|| Work::whole(loaded, chain, sizes).map(Arc::new), Ok)?));
             }
         }
-        let all_stages = || work.iter().flat_map(Work::stages);
+        let all_stages = || work.iter().flat_map(|(_, work)| work.stages());
         let shared_floats = all_stages().map(|stages| stages.shared).max().unwrap_or(0);
         let shared_bytes = shared_floats.saturating_mul(size_of::<f32>());
         let scratch_bytes = all_stages().flat_map(|stages| &stages.stages).map(Stage::scratch_bytes).max().unwrap_or(0);
-        let reused_bytes = work.iter().filter_map(|work| match work {
+        let reused_bytes = work.iter().filter_map(|(_, work)| match &**work {
             Work::Sliced { stretch, private, .. } if stretch.apart => Some(private.bytes),
             _ => None,
         });
@@ -204,14 +218,14 @@ impl Schedule {
         runner.workspace.shared.reserve(self.shared_bytes)?;
         runner.workspace.scratch.reserve(self.scratch_bytes.saturating_mul(threads))?;
         runner.workspace.private.reserve(self.private.bytes.saturating_mul(threads))?;
-        for work in &self.work {
+        for (_, work) in &self.work {
             let times = layer_ms.as_deref_mut().map_or(&mut [][..], |times| {
                 let known = times.len();
                 times.resize(known + work.chains(), 0.0);
                 &mut times[known..]
             });
             runner.check_interrupt()?;
-            match work {
+            match &**work {
                 Work::Interpret { layer } => {
                     let kernel = &loaded.program.layers[*layer].kernel;
                     timed(times.first_mut(), || interpret(kernel, &loaded.constants, &self.sizes, runner.buffers))?;
@@ -235,7 +249,7 @@ impl Schedule {
     unsafe fn run_together(&self, stages: &Stages, runner: &mut Runner) {
         let Workspace { shared, scratch, .. } = &*runner.workspace;
         for stage in &stages.stages {
-            stage.run(runner.team, runner.buffers, shared.at(0) as usize, scratch, self.scratch_bytes);
+            stage.run(runner.team, (runner.buffers, &self.sizes), shared.at(0) as usize, scratch, self.scratch_bytes);
         }
     }
 
@@ -292,7 +306,7 @@ impl Schedule {
             }
             let scratch = workspace.scratch.at(thread * self.scratch_bytes).cast();
             let shared = own as usize + self.private.shared_offset;
-            let frame = Frame { buffers, shared, scratch, bands: &[], pixels: None };
+            let frame = Frame { buffers, sizes: &self.sizes, shared, scratch, bands: &[], pixels: None };
             for (position, chain) in chains.iter().enumerate() {
                 let timer = nanoseconds.get(position).map(|total| (total, Instant::now()));
                 chain.slice.stages.iter().for_each(|stage| stage.run_alone(&frame));

@@ -69,7 +69,7 @@ fn sliced_reads(kernel: &Kernel) -> Option<Vec<bool>> {
     let first = |count: usize| (0..inputs.len()).map(|input| input < count).collect::<Vec<_>>();
     let mut sliced = match &kernel.op {
         Op::Map { expr, .. } => follows_output(expr, inputs, rank)?,
-        Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. } => first(1),
+        Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. } | Op::BlockMatMul(_) => first(1),
         Op::Softmax { axis: 1.., .. } | Op::Normalize { first_axis: 1.., .. } => first(1),
         Op::Reduce { axes, .. } if !axes.contains(&0) => first(1),
         Op::MatMul => first(if inputs[1].rank() > 2 { 2 } else { 1 }),

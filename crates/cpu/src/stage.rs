@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use tk_ir::Sizes;
+
 use crate::memory::Memory;
 use crate::pool::Team;
 use crate::simd::{Isa, Vector, VectorJob};
@@ -54,6 +56,8 @@ pub enum Place {
 #[derive(Clone, Copy)]
 pub struct Frame<'a> {
     pub buffers: &'a [usize],
+    /// Those of this run, which may differ from those that the routine was made for in what it did not depend on.
+    pub sizes: &'a Sizes,
     pub shared: usize,
     /// This thread's own, aligned to a cache line.
     pub scratch: *mut f32,
@@ -189,7 +193,7 @@ impl Stage {
     pub unsafe fn run(
         &self,
         team: &mut Team,
-        buffers: &[usize],
+        (buffers, sizes): (&[usize], &Sizes),
         shared: usize,
         scratch: &Memory,
         scratch_bytes: usize,
@@ -198,7 +202,7 @@ impl Stage {
         for round in 0..self.rounds {
             team.run(self.tasks, &|task, thread| {
                 let scratch = scratch.at(thread * scratch_bytes).cast();
-                body(round * self.tasks + task, &Frame { buffers, shared, scratch, bands: &[], pixels: None });
+                body(round * self.tasks + task, &Frame { buffers, sizes, shared, scratch, bands: &[], pixels: None });
             });
         }
     }

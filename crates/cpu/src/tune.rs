@@ -92,7 +92,8 @@ impl<'a> Tuner<'a> {
             }
             Op::Conv { .. } => Dim::product(&weights[1..]),
             Op::ConvTranspose { groups, .. } => weights[0].floor_div(groups),
-            _ => weights[weights.len() - 2].clone(),
+            Op::MatMul => weights[weights.len() - 2].clone(),
+            _ => return false,
         };
         self.program.is_prepacked(layer) && steps.as_usize().is_some_and(|steps| steps >= FEWEST_BF16_STEPS)
     }
@@ -322,7 +323,9 @@ impl<'a> Tuner<'a> {
                 let start = Instant::now();
                 for stage in &candidate.stages {
                     // SAFETY: every buffer of the kernel and every block was allocated above at its full size.
-                    unsafe { stage.run(&mut team, &buffers, shared.at(0) as usize, &scratch, scratch_bytes) };
+                    unsafe {
+                        stage.run(&mut team, (&buffers, &self.sizes), shared.at(0) as usize, &scratch, scratch_bytes)
+                    };
                 }
                 *best = start.elapsed().min(*best);
             }

@@ -1,5 +1,6 @@
 //! From a legal kernel and its sizes to stages.
 
+mod append;
 mod attention;
 mod channelwise;
 mod convolution;
@@ -18,25 +19,29 @@ mod sliding;
 mod split;
 mod winograd;
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Range;
 
-use tk_ir::{DType, Error, Expr, Op, PoolKind, Result, Sizes};
+use tk_ir::{DType, Dim, Error, Expr, Op, PoolKind, Result, Sizes};
 use tk_passes::{Kernel, View};
 
 use crate::map::Map;
-use crate::simd::Isa;
+use crate::simd::{Half, Isa};
 use crate::stage::{Lines, Machine, Place, Stage};
 use crate::strided::{Strided, evaluate_all};
+use append::Append;
 use attention::Attention;
 pub use attention::plain_mask;
 use channelwise::{Channelwise, Combine};
 use convolution::Convolution;
 pub use finish::in_registers;
 use finish::{Destination, Finish};
+use gemm::Panels;
 use integer::{CodeProduct, CodeWindows, CodeWinograd, Coding, PackCodes};
 pub use micro::MicroKernel;
-use micro::PackHalves;
+use micro::{BlockForm, PackHalves};
 use pack::Pack;
 use product::{Left, Product, Right};
 use recurrent::Recurrent;
@@ -71,8 +76,14 @@ impl fmt::Display for Choice {
 impl Choice {
     /// For a kernel that [`has_weights`].
     pub fn micro_kernel(self, kernel: &Kernel, isa: Isa) -> MicroKernel {
-        match self {
-            Self::Bf16 => MicroKernel::Bf16(isa.tiles()),
+        match (self, &kernel.op) {
+            (_, &Op::BlockMatMul(blocks)) => MicroKernel::Blocks(BlockForm::new(
+                blocks,
+                kernel.inputs.len() > 3,
+                Half::of(kernel.inputs[2].dtype),
+                isa,
+            )),
+            (Self::Bf16, _) => MicroKernel::Bf16(isa.tiles()),
             _ => MicroKernel::exact(kernel.inputs[0].dtype, kernel.inputs[1].dtype, isa),
         }
     }
@@ -100,9 +111,9 @@ impl Stages {
     }
 }
 
-/// Whether the op's inputs after the first are weights and a bias, which [`pack`] rearranges.
+/// Whether the op's inputs after the first are weights, with their bias or scales, which [`pack`] rearranges.
 pub fn has_weights(op: &Op) -> bool {
-    matches!(op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul)
+    matches!(op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul | Op::BlockMatMul(_))
 }
 
 /// The inputs that [`pack`] rearranges.
@@ -154,6 +165,10 @@ fn matrix_pack(weights: &Strided, bias: Option<&Strided>, micro: MicroKernel, ma
     }
 }
 
+fn block_panels(form: BlockForm, codes: &Strided, machine: &Machine) -> Panels {
+    MicroKernel::Blocks(form).panels(codes.shape[0], codes.shape[1] * 8 / form.bits, machine.isa)
+}
+
 /// The stages that write a kernel's packed weights to [`Place::Shared`].
 pub fn pack(kernel: &Kernel, choice: Choice, sizes: &Sizes, machine: &Machine) -> Result<Stages> {
     let weights = concrete(&kernel.inputs[packed_inputs(kernel)], sizes)?;
@@ -162,6 +177,10 @@ pub fn pack(kernel: &Kernel, choice: Choice, sizes: &Sizes, machine: &Machine) -
     }
     let coding = Coding::new(kernel.inputs[0].dtype, machine.isa);
     let micro = choice.micro_kernel(kernel, machine.isa);
+    if let MicroKernel::Blocks(form) = micro {
+        let panels = block_panels(form, &weights[0], machine);
+        return Ok(Stages { stages: vec![form.pack(weights, panels, machine)], shared: panels.floats() });
+    }
     Ok(match (convolution(&kernel.op, &weights[0], coding, micro, machine), choice, coding) {
         (Some(convolution), Choice::Winograd(tile), Some(coding)) => {
             convolution.pack_transformed(tile.height(), coding)
@@ -183,7 +202,7 @@ pub fn specialize(
 ) -> Result<Stages> {
     let mut inputs = concrete(&kernel.inputs, sizes)?;
     let outputs = concrete(&kernel.outputs, sizes)?;
-    if outputs.iter().all(|output| output.elements() == 0) {
+    if outputs.iter().all(|output| output.elements() == 0) && !matches!(kernel.op, Op::Append(_)) {
         return Ok(Stages::default());
     }
     let output = outputs[0].clone();
@@ -195,6 +214,13 @@ pub fn specialize(
             let (stage, shared) = Recurrent::stage((cell, reverse), &inputs, outputs, place, shared, machine);
             stages.push(stage);
             return Ok(Stages { stages, shared });
+        }
+        Op::Append(ref op) => {
+            let routine = Append::new(op, &inputs, &kernel.outputs[0], sizes, machine)?;
+            return Ok(Stages {
+                stages: routine.map(|routine| machine.stage(routine)).into_iter().collect(),
+                shared: 0,
+            });
         }
         Op::Reduce { kind, ref axes } if inputs[0].dtype == DType::F32 => {
             return Ok(Reduce::stages(kind, axes, inputs.remove(0), output, machine));
@@ -228,9 +254,15 @@ pub fn specialize(
     if let Some(convolution) = convolution(&kernel.op, &inputs[1], coding, micro, machine) {
         all.stages.extend(convolution.compute((&inputs[0], picks), place, &destination, sizes)?.stages);
     } else {
-        let Pack { panels, matrices, .. } = matrix_pack(&inputs[1], None, micro, machine);
+        let (panels, matrices) = match micro {
+            MicroKernel::Blocks(form) => (block_panels(form, &inputs[1], machine), 1),
+            _ => {
+                let Pack { panels, matrices, .. } = matrix_pack(&inputs[1], None, micro, machine);
+                (panels, matrices.count())
+            }
+        };
         let last = inputs[0].rank() - 1;
-        let rows_per_matrix = if matrices.count() > 1 { inputs[0].shape[last - 1] } else { usize::MAX };
+        let rows_per_matrix = if matrices > 1 { inputs[0].shape[last - 1] } else { usize::MAX };
         let left = Left::Matrix(inputs[0].clone(), inputs[0].rows(last), inputs[0].strides[last]);
         let right = Right { place, start: 0, panels, groups: 1, rows_per_matrix };
         all.stages.push(match coding {
@@ -241,6 +273,27 @@ pub fn specialize(
         });
     }
     Ok(all)
+}
+
+/// The symbols that [`specialize`] builds into a kernel's stages. These read the sizes in expressions, and the length
+/// of a cache that they append to, in each run.
+pub fn specialized_symbols(kernel: &Kernel) -> Vec<u32> {
+    let found = RefCell::new(BTreeSet::new());
+    let note = |dim: &Dim| {
+        dim.substitute(&|symbol| {
+            found.borrow_mut().insert(symbol.id);
+            symbol.into()
+        })
+    };
+    let mut views: Vec<View> = kernel.reads().chain(&kernel.outputs).cloned().collect();
+    match &kernel.op {
+        Op::Map { .. } => {}
+        Op::Append(op) => views.last_mut().expect("the cache is last").shape.clone_from(&op.shape),
+        op => drop(op.map_dims(&note)),
+    }
+    let dims = views.iter().flat_map(|view| view.shape.iter().chain(&view.strides).chain([&view.offset]));
+    dims.filter(|dim| dim.as_const().is_none()).for_each(|dim| drop(note(dim)));
+    found.into_inner().into_iter().collect()
 }
 
 /// The stages of a `Map` over images that a chain runs.

@@ -40,14 +40,19 @@ fn library_function(op: Unary) -> Option<fn(f64) -> f64> {
 
 pub fn has_unary(op: Unary, dtype: DType) -> bool {
     match Class::of(dtype) {
-        Some(Class::Integer) => matches!(op, Unary::Neg | Unary::Abs | Unary::Sign | Unary::Not),
-        Some(Class::Single) if matches!(op, Unary::Not | Unary::IsNan | Unary::Erf | Unary::Sigmoid) => true,
+        _ if dtype == DType::U64 => matches!(op, Unary::Neg | Unary::Not),
+        Class::Integer => matches!(op, Unary::Neg | Unary::Abs | Unary::Sign | Unary::Not),
+        Class::Single if matches!(op, Unary::Not | Unary::IsNan | Unary::Erf | Unary::Sigmoid) => true,
         _ => library_function(op).is_some(),
     }
 }
 
 pub fn has_binary(op: Binary, dtype: DType) -> bool {
-    op != Binary::Pow || dtype.is_float()
+    use Binary::*;
+    match dtype {
+        DType::U64 => matches!(op, Add | Sub | Mul | And | Or | Xor | Shl | Shr | Equal),
+        _ => op != Pow || dtype.is_float(),
+    }
 }
 
 macro_rules! vectors {
@@ -92,8 +97,11 @@ pub unsafe fn unary<V: Vector>(op: Unary, class: Class, a: Lanes, to: Target) {
         (Class::Single, Unary::Floor) => to.map(a, f32::floor),
         (Class::Single, Unary::Ceil) => to.map(a, f32::ceil),
         (Class::Single, Unary::Round) => vectors!(to, [a] => a.round()),
+        (Class::Single, Unary::Log) if are_within::<V>(f32::MIN_POSITIVE, f32::MAX, a, to) => {
+            groups!(to, [a] => a.ln())
+        }
         (Class::Single, Unary::Log) => to.map(a, f32::ln),
-        (Class::Single, Unary::Sin | Unary::Cos) if are_small_angles::<V>(a, to) => {
+        (Class::Single, Unary::Sin | Unary::Cos) if are_within::<V>(-LARGEST_ANGLE, LARGEST_ANGLE, a, to) => {
             let quarter_turns = if op == Unary::Cos { 1.0 } else { 0.0 };
             groups!(to, [a] => a.sin(quarter_turns));
         }
@@ -102,17 +110,19 @@ pub unsafe fn unary<V: Vector>(op: Unary, class: Class, a: Lanes, to: Target) {
     }
 }
 
-/// Whether [`Group::sin`] takes all the values.
+/// Whether all values are numbers between these two, of which 1 is one.
 #[inline(always)]
-unsafe fn are_small_angles<V: Vector>(a: Lanes, to: Target) -> bool {
-    let mut largest = V::splat(0.0);
+unsafe fn are_within<V: Vector>(low: f32, high: f32, a: Lanes, to: Target) -> bool {
+    let mut least = V::splat(1.0);
+    let mut greatest = least;
     for row in 0..to.rows {
         each_vector!(V, to.columns, |column, count| {
-            let angle = V::load_up_to(a.at(row, column), count);
-            largest = largest.maximum(angle.at_least(V::splat(0.0) - angle));
+            let values = V::load_up_to(a.at(row, column), count).first(count, 1.0);
+            least = least.at_most(values);
+            greatest = greatest.maximum(values);
         });
     }
-    largest.fold(V::maximum) <= LARGEST_ANGLE
+    low <= least.fold(V::at_most) && greatest.fold(V::maximum) <= high
 }
 
 unsafe fn integer_unary(op: Unary, a: Lanes, to: Target) {
@@ -160,6 +170,11 @@ pub unsafe fn times_sigmoid<V: Vector>(a: Lanes, b: Lanes, to: Target) {
     }
 }
 
+#[inline(never)]
+pub unsafe fn shift_unsigned_right(a: Lanes, b: Lanes, to: Target) {
+    to.zip(a, b, |x: u64, y| if y < 64 { x >> y } else { 0 });
+}
+
 unsafe fn double_binary(op: Binary, a: Lanes, b: Lanes, to: Target) {
     match op {
         Binary::Add => to.zip(a, b, |x: f64, y| x + y),
@@ -182,7 +197,7 @@ unsafe fn index_arithmetic(op: Binary, a: Lanes, b: Lanes, to: Target) {
         Binary::Sub => to.zip(a, b, i64::wrapping_sub),
         Binary::And => to.zip(a, b, |x: i64, y| x & y),
         Binary::Less => to.zip(a, b, |x: i64, y| flag(x < y)),
-        // Unsigned values are not negative here, so one shift serves both kinds.
+        // Narrow unsigned values are not negative here, so one shift serves both kinds.
         Binary::Shr => to.zip(a, b, |x: i64, y| x >> (y as u64).min(63)),
         _ => integer_binary(op, a, b, to),
     }
@@ -236,6 +251,12 @@ pub unsafe fn select<V: Vector>(class: Class, condition: Lanes, a: Lanes, b: Lan
     }
 }
 
+/// The cast of floats that are in the range of a code, or NaN.
+#[inline(always)]
+pub fn to_code<V: Vector>(x: V) -> V {
+    V::select(x.equal(x), x.truncate() + V::splat(0.0), V::splat(0.0))
+}
+
 /// Integers still need [`wrap`].
 #[inline(always)]
 pub unsafe fn cast<V: Vector>(from: Class, (dtype, class): (DType, Class), a: Lanes, to: Target) {
@@ -243,9 +264,7 @@ pub unsafe fn cast<V: Vector>(from: Class, (dtype, class): (DType, Class), a: La
         (Class::Single, DType::F32, _) => return vectors!(to, [a] => a),
         (Class::Single, DType::F16, _) => return vectors!(to, [a] => a.round_to(Half::F16)),
         (Class::Single, DType::BF16, _) => return vectors!(to, [a] => a.round_to(Half::BF16)),
-        (_, DType::I8 | DType::U8, Class::Single) => {
-            return vectors!(to, [a] => V::select(a.equal(a), a.truncate() + V::splat(0.0), V::splat(0.0)));
-        }
+        (_, DType::I8 | DType::U8, Class::Single) => return vectors!(to, [a] => to_code(a)),
         _ => {}
     }
     cast_each(from, dtype, a, to);

@@ -1,9 +1,10 @@
 //! From an expression and its views to instructions over tiles.
 
-use tk_ir::{Binary, DType, Expr, ExprId, Literal, Result, Scalar, Sizes, Unary};
+use tk_ir::{Binary, DType, Dim, Expr, ExprId, Literal, Result, Scalar, Sizes, Unary};
 
 use super::TILE;
 use super::arithmetic;
+use super::chain::{Link, form_chains};
 use super::lanes::{Class, Lanes};
 use crate::simd::MAX_LANES;
 use crate::stage::Place;
@@ -18,6 +19,10 @@ pub fn supports(expr: &Expr, inputs: &[DType], output: DType, rank: usize) -> bo
     let known = |step: &Scalar| match *step {
         Scalar::Unary(op, a) => arithmetic::has_unary(op, dtypes[a.index()]),
         Scalar::Binary(op, a, _) => arithmetic::has_binary(op, dtypes[a.index()]),
+        // Lanes of integers are signed.
+        Scalar::Cast(to, a) if to == DType::U64 || dtypes[a.index()] == DType::U64 => {
+            !to.is_float() && !dtypes[a.index()].is_float()
+        }
         Scalar::Load(_, ref coordinates) => coordinates.len() <= MAX_RANK,
         _ => matches!(
             step,
@@ -29,10 +34,7 @@ pub fn supports(expr: &Expr, inputs: &[DType], output: DType, rank: usize) -> bo
                 | Scalar::Cast(..)
         ),
     };
-    rank <= MAX_RANK
-        && dtypes.iter().all(|&dtype| Class::of(dtype).is_some())
-        && Class::of(output) == Class::of(dtypes[expr.root().index()])
-        && expr.steps.iter().all(known)
+    rank <= MAX_RANK && Class::of(output) == Class::of(dtypes[expr.root().index()]) && expr.steps.iter().all(known)
 }
 
 /// Whether the step is a float that was clamped to the range of this 8-bit type.
@@ -106,6 +108,8 @@ pub struct Repeated(pub [u64; MAX_LANES / 2]);
 /// Operands are the numbers of earlier instructions.
 pub enum Action {
     Constant(Box<Repeated>),
+    /// It is evaluated in each run, so that the formula serves all its values.
+    Size(Dim),
     Index(Axis),
     Read(Access),
     Load(Lookup),
@@ -113,6 +117,8 @@ pub enum Action {
     Binary(Binary, usize, usize),
     /// `a * sigmoid(b)`.
     TimesSigmoid(usize, usize),
+    /// The first value, and the steps that it takes.
+    Chain(usize, Vec<Link>),
     Select(usize, usize, usize),
     Cast(usize),
     /// A step that another has absorbed.
@@ -239,8 +245,7 @@ impl Formula {
         let mut instructions: Vec<Instruction> = Vec::new();
         let as_floats = holds_codes_as_floats(expr, &dtypes, output.dtype);
         for (step, &dtype) in expr.steps.iter().zip(&dtypes) {
-            let class =
-                if as_floats && is_byte(dtype) { Class::Single } else { Class::of(dtype).unwrap_or(Class::Integer) };
+            let class = if as_floats && is_byte(dtype) { Class::Single } else { Class::of(dtype) };
             let constant = |literal: Literal| constant(literal, class);
             let operands = step.operands();
             let mut wide = operands.iter().any(|id| instructions[id.index()].wide);
@@ -269,7 +274,7 @@ impl Formula {
                         None => constant(Literal::integer(dtype, 0)),
                     }
                 }
-                Scalar::Size(dim) => constant(Literal::integer(dtype, evaluate(dim, sizes)? as i64)),
+                Scalar::Size(dim) => evaluate(dim, sizes).map(|_| Action::Size(dim.clone()))?,
                 Scalar::Const(literal) => constant(*literal),
                 Scalar::Unary(op, a) => Action::Unary(*op, a.index()),
                 Scalar::Binary(op, a, b) => binary(*op, a.index(), b.index(), expr, &instructions),
@@ -278,13 +283,19 @@ impl Formula {
             };
             instructions.push(Instruction { action, dtype, class, wide, tall, register: 0 });
         }
+        form_chains(&mut instructions);
         let spare = assign_registers(&mut instructions);
 
         let output = access(output);
         let root = &instructions[expr.root().index()];
         let computed = matches!(
             root.action,
-            Action::Unary(..) | Action::Binary(..) | Action::TimesSigmoid(..) | Action::Select(..) | Action::Load(_)
+            Action::Unary(..)
+                | Action::Binary(..)
+                | Action::TimesSigmoid(..)
+                | Action::Select(..)
+                | Action::Load(_)
+                | Action::Chain(..)
         );
         let whole = root.wide && (root.tall || groups[1].size == 1);
         let transposes = groups[1].size > 1 && views.iter().any(|view| groups[0].stride(view).abs() > 1);
@@ -368,14 +379,15 @@ fn lookup(view: &Strided, at: &[ExprId], earlier: &[Instruction], columns: usize
 }
 
 impl Action {
-    fn operands(&self) -> Vec<usize> {
+    pub(super) fn operands(&self) -> Vec<usize> {
         match *self {
-            Self::Constant(_) | Self::Index(_) | Self::Read(_) | Self::Nothing => Vec::new(),
+            Self::Constant(_) | Self::Size(_) | Self::Index(_) | Self::Read(_) | Self::Nothing => Vec::new(),
             Self::Load(ref lookup) => {
                 lookup.narrow.iter().chain(&lookup.wide).chain(&lookup.shifted).map(|at| at.value).collect()
             }
             Self::Unary(_, a) | Self::Cast(a) => vec![a],
             Self::Binary(_, a, b) | Self::TimesSigmoid(a, b) => vec![a, b],
+            Self::Chain(first, ref links) => links.iter().filter_map(Link::operand).chain([first]).collect(),
             Self::Select(condition, a, b) => vec![condition, a, b],
         }
     }

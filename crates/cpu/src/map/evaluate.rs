@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use half::{bf16, f16};
-use tk_ir::DType;
+use tk_ir::{Binary, DType};
 
 use super::compile::{Access, Action, Axis, Coordinate, Formula, Instruction, Lookup, MAX_RANK};
 use super::lanes::{Class, Lanes, Target};
-use super::{TILE, arithmetic};
+use super::{TILE, arithmetic, chain};
 use crate::simd::{Half, MAX_LANES, Vector, copy, each_vector, transpose};
 use crate::stage::Frame;
 use crate::strided::is_byte;
@@ -118,6 +118,7 @@ impl Formula {
                     to.lanes = tile.locate(access);
                 }
                 Action::Read(ref access) => read::<V>(access, class, tile.locate(access), to),
+                Action::Size(ref size) => to.fill(|_, _| size.eval(tile.frame.sizes).unwrap_or(0)),
                 Action::Index(Axis::Column) => to.fill(|_, column| (tile.column + column) as i64),
                 Action::Index(Axis::Row) => to.fill(|row, _| (tile.row + row) as i64),
                 Action::Index(Axis::Outer(axis)) => to.fill(|_, _| tile.outer[axis] as i64),
@@ -125,7 +126,11 @@ impl Formula {
                     tile.load::<V>(lookup, (dtype, class), tile.frame.scratch.add(self.spare).cast(), to)
                 }
                 Action::Unary(op, a) => arithmetic::unary::<V>(op, class_of(a), value(a), to),
+                Action::Binary(Binary::Shr, a, b) if dtype == DType::U64 => {
+                    arithmetic::shift_unsigned_right(value(a), value(b), to)
+                }
                 Action::Binary(op, a, b) => arithmetic::binary::<V>(op, class_of(a), value(a), value(b), to),
+                Action::Chain(first, ref links) => chain::run::<V>(first, links, tile.values, to),
                 Action::TimesSigmoid(a, b) => arithmetic::times_sigmoid::<V>(value(a), value(b), to),
                 Action::Select(condition, a, b) => {
                     arithmetic::select::<V>(class, value(condition), value(a), value(b), to);
@@ -133,7 +138,7 @@ impl Formula {
                 Action::Cast(a) => arithmetic::cast::<V>(class_of(a), (dtype, class), value(a), to),
             }
             let may_overflow = matches!(action, Action::Unary(..) | Action::Binary(..) | Action::Cast(_));
-            if class == Class::Integer && dtype != DType::I64 && may_overflow {
+            if class == Class::Integer && dtype.size() < size_of::<i64>() && may_overflow {
                 arithmetic::wrap(dtype, to);
             }
             tile.values.add(position).write(to.lanes);

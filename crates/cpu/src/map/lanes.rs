@@ -10,18 +10,17 @@ pub enum Class {
     Single,
     /// `f64`.
     Double,
-    /// `i64`, within the range of the value's own type.
+    /// `i64`, within the range of the value's own type, or the bits of a U64.
     Integer,
 }
 
 impl Class {
-    pub fn of(dtype: DType) -> Option<Self> {
+    pub fn of(dtype: DType) -> Self {
         use DType::*;
         match dtype {
-            Bool | F16 | BF16 | F32 => Some(Self::Single),
-            F64 => Some(Self::Double),
-            I8 | I16 | I32 | I64 | U8 | U16 | U32 | Coded(_) => Some(Self::Integer),
-            _ => None,
+            Bool | F16 | BF16 | F32 => Self::Single,
+            F64 => Self::Double,
+            I8 | I16 | I32 | I64 | U8 | U16 | U32 | U64 | Coded(_) => Self::Integer,
         }
     }
 }

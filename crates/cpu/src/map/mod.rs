@@ -5,6 +5,7 @@
 //! or a gather costs once per row, and its loads become copies of whole rows.
 
 mod arithmetic;
+mod chain;
 mod compile;
 mod evaluate;
 mod lanes;

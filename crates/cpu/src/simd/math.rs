@@ -88,6 +88,20 @@ impl<V: Vector, const N: usize> Group<V, N> {
         self / (Self::splat(1.0) + (Self::splat(0.0) - x).exp())
     }
 
+    /// The logarithm of positive normal numbers.
+    #[inline(always)]
+    pub fn ln(self) -> Self {
+        // Less the bits of √½, a float's exponent and mantissa are those of `2^n m`, with `m` between √½ and √2.
+        let root_of_half = V::splat(std::f32::consts::FRAC_1_SQRT_2);
+        let bits = each!(|at| self.0[at].sub_words(root_of_half));
+        let n = each!(|at| bits.0[at].scale_words(1, 23).words_to_floats());
+        let m = each!(|at| bits.0[at].bit_field(0, (1 << 23) - 1).add_words(root_of_half));
+        // `ln m = 2 atanh s`, whose series has converged after five terms.
+        let s = (m - Self::splat(1.0)) / (m + Self::splat(1.0));
+        let series = (s * s).polynomial([2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0, 2.0]);
+        n.mul_add(Self::splat(std::f32::consts::LN_2), s * series)
+    }
+
     /// The sine of the angle plus `quarter_turns`, which is 0 or 1.
     #[inline(always)]
     pub fn sin(self, quarter_turns: f32) -> Self {

@@ -308,7 +308,6 @@ impl Isa {
     }
 
     /// Whether [`Words::byte_pairs`] is one instruction.
-    #[allow(dead_code)]
     pub fn has_byte_pairs(self) -> bool {
         UNSIGNED_QUADS && (self.kind != Kind::Portable || cfg!(test))
     }

@@ -70,7 +70,6 @@ pub trait Words: Copy {
 
     /// Sets each half to the two products of its bytes, which must fit. Those of `signed` are signed.
     #[inline(always)]
-    #[allow(dead_code)]
     fn byte_pairs(self, signed: Self) -> Self {
         let product =
             |at: usize| i16::from(element::<Self, u8>(&self, at)) * i16::from(element::<Self, i8>(&signed, at));

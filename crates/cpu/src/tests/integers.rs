@@ -98,7 +98,7 @@ fn check_exactly(mut case: Case, output: ValueId) {
             let choices =
                 program.layers.iter().map(|layer| tile.filter(|_| matches!(layer.kernel.op, Op::Conv { .. })));
             let choices = choices.map(|tile| tile.map_or(Choice::Direct, Choice::Winograd)).collect();
-            let loaded = crate::launcher::load(program, &|_| Ok(Vec::clone(&choices)), machine).unwrap();
+            let loaded = crate::launcher::load(vec![program], &|_| Ok(Vec::clone(&choices)), machine).unwrap();
             let found = run(&mut loaded.session(0).unwrap(), &case.graph, &case.inputs);
             let pairs = found[0].to_f64().into_iter().zip(expected[0].to_f64());
             let wrong = pairs.enumerate().find(|(_, (found, expected))| found != expected);

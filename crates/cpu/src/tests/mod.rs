@@ -1,5 +1,6 @@
 //! Compares the backend with the interpreter, on each instruction set that this processor has.
 
+mod blocks;
 mod chains;
 mod convolutions;
 mod differential;

@@ -21,7 +21,7 @@ fn check_in_bf16((mut case, output): (Case, ValueId)) {
     let choose = |program: &CpuProgram| Ok(program.layers.iter().map(|layer| choice(&layer.kernel)).collect());
     for machine in machines_with_tiles().filter(|machine| machine.isa.has_bf16()) {
         let program = crate::compile(&case.graph, &options(&case.graph, &case.inputs)).unwrap();
-        let mut session = crate::launcher::load(program, &choose, machine).unwrap().session(0).unwrap();
+        let mut session = crate::launcher::load(vec![program], &choose, machine).unwrap().session(0).unwrap();
         let found = run(&mut session, &case.graph, &case.inputs);
         assert_close(&found[0], &expected[0], &|| format!("{machine:?}\n{}", case.graph));
     }

@@ -141,11 +141,12 @@ fn long_reductions_are_shared_between_threads() {
 
 #[test]
 fn shifts_and_bit_casts() {
-    for (seed, dtype) in (0..).zip([DType::U8, DType::I16, DType::I32, DType::U32, DType::I64]) {
+    for (seed, dtype) in (0..).zip([DType::U8, DType::I16, DType::I32, DType::U32, DType::I64, DType::U64]) {
         let mut case = Case::new(seed);
         let values = case.positions(&[200], -70_000..70_000);
         let amounts = case.positions(&[200], -2..70);
-        for op in [Binary::Shl, Binary::Shr, Binary::Div, Binary::Rem] {
+        let ops = [Binary::Shl, Binary::Shr, Binary::Mul, Binary::Div, Binary::Rem];
+        for op in ops.into_iter().take(if dtype == DType::U64 { 3 } else { 5 }) {
             let y =
                 case.map(&[values, amounts], |s| s.binary(op, s.cast(dtype, s.input(0)), s.cast(dtype, s.input(1))));
             case.graph.add_output(format!("{op:?}"), y);
@@ -172,12 +173,15 @@ fn loads_at_a_shifted_column_clamp_at_both_ends() {
 }
 
 #[test]
-fn sines_and_cosines_of_small_and_large_angles() {
-    for (scale, op) in [1e-3, 2.0, 2900.0, 1e9].into_iter().flat_map(|scale| [(scale, Unary::Sin), (scale, Unary::Cos)])
-    {
+fn sines_cosines_and_logarithms_of_small_and_large_numbers() {
+    let each_function = |scale: f64| [Unary::Sin, Unary::Cos, Unary::Log].map(|op| (scale, op));
+    for (scale, op) in [1e-37, 1e-3, 2.0, 2900.0, 1e9].into_iter().flat_map(each_function) {
         let mut case = Case::new(0);
         let x = case.input(&[3001]);
-        let y = case.map(&[x], |s| s.unary(op, s.with(Binary::Mul, s.input(0), scale)));
+        let y = case.map(&[x], |s| {
+            let x = s.with(Binary::Mul, s.input(0), scale);
+            s.unary(op, if op == Unary::Log { s.unary(Unary::Abs, x) } else { x })
+        });
         case.graph.add_output("y", y);
         let expected = tk_reference::run(&case.graph, &case.inputs).unwrap()[0].to_f32();
         for machine in machines() {

@@ -163,3 +163,17 @@ fn only_outputs_that_spoil_no_read_are_updated_in_place() {
     let in_place = [0, 1, 2, 3, 4].map(|output| loaded.updates_in_place(0, 1 + output, output));
     assert_eq!(in_place, [true, false, true, false, false]);
 }
+
+#[test]
+fn a_layer_that_is_kept_across_sizes_still_sees_those_in_its_expression() {
+    let mut case = Case::new(0);
+    let length = Dim::from(case.graph.add_symbol("length", 0, 100));
+    let fixed = case.input(&[5]);
+    let growing = case.graph.add_input("growing", Type::new(DType::F32, [length.clone()]));
+    let shifted =
+        case.map(&[fixed], |s| s.binary(Binary::Add, s.input(0), s.cast(DType::F32, s.push(Scalar::Size(length)))));
+    let doubled = case.map(&[growing], |s| s.with(Binary::Mul, s.input(0), 2.0));
+    case.graph.add_output("shifted", shifted);
+    case.graph.add_output("doubled", doubled);
+    check_runs(&case.graph, &[3, 70, 0, 3].map(|length| vec![case.random.tensor(&[5]), case.random.tensor(&[length])]));
+}

@@ -51,7 +51,7 @@ fn every_tile_agrees_with_the_interpreter() {
             let program = compile();
             let choice = |op: &Op| if matches!(op, Op::Conv { .. }) { Choice::Winograd(tile) } else { Choice::Direct };
             let choices = program.layers.iter().map(|layer| choice(&layer.kernel.op)).collect();
-            let loaded = crate::launcher::load(program, &|_| Ok(Vec::clone(&choices)), machine).unwrap();
+            let loaded = crate::launcher::load(vec![program], &|_| Ok(Vec::clone(&choices)), machine).unwrap();
             let found = run(&mut loaded.session(0).unwrap(), &case.graph, &case.inputs);
             assert_close(&found[0], &expected[0], &|| format!("{tile} on {machine:?}\n{}", case.graph));
         }

@@ -6,6 +6,7 @@
 // Without AMX, the enumeration of tile units is empty.
 #![cfg_attr(not(target_arch = "x86_64"), allow(unused))]
 
+mod blocks;
 mod compact;
 mod pack_halves;
 mod tiles;
@@ -16,6 +17,8 @@ use super::gemm::{Bf16Pairs, Floats, Pairs, Panels, Quads, Strip, TILE_ROWS};
 use super::lookahead::Lookahead;
 use crate::simd::amx::{SIDE, TileUnit};
 use crate::simd::{Half, Isa, Tiles, Vector, each_vector, with_tile_unit};
+pub use blocks::BlockForm;
+use compact::{Sixteen, multiply_or_widen};
 pub use pack_halves::PackHalves;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,6 +26,8 @@ pub enum MicroKernel {
     Floats,
     /// FP32 arithmetic on weights that stay in 16 bits.
     Halves(Half),
+    /// Weights of 4 or 8 bits with a scale for each block.
+    Blocks(BlockForm),
     /// Both operands are rounded to BF16, with two steps of the depth in a word. The sums are FP32.
     Bf16(Option<Tiles>),
     /// Codes widened to 16 bits, two steps to a word.
@@ -45,6 +50,8 @@ impl MicroKernel {
         match self {
             Self::Floats => isa.name(),
             Self::Halves(half) => format!("{} {half:?} weights", isa.name()).to_lowercase(),
+            Self::Blocks(BlockForm { bits, dots: None, .. }) => format!("{} {bits}-bit blocks", isa.name()),
+            Self::Blocks(BlockForm { bits, .. }) => format!("{} int8 by {bits}-bit blocks", isa.quad_name()),
             Self::Bf16(None) => format!("{} bf16", isa.name()),
             Self::Bf16(Some(_)) => "amx bf16".into(),
             Self::Pairs | Self::Quads(None) => format!("{} int8", isa.quad_name()),
@@ -57,35 +64,45 @@ impl MicroKernel {
         if let Self::Bf16(tiles) | Self::Quads(tiles) = self { tiles } else { None }
     }
 
-    /// The steps of the depth that share a word of the panels.
-    #[inline(always)]
-    pub fn terms(self) -> usize {
-        match self {
-            Self::Floats => 1,
-            Self::Halves(_) | Self::Bf16(_) | Self::Pairs => 2,
-            Self::Quads(_) => 4,
-        }
-    }
-
-    /// The depth is padded with zeros to a multiple of this, and may be cut into passes at one.
+    /// The depth may be cut into passes at a multiple of this. But for blocks, it is also padded to one with zeros.
     #[inline(always)]
     pub fn step_multiple(self) -> usize {
-        self.terms() * if self.tiles().is_some() { SIDE } else { 1 }
+        match self {
+            Self::Floats => 1,
+            Self::Halves(_) | Self::Bf16(None) | Self::Pairs => 2,
+            Self::Quads(None) => 4,
+            Self::Bf16(Some(_)) => 2 * SIDE,
+            Self::Quads(Some(_)) => 4 * SIDE,
+            // One block may end within a row of words.
+            Self::Blocks(form) => 2 * form.block,
+        }
     }
 
     /// The rows of a panel that hold this many steps.
     #[inline(always)]
     pub fn weight_words(self, steps: usize) -> usize {
-        match self {
+        let words = match self {
             Self::Floats => steps,
-            _ => steps.next_multiple_of(self.step_multiple()) / self.terms(),
-        }
+            Self::Halves(_) | Self::Bf16(_) | Self::Pairs => steps.div_ceil(2),
+            Self::Quads(_) => steps.div_ceil(4),
+            Self::Blocks(form) => form.weight_words(steps),
+        };
+        if self.tiles().is_some() { words.next_multiple_of(SIDE) } else { words }
     }
 
     /// The words that [`MicroKernel::encode`] makes of this many floats. `None` if it reads floats where they lie.
     #[inline(always)]
     pub fn encoded_words(self, steps: usize) -> Option<usize> {
-        matches!(self, Self::Bf16(_)).then(|| self.weight_words(steps))
+        match self {
+            Self::Bf16(_) => Some(self.weight_words(steps)),
+            Self::Blocks(form) => form.encoded_words(steps),
+            _ => None,
+        }
+    }
+
+    /// Whether it widens its weights to FP32.
+    fn widens(self) -> bool {
+        matches!(self, Self::Halves(_) | Self::Blocks(BlockForm { dots: None, .. }))
     }
 
     /// The rows that it multiplies at a time. Tiles read up to a multiple of this many, whatever those hold.
@@ -99,9 +116,9 @@ impl MicroKernel {
         /// Tiles wait for the second-level cache, so this is half of what their peak would give.
         const TILE_SPEEDUP: f64 = 4.0;
         match self {
-            Self::Floats | Self::Halves(_) => steps as f64,
+            _ if self.widens() => steps as f64,
             _ if self.tiles().is_some() => self.weight_words(steps) as f64 / TILE_SPEEDUP,
-            _ => self.weight_words(steps) as f64,
+            _ => self.encoded_words(steps).unwrap_or(self.weight_words(steps)) as f64,
         }
     }
 
@@ -109,7 +126,8 @@ impl MicroKernel {
         let usual = Panels::new(columns, self.weight_words(steps), isa);
         let cut = match self {
             _ if self.tiles().is_some() => usual.cut(2 * SIDE, SIDE),
-            Self::Halves(_) => usual.cut(usual.width, usual.width),
+            _ if self.widens() => usual.cut(usual.width, usual.width),
+            Self::Blocks(_) => usual.cut(blocks::DOT_VECTORS * isa.lanes(), blocks::DOT_VECTORS * isa.lanes()),
             _ => usual,
         };
         Panels { micro: self, steps, ..cut }
@@ -117,7 +135,7 @@ impl MicroKernel {
 
     /// The floats of scratch memory that [`MicroKernel::multiply`] needs for a pass of this many steps.
     pub fn scratch(self, steps: usize, rows: usize, panels: &Panels) -> usize {
-        if matches!(self, Self::Halves(_)) && rows > compact::FEW_ROWS { steps * panels.width } else { 0 }
+        if self.widens() && rows > compact::FEW_ROWS { steps * panels.width } else { 0 }
     }
 
     /// Readies this thread for [`MicroKernel::multiply`], until the result is dropped.
@@ -133,6 +151,9 @@ impl MicroKernel {
     /// The micro-kernel has [`MicroKernel::encoded_words`], and `to` has room for those and one more vector.
     #[inline(always)]
     pub unsafe fn encode<V: Vector>(self, from: *const f32, to: *mut f32, steps: usize) {
+        if let Self::Blocks(form) = self {
+            return form.encode::<V>(from, to, steps);
+        }
         round_to_bf16::<V>(from, to.cast(), steps);
         self.pad_bf16(to.cast(), steps);
     }
@@ -154,7 +175,7 @@ impl MicroKernel {
     /// As for [`Strip::multiply`], after [`MicroKernel::begin`], with the [`MicroKernel::scratch`] that it asked for.
     #[inline(always)]
     pub unsafe fn multiply<V: Vector>(self, mut strip: Strip, rows: usize, ahead: &mut Lookahead, scratch: *mut f32) {
-        match self {
+        let floats = match self {
             Self::Bf16(tiles) => {
                 strip.depth = self.weight_words(strip.depth);
                 if let Some(tiles) = tiles {
@@ -162,16 +183,20 @@ impl MicroKernel {
                 } else if V::MAY_MULTIPLY_BF16 {
                     strip.cover::<V, true, Bf16Pairs>(rows, ahead);
                 }
-                return;
+                None
             }
-            Self::Halves(half) if rows <= compact::FEW_ROWS => return compact::multiply_few::<V>(half, &strip, rows),
-            Self::Halves(half) => {
-                compact::widen::<V>(half, &strip, scratch);
-                strip.weights = scratch;
+            Self::Blocks(form @ BlockForm { dots: Some(_), .. }) => {
+                form.multiply::<V>(&strip, rows);
+                None
             }
-            _ => {}
+            Self::Blocks(form) => multiply_or_widen::<V>(form, &strip, rows, scratch),
+            Self::Halves(Half::F16) => multiply_or_widen::<V>(Sixteen::<false>, &strip, rows, scratch),
+            Self::Halves(Half::BF16) => multiply_or_widen::<V>(Sixteen::<true>, &strip, rows, scratch),
+            _ => Some(strip.weights),
+        };
+        if let Some(weights) = floats {
+            Strip { weights, ..strip }.cover::<V, true, Floats>(rows, ahead);
         }
-        strip.cover::<V, true, Floats>(rows, ahead);
     }
 
     /// Computes a strip of codes, whose depth counts words. Its bias is words too, and its sums are stored as floats.
