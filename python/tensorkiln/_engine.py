@@ -33,10 +33,11 @@ class _Logging:
 
 
 class TensorInfo(NamedTuple):
+    """An input or output of an engine. Its shape has -1 on an axis whose size varies."""
+
     name: str
     dtype: str
     shape: tuple[int, ...]
-    """-1 on an axis whose size varies."""
 
 
 class LayerTime(NamedTuple):
@@ -86,10 +87,12 @@ class Engine(Runnable):
 
     @property
     def inputs(self) -> list[TensorInfo]:
+        """In the order in which a call takes them."""
         return _describe(self._inputs)
 
     @property
     def outputs(self) -> list[TensorInfo]:
+        """In the order in which a call gives them."""
         return _describe(self._all_outputs)
 
     @property
@@ -103,6 +106,7 @@ class Engine(Runnable):
         return self._serialized.metadata()
 
     def save(self, path: Path) -> None:
+        """Writes the engine file. If that fails, an existing file stays as it was."""
         self._serialized.save(path)
 
     def __bytes__(self) -> bytes:
@@ -287,6 +291,9 @@ def build(
 
     `samples` are real inputs by name. With `fp16`, the layers that would overflow on them stay in FP32. With `int8`
     they calibrate, and `max_error` keeps sensitive layers in floating point until the relative error is under it.
+
+    `fp32_layers` names layers that stay in FP32. `optimization_level` runs from 0, which times no kernels, to 5, and
+    the file `timing_cache` keeps the timings for later builds. `backend`, `device` and `cpu_threads` are as for `load`.
     """
     here = open_device(_Logging(), backend, device, cpu_threads)
     config = Config(tf32, fp16, bf16, optimization_level=optimization_level, fp32_layers=fp32_layers)

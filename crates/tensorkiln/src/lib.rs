@@ -66,6 +66,11 @@ pub use tk_ir::{DType, Element, Tensor};
 pub use verify::difference;
 pub use verify::{Departure, relative_error};
 
+/// Compiles the manual's examples.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct Manual;
+
 /// This release's version.
 pub const VERSION: &str = tk_engine::RELEASE;
 

@@ -222,3 +222,13 @@ def test_results_have_pytorch_s_strides():
     result = whole(module)(x)
     agree(result, module(x))
     assert result.stride() == module(x).stride()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_gpu_modules_run_in_place_and_are_refitted():
+    module, x = convnet().cuda().half(), torch.randn(2, 3, 16, 16, device="cuda").half()
+    fast = whole(lambda x, scale: module(x * scale), optimization_level=0)
+    for _ in range(2):
+        # A scalar on the CPU may meet tensors on the GPU.
+        agree(fast(x, torch.tensor(0.5)), module(x / 2), 1e-2)
+        module[0].weight.neg_()
