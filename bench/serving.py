@@ -85,6 +85,7 @@ def talk(server: Server, number: int, work: dict[str, list[Case]], stop: threadi
         got = client.infer(model, arrays).as_numpy(output)
         assert np.linalg.norm(got - expected) <= 5e-3 * np.linalg.norm(expected), f"{model} gave a wrong answer"
         answered += 1
+    client.raw.close()
     return answered, refused
 
 

@@ -44,6 +44,8 @@ class Part:
         if len(nodes) < settings.min_block_size and not settings.require_full_compilation:
             logger.info("PyTorch runs %s: fewer operators than min_block_size", _names(nodes))
             self._fallback = module.forward
+        elif writers := graphs.aliasing_nodes(module.graph, graphs.overwritten_arguments(module.graph)):
+            self._fallback = _in_parts(module, _runs_without(nodes, writers), settings)
         elif settings.dryrun:
             logger.warning("dryrun: an engine would be tried for %d operators: %s", len(nodes), _names(nodes))
             self._fallback = module.forward
@@ -93,19 +95,6 @@ def _in_parts(module: GraphModule, runs: Sequence[Sequence[Node]], settings: Set
     return graphs.replace_runs(module, runs, lambda part: Part(part, settings).run)
 
 
-def _aliasing_nodes(module: GraphModule) -> set[Node]:
-    """The views and in-place writes whose effect the caller can see. An engine's results share no memory."""
-    graph = module.graph
-    visible = graphs.shared_storages(graph) | graphs.written_storages(graphs.placeholders(graph))
-
-    def aliases(node: Node) -> bool:
-        read = visible.intersection(graphs.storages(graphs.tensors(node.all_input_nodes)))
-        is_assignment = graphs.example(node) is None
-        return bool(read) and (is_assignment or not read.isdisjoint(graphs.storages(graphs.tensors([node]))))
-
-    return set(filter(aliases, graphs.operators(graph)))
-
-
 def _fix_floats(module: GraphModule) -> None:
     """Has TorchDynamo trace again with floats as constants, but for arguments that only take part in arithmetic.
 
@@ -137,7 +126,12 @@ def compile_graph(
     if any(tensor.requires_grad and not tensor.is_leaf for tensor in graphs.tensors(graphs.results(module.graph))):
         _leave_to_pytorch(nodes, "gradients are needed; call the model under torch.no_grad()", settings)
         return module.forward  # type: ignore[no-any-return]
-    kept = {*_aliasing_nodes(module), *(node for node in nodes if node.target in graphs.MODE_SWITCHES)}
+    # An engine's results share no memory, so views and writes whose effect the caller can see stay in PyTorch.
+    visible = graphs.shared_storages(module.graph) | graphs.written_storages(graphs.placeholders(module.graph))
+    kept = {
+        *graphs.aliasing_nodes(module.graph, visible),
+        *(node for node in nodes if node.target in graphs.MODE_SWITCHES),
+    }
     if custom := list(filter(graphs.is_custom, nodes)):
         _leave_to_pytorch(custom, "a custom operator", settings)
     if chosen := operators.using(nodes, list(map(operators.short_name, settings.torch_executed_ops))):

@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 
 #: They change the thread's state, which must hold for whatever PyTorch runs after them.
 MODE_SWITCHES = {torch._C._set_grad_enabled, torch.amp._enter_autocast, torch.amp._exit_autocast}
+_ASSIGNMENTS = {operator.setitem, operator.iadd, operator.isub, operator.imul, operator.itruediv}
 
 
 def example(node: Node) -> Any:
@@ -60,6 +61,28 @@ def written_storages(nodes: Sequence[Node]) -> set[StorageWeakRef]:
 
 def name_of(node: Node) -> str:
     return str(getattr(node.target, "__name__", node.target))
+
+
+def _writes_in_place(node: Node) -> bool:
+    is_in_place_method = node.op == "call_method" and node.target.endswith("_") and not node.target.endswith("__")
+    return is_in_place_method or node.target in _ASSIGNMENTS
+
+
+def overwritten_arguments(graph: Graph) -> set[StorageWeakRef]:
+    """The memory of the arguments that this graph's own nodes are seen to write. Export finds any other write."""
+    targets = [source for node in filter(_writes_in_place, operators(graph)) for source in node.all_input_nodes[:1]]
+    return set(storages(tensors(targets))).intersection(storages(tensors(placeholders(graph))))
+
+
+def aliasing_nodes(graph: Graph, memory: set[StorageWeakRef]) -> set[Node]:
+    """The nodes that make a view of this memory, or write to it."""
+
+    def aliases(node: Node) -> bool:
+        read = memory.intersection(storages(tensors(node.all_input_nodes)))
+        is_assignment = example(node) is None
+        return bool(read) and (is_assignment or not read.isdisjoint(storages(tensors([node]))))
+
+    return set(filter(aliases, operators(graph))) if memory else set()
 
 
 def is_custom(node: Node) -> bool:

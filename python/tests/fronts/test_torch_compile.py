@@ -168,6 +168,20 @@ def test_writes_and_views_that_the_caller_sees_are_kept(mode):
         assert not run_by_pytorch(fast, x, total) & PRODUCTS
 
 
+def test_a_write_to_a_tensor_from_an_earlier_part_is_seen_by_its_views(caplog):
+    module, x = Mlp(), torch.randn(4, 8)
+
+    def function(x):
+        hidden = module(x)
+        column = hidden[:, :1]
+        scale = torch.cdist(hidden, hidden).mean()
+        hidden.mul_(scale)
+        return module(x + column)
+
+    agree(compiled(function)(x), function(x))
+    assert "writes to" not in caplog.text
+
+
 def test_gradients_and_random_numbers_are_pytorch_s(caplog):
     module, x = Mlp(), torch.randn(4, 8)
     with torch.enable_grad():

@@ -3,8 +3,10 @@
 import diffusers
 import torch
 import transformers
-from test_torch_compile import PRODUCTS, compiled, fresh, run_by_pytorch, whole  # noqa: F401
+from test_torch_compile import PRODUCTS, fresh, run_by_pytorch, whole  # noqa: F401
 from torch_models import agree
+
+from tensorkiln._torch.backend import compile_graph
 
 
 def test_a_transformers_pipeline_gives_pytorch_s_scores():
@@ -16,7 +18,7 @@ def test_a_transformers_pipeline_gives_pytorch_s_scores():
     pipeline = transformers.pipeline("text-classification", model=model, tokenizer=tokenizer, device="cpu")
     texts = ["a fine film", "a dull dull dull film", "fine"]
     expected = pipeline(texts)
-    pipeline.model = whole(pipeline.model)
+    pipeline.model.compile(backend=compile_graph, options={"require_full_compilation": True})
     got = pipeline(texts)
     assert [result["label"] for result in got] == [result["label"] for result in expected]
     agree(*([result["score"] for result in results] for results in (got, expected)))

@@ -125,6 +125,7 @@ def test_64_clients_with_bad_requests_and_a_reload_get_right_answers(server):
                     client.infer("busy", [{"x": x[:, :7]}, {"x": x.astype("d")}, {"z": x}][turn % 3])
             y = client.infer("busy", {"x": x}).as_numpy("y")
             agree(y, x @ WEIGHT * np.sign(np.vdot(y, x @ WEIGHT)))
+        client.raw.close()
 
     with ThreadPoolExecutor(64) as pool:
         list(pool.map(talk, range(64)))

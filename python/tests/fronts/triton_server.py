@@ -1,5 +1,6 @@
 """Starts the real Triton server, which TRITONSERVER names, on loopback. `bench/serving.py` uses this too."""
 
+import gc
 import os
 import shutil
 import socket
@@ -54,6 +55,8 @@ class Server:
         raise RuntimeError(f"Triton did not start:\n{self.log.read_text(errors='replace')[-3000:]}")
 
     def __exit__(self, *_):
+        # The server waits for open connections, and a client closes its own when it is collected.
+        gc.collect()
         self.process.terminate()
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(30)
