@@ -2,6 +2,7 @@
 //! trusts that code with raw addresses. Types are ONNX's numbers, and -1 is a dynamic size.
 
 mod build;
+mod decode;
 mod dlpack;
 mod network;
 mod plugin;
@@ -153,6 +154,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<run::Engine>()?;
     module.add_class::<run::Context>()?;
     module.add_class::<run::Marker>()?;
+    module.add_class::<decode::Decoder>()?;
     module.add_class::<recycle::OutputPool>()?;
     module.add_class::<dlpack::Borrowed>()?;
     module.add_class::<dlpack::Buffer>()

@@ -7,6 +7,7 @@ Programs written for TensorRT use `tensorkiln.trt`, and those for ONNX Runtime `
 `torch.compile(model, backend="tensorkiln")` with no import.
 """
 
+from ._decoder import Decoder, Token
 from ._engine import Engine, LayerProfile, LayerTime, StatefulEngine, TensorInfo, build, load
 from ._gpu import DeviceArray
 from ._native import VERSION, Error, Size, UnsupportedError
@@ -14,6 +15,7 @@ from ._plugin import Plugin, TensorType
 
 __version__ = VERSION
 __all__ = [
+    "Decoder",
     "DeviceArray",
     "Engine",
     "Error",
@@ -24,6 +26,7 @@ __all__ = [
     "StatefulEngine",
     "TensorInfo",
     "TensorType",
+    "Token",
     "UnsupportedError",
     "build",
     "load",

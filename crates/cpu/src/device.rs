@@ -77,6 +77,11 @@ impl Device for Host {
         Ok(())
     }
 
+    unsafe fn clear(&self, address: Address, bytes: usize, _: StreamHandle) -> Result<()> {
+        (address as *mut u8).write_bytes(0, bytes);
+        Ok(())
+    }
+
     fn create_stream(&self) -> Result<StreamHandle> {
         Ok(StreamHandle::default())
     }

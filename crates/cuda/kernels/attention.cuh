@@ -2,9 +2,13 @@
 //
 // A warp has 16 queries. Keys and values pass through a ring of STAGES chunks of KEYS rows. SPLIT warps share the same
 // queries, each taking its part of every chunk, and merge their results at the end.
+//
+// Where the queries are too few to fill the GPU, `a.shares()` blocks take a range of the keys each. They leave their
+// states in scratch memory (SHARE), and a second launch merges those in a fixed order (JOIN).
 
 #include "mma.cuh"
 
+enum Stage { WHOLE, SHARE, JOIN };
 constexpr int PER_PIECE = 16 / sizeof(Operand);  // the elements of one asynchronous copy
 constexpr int KEY_STEPS = (KEY_WIDTH + 2 * PER_PIECE - 1) / (2 * PER_PIECE);
 constexpr int OWN_VALUES = VALUE_WIDTH;
@@ -64,30 +68,32 @@ template <class T = Operand> DEVICE void add_values(State& state, const float* w
   }
 }
 
-// Leaves the whole result in part 0. The others hand over their sums, then their peaks, then their totals.
-DEVICE void merge_parts(State& state, float* shared, int part) {
-  constexpr int TEAM = THREADS / SPLIT;
-  constexpr int PEAKS = VALUE_COLUMNS / 2;
-  constexpr int TOTALS = PEAKS + 2;
-  const auto slot = [&](int from, int i) -> float& { return shared[((from - 1) * (TOTALS + 2) + i) * TEAM + threadIdx.x % TEAM]; };
-  __syncthreads();
-  if (part > 0) {
-    UNROLL for (int i = 0; i < PEAKS; i++) slot(part, i) = state.sums[i];
-    UNROLL for (int h = 0; h < 2; h++) {
-      slot(part, PEAKS + h) = state.peak[h];
-      slot(part, TOTALS + h) = state.total[h];
-    }
+// A state in memory has the sums, then the peaks, then the totals, each for all the threads of a team.
+constexpr int TEAM = THREADS / SPLIT;
+constexpr int PEAKS = VALUE_COLUMNS / 2;
+constexpr int TOTALS = PEAKS + 2;
+constexpr int STATE_FLOATS = (TOTALS + 2) * TEAM;
+
+DEVICE void store_state(float* to, const State& state) {
+  to += threadIdx.x % TEAM;
+  UNROLL for (int i = 0; i < PEAKS; i++) to[i * TEAM] = state.sums[i];
+  UNROLL for (int h = 0; h < 2; h++) {
+    to[(PEAKS + h) * TEAM] = state.peak[h];
+    to[(TOTALS + h) * TEAM] = state.total[h];
   }
-  __syncthreads();
-  if (part > 0) return;
+}
+
+// Merges the stored states `first`, `first + step` and so on, up to `end`, into this one.
+DEVICE void merge_states(State& state, const float* states, int first, int step, int end) {
+  const auto slot = [&](int from, int i) { return states[from * STATE_FLOATS + i * TEAM + threadIdx.x % TEAM]; };
   float shifts[2];
   UNROLL for (int h = 0; h < 2; h++) {
     float top = -infinity();
-    UNROLL for (int from = 1; from < SPLIT; from++) top = fmaxf(top, slot(from, PEAKS + h));
+    for (int from = first; from < end; from += step) top = fmaxf(top, slot(from, PEAKS + h));
     shifts[h] = state.raise(h, top);
   }
   state.rescale();
-  UNROLL for (int from = 1; from < SPLIT; from++) {
+  for (int from = first; from < end; from += step) {
     UNROLL for (int h = 0; h < 2; h++) {
       const float factor = quick_exp2((slot(from, PEAKS + h) - shifts[h]) * LOG2_E);
       state.total[h] += factor * slot(from, TOTALS + h);
@@ -96,12 +102,23 @@ DEVICE void merge_parts(State& state, float* shared, int part) {
   }
 }
 
+// Leaves the whole result in part 0.
+DEVICE void merge_parts(State& state, float* shared, int part) {
+  __syncthreads();
+  if (part > 0) store_state(shared + (part - 1) * STATE_FLOATS, state);
+  __syncthreads();
+  if (part == 0) merge_states(state, shared, 0, 1, SPLIT - 1);
+}
+
 DEVICE void run(const Args& a) {
   extern __shared__ uint4 shared[];
   char* const queries = reinterpret_cast<char*>(shared);
   char* const ring = queries + QUERIES * KEY_PITCH;
   let_dependents_start();
   idx rest = block_in_order();
+  const idx share = STAGE == SHARE ? take_digit(rest, a.shares()) : 0;
+  float* const shared_states = a.scratch + rest * a.shares() * STATE_FLOATS;
+  const bool only_joins = STAGE == JOIN && a.shares() > 1;
   // Under a causal mask the last queries take longest, so they start first.
   const idx first_query = (a.query_tiles() - 1 - take_digit(rest, a.query_tiles())) * QUERIES;
   const idx head = take_digit(rest, a.heads());
@@ -111,7 +128,13 @@ DEVICE void run(const Args& a) {
   const int slab = threadIdx.x / 32 % (QUERIES / 16);
   const int part = threadIdx.x / 32 / (QUERIES / 16);
   const Query own{batch, head, first_query + slab * 16 + lane / 4};
-  const Chunks chunks(a, first_query, QUERIES);
+  Chunks chunks(a, first_query, QUERIES);
+  if constexpr (STAGE == SHARE) {
+    const int count = chunks.end - chunks.first;
+    chunks.end = chunks.first + quotient(count * (share + 1), a.shares());
+    chunks.first += quotient(count * share, a.shares());
+  }
+  if (only_joins) chunks.end = chunks.first;
   const auto load_chunk = [&](idx chunk) {
     char* const stage = ring + chunk % STAGES * STAGE_BYTES;
     if (chunk < chunks.end) {
@@ -159,6 +182,9 @@ DEVICE void run(const Args& a) {
     UNROLL for (int n = 0; n < OWN_KEYS; n += 16) add_values(state, scores + n / 2, values + n * VALUE_PITCH);
   }
   await_copies<0>();
+  if (only_joins) merge_states(state, shared_states, part, SPLIT, a.shares());
   if constexpr (SPLIT > 1) merge_parts(state, reinterpret_cast<float*>(shared), part);
-  if (part == 0) finish(a, state, own, 0);
+  if (part > 0) return;
+  if constexpr (STAGE == SHARE) store_state(shared_states + share * STATE_FLOATS, state);
+  else finish(a, state, own, 0);
 }

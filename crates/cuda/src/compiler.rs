@@ -36,6 +36,7 @@ pub const TEMPLATES: &[(&str, &str)] = templates!(
     "scalar",
     "service",
     "separable",
+    "skinny",
     "split_rows",
     "staged",
     "summaries",

@@ -2,11 +2,11 @@
 
 use tk_engine::Options;
 use tk_engine::plan::{is_bare_operand, is_instruction};
-use tk_ir::{DType, Op, Type};
+use tk_ir::{Blocks, DType, Op, Type};
 use tk_passes::{Target, View};
 
 use crate::arch::Arch;
-use crate::families::{GATE_COLUMNS, has_dedicated_kernel, value_parts};
+use crate::families::{GATE_COLUMNS, has_dedicated_kernel, skinny_row_stride, takes_blocks, value_parts};
 
 /// Images with fewer channels are read as they lie, since a copy would cost more than it saves.
 const FEW_CHANNELS: i64 = 12;
@@ -83,9 +83,19 @@ impl Target for GpuTarget<'_> {
         self.arch.has_fp16_mma() && channels.as_const().is_some_and(|channels| channels >= 16)
     }
 
+    fn multiplies_blocks(&self, blocks: Blocks, dtype: DType) -> bool {
+        let math = if dtype == DType::F32 { self.narrow_type() } else { Some(dtype) };
+        self.arch.has_fp16_mma() && math == Some(DType::F16) && takes_blocks(blocks)
+    }
+
+    /// Keys and values are attention's operands, unless a layer is pinned, which may be for their sake.
+    fn cache_type(&self, dtype: DType) -> DType {
+        self.narrow_type().filter(|_| dtype == DType::F32 && self.options.fp32_layers.is_empty()).unwrap_or(dtype)
+    }
+
     fn takes_epilogue(&self, op: &Op, dtype: DType) -> bool {
         match op {
-            Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul => {
+            Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul | Op::BlockMatMul(_) => {
                 matches!(dtype, DType::F16 | DType::BF16 | DType::F32)
             }
             Op::Pool { window, .. } => window.kernel.len() <= 3,
@@ -113,6 +123,8 @@ impl Target for GpuTarget<'_> {
                 let last = view.rank() - 1;
                 under(last, SHORT_ROW) || (view.is_unit(last) && self.is_operand_type(view))
             }
+            (Op::BlockMatMul(_), 0) => skinny_row_stride(view).is_some() && self.is_operand_type(view),
+            (Op::BlockMatMul(_), _) => is_bare_operand(view),
             (Op::Attention { .. }, ..3) => aligned(3) && self.is_operand_type(view),
             (Op::BitCast { .. }, _) => view.dtype == view.logical,
             _ if is_instruction(op) => is_bare_operand(view),

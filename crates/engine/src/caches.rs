@@ -28,9 +28,9 @@ pub fn decode_timings(bytes: &[u8]) -> Result<TimingCache, FormatError> {
 pub struct CacheEntry(pub PathBuf);
 
 impl CacheEntry {
-    /// The place for the plan of one engine, device and release.
-    pub fn plan(engine_checksum: &[u8; 32], device: &DeviceInfo) -> Option<Self> {
-        let place = format!("{RELEASE}\n{}\n{}\n{}", device.target, device.name, device.processors);
+    /// The place for the plan of one engine, device and release. `kind` tells an engine's plans apart.
+    pub fn plan(engine_checksum: &[u8; 32], kind: &str, device: &DeviceInfo) -> Option<Self> {
+        let place = format!("{RELEASE}\n{kind}{}\n{}\n{}", device.target, device.name, device.processors);
         let key = blake3::keyed_hash(engine_checksum, place.as_bytes()).to_hex();
         Some(Self(cache_dir()?.join("plans").join(&key[..32])))
     }

@@ -52,6 +52,8 @@ pub trait Device: Send + Sync {
         // SAFETY: the same contract.
         unsafe { self.upload(to, from as *const u8, bytes, stream) }
     }
+    /// Fills with zeros.
+    unsafe fn clear(&self, address: Address, bytes: usize, stream: StreamHandle) -> Result<()>;
 
     fn create_stream(&self) -> Result<StreamHandle>;
     unsafe fn destroy_stream(&self, stream: StreamHandle);

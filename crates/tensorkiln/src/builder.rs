@@ -9,7 +9,7 @@ use tk_ir::{Graph, ensure};
 use crate::device::backend_for;
 use crate::logger::Observing;
 use crate::{DType, Device, Logger, Network, OptimizationProfile, Options, Precision, Result};
-use crate::{SerializedEngine, Severity, Tensor, TimingCache, format, idle_settings, profile};
+use crate::{SerializedEngine, Severity, Tensor, TimingCache, decoder, format, idle_settings, profile};
 
 /// The choices of one build.
 #[derive(Debug, Clone)]
@@ -234,11 +234,24 @@ impl Builder {
             let backend = backend_for(target, Some(&self.device))?;
             backends.insert(backend.target(), backend);
         }
+        let mut steps = None;
+        if tk_import::decoder::is_decoder(&file.graph) {
+            // The model still runs as it is, and a `Decoder` reports the same cause.
+            let declined = |error: &crate::Error| self.logger.log(Severity::Verbose, &error.to_string());
+            steps = decoder::plan::derive(file).inspect_err(declined).ok();
+        }
+        let observer = Observing(&*self.logger);
         for (target, backend) in backends {
             self.logger.log(Severity::Verbose, &format!("Planning {} nodes for {target}", file.graph.nodes().len()));
-            let bytes = backend.plan(&file.graph, &file.options, &mut cache.0, &Observing(&*self.logger))?.into();
-            file.plans.retain(|plan| plan.target != target);
-            file.plans.push(Plan { target, release: RELEASE.into(), bytes });
+            let mut plans = vec![(target.clone(), backend.plan(&file.graph, &file.options, &mut cache.0, &observer)?)];
+            if let Some((_, entries)) = &steps {
+                let bytes = backend.plan_entries(entries, &file.options, &mut cache.0, &observer)?;
+                plans.push((format!("{}{target}", decoder::plan::TARGET_PREFIX), bytes));
+            }
+            for (target, bytes) in plans {
+                file.plans.retain(|plan| plan.target != target);
+                file.plans.push(Plan { target, release: RELEASE.into(), bytes: bytes.into() });
+            }
         }
         file.plans.sort_by(|a, b| a.target.cmp(&b.target));
         Ok(())

@@ -314,6 +314,12 @@ impl Stream {
         Ok(())
     }
 
+    /// Starts to fill the buffer with zeros.
+    pub(crate) fn clear(&self, buffer: &mut DeviceBuffer) -> Result<()> {
+        // SAFETY: the range is the buffer's, and freeing it waits for the device.
+        Ok(unsafe { self.device.clear(buffer.address, buffer.bytes, self.handle) }?)
+    }
+
     /// Makes the event stand for this point of the stream.
     pub fn record(&self, event: &mut Event) -> Result<()> {
         same_device(&self.device, &event.device)?;

@@ -101,6 +101,6 @@ pub fn shape_text<T: Copy + Into<Option<usize>>>(shape: &[T]) -> String {
 }
 
 /// Quoted names, separated by commas.
-pub(crate) fn name_list<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
-    names.into_iter().map(|name| format!("{name:?}")).collect::<Vec<_>>().join(", ")
+pub(crate) fn name_list(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    names.into_iter().map(|name| format!("{:?}", name.as_ref())).collect::<Vec<_>>().join(", ")
 }

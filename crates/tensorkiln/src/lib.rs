@@ -27,6 +27,7 @@
 mod builder;
 mod check;
 mod context;
+mod decoder;
 mod device;
 mod error;
 mod format;
@@ -49,6 +50,7 @@ mod verify;
 pub use builder::{Builder, BuilderConfig};
 pub use check::Findings;
 pub use context::{Context, OutputAllocator, RunOptions, ScratchAllocator};
+pub use decoder::{Decoder, Finish, GenerationOptions, Token};
 pub use device::{BackendKind, Device, DeviceBuffer, DeviceOptions, Event, PinnedBuffer, Stream};
 pub use error::{Error, Result, shape_text};
 pub use format::TensorFormat;

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use tk_engine::{EngineFile, FormatError, map_file_unless, write_atomically};
 use tk_ir::{Dim, Graph, Port, Sizes, Source, Symbol};
 
+use crate::decoder;
 use crate::device::{CPU, backend_for};
 use crate::error::name_list;
 use crate::shape_search::nearest_valid;
@@ -98,7 +99,7 @@ impl SerializedEngine {
 
     pub(crate) fn encode(file: &EngineFile) -> Result<Self> {
         // The CPU packs a copy of the weights in the same memory, so the engine's own should not stay there.
-        if file.plans.iter().all(|plan| plan.target == CPU) {
+        if file.plans.iter().all(|plan| plan.target.ends_with(CPU)) {
             let (bytes, file, checksum) = file.encode_mapped()?;
             return Self::new(bytes, file, checksum);
         }
@@ -215,7 +216,8 @@ impl SerializedEngine {
 
     /// The targets that it holds a plan for: `cpu`, or such as `sm_90`.
     pub fn targets(&self) -> Vec<&str> {
-        self.file().plans.iter().map(|plan| plan.target.as_str()).collect()
+        let all = self.file().plans.iter().map(|plan| plan.target.as_str());
+        all.filter(|target| !target.starts_with(decoder::plan::TARGET_PREFIX)).collect()
     }
 
     /// The weights as stored. Those that the builder derived have an empty name.
@@ -231,7 +233,7 @@ impl SerializedEngine {
     pub fn layers(&self, target: &str, profile: usize) -> Result<Vec<Layer>> {
         let EngineFile { graph, options, plans, .. } = self.file();
         let Some(plan) = plans.iter().find(|plan| plan.target == target) else {
-            let targets = name_list(plans.iter().map(|plan| &plan.target));
+            let targets = name_list(self.targets());
             return Err(Error::Invalid(format!("the engine has no plan for {target:?}, only for {targets}")));
         };
         let sizes = self.tuned_sizes(profile)?;

@@ -68,6 +68,10 @@ impl Device for Gpu {
         entered!(self, cuMemcpyDtoDAsync_v2(to, from, bytes, stream.0 as _))
     }
 
+    unsafe fn clear(&self, address: Address, bytes: usize, stream: StreamHandle) -> Result<()> {
+        if bytes == 0 { Ok(()) } else { entered!(self, cuMemsetD8Async(address, 0, bytes, stream.0 as _)) }
+    }
+
     fn create_stream(&self) -> Result<StreamHandle> {
         let mut stream = null_mut();
         entered!(self, cuStreamCreate(&mut stream, NON_BLOCKING)).map(|()| StreamHandle(stream as usize))

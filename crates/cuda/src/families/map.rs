@@ -1,7 +1,7 @@
-//! Element-wise kernels and copies (`map.cuh`).
+//! Element-wise kernels, copies and appends to a cache (`map.cuh`).
 
 use serde::{Deserialize, Serialize};
-use tk_ir::{Dim, Expr, Op};
+use tk_ir::{Append, Dim, Expr, Op};
 use tk_passes::{Kernel, View};
 
 use super::Setting;
@@ -32,6 +32,10 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
     let order = tail.output.axis_order();
     let own = domain(&tail, &order, MOST_LANES);
     let widest = views.iter().map(|view| own.width(view)).max().unwrap_or(1);
+    if let Op::Append(_) = kernel.op {
+        // A run has one start, so it must not cross the batch.
+        return vec![Config { lanes: if own.is_lane_axis(0) { 1 } else { widest }, order }];
+    }
     let mut configs = vec![Config { order: order.clone(), lanes: widest }];
     // A transposing kernel may do better to run along its input, with neighbouring threads along its output.
     let dense_elsewhere = |view: &View| {
@@ -50,7 +54,8 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
 }
 
 pub fn emit(kernel: &Kernel, config: &Config, mut source: Source) -> Option<Launch> {
-    if !matches!(&kernel.op, Op::Map { shape, .. } if shape.len() == config.order.len()) {
+    if !matches!(&kernel.op, Op::Map { shape, .. } | Op::Append(Append { shape, .. }) if shape.len() == config.order.len())
+    {
         return None;
     }
     let tail = Tail::of(kernel);

@@ -8,6 +8,7 @@ mod map;
 mod product;
 mod rows;
 mod separable;
+mod skinny;
 mod split_rows;
 mod stem;
 mod tiled;
@@ -25,6 +26,7 @@ pub use attention::value_parts;
 pub use dedicated::handles as has_dedicated_kernel;
 pub use product::GATE_COLUMNS;
 use product::Product;
+pub use skinny::{row_stride as skinny_row_stride, takes_blocks};
 
 /// Two kernels that one launch runs, with the tensor between them kept on the chip.
 #[derive(Clone)]
@@ -49,6 +51,8 @@ pub struct Setting<'a> {
     pub sizes: &'a Sizes,
     /// The profile's largest sizes, which decide how many bits positions have.
     pub largest: &'a Sizes,
+    /// Whether runs with much more work than `sizes` get tactics of their own.
+    pub has_larger_point: bool,
 }
 
 impl<'a> Setting<'a> {
@@ -63,8 +67,12 @@ impl<'a> Setting<'a> {
     /// What the kernel's positions count up to. A broadcast view is longer than its buffer, and a slice shorter.
     fn extents(&self, kernel: &Kernel) -> Vec<Dim> {
         let parts = self.chain.map_or(std::slice::from_ref(kernel), |chain| &chain.parts);
-        let views = parts.iter().flat_map(|part| part.reads().chain(&part.outputs));
-        views.flat_map(|view| [view.elements(), self.buffers[view.buffer.0].len.clone()]).collect()
+        let of_view = |view: &View| [view.elements(), self.buffers[view.buffer.0].len.clone()];
+        // An append finds its place in 64 bits, so its launch does not change as the cache grows.
+        if let Op::Append(op) = &kernel.op {
+            return kernel.reads().flat_map(of_view).chain([Dim::product(&op.shape)]).collect();
+        }
+        parts.iter().flat_map(|part| part.reads().chain(&part.outputs)).flat_map(of_view).collect()
     }
 
     pub fn needs_long_positions(&self, kernel: &Kernel) -> bool {
@@ -117,6 +125,7 @@ pub enum Tactic {
     Rows(rows::Config),
     SplitRows(split_rows::Config),
     Separable(separable::Config),
+    Skinny(skinny::Config),
     Stem(stem::Config),
     Tiled(tiled::Config),
     Wgmma(wgmma::Config),
@@ -127,7 +136,13 @@ impl Tactic {
     pub fn uses_tensor_cores(&self, kernel: &Kernel, setting: &Setting) -> bool {
         let product = matches!(
             self,
-            Self::CublasLt | Self::Separable(_) | Self::Stem(_) | Self::Tiled(_) | Self::Wgmma(_) | Self::Attention(_)
+            Self::CublasLt
+                | Self::Separable(_)
+                | Self::Skinny(_)
+                | Self::Stem(_)
+                | Self::Tiled(_)
+                | Self::Wgmma(_)
+                | Self::Attention(_)
         );
         product && setting.arithmetic(kernel).is_some_and(|(_, tensor_cores)| tensor_cores)
     }
@@ -175,7 +190,11 @@ pub struct Scratch {
 
 pub fn scratch(kernel: &Kernel, arch: Arch) -> Option<Scratch> {
     let needed = dedicated::scratch_bytes(kernel).map(|bytes| Scratch { bytes, is_optional: false });
-    let optional = || split_rows::scratch_bytes(kernel).or_else(|| tiled::scratch_bytes(kernel, arch));
+    let optional = || {
+        split_rows::scratch_bytes(kernel)
+            .or_else(|| tiled::scratch_bytes(kernel, arch))
+            .or_else(|| attention::scratch_bytes(kernel, arch))
+    };
     needed.or_else(|| optional().map(|bytes| Scratch { bytes, is_optional: true }))
 }
 
@@ -185,7 +204,8 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Tactic> {
         return chain_candidates(chain, setting);
     }
     let found = match &kernel.op {
-        Op::Map { .. } => wrap(map::candidates(kernel, setting), Tactic::Map),
+        Op::Map { .. } | Op::Append(_) => wrap(map::candidates(kernel, setting), Tactic::Map),
+        Op::BlockMatMul(_) => wrap(skinny::candidates(kernel, setting), Tactic::Skinny),
         Op::Reduce { .. } | Op::Softmax { .. } | Op::Normalize { .. } => {
             let within_blocks = wrap(rows::candidates(kernel, setting), Tactic::Rows);
             let split = wrap(split_rows::candidates(kernel, setting), Tactic::SplitRows);
@@ -204,6 +224,11 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Tactic> {
             .collect(),
         _ if window::applies(kernel, setting) => wrap(window::candidates(kernel, setting), Tactic::Window),
         _ => Product::of(kernel, setting).map_or(Vec::new(), |product| {
+            let mut skinny = wrap(skinny::candidates(kernel, setting), Tactic::Skinny);
+            if !skinny.is_empty() && skinny::is_sure_to_win(kernel, setting) && !setting.cublas {
+                return skinny;
+            }
+            skinny.truncate(3);
             let mut fast = wrap(wgmma::candidates(&product, None), Tactic::Wgmma);
             let tiled = wrap(tiled::candidates(&product), Tactic::Tiled);
             fast.splice(0..0, wrap(stem::candidates(&product, None), Tactic::Stem));
@@ -212,6 +237,8 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Tactic> {
             let place = fast.len().min(6);
             fast.splice(place..place, tiled[..early].iter().cloned());
             fast.extend_from_slice(&tiled[early..]);
+            let place = fast.len().min(1);
+            fast.splice(place..place, skinny);
             if setting.cublas && library::emit(&product).is_some() {
                 fast.insert(1.min(fast.len()), Tactic::CublasLt);
             }
@@ -244,6 +271,7 @@ fn emit_family(kernel: &Kernel, tactic: &Tactic, setting: &Setting, source: Sour
         Tactic::Window(config) => window::emit(kernel, config, setting, source),
         Tactic::Rows(config) => rows::emit(kernel, config, setting, source),
         Tactic::SplitRows(config) => split_rows::emit(kernel, config, source),
+        Tactic::Skinny(config) => skinny::emit(kernel, config, setting, source),
         Tactic::Tiled(config) => tiled::emit(&Product::of(kernel, setting)?, config, source),
         Tactic::Separable(config) => separable::emit(first, &Product::of(second?, setting)?, config, source),
         Tactic::Stem(config) => stem::emit(&Product::of(first, setting)?, second, config, source),

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use tk_engine::plan::{bodies, expose_counts};
 use tk_engine::{Entry, Options, Profile, Result};
-use tk_ir::{DType, Dim, Graph, Op, Sizes, Symbol, Type};
+use tk_ir::{DType, Dim, Graph, Op, Port, Sizes, Symbol, Type};
 use tk_passes::{Buffer, BufferId, Home, Kernel, Program, View};
 
 use super::stored::{ProfilePlan, stale};
@@ -39,6 +39,34 @@ fn add_scratch(program: &mut Program, arch: Arch, limit: Option<u64>, largest: &
     over_limit
 }
 
+/// If the graph extends a cache by rows of tokens, the sizes nearest `opt` at which it takes one token, as it will in
+/// most runs.
+fn one_token(graph: &Graph, opt: &Sizes) -> Option<Sizes> {
+    let types = |ports: &[Port]| ports.iter().map(|port| graph.ty(port.value)).collect::<Vec<_>>();
+    let inputs = types(graph.inputs());
+    let extends = |output: &&Type| {
+        let grows = |(before, after): (&Dim, &Dim)| {
+            before != after && before.as_symbol().is_some_and(|past| after.mentions(past.id))
+        };
+        inputs.iter().any(|input| {
+            input.rank() > 2 && input.rank() == output.rank() && input.shape.iter().zip(&output.shape).any(grows)
+        })
+    };
+    types(graph.outputs()).into_iter().find(extends)?;
+    let tokens = inputs.iter().find(|input| input.dtype.is_integer() && input.rank() == 2)?;
+    let length = tokens.shape[1].as_symbol().filter(|length| length.min <= 1)?;
+    let fewer = opt.get(length.id)? - 1;
+    let mut sizes = opt.clone();
+    sizes.set(length.id, 1);
+    // A mask is as long as the past and the tokens together.
+    let shortened = inputs.iter().flat_map(|input| &input.shape).filter_map(Dim::as_symbol).filter_map(|other| {
+        let mut sizes = sizes.clone();
+        sizes.set(other.id, Some(sizes.get(other.id)? - fewer).filter(|&size| size >= other.min.max(1))?);
+        Some(sizes)
+    });
+    [sizes.clone()].into_iter().chain(shortened).find(|sizes| graph.check(sizes).is_ok())
+}
+
 /// The program of one profile.
 pub struct Lowered {
     pub program: Program,
@@ -53,6 +81,8 @@ pub struct Lowered {
     flops: Vec<Dim>,
     /// The sizes that tactics are chosen for: the profile's opt, and others across its range.
     pub points: Vec<Sizes>,
+    /// The point with the most work.
+    heaviest: usize,
     /// The symbols whose values in `points` are guesses that may not suit each other.
     guessed: Vec<u32>,
     /// The graphs inside each `If` and `Loop`, with the position of its kernel.
@@ -77,7 +107,7 @@ impl Lowered {
             for (id, size) in (0..graph.symbols().len() as u32).filter_map(|id| Some((id, point.get(id)?))) {
                 sizes.set(id, size);
             }
-            this.points.push(sizes);
+            this.add_point(sizes);
         }
         Ok(this)
     }
@@ -124,16 +154,24 @@ impl Lowered {
             chains: HashMap::new(),
             largest: largest.clone(),
             points: vec![opt],
+            heaviest: 0,
             guessed,
             nested,
         };
-        for point in [smallest, largest] {
+        for point in [smallest, largest].into_iter().chain(one_token(graph, &this.points[0])) {
             let apart = this.points.iter().all(|other| (this.work(other) - this.work(&point)).abs() >= 1.0);
             if apart && this.program.graph.check(&point).is_ok() {
-                this.points.push(point);
+                this.add_point(point);
             }
         }
         Ok(this)
+    }
+
+    fn add_point(&mut self, sizes: Sizes) {
+        if self.work(&sizes) > self.work(&self.points[self.heaviest]) {
+            self.heaviest = self.points.len();
+        }
+        self.points.push(sizes);
     }
 
     /// Joins the plan's chains. The plan's tactics are for the kernels as they are after this.
@@ -178,6 +216,7 @@ impl Lowered {
             buffers: &self.program.buffers,
             sizes: &self.points[point],
             largest: &self.largest,
+            has_larger_point: point != self.heaviest,
         }
     }
 

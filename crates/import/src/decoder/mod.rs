@@ -14,6 +14,7 @@ use tk_ir::{Graph, Result, Symbol, ensure};
 
 use caches::{Growth, Recognized};
 use ports::Ports;
+pub use ports::takes_tokens;
 pub use sampling::{BANNED, BANNED_FIRST, SEEN, Sampling};
 use step::{Phase, StepBuilder};
 

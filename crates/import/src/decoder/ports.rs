@@ -4,6 +4,14 @@ use tk_ir::{Graph, Port, Result};
 
 use super::caches::past_of;
 
+/// The first is that of a decoder that takes the encoder's tokens too.
+const TOKEN_NAMES: [&str; 4] = ["decoder_input_ids", "input_ids", "tokens", "ids"];
+
+/// Whether a decoder's tokens may have this name.
+pub fn takes_tokens(input: &str) -> bool {
+    TOKEN_NAMES.contains(&input)
+}
+
 /// Positions among the model's inputs and outputs.
 pub struct Ports {
     pub tokens: usize,
@@ -35,8 +43,8 @@ impl Ports {
         let input = |names: &[&str]| named(graph.inputs(), names);
         let input_type = |input: usize| graph.ty(graph.inputs()[input].value);
 
-        let own_tokens = input(&["decoder_input_ids"]);
-        let tokens = own_tokens.or(input(&["input_ids", "tokens", "ids"]));
+        let own_tokens = input(&TOKEN_NAMES[..1]);
+        let tokens = input(&TOKEN_NAMES);
         let tokens = tokens.filter(|&tokens| input_type(tokens).dtype.is_integer() && input_type(tokens).rank() == 2);
         let tokens = tokens.ok_or_else(|| invalid!("it has no input named input_ids that takes rows of tokens"))?;
         // Beside the decoder's own tokens, the plain mask is the encoder's.

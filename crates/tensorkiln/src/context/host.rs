@@ -33,7 +33,7 @@ pub struct Staging {
 }
 
 /// Makes `kept` hold at least `bytes`, and gives its address. It grows by half at least, so that it seldom has to.
-pub(super) fn reserve(kept: &mut Option<DeviceBuffer>, bytes: usize, device: &Device) -> Result<Address> {
+pub(crate) fn reserve(kept: &mut Option<DeviceBuffer>, bytes: usize, device: &Device) -> Result<Address> {
     let present = kept.as_ref().map(DeviceBuffer::bytes);
     if present.is_none_or(|present| present < bytes) {
         *kept = None;

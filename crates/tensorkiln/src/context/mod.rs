@@ -11,6 +11,7 @@ use tk_ir::{Dim, Sizes, ensure};
 use crate::error::name_list;
 use crate::{Address, DType, Engine, Error, IoTensor, Layer, Result, ShapeRange, StreamHandle, UNBOUNDED, shape_text};
 use host::Staging;
+pub(crate) use host::reserve;
 use state::States;
 
 /// Stands in for the null address of an empty tensor.
@@ -141,9 +142,10 @@ impl Outputs for Placing<'_, '_> {
 impl Context {
     pub(crate) fn new(engine: &Engine, profile: usize) -> Result<Self> {
         let fixed = |range: &ShapeRange| (range.min == range.max).then(|| range.min.clone());
+        let loaded = engine.loaded()?;
         Ok(Self {
             input_shapes: engine.profile(profile)?.iter().map(fixed).collect(),
-            session: engine.plugins.session(engine.executable.clone(), profile, engine.device().is_cpu())?,
+            session: loaded.plugins.session(loaded.executable.clone(), profile, engine.device().is_cpu())?,
             states: States::default(),
             interrupt: None,
             tight_scratch_bytes: None,
@@ -320,12 +322,12 @@ impl Context {
     pub fn layers(&mut self) -> Result<Vec<Layer>> {
         let all_set = self.unset_inputs().is_empty();
         let sizes = if all_set { self.bind()?.clone() } else { self.engine.tuned_sizes(self.profile)? };
-        Ok(Layer::all(self.engine.executable.layers(self.profile), &sizes))
+        Ok(Layer::all(self.engine.loaded()?.executable.layers(self.profile), &sizes))
     }
 
     /// The activation memory for the present input shapes.
     pub fn activation_bytes(&mut self) -> Result<usize> {
-        let executable = self.engine.executable.clone();
+        let executable = self.engine.loaded()?.executable.clone();
         let profile = self.profile;
         Ok(executable.activation_bytes(profile, self.bind()?))
     }

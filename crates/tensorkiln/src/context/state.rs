@@ -125,7 +125,11 @@ impl Context {
             is_fresh: true,
             first_shape: self.input_shapes[input_position].clone(),
             reserved_bytes: if most_bytes <= MOST_RESERVED_BYTES { most_bytes } else { 0 },
-            updates_in_place: self.engine.executable.updates_in_place(self.profile, input_position, output_position),
+            updates_in_place: self.engine.loaded()?.executable.updates_in_place(
+                self.profile,
+                input_position,
+                output_position,
+            ),
         });
         self.session.reserve_whole_profile();
         Ok(())

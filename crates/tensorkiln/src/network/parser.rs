@@ -9,6 +9,7 @@ use tk_import::{Problem, Problems};
 use tk_ir::ensure;
 
 use super::{LayerDef, LayerOp, Network, ParsedOp, TensorId};
+use crate::decoder::folder::FolderSettings;
 use crate::{Error, Result, Tensor};
 
 /// One reason why a model was refused.
@@ -87,12 +88,15 @@ impl OnnxParser {
             "{}",
             named("this is an engine, not an ONNX model; load it with --loadEngine")
         );
-        let model = tk_import::Network::from_onnx(bytes.clone(), path).map_err(|error| match &error {
+        let mut model = tk_import::Network::from_onnx(bytes.clone(), path).map_err(|error| match &error {
             tk_ir::Error::Invalid(why) => {
                 Error::Invalid(path.map_or(why.clone(), |path| format!("{}: {why}", path.display())))
             }
             _ => error.into(),
         })?;
+        if model.outputs.len() > 1 && model.inputs.iter().any(|input| tk_import::decoder::takes_tokens(&input.name)) {
+            model.metadata.extend(path.and_then(FolderSettings::beside).map(|settings| settings.to_metadata()));
+        }
         let problems = model.problems(Some(&network.plugins()));
         self.errors.extend(problems.iter().cloned().map(|Problem { index, name, op_type, error }| ParserError {
             node: index,

@@ -28,14 +28,23 @@ pub struct Tail {
     /// Whether the result is a sum of products, whose last bits mean nothing once it is quantized.
     is_sum: bool,
     pub output: View,
+    /// In an append: where each entry of the first axis starts, and the stride that those count.
+    starts: Option<(View, Dim)>,
 }
 
 impl Tail {
     pub fn of(kernel: &Kernel) -> Self {
-        let output = kernel.outputs[0].clone();
+        let mut output = kernel.outputs[0].clone();
+        let mut starts = None;
         let operands = |views: &[View]| views.iter().cloned().map(Some).collect::<Vec<_>>();
         let (expr, inputs) = match (&kernel.op, &kernel.epilogue) {
             (Op::Map { expr, .. }, _) => (expr.clone(), operands(&kernel.inputs)),
+            (Op::Append(op), _) => {
+                let (own_starts, inputs) = kernel.inputs.split_last().expect("an append has its starts");
+                starts = Some((own_starts.clone(), output.strides[op.axis].clone()));
+                output.shape.clone_from(&op.shape);
+                (op.expr.clone(), operands(inputs))
+            }
             (_, Some(epilogue)) => (
                 epilogue.expr.clone(),
                 [vec![None; 1 + usize::from(epilogue.is_gated)], operands(&epilogue.operands)].concat(),
@@ -43,18 +52,18 @@ impl Tail {
             (_, None) => (Expr::identity(), vec![None]),
         };
         let result = match &kernel.op {
-            Op::Map { .. } => DType::F32,
+            Op::Map { .. } | Op::Append(_) => DType::F32,
             Op::Reduce { kind: tk_ir::ReduceKind::ArgMax { .. } | tk_ir::ReduceKind::ArgMin { .. }, .. } => DType::I64,
             _ => kernel.inputs[0].logical,
         };
         let is_sum = matches!(kernel.op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul);
-        Self { expr, inputs, result, sharing: Sharing::Nothing, is_sum, output }
+        Self { expr, inputs, result, sharing: Sharing::Nothing, is_sum, output, starts }
     }
 
     /// `expr` of a `result`, which is its input 0, and of `operands`.
     pub fn after(result: DType, expr: &Expr, operands: &[View], output: View) -> Self {
         let inputs = [None].into_iter().chain(operands.iter().cloned().map(Some)).collect();
-        Self { expr: expr.clone(), inputs, result, sharing: Sharing::Nothing, is_sum: false, output }
+        Self { expr: expr.clone(), inputs, result, sharing: Sharing::Nothing, is_sum: false, output, starts: None }
     }
 
     pub fn share_columns(&mut self) {
@@ -118,6 +127,7 @@ impl Tail {
             .steps
             .iter()
             .filter_map(|step| if let Scalar::Index(axis) = step { Some(*axis) } else { None })
+            .chain(self.starts.as_ref().map(|_| 0))
             .collect()
     }
 

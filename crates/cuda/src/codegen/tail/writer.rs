@@ -48,7 +48,12 @@ impl Tail {
         let lanes = domain.lanes;
         let output = self.output.broadcast_to(&domain.shape);
         let stored = stored_type(self.output.dtype);
-        let offset = domain.offset(source, &output);
+        let mut offset = domain.offset(source, &output);
+        if let Some((starts, stride)) = &self.starts {
+            source.pointer("starts", starts.dtype, starts);
+            let entry = format!("{} * {}", domain.position(0, "0"), source.size(&starts.strides[0]));
+            offset += &format!(" + (p.count > 0 ? a.starts[{entry}] : 0) * {}", source.long_size(stride));
+        }
         let stride = source.size(domain.lane_stride(&output));
         emit!(
             source,

@@ -1,10 +1,12 @@
 //! Attention on mma.sync (`attention.cuh`).
 
 use serde::{Deserialize, Serialize};
-use tk_ir::Dim;
+use tk_ir::{DType, Dim, Op};
+use tk_passes::Kernel;
 
 use super::Heads;
-use crate::codegen::{Grid, Source};
+use crate::arch::Arch;
+use crate::codegen::{Grid, Source, WARP_SIZE};
 use crate::launch::Launch;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -16,11 +18,30 @@ pub struct Config {
     stages: usize,
 }
 
+/// With no more queries than one warp takes, blocks share out the keys.
+const FEW_QUERIES: usize = 16;
+/// A block's share of the keys must be worth the second launch that joins the shares.
+const FEWEST_SHARED_KEYS: usize = 384;
+/// The widest values that this kernel has the registers for.
+const WIDEST_VALUES: usize = 160;
+
+/// Room for the state of one warp on each SM, if the kernel is attention of few queries to many keys.
+pub fn scratch_bytes(kernel: &Kernel, arch: Arch) -> Option<Dim> {
+    let (Op::Attention(_), [queries, _, values, ..]) = (&kernel.op, &kernel.inputs[..]) else { return None };
+    let widths = [queries, values].map(|view| view.shape[3].bounds().1 as usize);
+    let applies = queries.shape[2].bounds().1 <= FEW_QUERIES as i64
+        && values.shape[2].bounds().1 >= 2 * FEWEST_SHARED_KEYS as i64
+        && widths.iter().all(|&width| width <= WIDEST_VALUES);
+    let floats = widths[1].next_multiple_of(16) / 2 + 4;
+    applies.then(|| (arch.multiprocessors * WARP_SIZE * floats * size_of::<f32>()).into())
+}
+
 /// Queries, keys and split.
-const SHAPES: [(usize, usize, usize); 11] = [
+const SHAPES: [(usize, usize, usize); 12] = [
     (16, 128, 8),
     (16, 128, 4),
     (16, 64, 4),
+    (16, 32, 2),
     (32, 128, 4),
     (32, 64, 2),
     (64, 64, 2),
@@ -52,7 +73,8 @@ pub fn estimates(heads: &Heads) -> Vec<(f64, Config)> {
     let [batch, count, rows, length] = heads.sizes();
     let widths = (heads.key_width + heads.value_width).max(128) as f64 / 128.0;
     let mut estimates = Vec::new();
-    for (queries, keys, split) in SHAPES {
+    for (queries, keys, split) in SHAPES.into_iter().filter(|shape| heads.scratch().is_none() || shape.0 == FEW_QUERIES)
+    {
         let chunks = length.div_ceil(keys);
         let depths = if chunks > 1 && split > 1 { vec![(chunks + 1).min(4), 2] } else { vec![2] };
         let configs = depths.into_iter().map(|stages| Config { queries, keys, split, stages });
@@ -66,7 +88,30 @@ pub fn estimates(heads: &Heads) -> Vec<(f64, Config)> {
     estimates
 }
 
-pub fn emit(heads: &Heads, config: &Config, mut source: Source) -> Launch {
+pub fn emit(heads: &Heads, config: &Config, source: Source) -> Launch {
+    let tiles = Dim::product(&heads.scores[..2]) * heads.scores[2].ceil_div(config.queries);
+    if heads.scratch().is_none() {
+        return emit_stage(heads, config, Stage::Whole, [tiles, Dim::ONE], source);
+    }
+    let filling = Dim::from(heads.setting.arch.multiprocessors).floor_div(tiles.maximum(1));
+    let shares = heads.scores[3].floor_div(FEWEST_SHARED_KEYS).minimum(filling).maximum(1);
+    // With one share, the second launch does it all.
+    let sharing_blocks = &tiles * &shares * (&shares - 1).minimum(1);
+    let before = emit_stage(heads, config, Stage::Share, [sharing_blocks, shares.clone()], source.for_earlier_stage());
+    Launch { before: Some(Box::new(before)), ..emit_stage(heads, config, Stage::Join, [tiles, shares], source) }
+}
+
+#[derive(Clone, Copy)]
+enum Stage {
+    Whole,
+    Share,
+    Join,
+}
+
+fn emit_stage(heads: &Heads, config: &Config, stage: Stage, [blocks, shares]: [Dim; 2], mut source: Source) -> Launch {
+    source.constants([("STAGE", stage as usize)]);
+    source.sizes([("shares", shares)]);
+    source.pointer("scratch", DType::F32, heads.scratch().unwrap_or(&heads.kernel.outputs[0]));
     for (name, view) in ["q", "k", "v"].into_iter().zip(&heads.kernel.inputs) {
         source.pointer(name, view.dtype, view);
         let axes = ["batch", "head", "row"].iter().zip(&view.strides);
@@ -74,7 +119,6 @@ pub fn emit(heads: &Heads, config: &Config, mut source: Source) -> Launch {
     }
     source.constants([("SPLIT", config.split), ("STAGES", config.stages)]);
     heads.declare(config.queries, config.keys, &mut source);
-    let blocks = Dim::product(&heads.scores[..2]) * heads.scores[2].ceil_div(config.queries);
     let is_light = heads.value_width <= 64 && heads.format.size() == 2;
     let grid = Grid {
         shared_bytes: config.shared_bytes(heads),

@@ -10,6 +10,7 @@ use tk_passes::{Kernel, View};
 use super::{Setting, ranked};
 use crate::codegen::{Domain, Source, Tail, emit, float_literal, stored_type};
 use crate::launch::{Format, Launch};
+pub use mma::scratch_bytes;
 pub use wgmma::value_parts;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -49,6 +50,11 @@ impl<'a> Heads<'a> {
             value_width: values[3].as_usize()?,
             scores,
         })
+    }
+
+    /// Present if the queries are so few that blocks share out the keys.
+    fn scratch(&self) -> Option<&View> {
+        self.kernel.outputs.get(1)
     }
 
     /// The sizes of [`Self::scores`] to choose for.
@@ -138,7 +144,7 @@ impl<'a> Heads<'a> {
 
 pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
     let Some(heads) = Heads::of(kernel, setting) else { return Vec::new() };
-    let mut wgmma = wgmma::estimates(&heads);
+    let mut wgmma = if heads.scratch().is_some() { Vec::new() } else { wgmma::estimates(&heads) };
     let mut mma = mma::estimates(&heads);
     wgmma.sort_by(|a, b| a.0.total_cmp(&b.0));
     mma.sort_by(|a, b| a.0.total_cmp(&b.0));

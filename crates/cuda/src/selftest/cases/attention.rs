@@ -30,7 +30,7 @@ struct AttentionCase {
 
 const BATCH: usize = 2;
 const ALL_KEYS: i64 = 1 << 20;
-const CASES: [AttentionCase; 10] = [
+const CASES: [AttentionCase; 13] = [
     AttentionCase { name: "attention", heads: [3, 3], queries: 197, keys: 197, width: 64, masking: Masking::Nothing },
     AttentionCase {
         name: "attention masked",
@@ -103,6 +103,30 @@ const CASES: [AttentionCase; 10] = [
         keys: 150,
         width: 512,
         masking: Masking::Nothing,
+    },
+    AttentionCase {
+        name: "decoding attention",
+        heads: [8, 2],
+        queries: 1,
+        keys: 301,
+        width: 64,
+        masking: Masking::BiasedAndCapped,
+    },
+    AttentionCase {
+        name: "decoding attention long",
+        heads: [6, 2],
+        queries: 1,
+        keys: 5003,
+        width: 128,
+        masking: Masking::Added(1),
+    },
+    AttentionCase {
+        name: "decoding attention window",
+        heads: [2, 2],
+        queries: 5,
+        keys: 2000,
+        width: 40,
+        masking: Masking::Window(200),
     },
 ];
 

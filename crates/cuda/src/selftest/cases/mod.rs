@@ -3,6 +3,7 @@
 mod attention;
 mod builder;
 mod convolutions;
+mod decoding;
 mod dedicated;
 mod maps;
 mod rows;
@@ -30,7 +31,10 @@ impl Case {
     /// Whether the precision flags can change it.
     pub fn multiplies(&self) -> bool {
         self.graph.nodes().iter().any(|node| {
-            matches!(node.op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul | Op::Attention { .. })
+            matches!(
+                node.op,
+                Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul | Op::BlockMatMul(_) | Op::Attention { .. }
+            )
         })
     }
 }
@@ -126,6 +130,7 @@ pub fn all() -> Result<Vec<Case>> {
     cases.convolutions()?;
     cases.products()?;
     cases.attention()?;
+    cases.decoding()?;
     cases.pools()?;
     cases.rows()?;
     cases.dedicated()?;
