@@ -165,6 +165,7 @@ impl Backend for CpuBackend {
         for program in compile_entries(entries, options)? {
             let tuner = Tuner::new(&program, options.workspace_limit, self.machine);
             plan.extend(tuner.plan(options.optimization_level, timings, observer)?);
+            plan.push(b'\n');
         }
         Ok(plan)
     }
