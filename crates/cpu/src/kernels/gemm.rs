@@ -175,45 +175,45 @@ impl Strip {
         self.cover::<V, FULL, Floats>(rows, lookahead);
     }
 
-    /// Gives a vector of bare products its bias, addend and activation, and stores it.
-    ///
-    /// # Safety
-    /// As for [`Strip::multiply`], for this row. The column is one of the strip's.
-    #[inline(always)]
-    pub unsafe fn complete<V: Vector>(&self, mut sum: V, row: usize, column: usize) {
-        let count = self.columns - column;
-        if !self.bias.is_null() {
-            sum = sum + V::load(self.bias.add(column));
-        }
-        if !self.addend.start.is_null() {
-            sum = sum + V::load_up_to(self.addend.at(row, column), count);
-        }
-        self.activation.apply_all(std::slice::from_mut(&mut sum));
-        sum.store_up_to(self.output.at(row, column), count);
-    }
-
-    /// [`Strip::complete`] for the first `vectors` of each row of a tile, which may reach past the strip's columns.
+    /// Gives the first `vectors` in each row of a tile of bare products their bias, addend and activation, and stores
+    /// them. They may reach past the strip's columns.
     ///
     /// # Safety
     /// As for [`Strip::multiply`], for these rows.
     #[inline(always)]
     pub unsafe fn complete_all<V: Vector, const ROWS: usize, const WIDTH: usize>(
         &self,
-        sums: [[V; WIDTH]; ROWS],
+        mut sums: [[V; WIDTH]; ROWS],
         vectors: usize,
         first_row: usize,
     ) {
-        V::outlined(
-            #[inline(always)]
-            || {
-                for (row, sums) in (first_row..).zip(&sums) {
-                    let columns = (0..self.columns).step_by(V::LANES).take(vectors);
-                    for (column, &sum) in columns.zip(sums) {
-                        self.complete(sum, row, column);
+        macro_rules! each_sum {
+            (|$sum:ident, $row:ident, $column:ident, $count:ident| $body:expr) => {
+                for v in 0..WIDTH {
+                    let $column = v * V::LANES;
+                    if v < vectors && $column < self.columns {
+                        let $count = self.columns - $column;
+                        for r in 0..ROWS {
+                            let $sum = &mut sums[r][v];
+                            let $row = first_row + r;
+                            $body;
+                        }
                     }
                 }
-            },
-        );
+            };
+        }
+        if !self.bias.is_null() {
+            each_sum!(|sum, _row, column, _count| *sum = *sum + V::load(self.bias.add(column)));
+        }
+        if !self.addend.start.is_null() {
+            each_sum!(|sum, row, column, count| *sum = *sum + V::load_up_to(self.addend.at(row, column), count));
+        }
+        if self.activation != Activation::None {
+            for r in 0..ROWS {
+                self.activation.apply_all(&mut sums[r][..vectors]);
+            }
+        }
+        each_sum!(|sum, row, column, count| sum.store_up_to(self.output.at(row, column), count));
     }
 
     /// [`Strip::multiply`] for words of any kind. The sums of codes stay integers, unless there is a bias: that is

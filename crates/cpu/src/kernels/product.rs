@@ -29,6 +29,8 @@ const SMALL_BLOCK_FLOATS: usize = 16 << 10;
 const MAX_BLOCK_TILES: usize = 33;
 /// The floats of output that a formula gets at a time, so that they are still in cache.
 const FINISH_FLOATS: usize = 4096;
+/// In shorter rows, a formula would spend its time on finding them.
+const FINISH_COLUMNS: usize = 64;
 
 pub enum Left {
     /// The view, its rows, and the stride of its depth.
@@ -230,7 +232,8 @@ impl Product {
                     row += piece.rows;
                 }
                 let Range { start, end } = panels.columns_of(unfinished..panel + 1);
-                if is_last && (panel + 1 == own.end || (end - start) * rows.len() >= FINISH_FLOATS) {
+                let is_enough = end - start >= FINISH_COLUMNS && (end - start) * rows.len() >= FINISH_FLOATS;
+                if is_last && (panel + 1 == own.end || is_enough) {
                     let columns = first_column + start..first_column + end;
                     self.finish.apply::<V>(rows.clone(), columns, &frame.after(self.finish_start));
                     unfinished = panel + 1;

@@ -77,6 +77,12 @@ fn row_at(view: &Strided, at: [usize; 3], frame: &Frame) -> *mut f32 {
     view.floats(frame).wrapping_offset((0..3).map(|axis| at[axis] as isize * view.strides[axis]).sum())
 }
 
+/// Goes forwards and backwards in turn, so that each step starts with the weights that the cache still holds.
+#[inline(always)]
+fn in_turn(step: usize, range: Range<usize>, position: usize) -> usize {
+    if step.is_multiple_of(2) { range.start + position } else { range.end - 1 - position }
+}
+
 impl Recurrent {
     /// The stage, and the end of what it uses of [`Place::Shared`] from `shared_start` on. No state is empty.
     pub fn stage(
@@ -148,7 +154,7 @@ impl Recurrent {
         let pitch = panels.pitch(panel);
         let before = rows_of(self.state(step), direction, frame);
         let recalled = Rows::new(frame.scratch, gates * pitch);
-        for gate in 0..gates {
+        for gate in (0..gates).map(|gate| in_turn(step, 0..gates, gate)) {
             let matrix = frame.floats(self.packed).add((direction * gates + gate) * panels.floats());
             let weights = matrix.add(panels.offset(panel) + pitch);
             Strip::bare(before.from(rows.start, 0), panels.depth, weights, pitch, recalled.from(0, gate * pitch))
@@ -242,8 +248,7 @@ impl Routine for Recurrent {
         let direction = task / self.column_parts / self.row_parts;
         for step in if self.column_parts > 1 { round..round + 1 } else { 0..self.steps() } {
             for position in 0..own.len() {
-                // Each step starts with the weights that the last one ended with, which the cache still holds.
-                let panel = if step % 2 == 0 { own.start + position } else { own.end - 1 - position };
+                let panel = in_turn(step, own.clone(), position);
                 for block in blocks(rows.clone(), BLOCK_ROWS, TILE_ROWS) {
                     self.advance::<V>(step, direction, block, panel, frame);
                 }

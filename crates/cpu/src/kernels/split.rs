@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::gemm::Panels;
+use super::micro::MicroKernel;
 use crate::stage::{Machine, share};
 
 /// The parts of the rows and of the panels; each pair is a task.
@@ -54,8 +55,12 @@ impl Work<'_> {
         let depth = self.panels.depth as f64;
         let Panels { micro, steps, .. } = *self.panels;
         let arithmetic = rows * columns * (micro.multiply_adds(steps) + 8.0) / (2.0 * lanes);
-        let left_words = if micro.encoded_words(steps).is_some() { steps as f64 } else { depth };
-        let left = rows * left_words * if self.copies { 0.1 + 2.5 / lanes } else { 0.1 };
+        let left = rows
+            * match micro {
+                MicroKernel::Blocks(_) if micro.encoded_words(steps).is_some() => steps as f64 * (0.5 + 8.0 / lanes),
+                MicroKernel::Bf16(_) => steps as f64 * (0.1 + 2.5 / lanes),
+                _ => depth * if self.copies { 0.1 + 2.5 / lanes } else { 0.1 },
+            };
         // One core draws about a float a cycle from main memory.
         let weights = if self.resident { 0.0 } else { columns * depth };
         DISPATCH + left + arithmetic.max(weights) + 0.15 * weights

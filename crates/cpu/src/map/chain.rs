@@ -1,20 +1,22 @@
-//! Runs of cheap steps on one running value, which stays in registers from the first step to the last.
+//! Runs of steps on one running value, which stays in registers from the first step to the last.
 
 use tk_ir::{Binary, DType, Unary};
 
 use super::compile::{Action, Instruction};
 use super::lanes::{Class, Lanes, Target};
 use crate::simd::Vector;
+use crate::simd::math::Group;
 
-/// The vectors that take each step together, which spreads the cost of choosing it.
-const VECTORS: usize = 8;
+/// The vectors that take each step together, which spreads the cost of choosing it and hides its latency.
+const VECTORS: usize = 4;
 
 /// Operands are the numbers of earlier instructions.
 #[derive(Clone, Copy)]
 pub enum Link {
     /// The running value is the left operand.
     Binary(Binary, usize),
-    Round,
+    /// Rounding, `erf` or `tanh`.
+    Unary(Unary),
     /// The cast of a float that is in range to a code.
     Truncate,
 }
@@ -35,7 +37,7 @@ fn as_links(instruction: &Instruction, all: &[Instruction]) -> Vec<(usize, Link)
             [(a, Link::Binary(op, b)), (b, Link::Binary(op, a))].into_iter().take(1 + usize::from(commutes)).collect()
         }
         Action::Binary(op @ (Binary::Sub | Binary::Div), a, b) if is_float(a) => vec![(a, Link::Binary(op, b))],
-        Action::Unary(Unary::Round, a) => vec![(a, Link::Round)],
+        Action::Unary(op @ (Unary::Round | Unary::Erf | Unary::Tanh), a) => vec![(a, Link::Unary(op))],
         Action::Cast(a) if is_float(a) && matches!(instruction.dtype, DType::I8 | DType::U8) => {
             vec![(a, Link::Truncate)]
         }
@@ -43,7 +45,7 @@ fn as_links(instruction: &Instruction, all: &[Instruction]) -> Vec<(usize, Link)
     }
 }
 
-/// Joins each cheap instruction to the one before it, if nothing else reads that one and both vary alike.
+/// Joins each instruction to the one before it, if nothing else reads that one and both vary alike.
 pub fn form_chains(instructions: &mut [Instruction]) {
     let mut readers = vec![0; instructions.len()];
     instructions.iter().flat_map(|instruction| instruction.action.operands()).for_each(|operand| readers[operand] += 1);
@@ -136,7 +138,9 @@ unsafe fn advance<V: Vector, const N: usize>(
             Link::Binary(Binary::Div, operand) => each!(operand, |x, y| x / y),
             Link::Binary(Binary::Min, operand) => each!(operand, |x, y| x.minimum(y)),
             Link::Binary(_, operand) => each!(operand, |x, y| x.maximum(y)),
-            Link::Round => each!(|x| x.round()),
+            Link::Unary(Unary::Erf) => running = Group(running).erf().0,
+            Link::Unary(Unary::Tanh) => running = Group(running).tanh().0,
+            Link::Unary(_) => each!(|x| x.round()),
             Link::Truncate => each!(|x| super::arithmetic::to_code(x)),
         }
     }

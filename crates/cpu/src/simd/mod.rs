@@ -74,6 +74,27 @@ pub trait Vector: Halves + Add<Output = Self> + Sub<Output = Self> + Mul<Output 
         lanes[0]
     }
 
+    /// The vector whose lane `k` combines all lanes of `vectors[k]`. It takes far fewer steps than folding each.
+    #[inline(always)]
+    fn fold_each(mut vectors: [Self; MAX_LANES], combine: impl Fn(Self, Self) -> Self) -> Self {
+        const POSITIONS: [u32; MAX_LANES] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
+        // SAFETY: the array holds the widest vector.
+        let positions = unsafe { Self::load(POSITIONS.as_ptr().cast()) };
+        // Each level merges neighbouring vectors: the first keeps the lanes whose position lacks the level's bit.
+        macro_rules! levels {
+            ($($level:literal)*) => {$(
+                let is_first = positions.bit_field($level, 1).words_to_floats().equal(Self::splat(0.0));
+                for pair in 0..Self::LANES >> ($level + 1) {
+                    let kept = Self::select(is_first, vectors[2 * pair], vectors[2 * pair + 1]);
+                    let moved = Self::select(is_first, vectors[2 * pair + 1], vectors[2 * pair]);
+                    vectors[pair] = combine(kept, moved.swap(1 << $level));
+                }
+            )*};
+        }
+        levels!(0 1 2 3);
+        vectors[0]
+    }
+
     /// Loads `count` floats, or a whole vector if there are that many.
     #[inline(always)]
     unsafe fn load_up_to(from: *const f32, count: usize) -> Self {

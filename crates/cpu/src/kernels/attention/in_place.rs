@@ -72,7 +72,7 @@ impl Head {
                             sums[lane] = factors.mul_add(head.load(key, at, count), sums[lane]);
                         }
                     });
-                    totals(sums).store(scores.at(row, first));
+                    V::fold_each(sums, V::add).store(scores.at(row, first));
                 }
             }
         });
@@ -125,25 +125,4 @@ impl Head {
             (V::load_up_to(place, count) + sums[v]).store_up_to(place, count);
         }
     }
-}
-
-/// The vector whose lane `k` is the sum of all lanes of `vectors[k]`.
-#[inline(always)]
-fn totals<V: Vector>(mut vectors: [V; MAX_LANES]) -> V {
-    const POSITIONS: [u32; MAX_LANES] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
-    // SAFETY: the array holds the widest vector.
-    let positions = unsafe { V::load(POSITIONS.as_ptr().cast()) };
-    // Each level merges neighbouring vectors: the first keeps the lanes whose position lacks the level's bit.
-    macro_rules! levels {
-        ($($level:literal)*) => {$(
-            let is_first = positions.bit_field($level, 1).words_to_floats().equal(V::splat(0.0));
-            for pair in 0..V::LANES >> ($level + 1) {
-                let kept = V::select(is_first, vectors[2 * pair], vectors[2 * pair + 1]);
-                let moved = V::select(is_first, vectors[2 * pair + 1], vectors[2 * pair]);
-                vectors[pair] = kept + moved.swap(1 << $level);
-            }
-        )*};
-    }
-    levels!(0 1 2 3);
-    vectors[0]
 }

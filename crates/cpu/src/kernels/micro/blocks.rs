@@ -9,8 +9,8 @@
 use tk_ir::Blocks;
 
 use super::compact::fetch_ahead;
-use crate::kernels::gemm::{Panels, Strip};
-use crate::simd::{Half, Isa, UNSIGNED_QUADS, Vector};
+use crate::kernels::gemm::{Panels, Rows, Strip};
+use crate::simd::{Half, Isa, MAX_LANES, UNSIGNED_QUADS, Vector};
 use crate::stage::{Frame, Machine, Place, Stage, share};
 use crate::strided::Strided;
 
@@ -117,34 +117,48 @@ impl BlockForm {
     /// # Safety
     /// `to` has room for the row's [`BlockForm::encoded_words`].
     #[inline(always)]
-    pub unsafe fn encode<V: Vector>(self, from: *const f32, mut to: *mut f32, steps: usize) {
-        for first in (0..steps).step_by(self.block) {
-            let from = from.add(first);
-            let mut largest = V::splat(0.0);
-            for at in (0..self.block).step_by(V::LANES) {
-                let values = V::load(from.add(at));
-                largest = largest.maximum(values.at_least(V::splat(0.0) - values));
+    pub unsafe fn encode<V: Vector>(self, from: *const f32, to: *mut f32, steps: usize) {
+        let blocks = steps / self.block;
+        let pitch = HEADER_WORDS + self.block / 4;
+        // A vector's worth of blocks go together, each with one lane of the scales.
+        for first in (0..blocks).step_by(V::LANES) {
+            let count = V::LANES.min(blocks - first);
+            let values = Rows::new(from.add(first * self.block).cast_mut(), self.block);
+            let encoded = Rows::new(to.add(first * pitch), pitch);
+            let mut partials = [V::splat(0.0); MAX_LANES];
+            for (block, largest) in partials[..count].iter_mut().enumerate() {
+                for at in (0..self.block).step_by(V::LANES) {
+                    *largest = largest.maximum(V::load(values.at(block, at)).bit_field(0, u32::MAX >> 1));
+                }
             }
-            let scale = largest.fold(V::maximum) / 127.0;
-            let inverse = V::splat(if scale >= f32::MIN_POSITIVE { 1.0 / scale } else { 0.0 });
-            let codes = to.add(HEADER_WORDS).cast::<u8>();
-            let mut total = V::splat(0.0);
-            for at in (0..self.block).step_by(V::LANES) {
-                let rounded = (V::load(from.add(at)) * inverse).round();
-                rounded.store_codes(codes.add(at));
-                total = total + rounded;
+            let scale = V::fold_each(partials, V::maximum) / V::splat(127.0);
+            let mut scales = [0.0; MAX_LANES];
+            let mut inverses = [0.0; MAX_LANES];
+            scale.store(scales.as_mut_ptr());
+            V::select(scale.less(V::splat(f32::MIN_POSITIVE)), V::splat(0.0), V::splat(1.0) / scale)
+                .store(inverses.as_mut_ptr());
+            for (block, partial) in partials[..count].iter_mut().enumerate() {
+                let mut total = V::splat(0.0);
+                for at in (0..self.block).step_by(V::LANES) {
+                    let rounded = (V::load(values.at(block, at)) * V::splat(inverses[block])).round();
+                    rounded.store_codes(encoded.at(block, HEADER_WORDS).cast::<u8>().add(at));
+                    total = total + rounded;
+                }
+                *partial = total;
             }
-            // The low halves of a word's bytes are its even steps.
-            for sixteen in (0..self.block / 16).filter(|_| self.bits == 4) {
-                let place = codes.cast::<[u8; 16]>().add(sixteen);
-                let [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p] = *place;
-                *place = [a, c, e, g, b, d, f, h, i, k, m, o, j, l, n, p];
+            let mut totals = [0.0; MAX_LANES];
+            V::fold_each(partials, V::add).store(totals.as_mut_ptr());
+            for block in 0..count {
+                *encoded.at(block, 0) = scales[block];
+                *encoded.at(block, 1) = match self.has_zeros {
+                    true => totals[block] * scales[block],
+                    false => f32::from_bits((-self.middle() * totals[block]) as i32 as u32),
+                };
+                // The low halves of a word's bytes are its even steps.
+                for sixteen in 0..if self.bits == 4 { self.block / 16 } else { 0 } {
+                    evens_first(encoded.at(block, HEADER_WORDS + 4 * sixteen).cast());
+                }
             }
-            let total = total.fold(V::add);
-            *to = scale;
-            *to.add(1) =
-                if self.has_zeros { total * scale } else { f32::from_bits((-self.middle() * total) as i32 as u32) };
-            to = to.add(HEADER_WORDS + self.block / 4);
         }
     }
 
@@ -192,9 +206,9 @@ impl BlockForm {
             for r in 0..if self.has_zeros { 0 } else { ROWS } {
                 dots[r] = [V::splat(*left.at(r, 1)); DOT_VECTORS];
             }
-            fetch_ahead(block, width * self.header_bytes());
+            fetch_ahead(block, width * size_of::<f32>());
             let mut words = block.add(width * self.header_bytes()).cast::<f32>();
-            let mut codes = left.from(0, HEADER_WORDS);
+            let mut codes = Rows { start: left.at(0, HEADER_WORDS), ..left };
             for _ in 0..self.block * BITS / 32 {
                 fetch_ahead(words.cast(), width * size_of::<f32>());
                 // The even and the odd steps of 4-bit weights, or all of 8-bit ones.
@@ -224,7 +238,7 @@ impl BlockForm {
                     }
                 }
                 words = words.add(width);
-                codes = codes.from(0, 8 / BITS);
+                codes.start = codes.at(0, 8 / BITS);
             }
             for v in 0..DOT_VECTORS {
                 let (scales, offsets) = self.scales::<V>(block, v * V::LANES, width);
@@ -282,4 +296,15 @@ impl BlockForm {
             block = words.add(self.code_words() * width).cast();
         }
     }
+}
+
+/// Sorts each eight bytes into those at even places and those at odd ones.
+#[inline(always)]
+unsafe fn evens_first(bytes: *mut [u64; 2]) {
+    let exchanged = |word: u64, distance: u32, lower: u64| {
+        let difference = (word ^ (word >> distance)) & lower;
+        word ^ difference ^ (difference << distance)
+    };
+    let sorted = |word: u64| exchanged(exchanged(word, 8, 0x0000_ff00_0000_ff00), 16, 0x0000_0000_ffff_0000);
+    bytes.write_unaligned(bytes.read_unaligned().map(sorted));
 }

@@ -8,6 +8,8 @@ use crate::simd::Vector;
 use crate::simd::amx::{SIDE, TileUnit};
 
 const WIDTH: usize = 2 * SIDE;
+/// The rows of sums that go through the epilogue together.
+const ROWS_AT_ONCE: usize = 4;
 const WORD: isize = size_of::<f32>() as isize;
 
 #[repr(align(64))]
@@ -35,20 +37,46 @@ pub unsafe fn multiply<V: Vector, U: TileUnit, const CODES: bool>(strip: &Strip,
                     (false, true) => block::<U, CODES, false, true>(strip, first, sums, lines, ahead),
                     (false, false) => block::<U, CODES, false, false>(strip, first, sums, lines, ahead),
                 }
-                for row in 0..height {
-                    for column in (0..strip.columns).step_by(V::LANES) {
-                        let sum = V::load(sums.add(row * WIDTH + column));
-                        if CODES {
-                            let sum = sum.add_words(V::load(strip.bias.add(column)));
-                            sum.words_to_floats().store(strip.output.at(first + row, column));
-                        } else {
-                            strip.complete(sum, first + row, column);
-                        }
-                    }
+                if CODES {
+                    store_as_floats::<V>(strip, sums, first, height);
+                    continue;
+                }
+                let whole = height - height % ROWS_AT_ONCE;
+                for row in (0..whole).step_by(ROWS_AT_ONCE) {
+                    complete::<V, ROWS_AT_ONCE>(strip, sums.add(row * WIDTH), first + row);
+                }
+                for row in whole..height {
+                    complete::<V, 1>(strip, sums.add(row * WIDTH), first + row);
                 }
             }
         },
     );
+}
+
+#[inline(always)]
+unsafe fn store_as_floats<V: Vector>(strip: &Strip, sums: *const f32, first: usize, rows: usize) {
+    for column in (0..strip.columns).step_by(V::LANES) {
+        let bias = V::load(strip.bias.add(column));
+        let output = strip.output.from(first, column);
+        for row in 0..rows {
+            V::load(sums.add(row * WIDTH + column)).add_words(bias).words_to_floats().store(output.at(row, 0));
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn complete<V: Vector, const ROWS: usize>(strip: &Strip, sums: *const f32, first: usize) {
+    /// As many of the narrowest vectors as a row has.
+    const MOST_VECTORS: usize = WIDTH / 4;
+    let mut tile = [[V::splat(0.0); MOST_VECTORS]; ROWS];
+    for r in 0..ROWS {
+        for v in 0..WIDTH / V::LANES {
+            if v * V::LANES < strip.columns {
+                tile[r][v] = V::load(sums.add(r * WIDTH + v * V::LANES));
+            }
+        }
+    }
+    strip.complete_all(tile, WIDTH / V::LANES, first);
 }
 
 #[inline(always)]
