@@ -1,7 +1,7 @@
 //! Takes the 32-bit products of 8-bit numbers that no 8-bit kernel has taken, such as those of two activations or
 //! those whose result is used unscaled, to F32 products. These are cut so short that their sums are exact.
 
-use tk_ir::{Binary, DType, Dim, Expr, Graph, Node, Op, Result, Scalar, Type, Unary, ValueId};
+use tk_ir::{Binary, DType, Dim, Expr, Graph, Node, Op, Result, Scalar, Tensor, Type, Unary, ValueId, memory};
 
 use super::integers::{Dequantized, Term, Writer, channel_axes, coded_operands, limits, may_round};
 use crate::constants::is_view;
@@ -26,7 +26,10 @@ fn centred(graph: &Graph, value: ValueId) -> Option<Dequantized> {
 fn is_small(graph: &Graph, value: ValueId) -> bool {
     match graph.producer(value) {
         Some(node) if is_view(&node.op) => is_small(graph, node.inputs[0]),
-        _ => centred(graph, value).is_some(),
+        Some(_) => centred(graph, value).is_some(),
+        None => {
+            graph.constant(value).is_some_and(|all| memory::elements(all, Tensor::to_f64).all(|x| x.abs() <= 255.0))
+        }
     }
 }
 

@@ -333,12 +333,17 @@ pub fn coded_operands<'a>(
     (fits && !rewriter.is_constant(input.codes)).then_some((input, weights, transpose))
 }
 
-/// F32 rounds a sum past 2^24, which only a reader that scales it may overlook.
+/// F32 rounds a sum past 2^24, which only a reader that scales it may overlook. A bias may be added before that.
 pub fn may_round(rewriter: &Rewriter, product: &Node) -> bool {
     let graph = rewriter.old;
     let sums = product.outputs[0];
-    let scales =
-        |&reader: &usize| graph.nodes()[reader].outputs.iter().all(|&output| graph.ty(output).dtype != DType::I32);
+    let scales = |&reader: &usize| {
+        let reader = &graph.nodes()[reader];
+        let adds = Reader::of(reader)
+            .is_some_and(|mut steps| steps.binary(Binary::Add).is_some() && steps.source(graph).is_some());
+        reader.outputs.iter().all(|&output| graph.ty(output).dtype != DType::I32)
+            || (adds && !matches!(product.op, Op::Map { .. }) && may_round(rewriter, reader))
+    };
     graph.ty(sums).dtype == DType::F32
         || (!rewriter.uses.is_output(sums) && rewriter.uses.readers(sums).iter().all(scales))
 }

@@ -362,6 +362,10 @@ fn quantized_models_multiply_codes_whatever_their_zero_point() {
     dynamic.0.layers[0].outputs.extend(["scale".into(), "zero".into()]);
     assert_eq!(traffic(&dynamic.program("y", &EXACT)).last().unwrap(), "MatMul! u8 u8 f32 > f32");
     assert!(!traffic(&dynamic.program("i", &EXACT)).concat().contains('!'));
+    let biased = dynamic.constant("bias", Tensor::new([80], (0..80i32).collect()));
+    let biased = biased.layers("j = Add i bias; g = Cast j to=1; z = Mul g scale");
+    assert_eq!(traffic(&biased.program("z", &EXACT)).last().unwrap(), "MatMul! u8 u8 f32 > f32");
+    assert!(!traffic(&biased.program("j", &EXACT)).concat().contains('!'));
 }
 
 fn interpret(graph: &Graph, batches: &[Vec<Tensor>], take: &mut dyn FnMut(Vec<Tensor>)) -> tk_ir::Result<()> {
