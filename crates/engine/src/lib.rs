@@ -24,7 +24,7 @@ pub use envelope::FormatError;
 pub use executor::{Executable, Extras, Outputs, PluginMaker, ScratchAllocator, Session};
 pub use files::{cache_dir, map_file, map_file_unless, release_mapped, write_atomically};
 pub use options::{Options, Precision, Profile, ShapeRange};
-pub use threads::{hash, thread_pool};
+pub use threads::{hash, hash_in_passing, thread_pool};
 
 /// This release's version.
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");

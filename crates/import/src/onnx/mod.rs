@@ -36,6 +36,12 @@ impl Network {
     /// Reads a model, sharing the weights' memory with `bytes` where they are aligned. Weights in other
     /// files are looked for beside `path`, the model's own. [`Network::problems`] lists unknown operators.
     pub fn from_onnx(bytes: Bytes, path: Option<&Path>) -> Result<Self> {
+        Self::from_mapped_onnx(bytes, path, |_| ())
+    }
+
+    /// [`Network::from_onnx`], calling `release` on each weight's bytes once they are read, so that those
+    /// that had to be copied are not in memory twice.
+    pub fn from_mapped_onnx(bytes: Bytes, path: Option<&Path>, release: fn(&[u8])) -> Result<Self> {
         ensure!(!bytes.is_empty(), "the model is empty");
         let is_pointer = bytes.starts_with(b"version https://git-lfs");
         ensure!(!is_pointer, "this is a Git LFS pointer, not the model itself; run `git lfs pull`");
@@ -47,7 +53,7 @@ impl Network {
         let mut graph = model.graph.ok_or_else(|| invalid!("not an ONNX model: it holds no graph"))?;
         let folder = path.and_then(Path::parent).map(|folder| Path::new(".").join(folder));
         let folder = folder.map(|path| Folder { path, files_read: Default::default() });
-        let reader = Reader { folder: folder.as_ref(), opsets: &model.opset_import };
+        let reader = Reader { folder: folder.as_ref(), opsets: &model.opset_import, release };
         let name = std::mem::take(&mut graph.name);
         let declared = std::mem::take(&mut graph.input);
         let Block { weights, layers, outputs, .. } = reader.block(graph)?;
@@ -103,6 +109,7 @@ fn overloaded(name: String, overload: &str) -> String {
 struct Reader<'a> {
     folder: Option<&'a Folder>,
     opsets: &'a [proto::Opset],
+    release: fn(&[u8]),
 }
 
 impl Reader<'_> {
@@ -116,7 +123,9 @@ impl Reader<'_> {
         let (texts, numbers): (Vec<_>, Vec<_>) =
             graph.initializer.into_iter().partition(|weight| weight.data_type == STRINGS);
         for weight in numbers {
+            let raw = weight.raw_data.clone().unwrap_or_default();
             keep(weight.name.clone(), tensor::dense(weight, self.folder))?;
+            (self.release)(&raw);
         }
         for weight in graph.sparse_initializer {
             let name = weight.values.as_ref().map(|values| values.name.clone()).unwrap_or_default();
@@ -136,7 +145,7 @@ impl Reader<'_> {
 
     fn function(&self, function: proto::Function) -> Result<Function> {
         let opsets = [&function.opset_import, self.opsets].concat();
-        let layers = Reader { opsets: &opsets, folder: self.folder }.layers(function.node)?;
+        let layers = Reader { opsets: &opsets, ..*self }.layers(function.node)?;
         let defaults = self.attributes(function.attribute_proto)?.into_iter().map(|(name, value)| (name, Some(value)));
         Ok(Function {
             domain: short_domain(&function.domain).into(),

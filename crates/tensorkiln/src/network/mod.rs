@@ -271,7 +271,7 @@ impl Network {
     }
 
     pub(crate) fn provenance(&self) -> Provenance {
-        let hash = |bytes: &Bytes| tk_engine::hash(bytes).to_hex().to_string();
+        let hash = |bytes: &Bytes| tk_engine::hash_in_passing(bytes).to_hex().to_string();
         let mut provenance = Provenance::default();
         provenance.name = self.model.name.clone();
         provenance.model_hash = self.source.as_ref().map(hash).unwrap_or_default();

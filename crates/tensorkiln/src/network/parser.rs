@@ -88,7 +88,8 @@ impl OnnxParser {
             "{}",
             named("this is an engine, not an ONNX model; load it with --loadEngine")
         );
-        let mut model = tk_import::Network::from_onnx(bytes.clone(), path).map_err(|error| match &error {
+        let model = tk_import::Network::from_mapped_onnx(bytes.clone(), path, tk_engine::release_mapped);
+        let mut model = model.map_err(|error| match &error {
             tk_ir::Error::Invalid(why) => {
                 Error::Invalid(path.map_or(why.clone(), |path| format!("{}: {why}", path.display())))
             }

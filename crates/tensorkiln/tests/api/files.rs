@@ -34,6 +34,15 @@ fn equal_builds_with_one_timing_cache_give_equal_bytes() {
 }
 
 #[test]
+fn an_engine_that_is_encoded_on_disk_has_the_same_bytes() {
+    let (mut file, _) = tk_engine::EngineFile::decode(&OLD_ENGINES[0].into()).unwrap();
+    file.plans[0].bytes = (0..(64 << 20) + 3).map(|at| (at % 251) as u8).collect();
+    let (bytes, again, checksum) = file.encode_mapped().unwrap();
+    assert!(bytes == file.encode().unwrap() && again == file);
+    assert_eq!(tk_engine::EngineFile::decode(&bytes).unwrap().1, checksum);
+}
+
+#[test]
 fn cut_and_bit_flipped_engines_are_refused() {
     let bytes = OLD_ENGINES[0];
     for position in (0..200).chain((200..bytes.len()).step_by(101)).chain([bytes.len() - 1]) {
