@@ -12,10 +12,10 @@ namespace nvcaffeparser1 {
 class IBlobNameToTensor {
 public:
     nvinfer1::ITensor* find(char const* name) const {
-        return graph->tensor(tk_network_find_tensor(graph->native(), name));
+        return network->call("INetworkDefinition._find_tensor", {name}).as<nvinfer1::ITensor*>();
     }
 
-    std::shared_ptr<nvinfer1::detail::Graph> graph;
+    nvinfer1::INetworkDefinition const* network = nullptr;
 };
 
 class IBinaryProtoBlob : public nvinfer1::detail::Owned {
@@ -44,17 +44,15 @@ public:
         std::string text, weights;
         for (auto file : {std::make_pair(deploy, &text), std::make_pair(model, &weights)})
             if (file.first && !read(file.first, *file.second))
-                return network.graph()->fail(std::string("cannot read ") + file.first), nullptr;
+                return network.call("tensorrt._fail", {(std::string("cannot read ") + file.first).c_str()}), nullptr;
         return parseBuffers(text.data(), text.size(), model ? weights.data() : nullptr, weights.size(), network, type);
     }
 
     IBlobNameToTensor const* parseBuffers(void const* deploy, size_t deploySize, void const* model, size_t modelSize,
                                           nvinfer1::INetworkDefinition& network, nvinfer1::DataType) {
-        blobs_.graph = network.graph();
-        if (!blobs_.graph->checked(tk_network_parse_caffe(network.native(), deploy, deploySize, model, modelSize)))
-            return nullptr;
-        while (network.getNbOutputs()) network.unmarkOutput(*network.getOutput(0));
-        return blobs_.graph->isCaffe = true, &blobs_;
+        blobs_.network = &network;
+        auto const parsed = network.call("INetworkDefinition._parse_caffe", {{deploy, deploySize}, {model, modelSize}});
+        return parsed.as<bool>() ? &blobs_ : nullptr;
     }
 
     // This parser has no logger, so a failure goes to standard error.

@@ -1,4 +1,4 @@
 // TensorRT's C++ API, versions 7 to 11, answered by tensorkiln. Link with -ltensorkiln.
 #pragma once
 
-#include "tensorkiln/builder.h"
+#include "tensorkiln/api.h"

@@ -2,10 +2,9 @@
 #pragma once
 
 #include "NvInfer.h"
+#include "NvInferPluginUtils.h"
 
-namespace nvinfer1 {
-namespace plugin {}
-}  // namespace nvinfer1
-
-// Nothing needs loading: the common plugins' operators, such as EfficientNMS_TRT, are built in.
-inline bool initLibNvInferPlugins(void*, char const*) { return true; }
+// Their operators are built in, and their creators are always found by name. This makes the registry list them too.
+inline bool initLibNvInferPlugins(void*, char const*) {
+    return nvinfer1::detail::registry().call("IPluginRegistry._initialize", {}), true;
+}

@@ -1,4 +1,4 @@
 // Loading and running engines.
 #pragma once
 
-#include "tensorkiln/refit.h"
+#include "tensorkiln/api.h"

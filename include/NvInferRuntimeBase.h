@@ -1,4 +1,4 @@
 // Types, shapes and logging.
 #pragma once
 
-#include "tensorkiln/basics.h"
+#include "tensorkiln/interfaces.h"

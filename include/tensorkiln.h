@@ -21,6 +21,7 @@ typedef struct TkTimingCache TkTimingCache;
 typedef struct TkSerialized TkSerialized;
 typedef struct TkEngine TkEngine;
 typedef struct TkContext TkContext;
+typedef struct TkTrtObject TkTrtObject;
 
 // Element types have their numbers in ONNX.
 enum {
@@ -34,6 +35,9 @@ enum {
 typedef struct TkMadeSizes TkMadeSizes;
 
 typedef struct TkNetwork TkNetwork;
+
+// What the pointers of a result point to.
+typedef struct TkTrtStorage TkTrtStorage;
 
 // Either callback may be NULL. They are called from any thread, one at a time. Severity runs from 0 (internal
 // error) to 4 (verbose), and `progress` cancels a build by returning false. A NULL logger prints warnings.
@@ -125,6 +129,20 @@ typedef struct TkFormat {
     int32_t channel_axis;
     int32_t vector_size;
 } TkFormat;
+
+// An argument or a result, of a type that both sides know. Integers, booleans and enumerators are in `number`, and
+// floats in `real`. Text, lists and weights are `count` elements at `data`, and the weights' type is in `number`. One
+// of the program's objects is `data` with its `relay`, and one of the library's is `object`.
+typedef struct TkTrtValue {
+    bool is_none;
+    int64_t number;
+    double real;
+    const void *data;
+    size_t count;
+    TkTrtObject *object;
+    // Calls one of the object's methods. It returns false if that threw.
+    bool (*relay)(void *user, const char *method, const struct TkTrtValue *arguments, struct TkTrtValue *result);
+} TkTrtValue;
 
 #ifdef __cplusplus
 extern "C" {
@@ -294,6 +312,9 @@ int64_t tk_network_add_plugin(struct TkNetwork *network,
 
 bool tk_plugin_creator_register(const char *name, const char *version, struct TkPluginCreator creator);
 
+// False if there was none.
+bool tk_plugin_creator_deregister(const char *name, const char *version);
+
 const struct TkPluginCreator *tk_plugin_creator_find(const char *name, const char *version);
 
 // NULL past the end. The two strings last for good.
@@ -381,6 +402,31 @@ TkSerialized *tk_refit(const TkDevice *device, const TkSerialized *serialized, c
 
 // Writes three shapes: the smallest, the tuned and the largest, which has -1 on an axis that takes any size.
 bool tk_serialized_profile(const TkSerialized *serialized, size_t profile, size_t input, struct TkShape *shapes);
+
+// The object whose methods make the first others, for a program that is told this version of TensorRT.
+TkTrtObject *tk_trt_root(uint32_t major_version, bool is_version_chosen);
+
+// Calls a function of the table, such as "ITensor.name=". A failure is logged, and gives the result that stands for
+// one. What the result points to lasts until `tk_trt_release` is given the return value, which may be NULL.
+struct TkTrtStorage *tk_trt_call(const TkTrtObject *object,
+                                 const char *key,
+                                 const struct TkTrtValue *arguments,
+                                 size_t count,
+                                 struct TkTrtValue *result);
+
+void tk_trt_release(struct TkTrtStorage *storage);
+
+// The name of the object's class in the table.
+const char *tk_trt_class(const TkTrtObject *object);
+
+// Later results give `wrapper` for this object. If the object is a part of another, such as a network's layer, the
+// wrapper is destroyed when that whole is freed.
+void tk_trt_wrap(const TkTrtObject *object, void *wrapper, void (*destroy)(void *wrapper));
+
+void tk_trt_free(TkTrtObject *object);
+
+// Takes the plugin over, and gives what a network adds it by.
+TkTrtObject *tk_trt_plugin(const TkTrtObject *root, const char *name, const char *version, struct TkPlugin plugin);
 
 #ifdef __cplusplus
 }  // extern "C"

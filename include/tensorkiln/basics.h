@@ -1,4 +1,4 @@
-// Shapes, weights, logging and memory, and the glue to the C API that the other headers share.
+// Shapes, weights, logging and memory, and the conversions to the C API that the other headers share.
 //
 // Methods that users override are declared without noexcept, so that overrides of every version compile.
 #pragma once
@@ -14,7 +14,8 @@
 
 #include "../NvInferVersion.h"
 #include "../tensorkiln.h"
-#include "enums.h"
+#include "generated/declarations.h"
+#include "generated/enums.h"
 
 // CUDA's headers are not needed, but programs count on getting them from here.
 #if defined(__has_include) && !defined(TENSORKILN_NO_CUDA_HEADERS)
@@ -29,13 +30,35 @@ struct cudnnContext;
 
 #define TENSORRTAPI
 #define TRT_DEPRECATED
+#define TRT_DEPRECATED_API
+#define TRT_DEPRECATED_ENUM
+#define TRT_DEPRECATED_BECAUSE(reason)
+#define TRT_NODISCARD
+#define TRTNOEXCEPT
 
 inline int32_t getInferLibVersion() { return NV_TENSORRT_VERSION; }
+inline int32_t getInferLibMajorVersion() { return NV_TENSORRT_MAJOR; }
+inline int32_t getInferLibMinorVersion() { return NV_TENSORRT_MINOR; }
+inline int32_t getInferLibPatchVersion() { return NV_TENSORRT_PATCH; }
+inline int32_t getInferLibBuildVersion() { return NV_TENSORRT_BUILD; }
 
 namespace nvinfer1 {
 
 using AsciiChar = char;
 using char_t = char;
+using PluginFormat = TensorFormat;
+using ResizeMode = InterpolationMode;
+using SliceMode = SampleMode;
+
+// Each has a bit for every member of its enumeration.
+using AllocatorFlags = uint32_t;
+using BuilderFlags = uint32_t;
+using NetworkDefinitionCreationFlags = uint32_t;
+using QuantizationFlags = uint32_t;
+using SerializationFlags = uint32_t;
+using TacticSources = uint32_t;
+using TempfileControlFlags = uint32_t;
+using TensorFormats = uint32_t;
 
 class Dims {
 public:
@@ -117,17 +140,37 @@ public:
     virtual ~ILoggerFinder() = default;
 };
 
+using InterfaceKind = char const*;
+
+class InterfaceInfo {
+public:
+    InterfaceKind kind;
+    int32_t major, minor;
+};
+
+class IVersionedInterface {
+public:
+    virtual ~IVersionedInterface() = default;
+    virtual APILanguage getAPILanguage() const { return APILanguage::kCPP; }
+    virtual InterfaceInfo getInterfaceInfo() const = 0;
+};
+
+class INoCopy {
+public:
+    INoCopy() = default;
+    INoCopy(INoCopy const&) = delete;
+    INoCopy& operator=(INoCopy const&) = delete;
+    virtual ~INoCopy() = default;
+};
+
+class IErrorRecorder;
 class IGpuAllocator;
 
 namespace detail {
 
 // An object of the caller's, which `delete` and `destroy()` both end.
-class Owned {
+class Owned : public INoCopy {
 public:
-    Owned() = default;
-    Owned(Owned const&) = delete;
-    Owned& operator=(Owned const&) = delete;
-    virtual ~Owned() = default;
     void destroy() { delete this; }
 };
 
@@ -144,42 +187,6 @@ Result contained(Result failure, Work work) {
     return (void)failure, work();
 #endif
 }
-
-class Reporter {
-public:
-    explicit Reporter(ILogger& logger) : logger_(&logger) {}
-
-    ILogger& logger() const { return *logger_; }
-
-    void log(ILogger::Severity severity, std::string const& message) const {
-        contained(false, [&] { return logger_->log(severity, message.c_str()), true; });
-    }
-
-    bool fail(std::string const& why) const { return log(ILogger::Severity::kERROR, why), false; }
-
-    void noEffect(std::string const& what, std::string const& why) const {
-        log(ILogger::Severity::kWARNING, what + " has no effect: " + why);
-    }
-
-    // Each passes on a result of the C API, and logs the cause if it is a failure.
-    bool checked(bool succeeded) const { return succeeded || fail(tk_last_error()); }
-    int64_t checked(int64_t number) const { return checked(number >= 0), number; }
-    template <class T>
-    T* checked(T* pointer) const {
-        return checked(pointer != nullptr), pointer;
-    }
-
-    // Valid while this object is.
-    TkLogger callbacks() const {
-        auto relay = [](void* self, int32_t severity, char const* message) {
-            static_cast<Reporter const*>(self)->log(ILogger::Severity(severity), message);
-        };
-        return {const_cast<Reporter*>(this), relay, nullptr};
-    }
-
-private:
-    ILogger* logger_;
-};
 
 constexpr int32_t kElementOfDataType[] = {TK_F32, TK_F16,  TK_I8,  TK_I32, TK_BOOL, TK_U8,
                                           17,     TK_BF16, TK_I64, 22,     23,      24};
@@ -205,49 +212,13 @@ inline Dims toDims(TkShape const& shape, int32_t skipped = 0) {
     return dims;
 }
 
-// Keeps a string of the C API, at an address that stays while the text does.
-inline char const* kept(std::string& store, char const* text) {
-    if (text && store != text) store = text;
-    return store.c_str();
-}
-
-// As a JSON string.
-inline std::string quoted(std::string const& text) {
-    std::string json = "\"";
-    for (char c : text) {
-        char const* digits = "0123456789abcdef";
-        bool plain = c != '"' && c != '\\' && uint8_t(c) >= ' ';
-        json += plain ? std::string{c} : std::string{'\\', 'u', '0', '0', digits[c >> 4], digits[c & 15]};
-    }
-    return json + '"';
-}
-
-template <class T>
-std::shared_ptr<T> shared(T* pointer, void (*release)(T*)) {
-    return std::shared_ptr<T>(pointer, release);
-}
-
 }  // namespace detail
 
 class IHostMemory : public detail::Owned {
 public:
-    IHostMemory(std::shared_ptr<void> owner, void const* data, size_t size)
-        : owner_(std::move(owner)), data_(const_cast<void*>(data)), size_(size) {}
-
-    static IHostMemory* of(std::shared_ptr<TkSerialized> const& engine) {
-        size_t size = 0;
-        void const* data = tk_serialized_bytes(engine.get(), &size);
-        return new IHostMemory(engine, data, size);
-    }
-
-    void* data() const { return data_; }
-    size_t size() const { return size_; }
-    DataType type() const { return DataType::kINT8; }
-
-private:
-    std::shared_ptr<void> owner_;
-    void* data_;
-    size_t size_;
+    virtual void* data() const = 0;
+    virtual size_t size() const = 0;
+    virtual DataType type() const = 0;
 };
 
 }  // namespace nvinfer1

@@ -91,7 +91,7 @@ private:
             TkType type{element(types[i]), {dims.nbDims, {}}};
             for (int32_t axis = 0; axis < dims.nbDims; ++axis) {
                 IDimensionExpr const* size = shapes[i].d[axis];
-                if (!size) return "the plugin left a size unset";
+                if (!size) return "the plugin left a size unset, or declared a size tensor, which is unsupported";
                 type.shape.sizes[axis] = size->number_;
                 dims.d[axis] = size->isConstant() ? size->getConstantValue() : -1;
                 least.d[axis] = Dims::Size(size->least_);
@@ -265,6 +265,11 @@ private:
     }
 
     Status configure() override {
+#ifdef __cpp_rtti
+        auto* aliasing = dynamic_cast<IPluginV3OneBuildV2*>(build());
+        for (int32_t i = 0; aliasing && i < outputs_; ++i)
+            if (aliasing->getAliasedInput(i) >= 0) return "unsupported: a plugin's output that aliases an input";
+#endif
         for (int32_t i = 0; i < inputs_ + outputs_; ++i)
             if (!build()->supportsFormatCombination(i, ranged_.data(), inputs_, outputs_)) return kRefusedFormat;
         if (build()->configurePlugin(ranged_.data(), inputs_, &ranged_[inputs_], outputs_))

@@ -1,5 +1,8 @@
 // What plugins implement: IPluginV2 and its extensions, IPluginV3, and their creators.
 // Plugins see row-major tensors in the network's own types.
+//
+// Programs and plugin libraries pass these objects to each other, and may be of different releases. So no class here
+// ever gains a virtual method or a base.
 #pragma once
 
 #include "basics.h"
@@ -44,6 +47,7 @@ class IDimensionExpr {
 public:
     bool isConstant() const { return least_ == most_; }
     Dims::Size getConstantValue() const { return isConstant() ? Dims::Size(least_) : INT32_MIN; }
+    bool isSizeTensor() const { return false; }
 
     int64_t number_, least_, most_;
 };
@@ -64,6 +68,9 @@ public:
         return numbered(sizes_->combine(sizes_, int32_t(op), a.number_, b.number_));
     }
 
+    // Fails by name, when the build meets the null result.
+    IDimensionExpr const* declareSizeTensor(int32_t, IDimensionExpr const&, IDimensionExpr const&) { return nullptr; }
+
     IDimensionExpr const* numbered(int64_t number) {
         IDimensionExpr& size = made_[number];
         sizes_->bounds(sizes_, size.number_ = number, &size.least_, &size.most_);
@@ -76,7 +83,7 @@ private:
 };
 
 namespace detail {
-enum class PluginKind { kV2, kV2Ext, kV2IOExt, kV2DynamicExt };
+enum class PluginKind { kV2, kV2Ext, kV2IOExt, kV2DynamicExt, kStandard };
 }
 
 class IPluginV2 {
@@ -150,7 +157,11 @@ public:
     detail::PluginKind tensorkilnKind() const override { return detail::PluginKind::kV2DynamicExt; }
 };
 
-class IPluginResourceContext {};
+class IPluginResourceContext {
+public:
+    IGpuAllocator* getGpuAllocator() const { return nullptr; }
+    IErrorRecorder* getErrorRecorder() const { return nullptr; }
+};
 
 class IPluginCapability {
 public:
@@ -159,6 +170,7 @@ public:
 
 class IPluginV3 {
 public:
+    InterfaceInfo getInterfaceInfo() const { return {"PLUGIN", 1, 0}; }
     virtual ~IPluginV3() = default;
     virtual IPluginCapability* getCapabilityInterface(PluginCapabilityType type) = 0;
     virtual IPluginV3* clone() = 0;
@@ -166,6 +178,7 @@ public:
 
 class IPluginV3OneCore : public IPluginCapability {
 public:
+    InterfaceInfo getInterfaceInfo() const { return {"PLUGIN_V3ONE_CORE", 1, 0}; }
     virtual char const* getPluginName() const = 0;
     virtual char const* getPluginVersion() const = 0;
     virtual char const* getPluginNamespace() const = 0;
@@ -173,6 +186,7 @@ public:
 
 class IPluginV3OneBuild : public IPluginCapability {
 public:
+    InterfaceInfo getInterfaceInfo() const { return {"PLUGIN_V3ONE_BUILD", 1, 0}; }
     virtual int32_t configurePlugin(DynamicPluginTensorDesc const* in, int32_t nbInputs,
                                     DynamicPluginTensorDesc const* out, int32_t nbOutputs) = 0;
     virtual int32_t getOutputDataTypes(DataType* outputTypes, int32_t nbOutputs, DataType const* inputTypes,
@@ -195,8 +209,15 @@ public:
     virtual char const* getMetadataString() { return nullptr; }
 };
 
+class IPluginV3OneBuildV2 : public IPluginV3OneBuild {
+public:
+    // Fails by name, if it gives an input.
+    virtual int32_t getAliasedInput(int32_t) { return -1; }
+};
+
 class IPluginV3OneRuntime : public IPluginCapability {
 public:
+    InterfaceInfo getInterfaceInfo() const { return {"PLUGIN_V3ONE_RUNTIME", 1, 0}; }
     virtual int32_t setTactic(int32_t) { return 0; }
     virtual int32_t onShapeChange(PluginTensorDesc const* in, int32_t nbInputs, PluginTensorDesc const* out,
                                   int32_t nbOutputs) = 0;
@@ -213,6 +234,11 @@ public:
     virtual char const* getPluginVersion() const = 0;
     virtual PluginFieldCollection const* getFieldNames() = 0;
     virtual char const* getPluginNamespace() const { return ""; }
+
+    InterfaceInfo getInterfaceInfo() const {
+        return {tensorkilnIsV3() ? "PLUGIN CREATOR_V3ONE" : "PLUGIN CREATOR_V1", 1, 0};
+    }
+    APILanguage getAPILanguage() const { return APILanguage::kCPP; }
 
     virtual bool tensorkilnIsV3() const = 0;
 };

@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "plugin_adapters.h"
+#include "standard_plugins.h"
 
 namespace nvinfer1 {
 namespace detail {
@@ -100,38 +101,87 @@ public:
         return tk_plugin_creator_register(creator.getPluginName(), creator.getPluginVersion(), entry);
     }
 
-    IPluginCreatorInterface* getCreator(char const* name, char const* version, char const* = "") {
-        TkPluginCreator const* entry = tk_plugin_creator_find(name, version);
-        // The registry has no logger.
-        if (!entry && name && version)
-            std::fprintf(stderr, "no creator of the plugin \"%s\", version \"%s\", is registered; %s\n", name, version,
-                         "TensorRT's own plugins have none here, and work only as ONNX nodes");
-        return creatorOf(entry);
+    bool deregisterCreator(IPluginCreatorInterface const& creator) {
+        return tk_plugin_creator_deregister(creator.getPluginName(), creator.getPluginVersion());
     }
 
-    IPluginCreator* getPluginCreator(char const* name, char const* version, char const* = "") {
+    // The program's own creators win over the standard ones.
+    IPluginCreatorInterface* getCreator(char const* name, char const* version, char const* = "") const {
+        if (!name || !version) return nullptr;
+        if (auto* own = creatorOf(tk_plugin_creator_find(name, version))) return own;
+        for (auto& creator : detail::standardCreators())
+            if (!std::strcmp(creator.getPluginName(), name) && !std::strcmp(creator.getPluginVersion(), version))
+                return &creator;
+        // The registry has no logger.
+        std::fprintf(stderr, "no creator of the plugin \"%s\", version \"%s\", is registered\n", name, version);
+        return nullptr;
+    }
+
+    IPluginCreator* getPluginCreator(char const* name, char const* version, char const* = "") const {
         return asV2(getCreator(name, version));
     }
 
-    IPluginCreatorInterface* const* getAllCreators(int32_t* count) {
+    IPluginCreatorInterface* const* getAllCreators(int32_t* count) const {
         thread_local std::vector<IPluginCreatorInterface*> all;
-        all.clear();
-        while (auto* creator = creatorAt(all.size())) all.push_back(creator);
+        all = listed();
         return *count = int32_t(all.size()), all.data();
     }
 
-    IPluginCreator* const* getPluginCreatorList(int32_t* count) {
+    IPluginCreatorInterface* const* getAllCreatorsRecursive(int32_t* count) const { return getAllCreators(count); }
+
+    IPluginCreator* const* getPluginCreatorList(int32_t* count) const {
         thread_local std::vector<IPluginCreator*> all;
         all.clear();
-        for (size_t i = 0; auto* creator = creatorAt(i); ++i)
+        for (auto* creator : listed())
             if (asV2(creator)) all.push_back(asV2(creator));
         return *count = int32_t(all.size()), all.data();
     }
 
+    using PluginLibraryHandle = void*;
+
     // Not null on success; tk_last_error() explains a failure.
-    void* loadLibrary(char const* path) { return tk_plugin_load_library(path) ? this : nullptr; }
+    PluginLibraryHandle loadLibrary(char const* path) { return tk_plugin_load_library(path) ? this : nullptr; }
+
+    void deregisterLibrary(PluginLibraryHandle) {
+        detail::registry().call("tensorrt._no_effect", {"deregisterLibrary", "a library stays loaded for good"});
+    }
+
+    IPluginResource* acquirePluginResource(char const* key, IPluginResource* resource) {
+        return detail::registry()
+            .call("IPluginRegistry.acquire_plugin_resource", {key, resource})
+            .as<IPluginResource*>();
+    }
+
+    int32_t releasePluginResource(char const* key) {
+        return detail::registry().call("IPluginRegistry.release_plugin_resource", {key}).as<int32_t>();
+    }
+
+    void setErrorRecorder(IErrorRecorder* recorder) {
+        detail::registry().call("IPluginRegistry.error_recorder=", {recorder});
+    }
+
+    IErrorRecorder* getErrorRecorder() const {
+        return detail::registry().call("IPluginRegistry.error_recorder", {}).as<IErrorRecorder*>();
+    }
+
+    void setParentSearchEnabled(bool enabled) {
+        detail::registry().call("IPluginRegistry.parent_search_enabled=", {enabled});
+    }
+
+    bool isParentSearchEnabled() const {
+        return detail::registry().call("IPluginRegistry.parent_search_enabled", {}).as<bool>();
+    }
 
 private:
+    // The standard creators are among them after initLibNvInferPlugins.
+    static std::vector<IPluginCreatorInterface*> listed() {
+        std::vector<IPluginCreatorInterface*> all;
+        while (auto* creator = creatorAt(all.size())) all.push_back(creator);
+        if (detail::registry().call("IPluginRegistry._standard_names", {true}).size())
+            for (auto& creator : detail::standardCreators()) all.push_back(&creator);
+        return all;
+    }
+
     static IPluginCreatorInterface* creatorOf(TkPluginCreator const* entry) {
         return entry ? static_cast<IPluginCreatorInterface*>(entry->self) : nullptr;
     }
@@ -154,6 +204,8 @@ inline nvinfer1::IPluginRegistry* getPluginRegistry() {
 }
 
 namespace nvinfer1 {
+
+inline IPluginRegistry* getBuilderPluginRegistry(EngineCapability) { return ::getPluginRegistry(); }
 
 template <class Creator>
 class PluginRegistrar {

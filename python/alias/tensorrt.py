@@ -1,7 +1,5 @@
 """Answers `import tensorrt` with tensorkiln."""
 
-import sys
+from tensorkiln.trt._alias import install
 
-import tensorkiln.trt
-
-sys.modules[__name__] = tensorkiln.trt
+install()

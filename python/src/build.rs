@@ -196,7 +196,7 @@ impl Serialized {
 }
 
 #[pyclass(module = "tensorkiln._native", frozen)]
-pub struct Device(tensorkiln::Device, usize);
+pub struct Device(pub tensorkiln::Device, usize);
 
 impl Device {
     fn stream(&self, stream: usize) -> tensorkiln::Stream {

@@ -8,6 +8,7 @@ mod network;
 mod plugin;
 mod recycle;
 mod run;
+mod trt;
 mod watch;
 mod wording;
 
@@ -145,6 +146,9 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(plugin::register_plugin, module)?)?;
     module.add_function(wrap_pyfunction!(plugin::library_creators, module)?)?;
     module.add_function(wrap_pyfunction!(plugin::load_plugin_library, module)?)?;
+    module.add_function(wrap_pyfunction!(plugin::deregister_plugin, module)?)?;
+    module.add_function(wrap_pyfunction!(trt::trt_call, module)?)?;
+    module.add_class::<trt::Handle>()?;
     module.add_class::<plugin::Instance>()?;
     module.add_class::<plugin::Size>()?;
     module.add_class::<network::Network>()?;

@@ -168,6 +168,11 @@ pub fn register_plugin(name: &str, version: &str, creator: Py<PyAny>) {
 }
 
 #[pyfunction]
+pub fn deregister_plugin(name: &str, version: &str) -> bool {
+    plugin::deregister(name, version)
+}
+
+#[pyfunction]
 pub fn library_creators() -> Vec<[String; 2]> {
     foreign::library_creators()
 }
@@ -190,8 +195,7 @@ pub struct Instance {
     pub op: PluginOp,
     #[pyo3(get)]
     outputs: usize,
-    #[pyo3(get)]
-    per_item: bool,
+    pub per_item: bool,
 }
 
 #[pymethods]

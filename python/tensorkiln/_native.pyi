@@ -1,7 +1,7 @@
 import os
 import pathlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from ._common import Config
 
@@ -194,3 +194,11 @@ class Borrowed:
 class Buffer:
     address: int
     def capsule(self, kind: tuple[int, int], shape: Sequence[int], versioned: bool) -> object: ...
+
+class TrtObject:
+    def __init__(self, major_version: int, is_version_chosen: bool) -> None: ...
+    def identity(self) -> tuple[int, str, int]: ...
+    def plugin(self, instance: PluginInstance) -> TrtObject: ...
+
+def trt_call(handle: TrtObject, key: str, *arguments: Any) -> Any: ...
+def deregister_plugin(name: str, version: str) -> bool: ...

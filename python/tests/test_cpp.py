@@ -74,6 +74,11 @@ def test_a_program_for_version_10():
     )
 
 
+def test_each_layers_rules_and_lent_objects():
+    execute("c++", "-std=c++14", *FLAGS, "-fsanitize=address", SOURCES / "behaviour.cpp", *LINK)
+    execute("./a.out")
+
+
 def test_a_network_built_by_hand_for_version_8():
     sources = SOURCES / "by_hand.cpp", SOURCES / "plugins.cpp"
     execute("c++", "-std=c++14", *FLAGS, "-DTENSORKILN_TENSORRT_MAJOR=8", *sources, *LINK)

@@ -71,7 +71,7 @@ def test_an_argument_that_cannot_act_says_so(options, idle, caplog):
     [
         (lambda builder, config, layer: setattr(layer, "precision", trt.float16), "Asking for f16"),
         (lambda builder, config, layer: setattr(layer, "precision", trt.int8), "INT8 precision"),
-        (lambda builder, config, layer: setattr(layer, "metadata", "note"), "ILayer.metadata"),
+        (lambda builder, config, layer: setattr(layer, "colour", "red"), "IActivationLayer.colour"),
         (lambda builder, config, layer: setattr(builder, "max_batch_size", 8), "max_batch_size"),
         (lambda builder, config, layer: setattr(config, "flags", 1 << 40), "builder flags"),
         (

@@ -179,13 +179,6 @@ def test_parsed_layers_show_their_settings():
         convolution.stride_nd = (1, 1)
 
 
-def test_rare_layers_fail_by_name():
-    network = trt.Builder(Log()).create_network()
-    for name in ("add_loop", "add_if_conditional", "add_nms", "add_scatter"):
-        with pytest.raises(AttributeError, match=f"unsupported: INetworkDefinition.{name}; .* ONNX"):
-            getattr(network, name)
-
-
 @pytest.mark.parametrize(("format", "axis", "vector"), [("HWC", -1, 1), ("HWC8", 1, 8), ("CHW2", 1, 2)])
 def test_formats_are_described_by_strides_in_vectors(format, axis, vector):
     builder, network, config = parsed(Log(), model("g (float[N,3,4,5] x) => (float[N,3,4,5] y) { y = Neg(x) }"))

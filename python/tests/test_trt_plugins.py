@@ -5,6 +5,7 @@ import ctypes
 import numpy as np
 import pytest
 from conftest import model, random
+from numpy.typing import NDArray
 
 import tensorkiln
 import tensorkiln.trt as trt
@@ -157,5 +158,27 @@ def test_they_are_added_by_hand(registry):
 
 
 def test_a_missing_creator_is_named(registry, capsys):
-    assert registry.get_plugin_creator("EfficientNMS_TRT", "1") is None
-    assert "'EfficientNMS_TRT'" in capsys.readouterr().out
+    assert registry.get_plugin_creator("Absent", "1") is None
+    assert "'Absent'" in capsys.readouterr().out
+
+
+def test_a_plugin_of_decorated_functions():
+    @trt.plugin.register("example::Stack")
+    def describe(x: trt.plugin.TensorDesc, factors: NDArray[np.float32]) -> trt.plugin.TensorDesc:
+        return trt.plugin.from_shape_expr((x.shape_expr[0] * len(factors), x.shape_expr[1]), x.dtype)
+
+    @trt.plugin.autotune("example::Stack")
+    def tune(x, outputs):
+        return [trt.plugin.AutoTuneCombination("FP32|FP16, FP32|FP16", "LINEAR", [7, 8])]
+
+    @trt.plugin.impl("example::Stack")
+    def compute(x, factors, outputs, stream, tactic):
+        rows = view(x.data_ptr, x.shape)
+        view(outputs[0].data_ptr, outputs[0].shape)[...] = np.concatenate([rows * f + tactic for f in factors])
+
+    builder = trt.Builder(trt.Logger())
+    network = builder.create_network(1)
+    x = network.add_input("x", trt.float32, (-1, 2))
+    network.mark_output(network.add_plugin(trt.plugin.op.example.Stack(x, factors=np.float32([2, 3]))).get_output(0))
+    engine = tensorkiln.load(builder.build_serialized_network(network, builder.create_builder_config()))
+    np.testing.assert_allclose(engine(X), np.concatenate([X * 2, X * 3]) + 7)

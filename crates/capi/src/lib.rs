@@ -8,6 +8,7 @@ mod network;
 mod plugin;
 mod run;
 mod serialized;
+mod trt;
 
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_void};

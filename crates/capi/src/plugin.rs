@@ -43,6 +43,16 @@ extern "C" fn tk_plugin_creator_register(name: Text, version: Text, creator: For
     })
 }
 
+/// False if there was none.
+#[unsafe(no_mangle)]
+extern "C" fn tk_plugin_creator_deregister(name: Text, version: Text) -> bool {
+    guarded(|| {
+        let key = [c_text(name.get()?), c_text(version.get()?)];
+        CREATORS.lock().unwrap_or_else(PoisonError::into_inner).retain(|own, _| *own != [&*key[0], &*key[1]]);
+        Ok(api::plugin::deregister(name.get()?, version.get()?))
+    })
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn tk_plugin_creator_find(name: Text, version: Text) -> Option<&'static ForeignCreator> {
     guarded(|| {

@@ -81,7 +81,7 @@ pub fn for_run(call: &Call, engine: &SerializedEngine, open_axes: OpenAxes) -> R
         {
             call.console.warn(format!(
                 "Dynamic dimensions required for input: {name}, but no shapes were provided. \
-                 Automatically overriding shape to: {}",
+                 Automatically overriding shape to: {} for this run; the engine still takes any shape",
                 shape_text(shape)
             ));
         }

@@ -52,6 +52,10 @@ impl CudaBackend {
         self.gpu.as_deref().is_some_and(Gpu::is_lost)
     }
 
+    pub fn is_device_memory(&self, address: tk_engine::Address) -> bool {
+        self.gpu.as_ref().is_some_and(|gpu| gpu.is_device_memory(address))
+    }
+
     /// The layers that a plan would run on the host. It needs neither a GPU nor NVRTC.
     pub fn host_layers(&self, graph: &Graph, options: &Options) -> Result<Vec<String>> {
         let layers = Lowered::new(graph, options, &options.profiles[0], self.arch)?.host_layers();

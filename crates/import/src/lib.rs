@@ -34,4 +34,5 @@ pub use lower::{Plugins, Settings};
 pub use network::{Attribute, Axis, Block, Function, Input, NEWEST_OPSET, Network, NetworkLayer};
 pub use onnx::{read_tensor, unpack_codes, write_tensor};
 pub use ops::supports_operator;
+pub use order::reads;
 pub use problem::{Problem, Problems};

@@ -129,6 +129,7 @@ impl Network {
         settings: &Settings,
         groups: &Groups,
     ) -> Result<(Scope<'a>, Vec<(String, Val)>)> {
+        b.keeps_weights = self.keeps_weights;
         let mut scope = Scope::new(library);
         let mut inputs: Vec<(String, Val)> = Vec::new();
         let mut named = HashMap::new();

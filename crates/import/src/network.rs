@@ -24,6 +24,8 @@ pub struct Network {
     pub producer: String,
     /// The files that external weights were read from.
     pub data_files: BTreeSet<PathBuf>,
+    /// Whether even small float weights stay out of constant folding, so that a refit finds each under its name.
+    pub keeps_weights: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]

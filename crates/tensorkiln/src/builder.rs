@@ -220,7 +220,7 @@ impl Builder {
         let graph = tk_passes::prepare_for_storage(&graph, narrow_type(options.precision), &options.fp32_layers)?;
         let mut provenance = network.provenance();
         provenance.release = RELEASE.into();
-        provenance.metadata = config.metadata.clone();
+        provenance.metadata.extend(config.metadata.clone());
         provenance.metadata.extend(config.int8.as_ref().and_then(crate::Int8::mark));
         provenance.implicit_batch = config.implicit_batch.unwrap_or(0);
         provenance.formats = formats;

@@ -173,6 +173,12 @@ impl Device {
         Ok(copy)
     }
 
+    /// Whether the host may read the address, as opposed to a GPU's own memory.
+    #[doc(hidden)]
+    pub fn is_host_memory(&self, address: Address) -> bool {
+        self.gpu.as_ref().is_none_or(|gpu| !gpu.is_device_memory(address))
+    }
+
     pub fn create_stream(&self) -> Result<Stream> {
         Ok(Stream { handle: self.raw.create_stream()?, owned: true, device: self.raw.clone() })
     }
@@ -325,6 +331,16 @@ impl Stream {
         same_device(&self.device, &event.device)?;
         // SAFETY: both handles are live and this device's.
         Ok(unsafe { self.device.record(event.handle, self.handle) }?)
+    }
+
+    /// [`Stream::record`] for a `cudaEvent_t` that the caller made.
+    ///
+    /// # Safety
+    /// It is a live event of this device.
+    #[doc(hidden)]
+    pub unsafe fn record_borrowed(&self, event: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        Ok(unsafe { self.device.record(EventHandle(event), self.handle) }?)
     }
 
     /// Makes later work on this stream wait for the event.

@@ -43,6 +43,7 @@ mod profile;
 mod refit;
 mod runtime;
 mod serialized;
+mod shape_inputs;
 mod shape_search;
 mod timing_cache;
 mod verify;

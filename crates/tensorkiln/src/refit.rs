@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use tk_engine::{EngineFile, stored_graph};
 use tk_ir::{Graph, Source, ensure, memory};
 
+use crate::network::custom::KEEPS_WEIGHTS;
 use crate::{Builder, BuilderConfig, Error, Network, OptimizationProfile, Provenance, Result, SerializedEngine};
 use crate::{ShapeRange, Tensor, shape_text};
 
@@ -36,6 +37,9 @@ impl Builder {
     pub fn refit(&self, engine: &SerializedEngine, network: &Network) -> Result<SerializedEngine> {
         let old = engine.file();
         let mut network = network.clone();
+        if old.provenance.metadata.contains_key(KEEPS_WEIGHTS) {
+            network.keep_weights();
+        }
         for tensor in engine.inputs().iter().chain(engine.outputs()) {
             network.set_io_type(&tensor.name, tensor.dtype)?;
             network.find_tensor(&tensor.name).map_or(Ok(()), |id| network.set_tensor_format(id, tensor.format))?;

@@ -4,8 +4,12 @@ A call either works, logs a warning that it has no effect, or fails by name. doc
 """
 
 import builtins
+import sys
+from typing import Any
 
+from . import _forward, plugin
 from ._basics import (
+    HIDES_OLD_NAMES,
     VERSION,
     Dims,
     Dims2,
@@ -14,62 +18,46 @@ from ._basics import (
     DimsHW,
     IHostMemory,
     ILogger,
-    IProgressMonitor,
     Logger,
     Permutation,
     Weights,
     nptype,
     volume,
 )
-from ._builder import Builder, IBuilderConfig, IOptimizationProfile, ITimingCache
-from ._caffe import CaffeParser, IBlobNameToTensor
-from ._calibration import (
-    IInt8Calibrator,
-    IInt8EntropyCalibrator,
-    IInt8EntropyCalibrator2,
-    IInt8LegacyCalibrator,
-    IInt8MinMaxCalibrator,
-)
-from ._enums import *
-from ._enums import DataType
-from ._layers import *
-from ._network import INetworkDefinition, OnnxParser, ParserError
-from ._plugins import (
-    DimsExprs,
-    DynamicPluginTensorDesc,
-    IDimensionExpr,
-    IExprBuilder,
-    IPluginCapability,
-    IPluginCreator,
-    IPluginCreatorInterface,
-    IPluginCreatorV3One,
-    IPluginResourceContext,
-    IPluginV2,
-    IPluginV2DynamicExt,
-    IPluginV3,
-    IPluginV3OneBuild,
-    IPluginV3OneCore,
-    IPluginV3OneRuntime,
-    PluginField,
-    PluginFieldCollection,
-    PluginTensorDesc,
-)
-from ._registry import IPluginRegistry, get_plugin_registry
-from ._runtime import (
-    EngineInspector,
-    ICudaEngine,
-    IExecutionContext,
-    IOutputAllocator,
-    IProfiler,
-    Profiler,
-    Refitter,
-    Runtime,
-)
+from ._caffe import CaffeParser, IBlobNameToTensor, UffParser, shutdown_protobuf_library
+from ._generated.classes import *
+from ._generated.classes import ICudaEngine, IPluginRegistry
+from ._generated.enums import *
+from ._generated.enums import DataType, InterpolationMode, SampleMode
+from ._interfaces import *
+from ._plugins import *
 
 __version__ = VERSION
+#: The name of the native module in NVIDIA's package, which annotations use.
+tensorrt = sys.modules[__name__]
 float32, float16, int8, int32, bool, uint8, fp8, bfloat16, int64, int4, fp4, e8m0 = DataType
+ResizeMode = InterpolationMode
+SliceMode = SampleMode
+
+for _name in ICudaEngine._OLD_NAMES if HIDES_OLD_NAMES else ():
+    delattr(ICudaEngine, _name)
+
+_REGISTRY: IPluginRegistry = _forward.call(_forward.ROOT, "tensorrt._registry")
+
+
+def get_plugin_registry() -> IPluginRegistry:
+    return _REGISTRY
+
+
+def get_builder_plugin_registry(capability: Any = None) -> IPluginRegistry:
+    return _REGISTRY
 
 
 def init_libnvinfer_plugins(logger: ILogger | None, namespace: str) -> builtins.bool:
-    """Nothing needs loading: the common plugins' operators, such as EfficientNMS_TRT, are built in."""
+    """The standard plugins, such as EfficientNMS_TRT, are built in. This makes the registry list their creators."""
+    _forward.call(_REGISTRY._handle, "IPluginRegistry._initialize")
     return True
+
+
+def get_nv_onnx_parser_version() -> int:
+    return 100

@@ -4,14 +4,15 @@ import runpy
 import sys
 from pathlib import Path
 
-import tensorkiln.trt
+from . import _alias
 
 
 def main() -> None:
     arguments = sys.argv[1:]
     if arguments in ([], ["-m"], ["-h"], ["--help"]):
         sys.exit("usage: python -m tensorkiln.trt (SCRIPT.py | -m MODULE) [arguments]")
-    sys.modules["tensorrt"] = tensorkiln.trt
+    _alias.install()
+    _alias.pass_to_children()
     if arguments[0] == "-m":
         sys.argv = arguments[1:]
         runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)

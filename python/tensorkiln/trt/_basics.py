@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
+import ctypes
 import math
 import operator
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, ParamSpec, SupportsIndex, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Any, SupportsIndex, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import _native
 from .._common import TYPES
-from ._enums import DataType, Severity
+from ._generated.enums import DataType, Severity
 
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
-_F = TypeVar("_F")
 _S = TypeVar("_S", bound="Scoped")
 
 _CHOSEN_VERSION = os.environ.get("TENSORKILN_TENSORRT_VERSION", "")
 VERSION = _CHOSEN_VERSION or ".".join(map(str, _native.TENSORRT_INTERFACE))
+IS_VERSION_CHOSEN = bool(_CHOSEN_VERSION)
 MAJOR_VERSION = int(VERSION.split(".")[0])
+#: As one number, in the form that the version itself has.
+TENSORRT_VERSION = MAJOR_VERSION * (1000 if MAJOR_VERSION < 10 else 10000) + 100 * int(f"{VERSION}.0".split(".")[1])
 #: Programs tell versions apart by which names exist, so one that is told 10 or later must not find the old ones.
-HIDES_OLD_NAMES = bool(_CHOSEN_VERSION) and MAJOR_VERSION >= 10
+HIDES_OLD_NAMES = IS_VERSION_CHOSEN and MAJOR_VERSION >= 10
 
 _ONNX_NUMBERS = dict(zip(DataType, (1, 10, 3, 6, 9, 2, 17, 16, 7, 22, 23, 24), strict=True))
 _DATA_TYPES = {number: dtype for dtype, number in _ONNX_NUMBERS.items()}
@@ -79,77 +78,6 @@ class Logger(ILogger):
     def log(self, severity: Any, msg: str) -> None:
         if severity <= self.min_severity:
             print(f"[{time.strftime('%m/%d/%Y-%H:%M:%S')}] [TRT] [{'FEWIV'[severity]}] {msg}", flush=True)
-
-
-class IProgressMonitor:
-    def phase_start(self, phase_name: str, parent_phase: str | None, num_steps: int) -> None:
-        pass
-
-    def step_complete(self, phase_name: str, step: int) -> bool:
-        return True
-
-    def phase_finish(self, phase_name: str) -> None:
-        pass
-
-
-class Watcher:
-    """A logger and a progress monitor as the native module calls them."""
-
-    def __init__(self, logger: ILogger, monitor: IProgressMonitor | None = None) -> None:
-        self._logger, self._monitor = logger, monitor
-        self._phase: tuple[str, int] | None = None
-
-    def log(self, severity: int, message: str) -> None:
-        self._logger.log(Severity(severity), message)
-
-    def progress(self, phase: str, done: int, total: int) -> bool:
-        if not self._monitor:
-            return True
-        if self._phase != (phase, total):
-            self.finish()
-            self._phase = phase, total
-            self._monitor.phase_start(phase, None, total)
-        return done == 0 or bool(self._monitor.step_complete(phase, done - 1))
-
-    def finish(self) -> None:
-        if self._monitor and self._phase:
-            self._monitor.phase_finish(self._phase[0])
-        self._phase = None
-
-
-class Logging(Scoped):
-    """An object that reports its failures to a logger."""
-
-    logger: ILogger
-
-    def __setattr__(self, name: str, value: object) -> None:
-        """Settings are declared on the class, so any other name is one of TensorRT's that means nothing here."""
-        if not name.startswith("_") and not any(
-            name in {**vars(c), **inspect.get_annotations(c)} for c in type(self).__mro__
-        ):
-            self._no_effect(f"{type(self).__name__}.{name}", "tensorkiln has no such setting")
-        super().__setattr__(name, value)
-
-    def _no_effect(self, what: str, why: str) -> None:
-        self.logger.log(Severity.WARNING, f"{what} has no effect: {why}")
-
-
-def reports(failure: _F) -> Callable[[Callable[_P, _R]], Callable[_P, _R | _F]]:
-    """Makes a method of a `Logging` fail in TensorRT's way: log the cause, and return `failure`."""
-
-    def decorate(method: Callable[_P, _R]) -> Callable[_P, _R | _F]:
-        @functools.wraps(method)
-        def reporting(*args: _P.args, **kwargs: _P.kwargs) -> _R | _F:
-            try:
-                return method(*args, **kwargs)
-            except (_native.Error, MemoryError) as error:
-                owner: Any = args[0]
-                owner.logger.log(Severity.ERROR, f"{method.__qualname__}: {error}")
-                return failure
-
-        return reporting
-
-    return decorate
 
 
 def require(condition: object, message: str) -> None:
@@ -214,26 +142,44 @@ class Permutation(Dims):
     pass
 
 
+#: By the names that NumPy, or ml_dtypes, has for them.
+_NUMPY_TYPES = {
+    **{TYPES[number].name: dtype for number, dtype in _DATA_TYPES.items() if number in TYPES},
+    "float8_e4m3fn": DataType.FP8,
+}
+
+
 class Weights:
-    """An array for a layer; with none, the weights are absent. Layers copy it."""
+    """An array, or `Weights(type, ptr, count)` for memory that the caller keeps. With neither, there are none."""
 
-    def __init__(self, a: Any = None) -> None:
-        is_absent = a is None or isinstance(a, DataType)
-        self._array: NDArray[Any] = (
-            np.empty(0, np.float32) if is_absent else np.asarray(a.numpy() if isinstance(a, Weights) else a)
-        )
-        self.size, self.nbytes = self._array.size, self._array.nbytes
-
-    @property
-    def dtype(self) -> DataType:
-        return next(
-            dtype
-            for number, dtype in _DATA_TYPES.items()
-            if number in TYPES and TYPES[number].name == self._array.dtype.name
-        )
+    def __init__(self, a: Any = None, ptr: int = 0, count: int = 0, *, type: DataType | None = None) -> None:
+        self._array: NDArray[Any] | None = None
+        self._keeper: object = a
+        self.dtype = DataType.FLOAT if type is None else type
+        self._address, self.size = int(ptr), count
+        if isinstance(a, DataType):
+            self.dtype = a
+        elif isinstance(a, Weights):
+            self._array, self.dtype, self._address, self.size = a._array, a.dtype, a._address, a.size
+        elif a is not None:
+            array = np.asarray(a)
+            name = array.dtype.name
+            if name not in _NUMPY_TYPES:
+                if array.dtype.kind not in "fiu":
+                    raise TypeError(f"arrays of {array.dtype} are not weights; convert to a plain number type")
+                name = "float32" if array.dtype.kind == "f" else "int64"
+            wanted = array.dtype.newbyteorder("=") if name == array.dtype.name else np.dtype(name)
+            self._array = np.require(array, wanted, ["C", "A"])
+            self.dtype, self._address, self.size = _NUMPY_TYPES[name], self._array.ctypes.data, array.size
+        self.nbytes = math.ceil(self.size * self.dtype.itemsize)
 
     def numpy(self) -> NDArray[Any]:
-        return self._array
+        if self._array is not None:
+            return self._array
+        if self.size and not self._address:
+            raise ValueError("these weights are only a type and a count")
+        memory = memoryview((ctypes.c_char * self.nbytes).from_address(self._address))
+        return np.frombuffer(memory, nptype(self.dtype))
 
     def __len__(self) -> int:
         return self.size

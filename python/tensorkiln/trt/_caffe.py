@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from .. import _native
 from ._basics import Scoped
-from ._enums import DataType, Severity
-from ._layers import ITensor
-from ._network import INetworkDefinition
+from ._forward import call
+from ._generated.classes import INetworkDefinition, ITensor
+from ._generated.enums import DataType
 
 
 class IBlobNameToTensor:
@@ -21,10 +21,14 @@ class IBlobNameToTensor:
         self._network = network
 
     def find(self, name: str) -> ITensor | None:
-        return self._network._tensor_at([self._network._native.find_tensor(name)], 0)
+        tensor: ITensor | None = call(self._network._handle, "INetworkDefinition._find_tensor", name)
+        return tensor
 
 
 class CaffeParser(Scoped):
+    #: A model of any size is read.
+    protobuf_buffer_size = 2**31 - 1
+
     def parse(
         self,
         deploy: str | os.PathLike[str],
@@ -38,16 +42,18 @@ class CaffeParser(Scoped):
     def parse_buffer(
         self, deploy_buffer: Any, model_buffer: Any, network: INetworkDefinition, dtype: DataType = DataType.FLOAT
     ) -> IBlobNameToTensor | None:
-        try:
-            network._native.parse_caffe(bytes(deploy_buffer), None if model_buffer is None else bytes(model_buffer))
-        except (_native.Error, MemoryError) as error:
-            network.logger.log(Severity.ERROR, str(error))
-            return None
-        for output in network._native.outputs():
-            network._native.unmark_output(output)
-        network._is_caffe = True
-        return IBlobNameToTensor(network)
+        is_parsed = call(network._handle, "INetworkDefinition._parse_caffe", deploy_buffer, model_buffer)
+        return IBlobNameToTensor(network) if is_parsed else None
 
     def parse_binary_proto(self, filename: str | os.PathLike[str]) -> NDArray[np.float32]:
         values, shape = _native.Network.read_caffe_blob(Path(filename).read_bytes())
         return np.array(values, np.float32).reshape(shape)
+
+
+class UffParser:
+    def __init__(self) -> None:
+        raise _native.UnsupportedError("unsupported: UFF; convert the model to ONNX")
+
+
+def shutdown_protobuf_library() -> None:
+    """There is no such library to shut down."""

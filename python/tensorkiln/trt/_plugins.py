@@ -12,14 +12,44 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._native import Size
-from . import _enums as e
-from ._basics import Dims
+from ._basics import TENSORRT_VERSION, Dims
+from ._generated import enums as e
+from ._interfaces import IVersionedInterface
+
+__all__ = [
+    "DimsExprs",
+    "DynamicPluginTensorDesc",
+    "IDimensionExpr",
+    "IExprBuilder",
+    "IPluginCapability",
+    "IPluginCreator",
+    "IPluginCreatorInterface",
+    "IPluginCreatorV3One",
+    "IPluginResourceContext",
+    "IPluginV2",
+    "IPluginV2DynamicExt",
+    "IPluginV2DynamicExtBase",
+    "IPluginV2Ext",
+    "IPluginV3",
+    "IPluginV3OneBuild",
+    "IPluginV3OneBuildV2",
+    "IPluginV3OneCore",
+    "IPluginV3OneRuntime",
+    "PluginField",
+    "PluginFieldCollection",
+    "PluginFieldCollection_",
+    "PluginTensorDesc",
+]
 
 _T = e.PluginFieldType
 #: NumPy's names for the types of fields.
 FIELD_TYPES = {
     kind: kind.name.lower() for kind in (_T.FLOAT16, _T.FLOAT32, _T.FLOAT64, _T.INT8, _T.INT16, _T.INT32, _T.INT64)
 }
+
+
+def _required(self: object, *arguments: Any, **keywords: Any) -> Any:
+    raise NotImplementedError(f"{type(self).__name__} lacks a method that its interface requires")
 
 
 class PluginField:
@@ -40,6 +70,9 @@ class PluginField:
 
 class PluginFieldCollection(list[PluginField]):
     pass
+
+
+PluginFieldCollection_ = PluginFieldCollection
 
 
 @dataclass
@@ -67,6 +100,9 @@ class IDimensionExpr:
 
     def get_constant_value(self) -> int:
         return self._size if isinstance(self._size, int) else -(2**31)
+
+    def is_size_tensor(self) -> bool:
+        return False
 
 
 class DimsExprs(list[Any]):
@@ -111,6 +147,14 @@ class IPluginV2:
     plugin_version: str
     num_outputs: int
     plugin_namespace = ""
+    tensorrt_version = TENSORRT_VERSION
+
+    def serialize(self) -> bytes | str:
+        return b""
+
+    @property
+    def serialization_size(self) -> int:
+        return len(self.serialize())
 
     def clone(self) -> IPluginV2:
         return copy.copy(self)
@@ -125,8 +169,17 @@ class IPluginV2:
         pass
 
 
-class IPluginV2DynamicExt(IPluginV2):
-    """A subclass defines get_output_datatype, get_output_dimensions, supports_format_combination and enqueue."""
+class IPluginV2Ext(IPluginV2):
+    def attach_to_context(self, cudnn: Any, cublas: Any, allocator: Any) -> None:
+        """There is no cuDNN or cuBLAS to attach to."""
+
+    def detach_from_context(self) -> None:
+        pass
+
+
+class IPluginV2DynamicExt(IPluginV2Ext):
+    get_output_datatype = get_output_dimensions = supports_format_combination = enqueue = _required
+    FORMAT_COMBINATION_LIMIT = 100
 
     def configure_plugin(self, inp: list[DynamicPluginTensorDesc], out: list[DynamicPluginTensorDesc]) -> None:
         pass
@@ -134,19 +187,25 @@ class IPluginV2DynamicExt(IPluginV2):
     def get_workspace_size(self, input_desc: list[PluginTensorDesc], output_desc: list[PluginTensorDesc]) -> int:
         return 0
 
-    def serialize(self) -> bytes | str:
-        return b""
+    def get_serialization_size(self) -> int:
+        return len(self.serialize())
 
 
-class IPluginCapability:
+IPluginV2DynamicExtBase = IPluginV2DynamicExt
+
+
+class IPluginCapability(IVersionedInterface):
     pass
 
 
 class IPluginResourceContext:
-    pass
+    """A plugin is lent neither, and uses its own."""
+
+    error_recorder = None
+    gpu_allocator = None
 
 
-class IPluginV3:
+class IPluginV3(IVersionedInterface):
     def get_capability_interface(self, type: e.PluginCapabilityType) -> Any:
         return self
 
@@ -164,9 +223,14 @@ class IPluginV3OneCore(IPluginCapability):
 
 
 class IPluginV3OneBuild(IPluginCapability):
-    """A subclass defines get_output_data_types, get_output_shapes and supports_format_combination."""
-
+    get_output_data_types = get_output_shapes = supports_format_combination = _required
     num_outputs: int
+    # One combination of formats is tried, and no tactic is timed.
+    DEFAULT_FORMAT_COMBINATION_LIMIT = format_combination_limit = 100
+    metadata_string = timing_cache_id = ""
+
+    def _infer(self: Any, types: list[e.DataType], shapes: list[DimsExprs]) -> tuple[list[e.DataType], list[Any]]:
+        return self.get_output_data_types(types), self.get_output_shapes(shapes, [], IExprBuilder())
 
     def configure_plugin(self, inp: list[DynamicPluginTensorDesc], out: list[DynamicPluginTensorDesc]) -> None:
         pass
@@ -179,8 +243,14 @@ class IPluginV3OneBuild(IPluginCapability):
         return []
 
 
+class IPluginV3OneBuildV2(IPluginV3OneBuild):
+    def get_aliased_input(self, output_index: int) -> int:
+        """Fails by name, if it gives an input."""
+        return -1
+
+
 class IPluginV3OneRuntime(IPluginCapability):
-    """A subclass defines attach_to_context and enqueue."""
+    attach_to_context = enqueue = _required
 
     def set_tactic(self, tactic: int) -> None:
         pass
@@ -192,7 +262,7 @@ class IPluginV3OneRuntime(IPluginCapability):
         return PluginFieldCollection()
 
 
-class IPluginCreatorInterface:
+class IPluginCreatorInterface(IVersionedInterface):
     name: str
     plugin_version: str
     field_names: PluginFieldCollection
@@ -200,8 +270,11 @@ class IPluginCreatorInterface:
 
 
 class IPluginCreator(IPluginCreatorInterface):
-    """A subclass defines create_plugin(name, field_collection) and deserialize_plugin(name, serialized_plugin)."""
+    create_plugin = deserialize_plugin = _required
+    _KIND = "PLUGIN CREATOR_V1"
+    tensorrt_version = TENSORRT_VERSION
 
 
 class IPluginCreatorV3One(IPluginCreatorInterface):
-    """A subclass defines create_plugin(name, field_collection, phase)."""
+    create_plugin = _required
+    _KIND = "PLUGIN CREATOR_V3ONE"

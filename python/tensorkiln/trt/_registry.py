@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from .. import _native
 from .._common import element_type, host_array
-from . import _enums as e
 from ._basics import Dims, Logger, data_type, require, type_number
+from ._forward import ROOT, call, wrap
+from ._generated import enums as e
 from ._plugins import (
     FIELD_TYPES,
     DimsExprs,
@@ -24,6 +26,7 @@ from ._plugins import (
     IPluginResourceContext,
     IPluginV2,
     IPluginV3,
+    IPluginV3OneBuild,
     PluginField,
     PluginFieldCollection,
     PluginTensorDesc,
@@ -69,7 +72,7 @@ class _Adapter:
     def outputs(self, inputs: _Types) -> _Types:
         sizes = [DimsExprs(map(IDimensionExpr, shape)) for _, shape in inputs]
         types, shapes = self._infer([data_type(number) for number, _ in inputs], sizes)
-        require(all(None not in shape for shape in shapes), "the plugin left a size unset")
+        require(all(size is not None for shape in shapes for size in shape), "the plugin left a size unset")
         outputs = [
             (type_number(dtype), [size._size for size in shape]) for dtype, shape in zip(types, shapes, strict=True)
         ]
@@ -148,12 +151,16 @@ class _V3Adapter(_Adapter):
         return self._plugin.get_capability_interface(e.PluginCapabilityType.RUNTIME)
 
     def _infer(self, types: list[e.DataType], shapes: list[DimsExprs]) -> tuple[list[e.DataType], list[DimsExprs]]:
-        return self._build.get_output_data_types(types), self._build.get_output_shapes(shapes, [], IExprBuilder())
+        infer = getattr(type(self._build), "_infer", IPluginV3OneBuild._infer)
+        return infer(self._build, types, shapes)
 
     def _supports(self, position: int) -> bool:
         return bool(self._build.supports_format_combination(position, self._reads + self._writes, len(self._reads)))
 
     def _configure(self) -> int:
+        aliased = getattr(self._build, "get_aliased_input", lambda _: -1)
+        if any(aliased(output) >= 0 for output in range(len(self._writes))):
+            raise _native.Error("unsupported: a plugin whose output aliases an input")
         self._build.configure_plugin(self._reads, self._writes)
         self._tactic = int(next(iter(self._build.get_valid_tactics()), 0))
         return int(self._build.get_workspace_size(self._reads, self._writes))
@@ -221,8 +228,37 @@ class _LibraryCreator(IPluginCreator):
         return _LibraryPlugin(self, _native.PluginInstance.from_library(self.name, self.plugin_version, name, fields))
 
 
-def instance_of(plugin: Any) -> _native.PluginInstance:
+class _StandardPlugin(IPluginV2):
+    def __init__(self, name: str, fields: PluginFieldCollection) -> None:
+        self.plugin_type, self.plugin_version = name, "1"
+        self._instance = _ask("_standard_plugin", name)
+        self.num_outputs = call(self._instance._handle, "PluginInstance._output_count")
+        self._is_valid = all(call(self._instance._handle, "PluginInstance._set_field", f.name, f.data) for f in fields)
+
+
+class _StandardCreator(IPluginCreator):
+    """Of one of TensorRT's own plugins, which are built in."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.plugin_version = name, "1"
+        declared = _ask("_standard_fields", name)
+        self.field_names = PluginFieldCollection(PluginField(field, (), kind) for field, kind in declared)
+
+    def create_plugin(self, name: str, field_collection: PluginFieldCollection, phase: object = None) -> Any:
+        plugin = _StandardPlugin(self.name, field_collection)
+        return plugin if plugin._is_valid else None
+
+
+def _ask(question: str, *arguments: Any) -> Any:
+    return call(call(ROOT, "tensorrt._registry")._handle, f"IPluginRegistry.{question}", *arguments)
+
+
+def instance_of(plugin: Any) -> Any:
     """The plugin for one layer."""
+    return plugin._instance if isinstance(plugin, _StandardPlugin) else wrap(ROOT.plugin(_users_instance(plugin)))
+
+
+def _users_instance(plugin: Any) -> _native.PluginInstance:
     if isinstance(plugin, _LibraryPlugin):
         return plugin._instance
     if isinstance(plugin, IPluginV2):
@@ -234,46 +270,34 @@ def instance_of(plugin: Any) -> _native.PluginInstance:
     return _native.PluginInstance(core.plugin_name, core.plugin_version, third._build.num_outputs, third)
 
 
-class IPluginRegistry:
-    """Creators are found by name and version; namespaces are not told apart."""
-
-    def __init__(self) -> None:
-        self._creators: dict[tuple[str, str], IPluginCreatorInterface] = {}
-
-    def register_creator(self, creator: IPluginCreatorInterface, plugin_namespace: str = "") -> bool:
-        _native.register_plugin(creator.name, creator.plugin_version, _CreatorAdapter(creator))
-        self._creators[creator.name, creator.plugin_version] = creator
-        return True
-
-    @property
-    def all_creators(self) -> list[IPluginCreatorInterface]:
-        keys = [(name, version) for name, version in _native.library_creators()]
-        return [*self._creators.values(), *(_LibraryCreator(*key) for key in keys if key not in self._creators)]
-
-    @property
-    def plugin_creator_list(self) -> list[IPluginCreatorInterface]:
-        return [creator for creator in self.all_creators if isinstance(creator, IPluginCreator)]
-
-    def get_creator(self, name: str, version: str, namespace: str = "") -> IPluginCreatorInterface | None:
-        found = next((c for c in self.all_creators if (c.name, c.plugin_version) == (name, version)), None)
-        if found is None:
-            advice = "TensorRT's own plugins have none here, and work only as ONNX nodes"
-            Logger().log(
-                e.Severity.ERROR, f"no creator of the plugin {name!r}, version {version!r}, is registered; {advice}"
-            )
-        return found
-
-    def get_plugin_creator(self, type: str, version: str, plugin_namespace: str = "") -> IPluginCreatorInterface | None:
-        return self.get_creator(type, version)
-
-    def load_library(self, plugin_path: str | os.PathLike[str]) -> IPluginRegistry:
-        """Raises `tensorkiln.Error` if the library does not load."""
-        _native.load_plugin_library(plugin_path)
-        return self
+_registered: dict[tuple[str, str], IPluginCreatorInterface] = {}
 
 
-_REGISTRY = IPluginRegistry()
+def register(creator: IPluginCreatorInterface) -> bool:
+    _native.register_plugin(creator.name, creator.plugin_version, _CreatorAdapter(creator))
+    _registered[creator.name, creator.plugin_version] = creator
+    return True
 
 
-def get_plugin_registry() -> IPluginRegistry:
-    return _REGISTRY
+def deregister(creator: IPluginCreatorInterface) -> bool:
+    key = creator.name, creator.plugin_version
+    return _registered.pop(key, None) is not None and _native.deregister_plugin(*key)
+
+
+def creators(only_listed: bool) -> Iterator[IPluginCreatorInterface]:
+    """The program's own come first, and so win."""
+    yield from _registered.values()
+    keys = [(name, version) for name, version in _native.library_creators()]
+    yield from (_LibraryCreator(*key) for key in keys if key not in _registered)
+    yield from map(_StandardCreator, _ask("_standard_names", only_listed))
+
+
+def find(name: str, version: str) -> IPluginCreatorInterface | None:
+    found = next((c for c in creators(only_listed=False) if (c.name, c.plugin_version) == (name, version)), None)
+    if found is None:
+        Logger().log(e.Severity.ERROR, f"no creator of the plugin {name!r}, version {version!r}, is registered")
+    return found
+
+
+def load_library(path: str | os.PathLike[str]) -> None:
+    _native.load_plugin_library(path)

@@ -38,7 +38,8 @@ void refitChannelsLast(IBuilder& builder, char const* path) {
     Weights weights{DataType::kFLOAT, factors.data(), 2};
     char const* name = nullptr;
     assert(engine->isRefittable() && refitter->getAllWeights(1, &name) == 1);
-    assert(!refitter->setWeights("mul", WeightsRole::kCONSTANT, weights) && logger.last.find("unsupported") == 0);
+    assert(!refitter->setWeights("mul", WeightsRole::kCONSTANT, weights) &&
+           logger.last.find("mul") != std::string::npos);
     assert(refitter->setNamedWeights(name, weights) && refitter->refitCudaEngine());
     assert(context->executeV2(buffers) && y == std::vector<float>({10, 30, 50, 0, 200, 400, 600, 0}));
     std::string layers = own(engine->createEngineInspector())->getEngineInformation(LayerInformationFormat::kJSON);

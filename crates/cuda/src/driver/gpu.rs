@@ -178,6 +178,13 @@ impl Gpu {
         self.context.get().is_some_and(|held| !held.context.is_alive())
     }
 
+    /// Whether the address is in a GPU's own or managed memory, and not in the host's.
+    pub fn is_device_memory(&self, address: Address) -> bool {
+        let Ok(_entered) = self.enter() else { return false };
+        pointer_attribute::<u32>(address, CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
+            .is_some_and(|kind| kind != CUmemorytype::CU_MEMORYTYPE_HOST as u32)
+    }
+
     /// Whether this GPU's kernels may use the address.
     pub fn reaches(&self, address: Address) -> bool {
         use CUpointer_attribute::*;

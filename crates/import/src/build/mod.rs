@@ -48,6 +48,8 @@ pub struct Builder {
     pub repeating: Vec<(Dim, Dim)>,
     /// Whether other symbolic sizes must be equal where they meet, as in the trial graph of `axis_names`.
     pub equates_sizes: bool,
+    /// See [`crate::Network::keeps_weights`].
+    pub keeps_weights: bool,
     /// The F32 value that each of these 16-bit values was rounded from, unasked by the model.
     originals: HashMap<Val, Val>,
     work: usize,
@@ -142,6 +144,9 @@ impl Builder {
                 && input.rank() > 1
                 && input.elements().bounds().0 > MOST_SYMBOLIC_ELEMENTS as i64
         });
+        if self.keeps_weights && inputs.iter().any(|input| input.dtype.is_float() && !input.name().is_empty()) {
+            return Ok(None);
+        }
         let Some(tensors) = tensors.filter(|_| !has_codes && op.is_pure() && types.iter().all(small) && op.is_static())
         else {
             return Ok(None);

@@ -70,6 +70,7 @@ impl Network {
             metadata: model.metadata_props.into_iter().map(|entry| (entry.key, entry.value)).collect(),
             producer: format!("{} {}", model.producer_name, model.producer_version).trim().into(),
             data_files: folder.map(|folder| folder.files_read.into_inner()).unwrap_or_default(),
+            keeps_weights: false,
         })
     }
 }

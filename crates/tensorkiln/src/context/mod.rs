@@ -10,6 +10,7 @@ use tk_ir::{Dim, Sizes, ensure};
 
 use crate::error::name_list;
 use crate::{Address, DType, Engine, Error, IoTensor, Layer, Result, ShapeRange, StreamHandle, UNBOUNDED, shape_text};
+use crate::{Tensor, shape_inputs};
 use host::Staging;
 pub(crate) use host::reserve;
 use state::States;
@@ -274,6 +275,25 @@ impl Context {
                 shape
             }
         })
+    }
+
+    /// The shape of an output, given the values of the inputs that hold shapes, by position among all inputs.
+    #[doc(hidden)]
+    pub fn output_shape_given(&mut self, output: usize, values: &[Option<Tensor>]) -> Result<Vec<Option<usize>>> {
+        let mut sizes = self.bind()?.clone();
+        shape_inputs::bind(&self.engine.file().graph, values, &mut sizes)?;
+        let mut shape = self.output_dims_at(output, &sizes).iter().map(Dim::as_usize).collect();
+        self.engine.outputs()[output].restore_shape(&mut shape);
+        Ok(shape)
+    }
+
+    /// The values of an output, if shapes and those inputs decide them.
+    #[doc(hidden)]
+    pub fn output_values_given(&mut self, output: usize, values: &[Option<Tensor>]) -> Result<Option<Tensor>> {
+        let mut sizes = self.bind()?.clone();
+        let graph = &self.engine.file().graph;
+        shape_inputs::bind(graph, values, &mut sizes)?;
+        Ok(shape_inputs::evaluate(graph, graph.outputs()[output].value, values, &mut sizes))
     }
 
     /// Whether the last run was captured with an output whose shape depends on data.

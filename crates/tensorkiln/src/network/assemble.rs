@@ -6,9 +6,12 @@ use std::sync::PoisonError;
 use tk_import::{Axis, Input, NetworkLayer, Settings};
 use tk_ir::{Dim, Type, ensure};
 
-use super::expand::{Expansion, Operand};
+use super::expand::{Expansion, Operand, Purpose};
 use super::{LayerDef, LayerOp, Network, TensorId, axes, sizes};
-use crate::{DType, Error, IoTensor, Result};
+use crate::{DType, Error, IoTensor, Result, Tensor};
+
+/// The values of constants with no more elements than this are followed, since they may be axes or sizes.
+const MOST_FOLLOWED: usize = 64;
 
 type Known = (DType, Vec<Option<usize>>);
 
@@ -16,8 +19,8 @@ type Known = (DType, Vec<Option<usize>>);
 #[derive(Debug, Default)]
 pub(super) struct Types {
     /// For layers added by hand: the outputs' types, found from the inputs' types alone. That is quick
-    /// and settles ranks, but does not follow the contents of shape tensors.
-    local: HashMap<usize, Vec<Known>>,
+    /// and settles ranks, but follows the contents of shape tensors only where they are constant.
+    local: HashMap<usize, Vec<(Known, Option<Tensor>)>>,
     /// Each output's layer and its position there, for the first `indexed` layers.
     producers: HashMap<TensorId, (usize, usize)>,
     indexed: usize,
@@ -29,6 +32,13 @@ pub(super) struct Types {
 
 fn known(ty: &Type) -> Known {
     (ty.dtype, ty.shape.iter().map(Dim::as_usize).collect())
+}
+
+impl Types {
+    fn local(&self, tensor: TensorId) -> Option<&(Known, Option<Tensor>)> {
+        let (layer, output) = self.producers.get(&tensor)?;
+        self.local.get(layer)?.get(*output)
+    }
 }
 
 fn is_parsed(layer: &LayerDef) -> bool {
@@ -68,9 +78,7 @@ impl Network {
             return Ok((input.dtype, sizes(input)));
         } else if let Some(weight) = self.model.weights.get(key) {
             return Ok((weight.dtype(), weight.shape().iter().copied().map(Some).collect()));
-        } else if let Some(found) =
-            types.producers.get(&tensor).and_then(|(layer, output)| types.local.get(layer)?.get(*output))
-        {
+        } else if let Some((found, _)) = types.local(tensor) {
             return Ok(found.clone());
         }
         if types.parsed.is_none() {
@@ -88,16 +96,28 @@ impl Network {
         })
     }
 
-    fn expand(&self, types: &mut Types, layer: &LayerDef, batch: bool) -> Result<(Expansion, Vec<Option<Operand>>)> {
+    fn expand(
+        &self,
+        types: &mut Types,
+        layer: &LayerDef,
+        purpose: Purpose,
+    ) -> Result<(Expansion, Vec<Option<Operand>>)> {
         let mut operand = |id: TensorId| -> Result<_> {
             let (dtype, shape) = self.settled(types, id)?;
-            Ok(Operand { key: self.key(id)?.into(), dtype, shape })
+            let key = self.key(id)?;
+            let value = self.model.weights.get(key).or_else(|| types.local(id)?.1.as_ref()).cloned();
+            Ok(Operand { key: key.into(), dtype, shape, value })
         };
-        let operands =
-            layer.inputs.iter().map(|input| input.map(&mut operand).transpose()).collect::<Result<Vec<_>>>()?;
+        let count = if purpose == Purpose::Types { layer.op.typed_inputs() } else { usize::MAX };
+        let operands = layer
+            .inputs
+            .iter()
+            .take(count)
+            .map(|input| input.map(&mut operand).transpose())
+            .collect::<Result<Vec<_>>>()?;
         let outputs = layer.outputs.iter().map(|id| self.tensors[id.0].key.clone()).collect();
         let named = |why| format!("layer {:?}: {why}", layer.name);
-        let expansion = Expansion::of(layer, &operands, outputs, batch).map_err(|error| match error {
+        let expansion = Expansion::of(layer, &operands, outputs, purpose).map_err(|error| match error {
             Error::Unsupported(why) => Error::Unsupported(named(why)),
             Error::OutOfMemory { .. } => error,
             other => Error::Invalid(named(other.to_string())),
@@ -117,23 +137,33 @@ impl Network {
         while let Some(&position) = pending.last() {
             let layer = &self.layers[position];
             ensure!(pending.len() <= self.layers.len(), "layer {:?} depends on its own output", layer.name);
-            let mut sources = layer.inputs.iter().flatten().filter_map(|input| types.producers.get(input));
+            let mut sources = layer
+                .inputs
+                .iter()
+                .take(layer.op.typed_inputs())
+                .flatten()
+                .filter_map(|input| types.producers.get(input));
             if let Some(&(source, _)) = sources.find(|(source, _)| !types.local.contains_key(source)) {
                 pending.push(source);
                 continue;
             }
             if !is_parsed(layer) && !types.local.contains_key(&position) {
-                let (Expansion { layers, weights, outputs, .. }, operands) = self.expand(types, layer, false)?;
+                let (Expansion { layers, weights, outputs, stand_ins, .. }, operands) =
+                    self.expand(types, layer, Purpose::Types)?;
                 let mut alone = tk_import::Network { layers, weights, outputs, ..Default::default() };
-                for Operand { key, dtype, shape } in operands.into_iter().flatten() {
-                    if let Some(weight) = self.model.weights.get(&key) {
-                        alone.weights.insert(key, weight.clone());
+                for Operand { key, dtype, shape, value } in operands.into_iter().flatten().chain(stand_ins) {
+                    if let Some(value) = value {
+                        alone.weights.insert(key, value);
                     } else if alone.inputs.iter().all(|input| input.name != key) {
                         alone.inputs.push(Input { name: key, dtype, shape: Some(axes(&shape)) });
                     }
                 }
                 let graph = alone.lower(&Settings { plugins: Some(&self.plugins()), ..Default::default() })?;
-                types.local.insert(position, graph.outputs().iter().map(|port| known(graph.ty(port.value))).collect());
+                let describe = |port: &tk_ir::Port| {
+                    let value = graph.constant(port.value).filter(|value| value.len() <= MOST_FOLLOWED);
+                    (known(graph.ty(port.value)), value.cloned())
+                };
+                types.local.insert(position, graph.outputs().iter().map(describe).collect());
             }
             pending.pop();
         }
@@ -143,13 +173,16 @@ impl Network {
     /// All layers, with tensors under their keys.
     fn layered(&self, types: &mut Types, batch: bool) -> Result<tk_import::Network> {
         let mut model = self.model.clone();
-        for (position, layer) in self.layers.iter().enumerate() {
+        for (position, _) in self.layers.iter().enumerate().filter(|(_, layer)| !is_parsed(layer)) {
+            self.settle(types, position)?;
+        }
+        for layer in &self.layers {
             if let LayerOp::Parsed(parsed) = &layer.op {
                 ensure!(!batch, "a parsed model has its own batch axis, and takes no implicit one");
                 model.layers.push(self.parsed_layer(layer, &parsed.0)?);
             } else {
-                self.settle(types, position)?;
-                let (expansion, _) = self.expand(types, layer, batch)?;
+                let (expansion, _) =
+                    self.expand(types, layer, if batch { Purpose::Batches } else { Purpose::Values })?;
                 model.layers.extend(expansion.layers);
                 model.weights.extend(expansion.weights);
             }
@@ -157,6 +190,8 @@ impl Network {
         for input in model.inputs.iter_mut().filter(|_| batch) {
             input.shape.get_or_insert_default().insert(0, Axis::Dynamic("batch".into()));
         }
+        model.outputs = self.output_ids.iter().map(|id| self.tensors[id.0].key.clone()).collect();
+        self.restructure.map_or(Ok(()), |restructure| restructure(&mut model))?;
         Ok(model)
     }
 
@@ -185,7 +220,6 @@ impl Network {
     pub(crate) fn assemble(&self, implicit_batch: bool) -> Result<tk_import::Network> {
         let batch = implicit_batch && !self.is_caffe;
         let mut model = self.layered(&mut self.types.lock().unwrap_or_else(PoisonError::into_inner), batch)?;
-        model.outputs = self.output_ids.iter().map(|id| self.tensors[id.0].key.clone()).collect();
         let mut seen = HashSet::new();
         let mut names = HashSet::new();
         let mut ends = Vec::new();
@@ -212,8 +246,16 @@ impl Network {
                 model.rename_tensor(&inside, name);
                 continue;
             };
+            let scale = format!("{name} (scale)");
+            let is_scaled = entry.scale.is_some() && dtype == DType::I8;
+            model.weights.extend(entry.scale.map(|step| (scale.clone(), Tensor::scalar(step))));
             let cast = |from: &str, to: &str, dtype: DType| {
-                NetworkLayer::new("Cast", &[from], &[to]).with("to", i64::from(dtype.number()))
+                let number = i64::from(dtype.number());
+                let op_type = if dtype.is_float() { "DequantizeLinear" } else { "QuantizeLinear" };
+                match is_scaled {
+                    true => NetworkLayer::new(op_type, &[from, &scale], &[to]).with("output_dtype", number),
+                    false => NetworkLayer::new("Cast", &[from], &[to]).with("to", number),
+                }
             };
             model.outputs.iter_mut().filter(|output| **output == inside).for_each(|output| output.clone_from(name));
             let layer = match input.map(|input| &mut model.inputs[input]) {
@@ -228,16 +270,18 @@ impl Network {
         Ok(model)
     }
 
-    /// The inputs and outputs that are floats in the model, but I8 outside it.
+    /// The inputs and outputs that are floats in the model, but I8 outside it with no scale.
     pub(crate) fn floats_as_bytes(&self) -> impl Iterator<Item = &str> {
         let is_float = |id: &TensorId| {
             self.original_type(*id, self.input_ids.iter().position(|input| input == id)).is_some_and(DType::is_float)
         };
-        let bytes = self.ends().filter(|id| self.tensors[id.0].io_type == Some(DType::I8));
+        let bytes = self
+            .ends()
+            .filter(|id| self.tensors[id.0].io_type == Some(DType::I8) && self.tensors[id.0].scale.is_none());
         bytes.filter(is_float).map(|id| self.tensors[id.0].name.as_str())
     }
 
-    fn original_type(&self, tensor: TensorId, input: Option<usize>) -> Option<DType> {
+    pub(super) fn original_type(&self, tensor: TensorId, input: Option<usize>) -> Option<DType> {
         let derived =
             || Some(self.settled(&mut self.types.lock().unwrap_or_else(PoisonError::into_inner), tensor).ok()?.0);
         input.map(|input| self.model.inputs[input].dtype).or_else(derived)

@@ -2,6 +2,8 @@
 
 mod assemble;
 mod caffe;
+#[doc(hidden)]
+pub mod custom;
 mod expand;
 mod ops;
 mod parsed;
@@ -52,6 +54,8 @@ struct Entry {
     name: String,
     /// The type that it has as an input or output, if that was changed.
     io_type: Option<DType>,
+    /// What one step stands for, if that type is I8 and the model's is a float.
+    scale: Option<f32>,
     format: TensorFormat,
 }
 
@@ -67,6 +71,7 @@ pub struct Network {
     source: Option<Bytes>,
     /// Its inputs already have the axis that an implicit batch would add.
     is_caffe: bool,
+    restructure: Option<custom::Restructure>,
     types: Mutex<assemble::Types>,
 }
 
@@ -80,6 +85,7 @@ impl Clone for Network {
             output_ids: self.output_ids.clone(),
             source: self.source.clone(),
             is_caffe: self.is_caffe,
+            restructure: self.restructure,
             types: Mutex::default(),
         }
     }
@@ -103,7 +109,7 @@ impl Network {
     }
 
     fn new_tensor(&mut self, key: String, name: String) -> TensorId {
-        self.tensors.push(Entry { key, name, io_type: None, format: TensorFormat::Linear });
+        self.tensors.push(Entry { key, name, io_type: None, scale: None, format: TensorFormat::Linear });
         TensorId(self.tensors.len() - 1)
     }
 
@@ -276,6 +282,7 @@ impl Network {
         provenance.name = self.model.name.clone();
         provenance.model_hash = self.source.as_ref().map(hash).unwrap_or_default();
         provenance.model_metadata = self.model.metadata.iter().cloned().collect();
+        provenance.metadata.extend(self.model.keeps_weights.then(|| (custom::KEEPS_WEIGHTS.into(), "yes".into())));
         provenance
     }
 

@@ -48,6 +48,20 @@ choices! {
     GatherMode { Default, Element, Nd }
 }
 
+impl Activation {
+    /// The `alpha` and `beta` of a layer that is given none.
+    #[doc(hidden)]
+    pub fn usual_parameters(self) -> (f32, f32) {
+        match self {
+            Self::LeakyRelu => (0.01, 0.0),
+            Self::Selu => (1.673_263_2, 1.050_701),
+            Self::HardSigmoid => (0.2, 0.5),
+            Self::Clip => (f32::MIN, f32::MAX),
+            _ => (1.0, 1.0),
+        }
+    }
+}
+
 /// A sliding window over the last axes. An empty list means 1 for strides and dilations, and 0 for padding.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
@@ -216,6 +230,9 @@ pub enum LayerOp {
     /// A node of a parsed model.
     #[serde(skip)]
     Parsed(ParsedOp),
+    #[doc(hidden)]
+    #[serde(skip)]
+    Custom(super::custom::CustomOp),
 }
 
 /// An ONNX operator with its attributes.
@@ -225,6 +242,16 @@ pub struct ParsedOp(pub(crate) Box<tk_import::NetworkLayer>);
 impl ParsedOp {
     pub fn op_type(&self) -> &str {
         &self.0.op_type
+    }
+
+    #[doc(hidden)]
+    pub fn node(&self) -> &tk_import::NetworkLayer {
+        &self.0
+    }
+
+    #[doc(hidden)]
+    pub fn node_mut(&mut self) -> &mut tk_import::NetworkLayer {
+        &mut self.0
     }
 }
 
@@ -239,8 +266,14 @@ impl LayerOp {
             Self::TopK { .. } => 2,
             Self::Plugin(plugin) => plugin.outputs,
             Self::Parsed(parsed) => parsed.0.outputs.len(),
+            Self::Custom(custom) => custom.0.outputs(),
             _ => 1,
         }
+    }
+
+    /// How many of the first inputs decide the outputs' types.
+    pub(crate) fn typed_inputs(&self) -> usize {
+        if let Self::Custom(custom) = self { custom.0.typed_inputs() } else { usize::MAX }
     }
 
     /// The number of TensorRT's `LayerType` that is nearest, or 51 for an ONNX operator that has none.
@@ -285,6 +318,7 @@ impl LayerOp {
     pub fn kind(&self) -> String {
         match self {
             Self::Parsed(parsed) => parsed.op_type().into(),
+            Self::Custom(custom) => custom.0.kind().into(),
             _ => format!("{self:?}").chars().take_while(char::is_ascii_alphanumeric).collect(),
         }
     }

@@ -82,6 +82,12 @@ pub fn register(name: &str, version: &str, creator: Arc<dyn PluginCreator>) {
     REGISTRY.lock().unwrap_or_else(PoisonError::into_inner).insert((name.into(), version.into()), creator);
 }
 
+/// Undoes [`register`] for later builds and loads. False if there was no such creator.
+#[doc(hidden)]
+pub fn deregister(name: &str, version: &str) -> bool {
+    REGISTRY.lock().unwrap_or_else(PoisonError::into_inner).remove(&(name.into(), version.into())).is_some()
+}
+
 /// Loads, for good, a library of C or C++ plugins that was built against tensorkiln's headers.
 ///
 /// # Safety

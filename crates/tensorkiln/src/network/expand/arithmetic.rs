@@ -15,13 +15,7 @@ impl Expansion {
         beta: Option<f32>,
         x: &Operand,
     ) -> String {
-        let usual = match kind {
-            Activation::LeakyRelu => (0.01, 0.0),
-            Activation::Selu => (1.673_263_2, 1.050_701),
-            Activation::HardSigmoid => (0.2, 0.5),
-            Activation::Clip => (f32::MIN, f32::MAX),
-            _ => (1.0, 1.0),
-        };
+        let usual = kind.usual_parameters();
         let alpha = alpha.unwrap_or(usual.0);
         let beta = beta.unwrap_or(usual.1);
         let a = ("alpha", Attribute::from(alpha));
@@ -82,7 +76,7 @@ impl Expansion {
             let dtype =
                 if mixes { std::cmp::max_by_key(a.dtype, b.dtype, |dtype| dtype.size()) } else { operand.dtype };
             let key = if dtype == operand.dtype { operand.key.clone() } else { self.cast(&operand.key, dtype) };
-            Operand { key, dtype, shape: operand.shape.clone() }
+            Operand { key, dtype, shape: operand.shape.clone(), value: None }
         })
     }
 

@@ -5,7 +5,7 @@ use tk_ir::ensure;
 
 use super::{Expansion, Operand};
 use crate::network::ops::*;
-use crate::{Error, Result};
+use crate::{DType, Result};
 
 impl Expansion {
     /// Applies an operator over `[batch, channels, spatial...]` to a tensor with any axes before the channels.
@@ -32,7 +32,8 @@ impl Expansion {
         Ok(reshaped(self, &result, &front, 1))
     }
 
-    pub(super) fn window(window: &Window, pooling: bool) -> Result<Vec<(&'static str, Attribute)>> {
+    /// The attributes of a `Conv`, `ConvTranspose` or `Pool`.
+    pub(super) fn window(window: &Window, op_type: &str) -> Result<Vec<(&'static str, Attribute)>> {
         let rank = window.size.len();
         let full = |values: &[i64], default: i64, what: &str| -> Result<Vec<i64>> {
             ensure!(
@@ -42,19 +43,42 @@ impl Expansion {
             );
             Ok(if values.is_empty() { vec![default; rank] } else { values.to_vec() })
         };
+        let strides = full(&window.strides, 1, "strides")?;
+        let dilations = full(&window.dilations, 1, "dilations")?;
+        let mut before = full(&window.pre_padding, 0, "paddings")?;
+        let mut after = full(&window.post_padding, 0, "paddings")?;
+        let extent = |axis: usize| (window.size[axis] - 1).saturating_mul(dilations[axis]).saturating_add(1);
         let mut attributes = vec![
             ("kernel_shape", window.size.clone().into()),
-            ("strides", full(&window.strides, 1, "strides")?.into()),
-            ("dilations", full(&window.dilations, 1, "dilations")?.into()),
+            ("strides", strides.clone().into()),
+            ("dilations", dilations.clone().into()),
         ];
-        let pads = [full(&window.pre_padding, 0, "paddings")?, full(&window.post_padding, 0, "paddings")?].concat();
-        match window.padding_mode {
-            PaddingMode::SameUpper => attributes.push(("auto_pad", "SAME_UPPER".into())),
-            PaddingMode::SameLower => attributes.push(("auto_pad", "SAME_LOWER".into())),
-            PaddingMode::ExplicitRoundDown | PaddingMode::CaffeRoundDown => attributes.push(("pads", pads.into())),
-            _ if pooling => attributes.extend([("pads", pads.into()), ("ceil_mode", 1.into())]),
-            _ => return Err(Error::Unsupported("a convolution that rounds its output size up".into())),
+        let mode = window.padding_mode;
+        if op_type == "Conv" && matches!(mode, PaddingMode::CaffeRoundDown | PaddingMode::CaffeRoundUp) {
+            after.clone_from(&before);
         }
+        // ONNX's ceil_mode is Caffe's rule: it drops a last window that starts in the padding.
+        let may_start_in_padding = (0..rank).any(|axis| after[axis].saturating_add(strides[axis]) > extent(axis));
+        match (mode, op_type) {
+            (PaddingMode::SameUpper | PaddingMode::SameLower, "ConvTranspose") => {
+                for axis in 0..rank {
+                    let total = extent(axis).saturating_sub(strides[axis]).max(0);
+                    before[axis] = if mode == PaddingMode::SameUpper { total / 2 } else { total - total / 2 };
+                    after[axis] = total - before[axis];
+                }
+            }
+            (PaddingMode::SameUpper | PaddingMode::SameLower, _) => {
+                let name = if mode == PaddingMode::SameUpper { "SAME_UPPER" } else { "SAME_LOWER" };
+                attributes.push(("auto_pad", name.into()));
+                return Ok(attributes);
+            }
+            (PaddingMode::ExplicitRoundDown | PaddingMode::CaffeRoundDown, _) | (_, "ConvTranspose") => {}
+            (_, "Pool") if mode == PaddingMode::CaffeRoundUp || !may_start_in_padding => {
+                attributes.push(("ceil_mode", 1.into()));
+            }
+            _ => after.iter_mut().zip(&strides).for_each(|(after, stride)| *after = after.saturating_add(stride - 1)),
+        }
+        attributes.push(("pads", [before, after].concat().into()));
         Ok(attributes)
     }
 
@@ -64,7 +88,17 @@ impl Expansion {
         let axes = self.axes(mask);
         let mut first = axes.first().copied().unwrap_or(rank);
         if !axes.iter().copied().eq(first..rank) || first == rank {
-            return Err(Error::Unsupported("normalizing axes that are not the last ones".into()));
+            ensure!(groups == 1 && first < rank, "it needs an axis, and with groups all those after the channels");
+            let wide = self.cast(&value, DType::F32);
+            let mean = self.listed("ReduceMean", &wide, axes.clone());
+            let centred = self.op("Sub", &[&wide, &mean]);
+            let squares = self.op("Mul", &[&centred, &centred]);
+            let variance = self.listed("ReduceMean", &squares, axes);
+            let epsilon = self.scalar(epsilon, DType::F32);
+            let variance = self.op("Add", &[&variance, &epsilon]);
+            let deviation = self.op("Sqrt", &[&variance]);
+            let normal = self.op("Div", &[&centred, &deviation]);
+            return Ok(self.cast(&normal, x.dtype));
         } else if groups > 1 {
             value = self.listed("Reshape", &value, [0, groups, -1]);
             first = 2;

@@ -16,7 +16,8 @@ fn single_axis(mask: u32) -> Result<i64> {
 }
 
 impl Expansion {
-    pub(super) fn expand(&mut self, op: &LayerOp, operands: &[Option<Operand>]) -> Result<String> {
+    /// Adds the operators of `op`, and names its first output.
+    pub fn expand(&mut self, op: &LayerOp, operands: &[Option<Operand>]) -> Result<String> {
         let optional = |position: usize| operands.get(position).and_then(Option::as_ref);
         let input = |position: usize| {
             optional(position).ok_or_else(|| Error::Invalid(format!("its input {position} is missing")))
@@ -36,13 +37,13 @@ impl Expansion {
                 };
                 let kernel = self.weight(input(1)?, x.dtype, front.iter().chain(&window.size).copied());
                 let bias = optional(2).map(|bias| self.weight(bias, x.dtype, [*maps])).unwrap_or_default();
-                let attributes = [Self::window(window, false)?, vec![("group", (*groups).into())]].concat();
+                let attributes = [Self::window(window, name)?, vec![("group", (*groups).into())]].concat();
                 self.on_images(x, window.size.len(), |this, images| {
                     this.op_with(name, &[images, &kernel, &bias], &attributes)
                 })?
             }
             LayerOp::Pooling { kind, average_excludes_padding, window } => {
-                let mut attributes = Self::window(window, true)?;
+                let mut attributes = Self::window(window, "Pool")?;
                 if *kind == Pooling::Average {
                     attributes.push(("count_include_pad", i64::from(!average_excludes_padding).into()));
                 }
@@ -165,8 +166,7 @@ impl Expansion {
                     ("largest", i64::from(*kind == TopK::Max).into()),
                 ];
                 let values = self.op_with("TopK", &[&x.key, &k], &attributes);
-                let positions = format!("{values} positions");
-                self.layers.iter_mut().rev().take(1).for_each(|layer| layer.outputs.push(positions.clone()));
+                let positions = self.next_output();
                 let positions = self.cast(&positions, DType::I32);
                 self.finish(1, &positions);
                 values
@@ -239,7 +239,9 @@ impl Expansion {
                 self.on_images(x, 2, |this, images| this.op_with("LRN", &[images], &attributes))?
             }
             LayerOp::Plugin(plugin) => self.plugin(plugin, operands),
-            LayerOp::Parsed(_) => return Err(Error::Invalid("a parsed operator stays in its own layer".into())),
+            LayerOp::Parsed(_) | LayerOp::Custom(_) => {
+                return Err(Error::Invalid("that operator stays in its own layer".into()));
+            }
         })
     }
 }

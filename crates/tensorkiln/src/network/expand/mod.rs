@@ -10,43 +10,85 @@ use std::collections::BTreeMap;
 use tk_import::{Attribute, NetworkLayer};
 use tk_ir::ensure;
 
-use super::LayerDef;
+use super::{LayerDef, LayerOp};
 use crate::plugin::{INSTANCE, PluginOp};
 use crate::{DType, Result, Tensor};
 
 /// An input of a layer, without the implicit batch axis.
-pub(super) struct Operand {
+#[derive(Clone)]
+pub struct Operand {
     pub key: String,
     pub dtype: DType,
     pub shape: Vec<Option<usize>>,
+    /// Known for weights and small constants.
+    pub value: Option<Tensor>,
 }
 
+/// What a layer is expanded for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Types,
+    Values,
+    /// Values, with an implicit batch axis.
+    Batches,
+}
+
+/// The ONNX operators of one layer.
 #[derive(Default)]
-pub(super) struct Expansion {
+pub struct Expansion {
     pub layers: Vec<NetworkLayer>,
-    pub weights: BTreeMap<String, Tensor>,
-    pub outputs: Vec<String>,
+    pub(super) weights: BTreeMap<String, Tensor>,
+    pub(super) outputs: Vec<String>,
+    /// Tensors of which only the type matters.
+    pub(super) stand_ins: Vec<Operand>,
+    /// Whether only the outputs' types are wanted.
+    pub is_for_types: bool,
     name: String,
     /// 1 if tensors have a batch axis in front that the layer's settings do not count, and otherwise 0.
-    batch: i64,
+    pub batch: i64,
 }
 
 type Attributes<'a> = &'a [(&'a str, Attribute)];
 
 impl Expansion {
-    pub fn of(layer: &LayerDef, operands: &[Option<Operand>], outputs: Vec<String>, batch: bool) -> Result<Self> {
+    pub(super) fn of(
+        layer: &LayerDef,
+        operands: &[Option<Operand>],
+        outputs: Vec<String>,
+        purpose: Purpose,
+    ) -> Result<Self> {
         ensure!(
             outputs.len() == layer.op.outputs(),
             "its operation has another number of outputs than it was added with"
         );
-        let mut this = Self { outputs, name: layer.name.clone(), batch: batch.into(), ..Self::default() };
-        let result = this.expand(&layer.op, operands)?;
-        this.finish(0, &result);
+        let batch = (purpose == Purpose::Batches).into();
+        let is_for_types = purpose == Purpose::Types;
+        let mut this = Self { outputs, name: layer.name.clone(), batch, is_for_types, ..Self::default() };
+        let results = match &layer.op {
+            LayerOp::Custom(custom) => custom.0.expand(&mut this, operands)?,
+            op => vec![this.expand(op, operands)?],
+        };
+        results.iter().enumerate().for_each(|(output, result)| this.finish(output, result));
         Ok(this)
     }
 
     fn fresh(&self) -> String {
-        format!("{} step {}", self.outputs[0], self.layers.len() + self.weights.len())
+        format!("{} step {}", self.outputs[0], self.layers.len() + self.weights.len() + self.stand_ins.len())
+    }
+
+    /// A tensor of this type, for an expansion that is only for types.
+    pub fn stand_in(&mut self, dtype: DType, shape: Vec<Option<usize>>) -> String {
+        let key = self.fresh();
+        self.stand_ins.push(Operand { key: key.clone(), dtype, shape, value: None });
+        key
+    }
+
+    /// Gives the last operator one more output.
+    pub fn next_output(&mut self) -> String {
+        let Some(layer) = self.layers.last_mut() else { return String::new() };
+        let output = format!("{} output {}", layer.outputs[0], layer.outputs.len());
+        layer.outputs.push(output.clone());
+        output
     }
 
     fn finish(&mut self, output: usize, value: &str) {
@@ -56,7 +98,7 @@ impl Expansion {
         });
     }
 
-    fn op_with(&mut self, op_type: &str, inputs: &[&str], attributes: Attributes) -> String {
+    pub fn op_with(&mut self, op_type: &str, inputs: &[&str], attributes: Attributes) -> String {
         let output = self.fresh();
         let attributes = attributes.iter().map(|(name, value)| (name.to_string(), value.clone())).collect();
         self.layers.push(NetworkLayer {
@@ -67,36 +109,36 @@ impl Expansion {
         output
     }
 
-    fn op(&mut self, op_type: &str, inputs: &[&str]) -> String {
+    pub fn op(&mut self, op_type: &str, inputs: &[&str]) -> String {
         self.op_with(op_type, inputs, &[])
     }
 
-    fn constant(&mut self, tensor: Tensor) -> String {
+    pub fn constant(&mut self, tensor: Tensor) -> String {
         let key = self.fresh();
         self.weights.insert(key.clone(), tensor);
         key
     }
 
-    fn ints(&mut self, values: impl IntoIterator<Item = i64>) -> String {
+    pub fn ints(&mut self, values: impl IntoIterator<Item = i64>) -> String {
         let values: Vec<i64> = values.into_iter().collect();
         self.constant(Tensor::new([values.len()], values))
     }
 
-    fn scalar(&mut self, value: f32, dtype: DType) -> String {
+    pub fn scalar(&mut self, value: f32, dtype: DType) -> String {
         self.constant(tk_reference::scalar(dtype, value.into()))
     }
 
-    fn cast(&mut self, value: &str, to: DType) -> String {
+    pub fn cast(&mut self, value: &str, to: DType) -> String {
         self.op_with("Cast", &[value], &[("to", i64::from(to.number()).into())])
     }
 
     /// An op whose second input is a list of integers.
-    fn listed(&mut self, op_type: &str, value: &str, list: impl IntoIterator<Item = i64>) -> String {
+    pub fn listed(&mut self, op_type: &str, value: &str, list: impl IntoIterator<Item = i64>) -> String {
         let list = self.ints(list);
         self.op(op_type, &[value, &list])
     }
 
-    fn weight(&mut self, weight: &Operand, dtype: DType, shape: impl IntoIterator<Item = i64>) -> String {
+    pub fn weight(&mut self, weight: &Operand, dtype: DType, shape: impl IntoIterator<Item = i64>) -> String {
         let converted = if weight.dtype == dtype { weight.key.clone() } else { self.cast(&weight.key, dtype) };
         self.listed("Reshape", &converted, shape)
     }
@@ -107,7 +149,7 @@ impl Expansion {
     }
 
     /// Constants have a batch axis of one. This repeats them for the layers that do not broadcast.
-    fn whole_batches(&mut self, operands: &[Option<Operand>]) -> Vec<String> {
+    pub fn whole_batches(&mut self, operands: &[Option<Operand>]) -> Vec<String> {
         let operands: Vec<&Operand> = operands.iter().flatten().collect();
         if self.batch == 0 || operands.len() < 2 {
             return operands.iter().map(|operand| operand.key.clone()).collect();
@@ -123,11 +165,11 @@ impl Expansion {
         operands.iter().map(repeat).collect()
     }
 
-    fn axis(&self, axis: i64) -> i64 {
+    pub fn axis(&self, axis: i64) -> i64 {
         if axis < 0 { axis } else { axis + self.batch }
     }
 
-    fn axes(&self, mask: u32) -> Vec<i64> {
+    pub fn axes(&self, mask: u32) -> Vec<i64> {
         (0..32).filter(|bit| mask >> bit & 1 == 1).map(|axis| self.axis(axis)).collect()
     }
 

@@ -1,0 +1,4 @@
+// Dims2, Dims3, Dims4 and their kin.
+#pragma once
+
+#include "NvInferRuntimeBase.h"

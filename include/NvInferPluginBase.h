@@ -1,0 +1,4 @@
+// The plugin interfaces.
+#pragma once
+
+#include "NvInferRuntimePlugin.h"

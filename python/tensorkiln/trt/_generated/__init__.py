@@ -1,0 +1,1 @@
+"""The parts of the API that crates/trt generates from its table."""

@@ -1,0 +1,5 @@
+"""Answers `import tensorrt` with tensorkiln."""
+
+from tensorkiln.trt._alias import install
+
+install()

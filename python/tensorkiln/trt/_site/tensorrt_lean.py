@@ -1,0 +1,5 @@
+"""Answers `import tensorrt_lean` with tensorkiln."""
+
+from tensorkiln.trt._alias import install
+
+install()
