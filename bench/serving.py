@@ -19,6 +19,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
+import onnx.parser
 from tritonclient.utils import InferenceServerException
 
 ROOT = Path(__file__).parents[1]
@@ -27,6 +29,7 @@ from triton_server import Server  # noqa: E402
 
 CLIENTS = 64
 PERIODS = 10
+WIDTH = 1024
 BATCHED = "max_batch_size: 32 dynamic_batching { max_queue_delay_microseconds: 500 }"
 #: The inputs, the name of an output, and its right value.
 Case = tuple[dict[str, Any], str, Any]
@@ -43,6 +46,28 @@ def cases(model: Path, inputs: list[dict[str, Any]]) -> list[Case]:
 def sentence(tokens: int, seed: int) -> dict[str, Any]:
     ids = np.random.default_rng(seed).integers(1000, 20000, (1, tokens))
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+
+
+def write_perceptron(path: Path) -> Path:
+    """A small model of one row for each request, which reads all its weights for little arithmetic."""
+    layers = " ".join(f"p{n} = MatMul(h{n}, w{n}) h{n + 1} = Relu(p{n})" for n in range(4))
+    graph = f"g(float[n,{WIDTH}] h0) => (float[n,{WIDTH}] h4) {{ {layers} }}"
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]> {graph}')
+    weights = np.random.default_rng(0).standard_normal((4, WIDTH, WIDTH), np.float32) / WIDTH**0.5
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(weight, f"w{n}") for n, weight in enumerate(weights))
+    onnx.save(model, path)
+    return path
+
+
+def compare_batching(server: Server, name: str, file: Path, arrays: dict[str, Any], settings: str) -> None:
+    configs = {f"{name}_alone": "max_batch_size: 1", f"{name}_batched": BATCHED}
+    for model, config in configs.items():
+        server.load(model, file, f"{config} {settings}")
+    rounds = [[throughput(server, model, arrays, 2) for model in configs] for _ in range(3)]
+    alone, batched = map(max, zip(*rounds, strict=True))
+    print(f"{name}: {alone:.0f} requests/s one by one, {batched:.0f} in batches: {batched / alone:.2f}x", flush=True)
+    for model in configs:
+        server.client().raw.unload_model(model)
 
 
 def throughput(server: Server, model: str, arrays: dict[str, Any], seconds: float) -> float:
@@ -113,7 +138,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("encoder", type=Path, help="a BERT-like ONNX model, such as all-MiniLM-L6-v2")
     parser.add_argument("--library", type=Path, default=ROOT / "target/release/libtensorkiln.so")
-    parser.add_argument("--tokens", type=int, default=8, help="in each request of the throughput's measurement")
+    parser.add_argument("--cpu-threads", type=int, help="for the throughput on a CPU, whose cores the client needs too")
     parser.add_argument("--minutes", type=float, default=10, help="of the soak")
     args = parser.parse_args()
     if "TRITONSERVER" not in os.environ:
@@ -125,15 +150,13 @@ def main() -> None:
         "classifier": cases(files["classifier"], [{"image": images[first:]} for first in range(len(images))]),
     }
     with tempfile.TemporaryDirectory() as folder, Server(folder, args.library) as server:
-        rates = []
-        for config in ("max_batch_size: 1", BATCHED):
-            server.load("encoder", args.encoder, config)
-            rates.append(max(throughput(server, "encoder", sentence(args.tokens, 0), 2) for _ in range(3)))
-        print(
-            f"{rates[0]:.0f} requests/s one by one, {rates[1]:.0f} in batches: {rates[1] / rates[0]:.2f}x", flush=True
-        )
+        threads = f'parameters {{ key: "cpu_threads" value {{ string_value: "{args.cpu_threads or ""}" }} }}'
+        perceptron = write_perceptron(Path(folder, "perceptron.onnx"))
+        compare_batching(server, "perceptron", perceptron, {"h0": np.ones((1, WIDTH), np.float32)}, threads)
+        compare_batching(server, "encoder", args.encoder, sentence(8, 0), threads)
         if args.minutes:
-            server.load("classifier", files["classifier"], BATCHED)
+            for name, file in files.items():
+                server.load(name, file, BATCHED)
             soak(server, files, work, 60 * args.minutes)
 
 

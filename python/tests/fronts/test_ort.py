@@ -169,8 +169,7 @@ def test_a_context_model_reads_no_file_outside_its_folder():
 
 
 def test_threads_share_a_session():
-    tensorkiln.ort.register()
-    ours = onnxruntime.InferenceSession(MODEL, providers=[(NAME, {"cpu_threads": 1})])
+    ours = session(MODEL, cpu_threads=1)
     assert ours.get_providers()[0] == NAME
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda turn: agree(ours, MODEL, image=IMAGES[: 1 + turn % 4]), range(64)))

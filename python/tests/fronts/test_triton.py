@@ -4,6 +4,7 @@ import queue
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
+import decoders
 import numpy as np
 import pytest
 import stand_in
@@ -183,6 +184,48 @@ def test_each_sequence_has_its_own_state(server, strategy):
 def test_a_wrong_configuration_is_named(server, config, message):
     with pytest.raises(InferenceServerException, match=message):
         server.load("wrong", product(), config)
+
+
+def streamed(server, requests):
+    """Each request's tokens and the reason for its end, or its error."""
+    client, responses = server.client(), queue.SimpleQueue()
+    client.raw.start_stream(lambda result, error: responses.put((result, error)))
+    for number, request in enumerate(requests):
+        types = {"temperature": np.float32, "seed": np.uint64}
+        arrays = {name: np.array(value, types.get(name, np.int32), ndmin=2) for name, value in request.items()}
+        client.raw.async_stream_infer("talker", client.inputs(arrays), request_id=str(number))
+    tokens, ends, errors = [[] for _ in requests], {}, []
+    while len(ends) + len(errors) < len(requests):
+        result, error = responses.get(timeout=60)
+        if error:
+            errors.append(str(error))
+            continue
+        response = result.get_response()
+        tokens[int(response.id)].append(result.as_numpy("output_ids").item())
+        if "finish_reason" in response.parameters:
+            ends[int(response.id)] = response.parameters["finish_reason"].string_param
+    client.raw.stop_stream()
+    return [(made, ends.get(number)) for number, made in enumerate(tokens)], errors
+
+
+def test_a_decoder_streams_each_request_s_own_tokens(server):
+    path = decoders.write(LAYOUT)
+    decoder = tensorkiln.Decoder(tensorkiln.build(path))
+    scheduler = "dynamic_batching { preferred_batch_size: [4] max_queue_delay_microseconds: 500000 }"
+    server.load("talker", path, f"model_transaction_policy {{ decoupled: true }} max_batch_size: 4 {scheduler}")
+    prompts, lengths = [[3, 1, 4], [1, 5], [10**6], [9, 2, 6, 5]], [6, 2, 3, 4]
+    requests = [{"input_ids": ids, "request_output_len": n} for ids, n in zip(prompts, lengths, strict=True)]
+    answers, errors = streamed(server, requests)
+    assert len(errors) == 1 and "there is no token 1000000" in errors[0]
+    for row in (0, 1, 3):
+        assert answers[row] == (decoder.generate([prompts[row]], max_new_tokens=lengths[row])[0], "length")
+
+    greedy = answers[0][0]
+    sampling = {"temperature": 5.0, "seed": 7}
+    answers, _ = streamed(server, [requests[0] | {"end_id": greedy[2]}, requests[0] | sampling])
+    assert answers[0] == (greedy[: greedy.index(greedy[2]) + 1], "stop")
+    assert greedy != answers[1][0] == decoder.generate(prompts[:1], max_new_tokens=6, **sampling)[0]
+    assert server.statistics("talker")["batch_stats"][-1]["batch_size"] == 3
 
 
 @stand_in.needs_nvrtc

@@ -220,6 +220,7 @@ getters! {
         290 type_info -> Option<&TypeInfo>;
         326 initializer -> Option<&Value>;
         331 is_constant -> bool;
+        332 is_from_outer_scope -> bool;
     }
 }
 

@@ -31,6 +31,18 @@ pub fn reads(node: &Node) -> Result<Vec<&ValueInfo>> {
     Ok(node.inputs()?.into_iter().chain(node.implicit_inputs()?).flatten().collect())
 }
 
+/// Whether the graph belongs to an If, a Loop or a Scan. Version 23 names no parent, so there its captures must tell.
+pub fn is_body(graph: &Graph) -> Result<bool> {
+    for node in graph.nodes()?.into_iter().flatten() {
+        for value in reads(node)? {
+            if value.is_from_outer_scope()? {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(graph.parent()?.is_some())
+}
+
 fn element_type(number: i32) -> Result<DType> {
     DType::from_number(number).ok_or_else(|| Error::Unsupported("tensors of strings or complex numbers".into()))
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use tensorkiln::{Error, Result};
 use tk_import::{Network, Settings};
 
-use super::api::{Graph, Node, ValueInfo};
+use super::api::{self, Graph, Node, ValueInfo};
 use super::graph::{self, Reader};
 
 /// The options that leave nodes to other providers.
@@ -171,7 +171,8 @@ pub fn partition<'a>(
         }
     }
     // Bodies are offered before the graph around them. One that we know whole waits to be taken with its If or Loop.
-    if partitioner.refused.is_empty() && graph.parent()?.is_some() {
+    // Version 23 gives the same name to a part of a body and a part outside it, so there no body is entered.
+    if (partitioner.refused.is_empty() || api::version() < api::KERNELS_VERSION) && graph::is_body(graph)? {
         return Ok(Partition { parts: Vec::new(), refused: Vec::new() });
     }
     let parts = partitioner.settle(limits)?;

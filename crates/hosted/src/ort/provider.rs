@@ -166,7 +166,7 @@ impl Provider {
 
     fn warn_of_unknown_inputs(&self, graph: &Graph) -> Result<()> {
         let mut unknown = self.session.options.profiled_inputs.clone();
-        if unknown.is_empty() || graph.parent()?.is_some() {
+        if unknown.is_empty() || graph::is_body(graph)? {
             return Ok(());
         }
         for node in graph.nodes()?.into_iter().flatten() {

@@ -53,7 +53,7 @@ impl Status {
             Error::Invalid(_) => 3,
             Error::OutOfMemory { .. } => 4,
             Error::Unsupported(_) => 5,
-            Error::Cancelled => 7,
+            Error::Interrupted => 7,
             _ => 1,
         };
         // SAFETY: the message is copied.
@@ -133,6 +133,7 @@ functions! {
     ) -> Status;
 
     TRITONBACKEND_RequestInput(request: &Request, name: Name, input: &mut *const Input) -> Status;
+    TRITONBACKEND_RequestInputName(request: &Request, position: u32, name: &mut Text) -> Status;
     TRITONBACKEND_RequestOutputName(request: &Request, position: u32, name: &mut Text) -> Status;
     TRITONBACKEND_RequestRelease(request: &Request, flags: u32) -> Status;
     TRITONBACKEND_InputProperties(
@@ -150,6 +151,7 @@ functions! {
     TRITONBACKEND_OutputBuffer(
         output: *mut Output, address: &mut u64, bytes: u64, memory: &mut c_int, ordinal: &mut i64
     ) -> Status;
+    TRITONBACKEND_ResponseSetStringParameter(response: *mut Response, name: Name, value: Name) -> Status;
     TRITONBACKEND_ResponseSend(response: *mut Response, flags: u32, error: *mut c_void) -> Status;
     TRITONBACKEND_ResponseDelete(response: *mut Response) -> Status;
     TRITONBACKEND_StateNew(
@@ -190,6 +192,8 @@ getters! {
     }
     Request {
         flags: TRITONBACKEND_RequestFlags -> u32;
+        is_cancelled: TRITONBACKEND_RequestIsCancelled -> bool;
+        input_count: TRITONBACKEND_RequestInputCount -> u32;
         output_count: TRITONBACKEND_RequestOutputCount -> u32;
     }
 }
@@ -250,16 +254,14 @@ impl Model {
     }
 }
 
-impl Instance {
-    /// The `profile`s of its group.
-    pub fn profile_names(&self) -> Result<Vec<String>> {
-        let name = |position| {
-            let mut name = Text::default();
-            // SAFETY: the output is a live local.
-            unsafe { TRITONBACKEND_ModelInstanceProfileName(self, position, &mut name) }.check().map(|()| name.read())
-        };
-        (0..self.profile_count()?).map(name).collect()
-    }
+/// The `count` names that one of the functions above gives by position.
+pub fn names<T>(owner: &T, count: u32, name_at: unsafe fn(&T, u32, &mut Text) -> Status) -> Result<Vec<String>> {
+    let name = |position| {
+        let mut name = Text::default();
+        // SAFETY: the output is a live local, and Triton checks the position.
+        unsafe { name_at(owner, position, &mut name) }.check().map(|()| name.read())
+    };
+    (0..count).map(name).collect()
 }
 
 /// The time in nanoseconds, by the clock of Triton's statistics.

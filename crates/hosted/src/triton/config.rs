@@ -34,6 +34,11 @@ impl Config {
         integer(&self.0["max_batch_size"]).unwrap_or(0) as usize
     }
 
+    /// Whether the model generates tokens, with a response for each.
+    pub fn is_decoupled(&self) -> bool {
+        self.0["model_transaction_policy"]["decoupled"] == true
+    }
+
     /// The batch size to tune for.
     pub fn usual_batch(&self) -> usize {
         let preferred = list(&self.0["dynamic_batching"]["preferred_batch_size"]).iter().filter_map(integer).max();

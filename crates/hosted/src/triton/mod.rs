@@ -2,20 +2,37 @@
 
 mod api;
 mod config;
-mod instance;
+mod generation;
 mod model;
 mod request;
+mod runner;
 mod staging;
 
 use std::sync::Arc;
 
-use tensorkiln::Error;
+use tensorkiln::{Error, Result};
 
 use crate::foreign::{caught, slice};
 use api::{Status, guarded};
-use instance::Instance;
-use model::Model;
+use generation::Generator;
+use model::{Model, Place};
 use request::Request;
+use runner::Runner;
+
+enum Instance {
+    Runner(Box<Runner>),
+    Generator(Box<Generator>),
+}
+
+impl Instance {
+    fn new(raw: &api::Instance, model: Arc<Model>) -> Result<Self> {
+        Ok(if model.config.is_decoupled() {
+            Self::Generator(Generator::new(&model.engine_at(Place::of(raw)?)?, &model.config)?.into())
+        } else {
+            Self::Runner(Runner::new(raw, model)?.into())
+        })
+    }
+}
 
 #[unsafe(no_mangle)]
 extern "C" fn TRITONBACKEND_Initialize(backend: &api::Backend) -> Status {
@@ -87,7 +104,10 @@ extern "C" fn TRITONBACKEND_ModelInstanceExecute(
         // From here on the requests are ours, and an error would make Triton release them a second time.
         let requests = requests.iter().map(|request| Request::new(request, raw)).collect();
         let _ = caught(|| {
-            instance.execute(raw, requests);
+            match instance {
+                Instance::Runner(runner) => runner.execute(raw, requests),
+                Instance::Generator(generator) => generator.execute(raw, requests),
+            }
             Ok(())
         });
         Ok(())

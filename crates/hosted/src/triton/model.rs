@@ -9,6 +9,7 @@ use tensorkiln::{Runtime, SerializedEngine};
 
 use super::api::{self, ModelLogger};
 use super::config::{Config, declared_shape, list};
+use super::generation;
 use crate::foreign::lock;
 use crate::options::BuildOptions;
 
@@ -106,7 +107,7 @@ impl Model {
         let serialized = if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx")) {
             let options = BuildOptions::read(&mut given)?;
             let network = Network::from_onnx_file(&path)?;
-            let derived = || profile_from(&config, &network).into_iter().collect();
+            let derived = || profile_from(&config, &network).filter(|_| !config.is_decoupled()).into_iter().collect();
             let profiles = if options.profiles.is_empty() { derived() } else { options.profiles.clone() };
             let device = Place::of_first_group(&config).open(cpu_threads, &*logger)?;
             options.build(&network, profiles, &device, logger.clone())?
@@ -114,7 +115,10 @@ impl Model {
             SerializedEngine::open(&path)?
         };
         given.warn_of_unread(&*logger);
-        if raw.completes_config()? {
+        if config.is_decoupled() {
+            generation::complete(&mut config)?;
+            raw.set_config(&config.0)?;
+        } else if raw.completes_config()? {
             let setting = raw.backend()?.map_or(Ok(None), |backend| backend.setting("default-max-batch-size"))?;
             config.complete(&serialized, setting.and_then(|rows| rows.parse().ok()).unwrap_or(0))?;
             config.check(&serialized)?;

@@ -1,13 +1,26 @@
 //! Reading a request, and answering it.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 use std::ptr::{null, null_mut};
 
-use tensorkiln::{Address, Error, IoTensor, Result, shape_text};
+use tensorkiln::{Address, DType, Error, IoTensor, Result, shape_text};
 use tk_ir::ensure;
 
 use super::api::{self, GPU_MEMORY, HOST_MEMORY, Status, data_type};
 use crate::foreign::{Text, c_text, slice};
+
+/// The name and type of an input or output.
+#[derive(Clone, Copy)]
+pub struct Port<'a> {
+    pub name: &'a str,
+    pub dtype: DType,
+}
+
+impl<'a> From<&'a IoTensor> for Port<'a> {
+    fn from(tensor: &'a IoTensor) -> Self {
+        Self { name: &tensor.name, dtype: tensor.dtype }
+    }
+}
 
 /// A range of memory that Triton lends.
 #[derive(Clone, Copy)]
@@ -49,6 +62,24 @@ pub struct Times {
     pub compute_end: u64,
 }
 
+impl api::Instance {
+    /// Counts a batch that ends now.
+    pub fn report_batch(&self, rows: usize, Times { start, compute_start, compute_end }: Times) {
+        let end = api::now();
+        // SAFETY: it takes the instance and numbers.
+        drop(unsafe {
+            api::TRITONBACKEND_ModelInstanceReportBatchStatistics(
+                self,
+                rows as u64,
+                start,
+                compute_start,
+                compute_end,
+                end,
+            )
+        });
+    }
+}
+
 /// A request that we own. Dropping it gives it back, with an error if it has had no last answer.
 pub struct Request<'a> {
     pub raw: &'a api::Request,
@@ -66,8 +97,8 @@ impl<'a> Request<'a> {
         Ok(self.raw.flags()? & SEQUENCE_START != 0)
     }
 
-    pub fn input(&self, tensor: &IoTensor, wanted_gpu: Option<usize>) -> Result<Input> {
-        let name = &tensor.name;
+    pub fn input(&self, tensor: Port, wanted_gpu: Option<usize>) -> Result<Input> {
+        let name = tensor.name;
         let mut input = null();
         let mut number = 0;
         let mut sizes = null();
@@ -103,19 +134,18 @@ impl<'a> Request<'a> {
         Ok(Input { shape, buffers })
     }
 
+    pub fn input_names(&self) -> Result<Vec<String>> {
+        api::names(self.raw, self.raw.input_count()?, api::TRITONBACKEND_RequestInputName)
+    }
+
     pub fn wanted_outputs(&self) -> Result<Vec<String>> {
-        let name = |position| {
-            let mut name = Text::default();
-            // SAFETY: the output is a live local.
-            unsafe { api::TRITONBACKEND_RequestOutputName(self.raw, position, &mut name) }.check().map(|()| name.read())
-        };
-        (0..self.raw.output_count()?).map(name).collect()
+        api::names(self.raw, self.raw.output_count()?, api::TRITONBACKEND_RequestOutputName)
     }
 
     /// Room for the next value of a sequence's state, which [`State::update`] puts in force.
-    pub fn new_state(&self, tensor: &IoTensor, shape: &[usize], gpu: Option<usize>) -> Result<(State, Buffer)> {
+    pub fn new_state(&self, tensor: Port, shape: &[usize], gpu: Option<usize>) -> Result<(State, Buffer)> {
         let mut state = null_mut();
-        let name = c_text(&tensor.name);
+        let name = c_text(tensor.name);
         let (number, _) = data_type(tensor.dtype)?;
         // SAFETY: the name and the shape are copied, and the sizes read the same as signed numbers.
         unsafe {
@@ -177,7 +207,7 @@ impl Drop for Request<'_> {
     }
 }
 
-pub fn byte_size(tensor: &IoTensor, shape: &[usize]) -> usize {
+pub fn byte_size(tensor: Port, shape: &[usize]) -> usize {
     shape.iter().fold(tensor.dtype.size(), |bytes, &size| bytes.saturating_mul(size))
 }
 
@@ -197,9 +227,9 @@ pub struct Response(*mut api::Response);
 
 impl Response {
     /// Adds an output, and gives the memory to fill.
-    pub fn add(&self, tensor: &IoTensor, shape: &[usize], gpu: Option<usize>) -> Result<Buffer> {
+    pub fn add(&self, tensor: Port, shape: &[usize], gpu: Option<usize>) -> Result<Buffer> {
         let mut output = null_mut();
-        let name = c_text(&tensor.name);
+        let name = c_text(tensor.name);
         let (number, _) = data_type(tensor.dtype)?;
         // SAFETY: the name and the shape are copied, and the sizes read the same as signed numbers.
         unsafe {
@@ -210,6 +240,11 @@ impl Response {
                 api::TRITONBACKEND_OutputBuffer(output, address, *bytes, memory, ordinal)
             })
         }
+    }
+
+    pub fn set_parameter(&self, name: &CStr, value: &CStr) -> Result<()> {
+        // SAFETY: both strings are copied.
+        unsafe { api::TRITONBACKEND_ResponseSetStringParameter(self.0, name.as_ptr(), value.as_ptr()) }.check()
     }
 
     pub fn send(self, is_last: bool, error: &Status) -> Result<()> {

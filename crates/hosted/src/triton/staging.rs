@@ -46,7 +46,7 @@ impl Slot {
 pub struct Copier {
     pub stream: Stream,
     pub device: Device,
-    /// For an instance on the CPU whose clients share a GPU's memory.
+    /// For copies between the host and a GPU's memory that a client shares.
     other_gpus: HashMap<usize, Stream>,
 }
 
@@ -75,6 +75,43 @@ impl Copier {
         let stream = self.other_gpus.remove(&ordinal).map_or_else(open, Ok)?;
         let stream = self.other_gpus.entry(ordinal).or_insert(stream);
         copy(stream).and(stream.synchronize())
+    }
+
+    /// The contents of a small input, on the host.
+    ///
+    /// # Safety
+    /// The buffers are valid.
+    pub unsafe fn read(&mut self, buffers: &[Buffer]) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        for &buffer in buffers {
+            let start = bytes.len();
+            bytes.resize(start + buffer.bytes, 0);
+            // SAFETY: the buffer is where Triton said, and the copy ends before its room can move.
+            unsafe {
+                match buffer.gpu {
+                    None => bytes[start..].copy_from_slice(host_bytes(buffer)),
+                    Some(gpu) => {
+                        self.through_gpu(gpu, |stream| stream.download(&mut bytes[start..], buffer.address))?
+                    }
+                }
+            }
+        }
+        Ok(bytes)
+    }
+
+    /// Fills a buffer from the host.
+    ///
+    /// # Safety
+    /// The buffer is valid, and has room for `bytes`, which are not empty.
+    pub unsafe fn write(&mut self, to: Buffer, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the caller's promise, and the buffer is where Triton said.
+        unsafe {
+            match to.gpu {
+                None => host_room(to.address, bytes.len()).copy_from_slice(bytes),
+                Some(gpu) => self.through_gpu(gpu, |stream| stream.upload(to.address, bytes))?,
+            }
+        }
+        Ok(())
     }
 
     /// Starts to join the buffers on the device, and gives the result's address.
@@ -133,7 +170,7 @@ impl Copier {
         // SAFETY: the caller's promise, and the buffer is where Triton said.
         unsafe {
             match to.gpu {
-                None if on_cpu => self.stream.download(host_room(to.address, to.bytes), from),
+                _ if on_cpu => self.write(to, slice(from as *const u8, to.bytes)),
                 None => {
                     if !slot.is_downloaded {
                         self.stream.download(slot.pinned(&self.device)?, start).and(self.stream.synchronize())?;
@@ -141,9 +178,6 @@ impl Copier {
                     }
                     host_room(to.address, to.bytes).copy_from_slice(&slot.pinned(&self.device)?[offset..][..to.bytes]);
                     Ok(())
-                }
-                Some(gpu) if on_cpu => {
-                    self.through_gpu(gpu, |stream| stream.upload(to.address, slice(from as *const u8, to.bytes)))
                 }
                 Some(_) => self.stream.copy(to.address, from, to.bytes),
             }

@@ -29,7 +29,7 @@ impl Job<'_> {
     }
 }
 
-pub struct Instance {
+pub struct Runner {
     copier: Copier,
     /// One for each profile that it may use.
     contexts: Vec<Context>,
@@ -43,13 +43,14 @@ pub struct Instance {
     model: Arc<Model>,
 }
 
-impl Instance {
+impl Runner {
     pub fn new(raw: &api::Instance, model: Arc<Model>) -> Result<Self> {
         let place = Place::of(raw)?;
         let engine = model.engine_at(place)?;
         let number =
             |name: &String| name.parse().map_err(|_| Error::Invalid(format!("the profile {name:?} is not a number")));
-        let mut profiles = raw.profile_names()?.iter().map(number).collect::<Result<Vec<usize>>>()?;
+        let names = api::names(raw, raw.profile_count()?, api::TRITONBACKEND_ModelInstanceProfileName)?;
+        let mut profiles = names.iter().map(number).collect::<Result<Vec<usize>>>()?;
         if profiles.is_empty() {
             profiles.extend(0..engine.options().profiles.len());
         }
@@ -85,11 +86,11 @@ impl Instance {
         let mut inputs = Vec::new();
         let mut all_zeros = Vec::new();
         for tensor in self.engine.inputs() {
-            let mut input = request.input(tensor, self.gpu)?;
+            let mut input = request.input(tensor.into(), self.gpu)?;
             // With no initial_state, Triton leaves a new sequence's state as it finds the memory.
             let state = self.model.config.state("input", &tensor.name);
             if state.is_some_and(|state| list(&state["initial_state"]).is_empty()) && request.starts_sequence()? {
-                let zeros = tk_ir::memory::zeroed::<u8>(byte_size(tensor, &input.shape))?;
+                let zeros = tk_ir::memory::zeroed::<u8>(byte_size(tensor.into(), &input.shape))?;
                 input.buffers = vec![Buffer { address: zeros.as_ptr() as u64, bytes: zeros.len(), gpu: None }];
                 all_zeros.push(zeros);
             }
@@ -114,24 +115,13 @@ impl Instance {
                 return self.serve(raw, second);
             }
         };
-        let Times { start, compute_start, compute_end } = times;
         let mut first_row = 0;
         let mut answers = Vec::new();
         for job in jobs.iter() {
             answers.push(self.answer(job, first_row));
             first_row += job.rows();
         }
-        // SAFETY: it takes the instance and numbers.
-        drop(unsafe {
-            api::TRITONBACKEND_ModelInstanceReportBatchStatistics(
-                raw,
-                rows as u64,
-                start,
-                compute_start,
-                compute_end,
-                now(),
-            )
-        });
+        raw.report_batch(rows, times);
         for (job, answer) in jobs.iter_mut().zip(answers) {
             match answer {
                 Ok(response) => job.request.finish(Ok(response), times),
@@ -200,14 +190,14 @@ impl Instance {
                 let mut offset = 0;
                 if let Some(rows) = shape.first_mut().filter(|_| self.is_batched) {
                     *rows = job.rows();
-                    offset = first_row * byte_size(tensor, &shape[1..]);
+                    offset = first_row * byte_size(tensor.into(), &shape[1..]);
                 }
                 let mut buffers = Vec::new();
                 if wanted.contains(&tensor.name) {
-                    buffers.push(response.add(tensor, &shape, self.gpu)?);
+                    buffers.push(response.add(tensor.into(), &shape, self.gpu)?);
                 }
                 if self.model.config.state("output", &tensor.name).is_some() {
-                    let (state, buffer) = job.request.new_state(tensor, &shape, self.gpu)?;
+                    let (state, buffer) = job.request.new_state(tensor.into(), &shape, self.gpu)?;
                     states.push(state);
                     buffers.push(buffer);
                 }
