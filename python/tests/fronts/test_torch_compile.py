@@ -144,6 +144,18 @@ def test_torch_executed_ops_are_found_under_their_aten_names(caplog):
     assert "no effect: sparse_weights" in caplog.text
 
 
+def test_a_build_that_fails_is_raised_or_left_to_pytorch(caplog, monkeypatch):
+    def fail(*_):
+        raise tensorkiln.Error("NVRTC was not found")
+
+    monkeypatch.setattr("tensorkiln._torch.engines.build_serialized", fail)
+    module, x = Mlp(), torch.randn(4, 8)
+    agree(compiled(module)(x), module(x))
+    assert "PyTorch runs linear, layer_norm, relu, tanh: NVRTC" in caplog.text
+    with pytest.raises(tensorkiln.Error, match="NVRTC"):
+        compiled(module, pass_through_build_failures=True)(x)
+
+
 def test_dryrun_builds_nothing(caplog):
     assert run_by_pytorch(compiled(Mlp(), dryrun=True), torch.ones(2, 8)) & PRODUCTS
     assert "would be tried for 5 operators" in caplog.text

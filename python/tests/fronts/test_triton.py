@@ -209,7 +209,7 @@ def streamed(server, requests):
 
 
 def test_a_decoder_streams_each_request_s_own_tokens(server):
-    path = decoders.write(LAYOUT)
+    path = decoders.write("plain")
     decoder = tensorkiln.Decoder(tensorkiln.build(path))
     scheduler = "dynamic_batching { preferred_batch_size: [4] max_queue_delay_microseconds: 500000 }"
     server.load("talker", path, f"model_transaction_policy {{ decoupled: true }} max_batch_size: 4 {scheduler}")
