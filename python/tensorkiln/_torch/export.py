@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -42,6 +43,21 @@ def _as_unsupported() -> Iterator[None]:
         raise _native.UnsupportedError(f"unsupported: PyTorch cannot export {subject} to ONNX: {reason}") from error
 
 
+@contextmanager
+def _without_torchvision_warnings() -> Iterator[None]:
+    """Each export would otherwise say four times that torchvision is not installed."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return "torchvision is not installed" not in record.getMessage()
+
+    registry_logger = logging.getLogger("torch.onnx._internal.exporter._registration")
+    registry_logger.addFilter(is_news)
+    try:
+        yield
+    finally:
+        registry_logger.removeFilter(is_news)
+
+
 def _check_is_pure(program: ExportedProgram) -> None:
     signature = program.graph_signature
     changed = {**signature.user_inputs_to_mutate, **signature.buffers_to_mutate, **signature.parameters_to_mutate}
@@ -78,7 +94,7 @@ def _cast_mixed_results(graph: Any) -> None:
 
 def to_onnx(program: ExportedProgram, refused_ops: Collection[str] = (), **names: Sequence[str]) -> Any:
     """An `onnx_ir.Model`. It must hold none of `refused_ops`. `names` are the exporter's input and output names."""
-    with _as_unsupported():
+    with _as_unsupported(), _without_torchvision_warnings():
         # The exporter's optimizer copies the weights, and does nothing that our passes do not.
         exported = torch.onnx.export(program, opset_version=OPSET, optimize=False, verbose=False, **names)
     _check_is_pure(exported.exported_program)
