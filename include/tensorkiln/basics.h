@@ -70,6 +70,15 @@ public:
     enum : int32_t { MAX_DIMS = 8 };
     int32_t nbDims;
     Size d[MAX_DIMS];
+#if NV_TENSORRT_MAJOR < 8
+    // Version 7 let programs label the axes, and ignored that. It takes no room, since plugin libraries share Dims.
+    struct Labels {
+        Labels() = default;
+        template <class... Rest>
+        Labels(DimensionType, Rest...) {}
+    };
+    [[no_unique_address]] Labels type{};
+#endif
 };
 using Dims32 = Dims;
 using Dims64 = Dims;
