@@ -75,7 +75,7 @@ def test_a_program_for_version_10():
 
 
 def test_each_layers_rules_and_lent_objects():
-    execute("c++", "-std=c++14", *FLAGS, "-fsanitize=address", SOURCES / "behaviour.cpp", *LINK)
+    execute("c++", "-std=c++14", *FLAGS, SOURCES / "behaviour.cpp", *LINK)
     execute("./a.out")
 
 

@@ -1,5 +1,6 @@
 // Results that follow from TensorRT's rules for each layer, and the objects that a program lends to the library.
 #include <NvInferPlugin.h>
+#include <NvUtils.h>
 
 #include <cassert>
 #include <cmath>
@@ -184,7 +185,14 @@ void lentObjects() {
     assert(recorder.references == 0);
 }
 
+void transposedWeights() {
+    Floats weights{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
+    assert(utils::transposeSubBuffers(weights.data(), DataType::kFLOAT, 2, 2, 3));
+    assert(weights == Floats({0, 3, 1, 4, 2, 5, 6, 9, 7, 10, 8, 11}));
+}
+
 int main() {
+    transposedWeights();
     castToInt8();
     outputTypeLeavesTheBinding();
     innerInt8IsQuantized();
