@@ -117,13 +117,15 @@ impl<'a> Partitioner<'a> {
         } else if part.len() < limits.least_nodes {
             return all("its part has fewer nodes than trt_min_subgraph_size".into());
         }
-        let network = self.reader.network(&part.iter().map(|&node| self.nodes[node]).collect::<Vec<_>>(), outputs)?;
-        // Without the ranks of its inputs, a part can only be lowered in its first run.
-        if network.inputs.iter().any(|input| input.shape.is_none()) {
-            return Ok(faults);
-        }
+        let mut network =
+            self.reader.network(&part.iter().map(|&node| self.nodes[node]).collect::<Vec<_>>(), outputs)?;
+        // An unknown rank is tried as a scalar's, which is also how version 23 shows a scalar. What is then invalid may
+        // be the guess's fault, and waits for the first run.
+        let is_guess = network.inputs.iter().any(|input| input.shape.is_none());
+        network.inputs.iter_mut().for_each(|input| _ = input.shape.get_or_insert_default());
         for problem in network.lower(&Settings::default()).err().into_iter().flat_map(|problems| problems.0) {
             match problem.index {
+                _ if is_guess && !matches!(problem.error, tk_ir::Error::Unsupported(_)) => {}
                 Some(layer) => faults.push((part[layer], problem.error.to_string())),
                 None => return all(problem.error.to_string()),
             }
