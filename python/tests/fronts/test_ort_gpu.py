@@ -13,7 +13,6 @@ from test_ort import AROUND_STRINGS, NAME, PRODUCT, WEIGHT, agree, session
 
 import tensorkiln.ort
 
-pytestmark = needs_nvrtc
 QUICK = {"trt_builder_optimization_level": 0, "use_tf32": 0}
 
 #: The stand-in copies but does not compute. A GPU plan runs these pools on the host.
@@ -38,6 +37,7 @@ def bind(ours, x):
     return binding
 
 
+@needs_nvrtc
 @on_stand_in(gpus=(90, 80))
 def test_each_gpu_is_a_device(cuda):
     tensorkiln.ort.register()
@@ -48,6 +48,7 @@ def test_each_gpu_is_a_device(cuda):
     assert cuda.calls("cuLaunchKernelEx") + cuda.calls("cuGraphLaunch") > 0
 
 
+@needs_nvrtc
 @on_stand_in()
 def test_bound_tensors_stay_on_the_gpu_and_runs_allocate_nothing(cuda):
     ours = session(model(PRODUCT, w=WEIGHT), **QUICK)
@@ -66,6 +67,7 @@ def test_bound_tensors_stay_on_the_gpu_and_runs_allocate_nothing(cuda):
     assert cuda.live("module") == 0
 
 
+@needs_nvrtc
 @on_stand_in()
 def test_cpu_nodes_between_parts_get_copies_on_the_user_s_stream(cuda):
     cuda("cuInit", 0)
