@@ -1,5 +1,7 @@
 //! `tensorkiln doctor` and `tensorkiln selftest`: what this machine can do.
 
+use std::cell::RefCell;
+use std::fmt::Write;
 use std::path::Path;
 use std::process::Command;
 
@@ -8,6 +10,7 @@ use tk_ir::ensure;
 
 use crate::Call;
 use crate::console::say;
+use crate::files::write_file;
 
 fn open(backend: BackendKind, ordinal: usize) -> Result<Device> {
     let mut options = DeviceOptions::default();
@@ -39,8 +42,12 @@ fn driver_remedy() -> &'static str {
 }
 
 pub fn doctor(call: &Call) -> Result<()> {
-    let line = |topic: &str, text: &str| say(format!("{topic:<8}{text}"));
-    say(format!("tensorkiln {} on {} {}", tensorkiln::VERSION, std::env::consts::OS, std::env::consts::ARCH));
+    describe_machine(call, &|line| say(line))
+}
+
+fn describe_machine(call: &Call, say: &dyn Fn(&str)) -> Result<()> {
+    let line = |topic: &str, text: &str| say(&format!("{topic:<8}{text}"));
+    say(&format!("tensorkiln {} on {} {}", tensorkiln::VERSION, std::env::consts::OS, std::env::consts::ARCH));
     let cpu = open(BackendKind::Cpu, 0)?;
     line("CPU", &format!("{}, {} threads, {}", cpu.info().name, cpu.info().processors, cpu_features().join(" ")));
     tk_cpu::CpuBackend::new(None).prospects().iter().for_each(|prospect| line("", prospect));
@@ -89,11 +96,34 @@ pub fn doctor(call: &Call) -> Result<()> {
 pub fn selftest(call: &Call) -> Result<()> {
     let filter = call.args.operands.first().map_or("", String::as_str);
     let ordinal = call.args.number("device")?.unwrap_or(0);
-    let outcome = tk_cuda::selftest(ordinal, filter, call.args.number("from")?.unwrap_or(0), &mut |line| say(line))?;
+    let first = call.args.number("from")?.unwrap_or(0);
+    let report = call.args.path("report");
+    // A process that takes over adds to the report of the one before it.
+    let earlier = report.as_ref().filter(|_| first > 0).and_then(|path| std::fs::read_to_string(path).ok());
+    let text = RefCell::new(earlier.unwrap_or_default());
+    let note = |line: &str| {
+        say(line);
+        writeln!(text.borrow_mut(), "{line}").expect("a string takes any text");
+    };
+    if report.is_some() && first == 0 {
+        describe_machine(call, &note)?;
+    }
+    let outcome = tk_cuda::selftest(ordinal, filter, first, report.is_some(), &mut &note).and_then(|outcome| {
+        if report.is_some() && outcome.resume_at.is_none() {
+            tk_cuda::time_models(ordinal, &mut &note)?;
+        }
+        Ok(outcome)
+    });
+    if let Some(path) = &report {
+        let failure = outcome.as_ref().err().map_or(String::new(), |error| format!("error: {error}\n"));
+        write_file(path, text.take() + &failure)?;
+    }
+    let outcome = outcome?;
     // A kernel that faults ends this process's use of the GPU, so another does the rest.
     if let Some(next) = outcome.resume_at {
         let arguments = ["selftest".into(), filter.into(), format!("--device={ordinal}"), format!("--from={next}")];
-        Command::new(&call.program).args(arguments).status().map_err(Error::file("run", &call.program))?;
+        let report = report.map(|path| format!("--report={}", path.display()));
+        Command::new(&call.program).args(arguments).args(report).status().map_err(Error::file("run", &call.program))?;
     }
     ensure!(outcome.failures == 0 && outcome.resume_at.is_none(), "the self-test failed");
     Ok(())

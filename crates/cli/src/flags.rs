@@ -196,6 +196,7 @@ pub const SECTIONS: &[(&str, &[Flag])] = &[
     ("Device", &[
         flag("backend=auto|cuda|cpu", DEVICE, "auto takes a GPU if there is one; the default is TENSORKILN_BACKEND, or auto"),
         flag("device=N", DEVICE | DOCTOR | SELFTEST, "Which GPU (0)"),
+        flag("report=FILE", SELFTEST, "Run a shorter test, time a few models, and write it all down for a bug report"),
         flag("from=N", SELFTEST, "Start at this test"),
         flag("cpuThreads=N", DEVICE, "How many threads the CPU backend uses (all cores)"),
     ]),

@@ -268,3 +268,8 @@ template <int RANK> struct PlaceOf {
 
 // The 32-bit address that PTX instructions on shared memory take.
 DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
+
+// The row that holds a column in a matrix of weights that is packed for runs of LANES results. See fragments.cuh.
+template <int LANES> DEVICE idx slot_of_column(idx column) {
+  return column / (4 * LANES) * (4 * LANES) + (column % LANES / 2 * 4 + column / LANES % 4) * 2 + column % 2;
+}

@@ -26,9 +26,7 @@ DEVICE idx weight_row(const Args& a, idx column, int half) {
     const idx within = take_digit(column, a.gate_run());
     column = (2 * column + half) * a.gate_run() + within;
   }
-  // Other families store the rows in the order of fragments.cuh, and share them with this one.
-  constexpr int L = SLOT_LANES;
-  return column / (4 * L) * (4 * L) + (column % L / 2 * 4 + column / L % 4) * 2 + column % 2;
+  return slot_of_column<SLOT_LANES>(column);
 }
 
 DEVICE u32 fma_pair(u32 x, u32 factor, u32 term) {

@@ -5,7 +5,7 @@ use tk_engine::{
 };
 use tk_ir::Graph;
 
-use crate::arch::Arch;
+use crate::arch::{Arch, Code};
 use crate::driver::{Entered, Gpu, has_cublas};
 use crate::nvrtc::Nvrtc;
 use crate::plan::{Lowered, Plan, stale};
@@ -25,7 +25,8 @@ enum Model<'a> {
 }
 
 impl CudaBackend {
-    /// `TENSORKILN_CUDA_ARCH=compute_80` makes the GPU use an older generation's kernels, through PTX.
+    /// `TENSORKILN_CUDA_ARCH=compute_80` makes the GPU use an older generation's kernels, through PTX. With `sm_80`
+    /// they are the very kernels that such a card would get.
     pub fn open(ordinal: usize) -> Result<Self> {
         let gpu = Gpu::open(ordinal)?;
         let own = Self { arch: gpu.arch, gpu: Some(gpu) };
@@ -64,10 +65,16 @@ impl CudaBackend {
 
     /// The same GPU with the kernels of another target, such as the PTX of `compute_80`.
     pub fn with_target(&self, name: &str) -> Result<Self> {
-        Ok(Self {
-            arch: Arch { multiprocessors: self.arch.multiprocessors, ..Arch::parse(name)? },
-            gpu: self.gpu.clone(),
-        })
+        let mut arch = Arch { multiprocessors: self.arch.multiprocessors, ..Arch::parse(name)? };
+        if arch.code == Code::Native && self.gpu.as_ref().is_some_and(|gpu| gpu.arch.version != arch.version) {
+            arch.code = Code::StandIn;
+        }
+        Ok(Self { arch, gpu: self.gpu.clone() })
+    }
+
+    /// The GPU of a backend that was opened on one, and its target.
+    pub(crate) fn into_parts(self) -> (Arc<Gpu>, Arch) {
+        (self.gpu.expect("it was opened on a GPU"), self.arch)
     }
 
     fn lower(&self, model: Model, options: &Options, multiprocessors: usize) -> Result<Vec<Lowered>> {

@@ -29,4 +29,4 @@ pub use backend::CudaBackend;
 pub use driver::{Context as CudaContext, CudaVersion, Entered, current_device, driver_version, why_no_gpu};
 pub use libraries::set_python_path;
 pub use nvrtc::nvrtc_version;
-pub use selftest::{SelftestOutcome, selftest};
+pub use selftest::{SelftestOutcome, selftest, time_models};

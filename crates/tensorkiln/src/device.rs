@@ -118,7 +118,9 @@ impl Device {
     pub fn runs(&self, target: &str) -> bool {
         let version = |name: &str, prefix| name.strip_prefix(prefix)?.parse::<u32>().ok();
         let own = &self.info().target;
-        target == own || version(target, "compute_").is_some_and(|needed| Some(needed) <= version(own, "sm_"))
+        target == own
+            || target == self.backend.target()
+            || version(target, "compute_").is_some_and(|needed| Some(needed) <= version(own, "sm_"))
     }
 
     /// Makes the GPU's context current until the result is dropped, so that plugins launch their kernels in it.

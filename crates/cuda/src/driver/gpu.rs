@@ -9,7 +9,7 @@ use tk_engine::{Address, DeviceInfo, Error, Result, StreamHandle};
 
 use super::context::HeldContext;
 use super::{Context, Entered, api, call, cublas, current_device, status};
-use crate::arch::Arch;
+use crate::arch::{Arch, Code};
 
 /// A release of CUDA, as a driver or NVRTC reports it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -90,7 +90,7 @@ fn read_arch(device: CUdevice) -> Result<Arch> {
     let major = attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
     let minor = attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
     let multiprocessors = attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
-    Ok(Arch { version: (major * 10 + minor) as u32, portable: false, multiprocessors })
+    Ok(Arch { version: (major * 10 + minor) as u32, code: Code::Native, multiprocessors })
 }
 
 fn read_info(device: CUdevice, arch: Arch) -> Result<DeviceInfo> {

@@ -53,6 +53,8 @@ pub struct Setting<'a> {
     pub largest: &'a Sizes,
     /// Whether runs with much more work than `sizes` get tactics of their own.
     pub has_larger_point: bool,
+    /// Whether its tactics must keep one copy of a matrix with those for other sizes, as a decoder's do.
+    pub shares_weights: bool,
 }
 
 impl<'a> Setting<'a> {
@@ -175,6 +177,25 @@ pub fn can_run(chain: &Chain, setting: &Setting) -> bool {
     let products = Product::of(first, &setting).zip(Product::of(second, &setting));
     products.is_some_and(|(first, second)| wgmma::can_chain(&first, &second))
         || !chain_candidates(chain, &setting).is_empty()
+}
+
+/// The clocks that a chain saves, by the cost models, if it is likely to save any.
+pub fn estimated_saving(chain: &Chain, setting: &Setting) -> Option<f64> {
+    /// The least that a launch of its own costs.
+    const LAUNCH_CLOCKS: f64 = 1500.0;
+    /// The wgmma model is rough, so a chain must be under this share of its parts.
+    const CLEAR_WIN: f64 = 0.9;
+    let [first, second] = &chain.parts;
+    let chained = setting.with_chain(Some(chain));
+    match (chain_candidates(chain, &chained).first()?, Product::of(second, &chained)) {
+        (Tactic::Wgmma(_), second_product) => {
+            let alone = |kernel| wgmma::estimate(&Product::of(kernel, setting)?, None);
+            let together = wgmma::estimate(&Product::of(first, &chained)?, second_product.as_ref())?;
+            Some(CLEAR_WIN * (alone(first)? + alone(second)?) - together).filter(|&saving| saving > 0.0)
+        }
+        (Tactic::Separable(_), second) => (separable::repeats(first, &second?)? <= 2).then_some(LAUNCH_CLOCKS),
+        _ => Some(LAUNCH_CLOCKS),
+    }
 }
 
 fn wrap<T>(configs: Vec<T>, tactic: fn(T) -> Tactic) -> Vec<Tactic> {

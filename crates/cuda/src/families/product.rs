@@ -70,6 +70,13 @@ pub struct Product<'a> {
     phases: Option<Phases>,
 }
 
+pub struct PackedMatrix {
+    pub pointer: Pointer,
+    /// The elements from row to row.
+    pub pitch: usize,
+    pub lanes: usize,
+}
+
 /// The row of a B tile that holds a column, for runs of `lanes`. See `fragments.cuh`.
 pub fn slot_of_column(column: usize, lanes: usize) -> usize {
     slot_in_fragment(column, lanes, 2)
@@ -316,6 +323,29 @@ impl<'a> Product<'a> {
             run_length,
             run_stride: stride(k_axis),
         }))
+    }
+
+    /// A matrix of weights in the one form that all families can read, so that the tactics for few and for many rows
+    /// share a copy. Its rows are in the order of `fragments.cuh`, for runs of `lanes` columns.
+    pub fn pack_matrix(&self) -> PackedMatrix {
+        let [columns, depth] = [&self.columns, &self.channels].map(|size| size.constant_term() as usize);
+        // These are the forms of the family that takes many rows.
+        let (lanes, pitch_bytes, slots) = match self.widest_lanes() {
+            lanes if self.setting.arch.has_wgmma() => (lanes, 32, columns.next_multiple_of(4 * lanes)),
+            _ => (2, 128, columns),
+        };
+        let pitch = depth.next_multiple_of(pitch_bytes / self.format.size());
+        let pointer = self.pack(slots * pitch, |_, column, _| slot_of_column(column, lanes) * pitch);
+        PackedMatrix { pointer, pitch, lanes }
+    }
+
+    /// Whether every tactic should read [`Self::pack_matrix`].
+    pub fn shares_matrix(&self) -> bool {
+        self.setting.shares_weights && self.packed && self.kernel.op == Op::MatMul
+    }
+
+    pub fn widest_lanes(&self) -> usize {
+        self.lanes(WIDEST_TILE)
     }
 
     /// The widest run of columns for a thread whose warp has `columns` of them.

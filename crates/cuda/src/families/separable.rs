@@ -146,6 +146,11 @@ pub fn candidates(first: &Kernel, second: &Product) -> Vec<Config> {
     ranked(estimates)
 }
 
+/// How often the best configuration computes the first layer: once for each tile of the second's columns.
+pub fn repeats(first: &Kernel, second: &Product) -> Option<usize> {
+    Some(Separable::of(first, second)?.column_tiles(candidates(first, second).first()?))
+}
+
 pub fn emit(first: &Kernel, second: &Product, config: &Config, mut source: Source) -> Option<Launch> {
     let separable = Separable::of(first, second)?;
     let lanes = second.lanes(config.width);

@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 use tk_ir::{Blocks, DType, Dim, Op};
 use tk_passes::{Kernel, View};
 
-use super::product::{GATE_COLUMNS, Product, packed_bias, slot_of_column};
+use super::product::{GATE_COLUMNS, PackedMatrix, Product, packed_bias};
 use super::{Setting, ranked};
 use crate::codegen::{Domain, Grid, Source, Tail, WARP_SIZE, coalesce, emit, stored_type};
-use crate::launch::{Format, Launch, Pointer};
+use crate::launch::{Format, Launch};
 
 /// With more rows than this, the other families waste little of their tiles.
 const MOST_ROWS: usize = 32;
@@ -95,26 +95,14 @@ impl<'a> Skinny<'a> {
         self.columns.div_ceil(16 * slabs / self.halves())
     }
 
-    /// Float weights as the family that takes many rows on this target packs them, so that both use one copy. Gives the
-    /// runs from row to row, and the lanes of their order.
-    fn shared_packing(&self) -> Option<(Pointer, usize, usize)> {
-        const WIDE_TILE: usize = 128;
-        let product = Product::of(self.kernel, self.setting)?;
-        let columns = self.columns * self.halves();
-        let (lanes, pitch_bytes, slots) = match product.lanes(WIDE_TILE) {
-            lanes if self.setting.arch.has_wgmma() => (lanes, 32, columns.next_multiple_of(4 * lanes)),
-            _ => (2, 128, columns),
-        };
-        let pitch = self.depth.next_multiple_of(pitch_bytes / self.format.size());
-        let packed = product.pack(slots * pitch, |_, column, _| slot_of_column(column, lanes) * pitch);
-        Some((packed, pitch * self.format.size() / RUN_BYTES, lanes))
-    }
-
     fn declare_weights(&self, source: &mut Source) -> Option<()> {
         let inputs = &self.kernel.inputs;
         let (weights, row_runs, lanes) = match self.blocks {
             Some(_) => ((&inputs[1]).into(), self.runs(), 2),
-            None => self.shared_packing()?,
+            None => {
+                let PackedMatrix { pointer, pitch, lanes } = Product::of(self.kernel, self.setting)?.pack_matrix();
+                (pointer, pitch * self.format.size() / RUN_BYTES, lanes)
+            }
         };
         source.pointer("weights", DType::U8, weights);
         source.sizes([("runs", self.runs()), ("row_runs", row_runs)]);

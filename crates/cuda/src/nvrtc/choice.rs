@@ -81,7 +81,7 @@ impl Need {
     fn prefers(self, nvrtc: &Nvrtc) -> bool {
         match self.arch {
             // PTX loads only on a driver that is as new as its compiler, down to the minor version.
-            Some(arch) if arch.portable => self.driver.is_none_or(|driver| nvrtc.version <= driver),
+            Some(arch) if arch.is_ptx() => self.driver.is_none_or(|driver| nvrtc.version <= driver),
             Some(arch) if arch.has_wgmma() => nvrtc.version >= OLDEST_FOR_INT8_WGMMA,
             _ => true,
         }

@@ -11,9 +11,6 @@ use crate::families::{self, Setting, Tactic};
 use crate::launch::Launch;
 use crate::{control, dump};
 
-/// From about this many bytes on, the start of a tensor has left L2 when its end is written.
-const OUTGROWS_L2: usize = 8 << 20;
-
 pub struct Emitted {
     /// For each point and kernel; `None` launches nothing itself.
     pub launches: Vec<Vec<Option<Launch>>>,
@@ -60,7 +57,7 @@ impl Lowered {
         let constants = self.program.buffers.iter().filter(|buffer| matches!(buffer.home, Home::Constant(_)));
         let weight_bytes: usize =
             constants.map(|buffer| buffer.len.constant_term() as usize * buffer.dtype.size()).sum();
-        let prefetches = weight_bytes > 3 * OUTGROWS_L2;
+        let prefetches = weight_bytes > 3 * self.arch.kept_in_l2();
         let setting = self.setting(point);
         let directions = self.directions(&setting);
         let mut launches = Vec::new();
@@ -73,7 +70,8 @@ impl Lowered {
                 return Err(stale());
             }
             let own_weights = launch.as_ref().and_then(Launch::streamed_weights);
-            next_weights = own_weights.filter(|weights| prefetches && weights.bytes() <= OUTGROWS_L2).or(next_weights);
+            next_weights =
+                own_weights.filter(|weights| prefetches && weights.bytes() <= self.arch.kept_in_l2()).or(next_weights);
             launches.push(launch);
         }
         launches.reverse();
@@ -86,7 +84,8 @@ impl Lowered {
         let bytes = |view: &View| setting.size(&view.elements()) * view.dtype.size();
         let direct = |kernel: &Kernel| {
             let activations = kernel.reads().filter(|view| self.program.buffers[view.buffer.0].home == Home::Arena);
-            let largest = activations.max_by_key(|view| bytes(view)).filter(|view| bytes(view) >= OUTGROWS_L2);
+            let largest =
+                activations.max_by_key(|view| bytes(view)).filter(|view| bytes(view) >= self.arch.kept_in_l2());
             let form = if largest.is_some_and(|view| last[view.buffer.0] == Form::Forward) {
                 Form::Backward
             } else {

@@ -83,6 +83,8 @@ pub struct Lowered {
     pub points: Vec<Sizes>,
     /// The point with the most work.
     heaviest: usize,
+    /// See [`Setting::shares_weights`].
+    pub shares_weights: bool,
     /// The symbols whose values in `points` are guesses that may not suit each other.
     guessed: Vec<u32>,
     /// The graphs inside each `If` and `Loop`, with the position of its kernel.
@@ -101,6 +103,7 @@ impl Lowered {
 
     pub fn of_entry(Entry { graph, points }: &Entry, options: &Options, arch: Arch) -> Result<Self> {
         let mut this = Self::within(graph, &GpuTarget { arch, options }, &[], points[0].clone(), Vec::new())?;
+        this.shares_weights = true;
         // The first point also has the guesses for sizes that depend on data.
         for point in &points[1..] {
             let mut sizes = this.points[0].clone();
@@ -155,10 +158,13 @@ impl Lowered {
             largest: largest.clone(),
             points: vec![opt],
             heaviest: 0,
+            shares_weights: false,
             guessed,
             nested,
         };
-        for point in [smallest, largest].into_iter().chain(one_token(graph, &this.points[0])) {
+        let one_token = one_token(graph, &this.points[0]);
+        this.shares_weights = one_token.is_some();
+        for point in [smallest, largest].into_iter().chain(one_token) {
             let apart = this.points.iter().all(|other| (this.work(other) - this.work(&point)).abs() >= 1.0);
             if apart && this.program.graph.check(&point).is_ok() {
                 this.add_point(point);
@@ -217,6 +223,7 @@ impl Lowered {
             sizes: &self.points[point],
             largest: &self.largest,
             has_larger_point: point != self.heaviest,
+            shares_weights: self.shares_weights,
         }
     }
 

@@ -4,6 +4,7 @@ mod cases;
 mod faults;
 #[cfg(test)]
 mod tests;
+mod timings;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -13,14 +14,15 @@ use tk_engine::{Address, Observer, Options, Outputs, Precision, Profile, Result,
 use tk_ir::{Graph, Symbol, Tensor};
 use tk_reference::compare::{Difference, compare_above};
 
-use crate::arch::Arch;
+use crate::arch::{Arch, Code};
 use crate::chains::Finder;
 use crate::driver::{Gpu, Memory, Stream};
 use crate::families::{self, Tactic};
 use crate::plan::{Lowered, Plan, ProfilePlan};
-use crate::{compiler, service};
+use crate::{CudaBackend, compiler, service};
 use cases::Case;
 use faults::Fault;
+pub use timings::time_models;
 
 pub struct SelftestOutcome {
     pub failures: usize,
@@ -90,7 +92,10 @@ fn profile_of(case: &Case) -> Profile {
 }
 
 fn lower(case: &Case, mode: Mode, arch: Arch) -> Result<Lowered> {
-    Lowered::new(&case.graph, &Options::untuned(mode.precision, Vec::new()), &profile_of(case), arch)
+    let mut lowered =
+        Lowered::new(&case.graph, &Options::untuned(mode.precision, Vec::new()), &profile_of(case), arch)?;
+    lowered.shares_weights |= case.shares_weights;
+    Ok(lowered)
 }
 
 /// The first candidates that each bring a family or a setting that none before them had.
@@ -160,7 +165,7 @@ fn trials<'a>(cases: &'a [Case], targets: &[(Arch, Mode, usize)], filter: &str) 
     let mut trials = Vec::new();
     for (case, &(arch, mode, most)) in cases.iter().flat_map(|case| targets.iter().map(move |target| (case, target))) {
         let name = format!("{} {} {}", case.name, mode.name, arch.name());
-        if !name.contains(filter) || (!case.multiplies() && (mode.name != "fp32" || arch.portable)) {
+        if !name.contains(filter) || (!case.multiplies() && (mode.name != "fp32" || arch != targets[0].0)) {
             continue;
         }
         let lowered = lower(case, mode, arch)?;
@@ -275,19 +280,34 @@ impl Outputs for Results<'_> {
     }
 }
 
-/// Runs the trials whose names contain `filter`, from number `first` on, and reports a line for each.
-/// The kernels of older generations run too, through PTX.
-pub fn selftest(ordinal: usize, filter: &str, first: usize, report: &mut dyn FnMut(&str)) -> Result<SelftestOutcome> {
-    let gpu = Gpu::open(ordinal)?;
-    crate::nvrtc::Nvrtc::for_this_machine(gpu.arch)?;
+/// Each target and precision, with the number of tactics to try for a kernel. `own` is the backend's target.
+fn targets(own: Arch, is_brief: bool) -> Vec<(Arch, Mode, usize)> {
+    if is_brief {
+        return vec![(own, FP16, 2), (own, FP32, 1)];
+    }
+    let mut targets = vec![(own, FP16, 6), (own, TF32, 2), (own, FP32, 3), (own, BF16, 1)];
+    let older = [80, 75].into_iter().filter(|&version| version < own.version && !own.is_ptx());
+    targets.extend(older.map(|version| (Arch { version, code: Code::Portable, ..own }, FP16, 3)));
+    targets
+}
+
+/// Runs the trials whose names contain `filter`, from number `first` on, and reports a line for each. Unless it is
+/// brief, it tries more tactics and precisions, and the kernels of older generations through PTX.
+pub fn selftest(
+    ordinal: usize,
+    filter: &str,
+    first: usize,
+    is_brief: bool,
+    report: &mut dyn FnMut(&str),
+) -> Result<SelftestOutcome> {
+    let (gpu, own) = CudaBackend::open(ordinal)?.into_parts();
+    crate::nvrtc::Nvrtc::for_this_machine(own)?;
     let cases = cases::all()?;
     let random = cases::random(if filter.starts_with("random") { MANY_RANDOM_GRAPHS } else { RANDOM_GRAPHS });
-    let mut targets = vec![(gpu.arch, FP16, 6), (gpu.arch, TF32, 2), (gpu.arch, FP32, 3), (gpu.arch, BF16, 1)];
-    let older = [80, 75].into_iter().filter(|&version| version < gpu.arch.version);
-    targets.extend(older.map(|version| (Arch { version, portable: true, ..gpu.arch }, FP16, 3)));
-    let mut all = broken_trials(&cases, gpu.arch, filter)?;
+    let targets = targets(own, is_brief);
+    let mut all = broken_trials(&cases, own, filter)?;
     all.extend(trials(&cases, &targets, filter)?);
-    all.extend(trials(&random, &[(gpu.arch, RANDOM_FP16, 2), (gpu.arch, RANDOM_FP32, 1)], filter)?);
+    all.extend(trials(&random, &[(own, RANDOM_FP16, 2), (own, RANDOM_FP32, 1)], filter)?);
     let trials = all;
     tk_ir::ensure!(!trials.is_empty(), "no test's name contains {filter:?}");
     let trials = trials.get(first..).unwrap_or_default();

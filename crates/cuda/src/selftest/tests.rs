@@ -130,7 +130,7 @@ fn candidates_respect_each_target_s_shared_memory() {
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_agrees_with_the_interpreter() {
-    let outcome = selftest(0, "", 0, &mut |line| println!("{line}")).unwrap();
+    let outcome = selftest(0, "", 0, false, &mut |line| println!("{line}")).unwrap();
     assert_eq!(outcome.failures, 0);
 }
 

@@ -1,5 +1,5 @@
 //! Chooses each kernel's tactic: enumerate, rank, compile the best few, check their output, and time them.
-//! Two kernels become one chain where that timed faster.
+//! Two kernels become one chain where that timed faster, or with nothing timed, where the cost models say so.
 
 mod bench;
 mod chain_choice;
@@ -13,7 +13,7 @@ use tk_engine::{Observer, Options, Result, Severity, TimingCache, thread_pool};
 
 use crate::chains::Finder;
 use crate::driver::Gpu;
-use crate::families::{Chain, Tactic};
+use crate::families::{self, Chain, Tactic};
 use crate::launch::Launch;
 use crate::plan::{Lowered, ProfilePlan};
 use crate::{compiler, service};
@@ -109,6 +109,15 @@ fn winning_chains(ends: &[Ends], contests: &[Contest], points: &[Point]) -> Vec<
     best_chains(ends, saving)
 }
 
+/// The chains that the cost models favour at the sizes of the first point, as positions in `ends`.
+fn likely_chains(lowered: &Lowered, ends: &[Ends], chains: &[Chain], point: &Point) -> Result<Vec<usize>> {
+    let distinct: HashMap<usize, &Chain> = point.chains.iter().copied().zip(chains).collect();
+    let estimate = |(contest, chain)| (contest, families::estimated_saving(chain, &lowered.setting(0)));
+    let savings: HashMap<usize, Option<f64>> =
+        thread_pool()?.install(|| distinct.into_par_iter().map(estimate).collect());
+    Ok(best_chains(ends, |chain| Some(savings[&point.chains[chain]]? as f32)))
+}
+
 /// Without a GPU, what the timing cache lacks gets its best guess.
 pub fn tune(
     lowered: &Lowered,
@@ -146,7 +155,11 @@ pub fn tune(
         timings.extend(untimed.iter().filter_map(|contest| contest.cache_entry()));
     }
 
-    let chosen = winning_chains(&ends, &contests, &points);
+    let is_timed = |point: &Point| point.chains.iter().any(|&chain| contests[chain].microseconds.is_some());
+    let chosen = match points.iter().any(is_timed) {
+        true => winning_chains(&ends, &contests, &points),
+        false => likely_chains(lowered, &ends, &chains, &points[0])?,
+    };
     let tactics_at = |point: &Point| {
         // A chain takes the place of its last kernel, and its first goes.
         let mut launches: Vec<Option<usize>> = point.kernels.iter().copied().map(Some).collect();

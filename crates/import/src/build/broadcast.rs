@@ -12,14 +12,28 @@ fn symbols(size: &Dim) -> BTreeSet<u32> {
     ids
 }
 
+/// Whether it takes one size from another, as the length of a range from a cache's end to a mask's does.
+fn is_difference(size: &Dim) -> bool {
+    let has_sign = |sign: i64| size.terms().iter().any(|term| term.coefficient.signum() == sign);
+    let is_of_symbols = size.terms().iter().flat_map(|term| &term.factors).all(|atom| matches!(atom, Atom::Symbol(_)));
+    match size.terms() {
+        [term] => matches!(&term.factors[..], [Atom::Max(pair)] if is_difference(&pair.0) || is_difference(&pair.1)),
+        _ => is_of_symbols && has_sign(1) && has_sign(-1),
+    }
+}
+
 impl Builder {
-    /// Whether `size` may be 1 in a run where `full` is not. Two formulas of the same symbols, or the
+    /// Whether `size` may be 1 in a run where `full` is not. Two formulas of the same symbols, differences, or the
     /// sizes of strided layers, are taken to be meant as equal, and a run where they differ is refused.
     fn may_repeat(&self, size: &Dim, full: &Dim) -> bool {
         let (low, high) = size.bounds();
         let is_strided = size.terms().iter().flat_map(|term| &term.factors).any(|atom| matches!(atom, Atom::Div(_)));
         let is_listed = |size: &Dim, full: &Dim| self.repeating.iter().any(|pair| pair.0 == *size && pair.1 == *full);
-        if is_listed(full, size) || (self.equates_sizes && !is_listed(size, full)) {
+        if is_difference(size)
+            || is_difference(full)
+            || is_listed(full, size)
+            || (self.equates_sizes && !is_listed(size, full))
+        {
             return false;
         }
         let is_member = self.unions.get(full).is_some_and(|members| members.contains(size));

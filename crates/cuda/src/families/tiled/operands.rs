@@ -4,7 +4,7 @@ use tk_ir::{Dim, Window};
 use tk_passes::View;
 
 use crate::codegen::{Source, access_width, coalesce, emit, stored_type};
-use crate::families::product::Product;
+use crate::families::product::{PackedMatrix, Product};
 
 /// How many neighbouring elements of K one load of `view` can take.
 pub fn load_width(product: &Product, view: &View, k_axis: usize) -> usize {
@@ -151,6 +151,14 @@ pub fn declare_input(product: &Product, source: &mut Source) {
 pub fn declare_weights(product: &Product, row_bytes: usize, source: &mut Source) {
     let mut code =
         Addressing { fields: String::new(), row: "    r.inside = row < a.columns();\n".into(), element: String::new() };
+    let has_whole_steps = product.channels.proves_multiple((row_bytes.max(128) / product.format.size()) as i64);
+    if product.shares_matrix() && has_whole_steps {
+        let PackedMatrix { pointer, pitch, lanes } = product.pack_matrix();
+        source.pointer("b", product.format.dtype(), pointer);
+        code.row += &format!("    r.offset = slot_of_column<{lanes}>(row) * {};\n", source.size(pitch));
+        code.element += "    offset += k;\n";
+        return declare_operand(source, "B", "Operand", (16 / product.format.size(), false, true), &code);
+    }
     if product.packed {
         let [groups, columns, channels] =
             [&product.batch, &product.columns, &product.channels].map(|dim| dim.constant_term() as usize);

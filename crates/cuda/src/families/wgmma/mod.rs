@@ -13,7 +13,7 @@ use crate::codegen::{Grid, Source};
 use crate::launch::{Launch, TensorMap, Traversal};
 pub use chain::applies as can_chain;
 pub use instruction::{Operands, declare_instruction};
-pub use search::candidates;
+pub use search::{candidates, estimate};
 
 /// The weights that stay in L2 beside the rows and results that stream through it.
 const PANEL_BYTES: usize = 10 << 20;

@@ -40,7 +40,10 @@ impl TmaProduct<'_> {
         let widths = COLUMNS
             .into_iter()
             .filter(keeps_to_a_phase)
-            .filter(|columns| columns.is_multiple_of(self.product.column_multiple()));
+            .filter(|columns| columns.is_multiple_of(self.product.column_multiple()))
+            .filter(|&columns| {
+                !self.product.shares_matrix() || self.product.lanes(columns) == self.product.widest_lanes()
+            });
         let snug = widths.clone().map(|columns| self.columns.next_multiple_of(columns)).min().unwrap_or(0);
         let widths = widths.filter(|&columns| {
             self.columns.next_multiple_of(columns) * 8 <= snug * 9 && (columns != 24 || self.columns <= 24)
@@ -223,6 +226,13 @@ impl TmaProduct<'_> {
 
 pub fn candidates(product: &Product, second: Option<&Product>) -> Vec<Config> {
     with_problem(product, second, |problem| Some(rank(problem))).unwrap_or_default()
+}
+
+/// The clocks of the best configuration, by the model.
+pub fn estimate(product: &Product, second: Option<&Product>) -> Option<f64> {
+    with_problem(product, second, |problem| {
+        problem.shapes().iter().flat_map(|shape| problem.variants(shape)).map(|(clocks, _)| clocks).reduce(f64::min)
+    })
 }
 
 fn rank(problem: &TmaProduct) -> Vec<Config> {

@@ -192,22 +192,35 @@ impl Case {
 
 impl Cases {
     pub fn attention(&mut self) -> Result<()> {
-        CASES.iter().try_for_each(|layer| {
-            self.add(layer.name, |c| {
-                // Scores of about the same spread for every width.
-                let reach = 5.6 / (layer.width as f32).sqrt();
-                let queries =
-                    c.typed_input(DType::F32, &[BATCH, layer.heads[0], layer.queries, layer.width], &[], reach);
-                let keys = c.shared_heads(layer)?;
-                let values = c.shared_heads(layer)?;
-                let keys = c.transpose(keys, &[0, 1, 3, 2])?;
-                let scores = c.add(Op::MatMul, &[queries, keys])?;
-                let scores = c.masked(scores, layer)?;
-                let weights = c.add(Op::Softmax { axis: 3, log: false }, &[scores])?;
-                let attended = c.add(Op::MatMul, &[weights, values])?;
-                // An output is stored in FP32, and the input of another layer in 16 bits.
-                Ok(vec![if layer.keys % 2 == 0 { attended } else { c.dense(attended, 8)? }])
-            })
+        CASES.iter().try_for_each(|layer| self.add_attention(layer))
+    }
+
+    pub fn long_attention(&mut self) -> Result<()> {
+        let name = "attention of 32 heads on 2,048 tokens";
+        self.add_attention(&AttentionCase {
+            name,
+            heads: [16, 16],
+            queries: 2048,
+            keys: 2048,
+            width: 64,
+            masking: Masking::Nothing,
+        })
+    }
+
+    fn add_attention(&mut self, layer: &AttentionCase) -> Result<()> {
+        self.add(layer.name, |c| {
+            // Scores of about the same spread for every width.
+            let reach = 5.6 / (layer.width as f32).sqrt();
+            let queries = c.typed_input(DType::F32, &[BATCH, layer.heads[0], layer.queries, layer.width], &[], reach);
+            let keys = c.shared_heads(layer)?;
+            let values = c.shared_heads(layer)?;
+            let keys = c.transpose(keys, &[0, 1, 3, 2])?;
+            let scores = c.add(Op::MatMul, &[queries, keys])?;
+            let scores = c.masked(scores, layer)?;
+            let weights = c.add(Op::Softmax { axis: 3, log: false }, &[scores])?;
+            let attended = c.add(Op::MatMul, &[weights, values])?;
+            // An output is stored in FP32, and the input of another layer in 16 bits.
+            Ok(vec![if layer.keys % 2 == 0 { attended } else { c.dense(attended, 8)? }])
         })
     }
 }

@@ -20,7 +20,7 @@ impl Case {
     }
 
     /// A gated feed-forward block with a residual. Its norm makes the input of the products an operand.
-    fn feed_forward(
+    pub(super) fn feed_forward(
         &mut self,
         shape: &[usize],
         hidden: usize,
@@ -40,9 +40,10 @@ impl Case {
 impl Cases {
     pub fn decoding(&mut self) -> Result<()> {
         for (name, shape, hidden) in
-            [("one row", [1, 1, 1096], 2336), ("13 rows", [13, 1, 520], 1120), ("30 rows", [2, 15, 264], 288)]
+            [("one row", [1, 1, 1096], 2336), ("13 rows", [13, 1, 520], 1120), ("30 rows", [2, 15, 384], 640)]
         {
             self.add(&format!("decoding products of {name}"), |c| {
+                c.shares_weights = true;
                 Ok(vec![c.feed_forward(&shape, hidden, &Case::dense)?])
             })?;
         }

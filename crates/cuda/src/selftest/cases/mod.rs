@@ -19,6 +19,8 @@ pub struct Case {
     pub inputs: Vec<Tensor>,
     /// For [`tk_reference::compare::compare_above`].
     pub floor: f64,
+    /// Whether its tactics are those of a decoder, which share their weights.
+    pub shares_weights: bool,
     expected: OnceLock<Result<Vec<Tensor>>>,
     rng: Rng,
 }
@@ -49,6 +51,7 @@ impl Cases {
             graph: Graph::default(),
             inputs: Vec::new(),
             floor: 0.0,
+            shares_weights: false,
             expected: OnceLock::new(),
             rng: Rng::with_seed(1),
         };
@@ -113,6 +116,7 @@ pub fn random(count: u64) -> Vec<Case> {
             graph,
             inputs,
             floor: RANDOM_FLOOR,
+            shares_weights: false,
             expected: OnceLock::new(),
             rng: Rng::with_seed(seed),
         }
@@ -136,5 +140,29 @@ pub fn all() -> Result<Vec<Case>> {
     cases.dedicated()?;
     cases.direct_products()?;
     cases.maps()?;
+    Ok(cases.0)
+}
+
+/// Small models of the usual kinds, for timing.
+pub fn models() -> Result<Vec<Case>> {
+    let mut cases = Cases::default();
+    cases.add("4 bottlenecks on 8 maps of 28x28", |c| {
+        let mut x = c.input(&[8, 512, 28, 28]);
+        for _ in 0..4 {
+            let mut y = x;
+            for (filters, geometry) in [(128, builder::POINT), (128, builder::SQUARE), (512, builder::POINT)] {
+                y = c.conv(y, filters, geometry)?;
+                y = c.relu(y)?;
+            }
+            x = c.binary(Binary::Add, x, y)?;
+        }
+        Ok(vec![x])
+    })?;
+    cases.add("a feed-forward block on 4,096 tokens", |c| {
+        Ok(vec![c.feed_forward(&[1, 4096, 1024], 4096, &Case::dense)?])
+    })?;
+    cases
+        .add("a feed-forward block on one token", |c| Ok(vec![c.feed_forward(&[1, 1, 2048], 8192, &Case::dense)?]))?;
+    cases.long_attention()?;
     Ok(cases.0)
 }
