@@ -35,6 +35,7 @@ pub struct Config {
     metadata: BTreeMap<String, String>,
     implicit_batch: Option<u32>,
     int8: Option<Int8>,
+    weight_bits: Option<u8>,
 }
 
 #[derive(FromPyObject)]
@@ -87,6 +88,7 @@ impl Config {
         config.max_aux_streams = self.max_aux_streams;
         config.fp32_layers = self.fp32_layers;
         config.samples = tensors(self.samples)?;
+        config.weight_bits = self.weight_bits;
         config.int8 = self.int8.map(Int8::into_native).transpose()?;
         config.targets = self.targets;
         config.ampere_plus = self.ampere_plus;

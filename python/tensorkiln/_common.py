@@ -138,6 +138,7 @@ class Config:
     metadata: dict[str, str] = field(default_factory=dict)
     implicit_batch: int | None = None
     int8: Int8 | None = None
+    weight_bits: int | None = None
 
 
 _devices: dict[tuple[object, ...], _native.Device] = {}

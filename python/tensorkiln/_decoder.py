@@ -103,7 +103,7 @@ class Decoder:
         `repetition_penalty` lowers the scores of tokens that have occurred.
 
         `end_tokens` and `banned_tokens` replace those that the files beside the model named when the engine was built.
-        `inputs` are the model's other inputs as host arrays, such as `encoder_hidden_states`, with a row for each prompt.
+        `inputs` are the model's other inputs, such as `encoder_hidden_states`: host arrays with a row for each prompt.
         """
         for name, count in ("max_new_tokens", max_new_tokens), ("top_k", top_k):
             if count < 0:

@@ -270,6 +270,7 @@ def build(
     int8: bool = False,
     tf32: bool = True,
     max_error: float | None = None,
+    weight_bits: int | None = None,
     shapes: Shapes | Sequence[Shapes] = (),
     fp32_layers: Sequence[str] = (),
     samples: Sequence[Mapping[str, Any]] = (),
@@ -291,6 +292,7 @@ def build(
 
     `samples` are real inputs by name. With `fp16`, the layers that would overflow on them stay in FP32. With `int8`
     they calibrate, and `max_error` keeps sensitive layers in floating point until the relative error is under it.
+    `weight_bits`, 8 or 4, rounds the weights of matrix products in blocks, and logs their error.
 
     `fp32_layers` names layers that stay in FP32. `optimization_level` runs from 0, which times no kernels, to 5, and
     the file `timing_cache` keeps the timings for later builds. `backend`, `device` and `cpu_threads` are as for `load`.
@@ -311,6 +313,7 @@ def build(
     config.int8 = Int8(batches, max_error=max_error) if int8 else None
     if max_error is not None and not int8:
         logging.getLogger("tensorkiln").warning("max_error has no effect: int8 is not set")
+    config.weight_bits = weight_bits
     config.metadata = dict(metadata or {})
     serialized = build_serialized(here, network, config, timing_cache)
     del network  # Its weights would otherwise stay in memory beside the packed ones.

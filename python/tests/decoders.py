@@ -1,4 +1,4 @@
-"""Small decoders in each layout that exporters write. All have the same weights, and `scores` says what they compute."""
+"""Small decoders in each layout that exporters write. All have the same weights, and compute `scores`."""
 
 import json
 from pathlib import Path
@@ -31,8 +31,8 @@ ANGLES = np.outer(np.arange(POSITIONS), 1e4 ** -(np.arange(0, WIDTH, 2) / WIDTH)
 SCALE = 3 * WIDTH**-0.5
 
 
-def scores(tokens):
-    """The scores after each of the tokens, in FP64."""
+def scores(tokens, encoded=None):
+    """The scores after each of the tokens, in FP64. `encoded` is an encoder's output, for the layout "encoder"."""
     count = len(tokens)
     cos, sin = np.cos(ANGLES[:count]), np.sin(ANGLES[:count])
 
@@ -44,6 +44,10 @@ def scores(tokens):
         return np.concatenate([low * cos - high * sin, high * cos + low * sin], -1)
 
     x = EMBEDDING[tokens].astype(np.float64)
+    if encoded is not None:
+        keys = encoded @ WEIGHTS["0.o"][2]
+        shares = np.exp(x @ keys.T)
+        x = x + (shares / shares.sum(-1, keepdims=True)) @ keys
     for n in range(LAYERS):
         q, k, v = ((norm(x) @ WEIGHTS[f"{n}.{name}"][2]).reshape(count, -1, WIDTH).swapaxes(0, 1) for name in "qkv")
         k, v = (np.repeat(heads, HEADS // KV_HEADS, 0) for heads in (rotate(k), v))
@@ -55,9 +59,9 @@ def scores(tokens):
     return norm(x) @ WEIGHTS["head"][2]
 
 
-def shortfall(prompt, made):
+def shortfall(prompt, made, encoded=None):
     """How far the worst of the new tokens scores under the best one."""
-    after = scores([*prompt, *made[:-1]])[-len(made) :]
+    after = scores([*prompt, *made[:-1]], encoded)[-len(made) :]
     return (after.max(1) - after[np.arange(len(made)), made]).max()
 
 
@@ -137,10 +141,18 @@ class Writer:
         inputs = q, k, v, *pasts, *lengths, *tables
         return self.op("GroupQueryAttention", *inputs, outputs=3, domain="com.microsoft", **settings)
 
+    def cross_attention(self, x, has_past):
+        """As Optimum writes it, the branch that reads the encoder's cache gives back an empty one."""
+        keys = "past_key_values.0.encoder.key" if has_past else self.product("encoder_hidden_states", "0.o")
+        shares = self.op("Softmax", self.op("MatMul", x, self.op("Transpose", keys, perm=[0, 2, 1])), axis=-1)
+        present = self.op("Identity", np.zeros((0, 1, HIDDEN), "f")) if has_past else keys
+        return self.op("Add", x, self.op("MatMul", shares, keys)), [present]
+
     def layers(self, has_past):
         """The logits, and then the caches."""
         attention = self.grouped_attention if self.layout in ("grouped", "int4") else self.plain_attention
         x, presents = self.op("Gather", self.constant(EMBEDDING, "embedding"), "input_ids"), []
+        x, encoder_caches = self.cross_attention(x, has_past) if self.layout == "encoder" else (x, [])
         for n in range(LAYERS):
             normed = self.norm(x)
             mixed, *caches = attention(n, *(self.product(normed, f"{n}.{name}") for name in "qkv"), has_past)
@@ -150,7 +162,7 @@ class Writer:
             gate, up = (self.product(normed, f"{n}.{name}") for name in ("gate", "up"))
             gated = self.op("Mul", self.op("Mul", gate, self.op("Sigmoid", gate)), up)
             x = self.op("Add", x, self.product(gated, f"{n}.down"))
-        return [self.product(self.norm(x), "head"), *presents]
+        return [self.product(self.norm(x), "head"), *presents, *encoder_caches]
 
     def branch(self, has_past):
         outputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in self.layers(has_past)]
@@ -162,19 +174,23 @@ def write(layout, folder=".", **config):
     """Saves FOLDER/model.onnx, and beside it a config.json if there are settings."""
     writer, info = Writer(layout), helper.make_tensor_value_info
     lengths = {"input_ids": "tokens", "attention_mask": "total"}
-    if layout in ("plain", "cast", "merged"):
+    if layout in ("plain", "cast", "merged", "encoder"):
         lengths["position_ids"] = "tokens"
     inputs = [info(name, TensorProto.INT64, ["batch", length]) for name, length in lengths.items()]
     cache_type = TensorProto.DOUBLE if layout == "cast" else TensorProto.FLOAT
     width = "width" if layout == "int4" else WIDTH
     inputs += [info(f"past_key_values.{name}", cache_type, ["batch", KV_HEADS, "past", width]) for name in CACHES]
-    if layout == "merged":
+    caches = [*CACHES, "0.encoder.key"] if layout == "encoder" else CACHES
+    if layout == "encoder":
+        names = "encoder_hidden_states", "past_key_values.0.encoder.key"
+        inputs += [info(name, TensorProto.FLOAT, ["batch", "encoded", HIDDEN]) for name in names]
+    if layout in ("merged", "encoder"):
         inputs.append(info("use_cache_branch", TensorProto.BOOL, [1]))
         branches = {"then_branch": writer.branch(True), "else_branch": writer.branch(False)}
-        results = writer.op("If", "use_cache_branch", outputs=1 + len(CACHES), **branches)
+        results = writer.op("If", "use_cache_branch", outputs=1 + len(caches), **branches)
     else:
         results = writer.layers(True)
-    outputs = [info("logits", TensorProto.FLOAT, None), *(info(f"present.{n}", cache_type, None) for n in CACHES)]
+    outputs = [info("logits", TensorProto.FLOAT, None), *(info(f"present.{n}", cache_type, None) for n in caches)]
     writer.nodes += [helper.make_node("Identity", [x], [port.name]) for x, port in zip(results, outputs, strict=True)]
     graph = helper.make_graph(writer.nodes, layout, inputs, outputs, writer.constants.values())
     opsets = [helper.make_opsetid("", 18), helper.make_opsetid("com.microsoft", 1)]

@@ -7,7 +7,7 @@ from pathlib import Path
 import decoders
 import numpy as np
 import pytest
-from conftest import MODEL
+from conftest import MODEL, random
 from stand_in import has_real_gpu
 
 import tensorkiln
@@ -40,6 +40,18 @@ def test_each_layout_gives_the_best_tokens_for_prompts_of_any_lengths(layout, ba
     for lengths in [9], [1], [7, 30, 1, 7], range(20, 41):
         prompts = [prompt(length) for length in lengths]
         assert_greedy(prompts, decoder.generate(prompts, max_new_tokens=12), 12, backend)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_an_encoders_cache_is_computed_once_for_each_request(backend):
+    decoder = tensorkiln.Decoder(engine("encoder", backend))
+    for lengths, frames in ([3], 11), ([1, 4], 5):
+        prompts = [prompt(length) for length in lengths]
+        encoded = 0.3 * random(len(lengths), frames, decoders.HIDDEN)
+        made = decoder.generate(prompts, 12, inputs={"encoder_hidden_states": encoded})
+        for own, tokens, row in zip(prompts, made, encoded, strict=True):
+            assert len(tokens) == 12
+            assert decoders.shortfall(own, tokens, row) <= ALLOWED_SHORTFALL[backend]
 
 
 def test_the_comparison_notices_a_wrong_token():

@@ -114,7 +114,9 @@ impl Args {
                             ))
                         })?;
                     // A list with a space after a comma arrives in pieces.
-                    while let Some(rest) = words.next_if(|next| value.ends_with(',') && !next.starts_with(is_dash)) {
+                    while let Some(rest) = words
+                        .next_if(|next| value.ends_with(',') && placeholder != "TEXT" && !next.starts_with(is_dash))
+                    {
                         value += &rest;
                     }
                     value

@@ -160,6 +160,7 @@ pub fn config(call: &Call, network: &Network) -> Result<BuilderConfig> {
         }
     }
     config.int8 = int8::settings(call, network, &config.profiles[0])?;
+    config.weight_bits = args.number("weightBits")?;
     config.workspace_limit = workspace(call)?;
     let level = args.number("builderOptimizationLevel")?.or(args.has("heuristic").then_some(0));
     if args.has("builderOptimizationLevel") {

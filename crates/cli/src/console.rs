@@ -42,6 +42,12 @@ pub fn say(text: impl Display) {
     write_output(&(printable(&text.to_string()) + "\n"));
 }
 
+/// Prints a part of a line at once. Tabs are kept, since a model's text may be code.
+pub fn say_part(text: &str) {
+    write_output(&text.split('\t').map(printable).collect::<Vec<_>>().join("\t"));
+    let _ = io::stdout().flush();
+}
+
 /// As C's `%g` prints it.
 pub fn g(value: impl Into<f64>) -> String {
     let value = value.into();

@@ -11,11 +11,12 @@ pub const RETARGET: Commands = 1 << 5;
 pub const REFIT: Commands = 1 << 6;
 pub const DOCTOR: Commands = 1 << 7;
 pub const SELFTEST: Commands = 1 << 8;
+pub const GENERATE: Commands = 1 << 9;
 const ALL: Commands = !0;
 const MODEL: Commands = EXEC | VERIFY | CHECK;
 const BUILD: Commands = EXEC | VERIFY;
 const LOAD: Commands = EXEC | RUN | INSPECT;
-const DEVICE: Commands = MODEL | LOAD | RETARGET | REFIT;
+const DEVICE: Commands = MODEL | LOAD | RETARGET | REFIT | GENERATE;
 
 pub struct Command {
     pub id: Commands,
@@ -32,6 +33,7 @@ const fn command(id: Commands, name: &'static str, operands: &'static str, about
 pub const COMMANDS: &[Command] = &[
     command(EXEC, "", "", "With --onnx=MODEL or --loadEngine=ENGINE: build and time, as trtexec does"),
     command(RUN, "run", "ENGINE", "Run once on tensors from files"),
+    command(GENERATE, "generate", "FOLDER", "Answer a prompt with a language model, or chat with it"),
     command(CHECK, "check", "MODEL", "List a model's inputs, outputs and problems, with no build"),
     command(VERIFY, "verify", "MODEL", "Build, and compare with the FP32 interpreter or an ONNX test folder"),
     command(INSPECT, "inspect", "ENGINE", "Show what an engine holds"),
@@ -99,7 +101,7 @@ const OWN_KERNELS: &str = "it selects among TensorRT's kernels";
 #[rustfmt::skip]
 pub const SECTIONS: &[(&str, &[Flag])] = &[
     ("Model and engine", &[
-        flag("onnx=FILE", EXEC | REFIT, "The ONNX model"),
+        flag("onnx=FILE", EXEC | REFIT | GENERATE, "The ONNX model"),
         flag("deploy=FILE", EXEC, "A Caffe network, as a .prototxt file"),
         flag("model=FILE", MODEL, "Its .caffemodel; without one the weights are made up, for timing"),
         flag("output=NAME[,NAME]...", MODEL, "The tensors to output, in place of the model's own"),
@@ -127,15 +129,16 @@ pub const SECTIONS: &[(&str, &[Flag])] = &[
         flag("batch=N", MODEL, "The size to run on a dynamic first axis, if no shapes are given"),
     ]),
     ("Precision", &[
-        flag("fp16", MODEL, "Permit FP16 storage between convolutions and products"),
-        flag("bf16", MODEL, "Permit BF16 likewise"),
+        flag("fp16", MODEL | GENERATE, "Permit FP16 storage between convolutions and products"),
+        flag("bf16", MODEL | GENERATE, "Permit BF16 likewise"),
         flag("int8", MODEL, "Permit INT8, for the layers that have ranges"),
         flag("best", MODEL, "--fp16 and --int8, and for the CPU --bf16"),
         flag("calibData=DIR", BUILD, "Calibrate on .npy or .npz files, one batch each; `random` is for timing"),
         flag("calib=FILE", BUILD, "A calibration cache to read, or with --calibData to write if it is missing"),
         flag("calibMethod=NAME", BUILD, "minmax (the default), percentile or entropy"),
         flag("maxError=X", BUILD, "Keep sensitive layers out of INT8 until the relative error is under X"),
-        flag("noTF32", MODEL, "Exact FP32 arithmetic"),
+        flag("weightBits=8|4", MODEL | GENERATE, "Quantize the weights of matrix products in blocks, and report their error"),
+        flag("noTF32", MODEL | GENERATE, "Exact FP32 arithmetic"),
         flag("stronglyTyped", MODEL, "Keep the model's types, whatever --fp16 or --bf16 say"),
         flag("layerPrecisions=NAME:TYPE...", MODEL, "Keep layers in fp32, or with fp16 out of INT8; a name may hold one *"),
         flag("layerOutputTypes=NAME:TYPE...", MODEL, "The same"),
@@ -151,12 +154,23 @@ pub const SECTIONS: &[(&str, &[Flag])] = &[
         flag("timingCacheFile=FILE", BUILD | RETARGET, "Reuse and extend the results of tuning"),
         flag("noBuilderCache", BUILD, "Ignore --timingCacheFile"),
         flag("errorOnTimingCacheMiss", BUILD, "Fail if anything had to be timed"),
-        flag("builderOptimizationLevel=N", MODEL, "From 0 (no timing) to 5; the default is 3"),
+        flag("builderOptimizationLevel=N", MODEL | GENERATE, "From 0 (no timing) to 5; the default is 3"),
         flag("heuristic", MODEL, "The same as level 0"),
         flag("tacticSources=LIST...", MODEL, "+cublas or +cublasLt lets the tuner also try cuBLASLt for plain products"),
         flag("maxAuxStreams=N", MODEL, "The most branches that run beside the main one"),
         flag("dumpPasses=DIR", DEVICE, "Write the graph after each pass, why rewrites did not fire, and the kernels' source"),
         flag("noHostFallback", MODEL, "Fail if a GPU plan would send tensor data to the host"),
+    ]),
+    ("Generating", &[
+        flag("prompt=TEXT", GENERATE, "What to answer; without it, each line of standard input is a turn of a chat"),
+        flag("system=TEXT", GENERATE, "The system message of the chat"),
+        flag("noChatTemplate", GENERATE, "Continue the text as it is"),
+        flag("maxNewTokens=N", GENERATE, "The longest answer (512)"),
+        flag("temperature=X", GENERATE, "0 takes the best token; this and the next three default to the model's own settings"),
+        flag("topK=N", GENERATE, "Draw among this many of the best tokens; 0 sets no limit"),
+        flag("topP=X", GENERATE, "Draw among the fewest best tokens whose probabilities add up to X"),
+        flag("repetitionPenalty=X", GENERATE, "Above 1, it lowers the scores of tokens that have occurred"),
+        flag("seed=N", GENERATE, "Draw the same tokens each time"),
     ]),
     ("Timing", &[
         flag("iterations=N", EXEC, "At least this many timed runs (10)"),
@@ -209,7 +223,8 @@ pub const SECTIONS: &[(&str, &[Flag])] = &[
         implied("refit", "every engine can be refitted"),
         implied("allowGPUFallback", "no layer is placed on a DLA"),
         inert("calibProfile minShapesCalib optShapesCalib maxShapesCalib=VALUE...", "calibration takes its shapes from --calibData"),
-        inert("fp8 int4", "there are no such kernels, so layers run in wider types"),
+        inert("fp8", "there are no such kernels, so layers run in wider types"),
+        inert("int4", "4-bit weights always stay packed where there is a kernel, and --weightBits=4 quantizes float ones"),
         inert("sparsity=MODE", "there are no sparse kernels, and weights are left as they are"),
         inert("preview=LIST...", "it switches features of TensorRT"),
         inert("avgTiming minTiming maxTactics=N...", "--builderOptimizationLevel sets the effort of tuning"),

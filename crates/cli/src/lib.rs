@@ -9,6 +9,7 @@ mod doctor;
 mod exec;
 mod files;
 mod flags;
+mod generate;
 mod inputs;
 mod inspect;
 mod int8;
@@ -88,6 +89,7 @@ impl Call {
         }
         match self.args.command.id {
             flags::RUN => run::run(self),
+            flags::GENERATE => generate::generate(self),
             flags::CHECK => check::check(self),
             flags::VERIFY => verify::verify(self),
             flags::INSPECT => inspect::inspect(self),

@@ -4,6 +4,7 @@
 //! compute on large weights: a folded weight is a small subgraph, which [`Constants`] evaluates.
 #![forbid(unsafe_code)]
 
+mod block_weights;
 mod constants;
 pub mod dump;
 mod lower;
@@ -19,6 +20,7 @@ mod text;
 pub mod trace;
 mod view;
 
+pub use block_weights::{WeightError, quantize_weights};
 pub use constants::Constants;
 pub use program::{Buffer, BufferId, Epilogue, Home, Kernel, Program, Target};
 pub use ranges::{Overflow, overflowing_layers};

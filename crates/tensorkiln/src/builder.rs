@@ -5,11 +5,15 @@ use std::sync::Arc;
 
 use tk_engine::{EngineFile, Plan, RELEASE};
 use tk_ir::{Graph, ensure};
+use tk_passes::WeightError;
 
 use crate::device::backend_for;
 use crate::logger::Observing;
 use crate::{DType, Device, Logger, Network, OptimizationProfile, Options, Precision, Result};
 use crate::{SerializedEngine, Severity, Tensor, TimingCache, decoder, format, idle_settings, profile};
+
+/// The entry of an engine's metadata that holds [`BuilderConfig::weight_bits`].
+pub(crate) const WEIGHT_BITS_KEY: &str = "tensorkiln.weight_bits";
 
 /// The choices of one build.
 #[derive(Debug, Clone)]
@@ -45,6 +49,8 @@ pub struct BuilderConfig {
     pub implicit_batch: Option<u32>,
     /// Permits INT8 in a float model.
     pub int8: Option<crate::Int8>,
+    /// Quantizes the float weights of matrix products to 4 or 8 bits, with a scale for each block of 32.
+    pub weight_bits: Option<u8>,
 }
 
 impl Default for BuilderConfig {
@@ -64,6 +70,7 @@ impl Default for BuilderConfig {
             metadata: BTreeMap::new(),
             implicit_batch: None,
             int8: None,
+            weight_bits: None,
         }
     }
 }
@@ -216,15 +223,41 @@ impl Builder {
         let mut floats = options.clone();
         floats.fp32_layers.extend(network.layers_in(&[DType::F16, DType::BF16]));
         let mut graph = self.quantize(network, config, graph, &floats, cache)?;
+        if let Some(bits) = config.weight_bits {
+            graph = self.quantize_weights(&graph, bits, &options)?;
+        }
         let formats = format::apply(&network.formats(), &mut graph, &mut options)?;
         let graph = tk_passes::prepare_for_storage(&graph, narrow_type(options.precision), &options.fp32_layers)?;
         let mut provenance = network.provenance();
         provenance.release = RELEASE.into();
         provenance.metadata.extend(config.metadata.clone());
         provenance.metadata.extend(config.int8.as_ref().and_then(crate::Int8::mark));
+        provenance.metadata.extend(config.weight_bits.map(|bits| (WEIGHT_BITS_KEY.into(), bits.to_string())));
         provenance.implicit_batch = config.implicit_batch.unwrap_or(0);
         provenance.formats = formats;
         Ok(EngineFile { provenance, options, graph, plans: Vec::new() })
+    }
+
+    fn quantize_weights(&self, graph: &Graph, bits: u8, options: &Options) -> Result<Graph> {
+        ensure!(matches!(bits, 4 | 8), "weights are quantized to 4 or 8 bits, not to {bits}");
+        let (graph, errors) = tk_passes::quantize_weights(graph, bits.into(), &options.fp32_layers)?;
+        let relative = |changes: f64, weights: f64| (changes / weights.max(f64::MIN_POSITIVE)).sqrt();
+        let own = |error: &WeightError| relative(error.changes, error.weights);
+        let Some(worst) = errors.iter().max_by(|a, b| own(a).total_cmp(&own(b))) else {
+            let why = "no matrix product has large float weights whose rows are a multiple of 32";
+            self.logger.log(Severity::Warning, &format!("The bits of the weights have no effect: {why}"));
+            return Ok(graph);
+        };
+        let all =
+            relative(errors.iter().map(|error| error.changes).sum(), errors.iter().map(|error| error.weights).sum());
+        let message = format!(
+            "Quantized the weights of {} products to {bits} bits; their relative error is {all:.2e}, and at most {:.2e}, in {:?}",
+            errors.len(),
+            own(worst),
+            worst.layer
+        );
+        self.logger.log(Severity::Info, &message);
+        Ok(graph)
     }
 
     pub(crate) fn add_plans(&self, file: &mut EngineFile, targets: &[String], cache: &mut TimingCache) -> Result<()> {

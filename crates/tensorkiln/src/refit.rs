@@ -46,6 +46,8 @@ impl Builder {
         }
         let mut config = BuilderConfig { precision: old.options.precision, ..Default::default() };
         config.fp32_layers = old.options.fp32_layers.clone();
+        config.weight_bits =
+            old.provenance.metadata.get(crate::builder::WEIGHT_BITS_KEY).and_then(|bits| bits.parse().ok());
         config.implicit_batch = Some(old.provenance.implicit_batch).filter(|&batch| batch > 0);
         for stored in engine.options().profiles.iter().filter(|_| config.implicit_batch.is_none()) {
             let mut profile = OptimizationProfile::default();

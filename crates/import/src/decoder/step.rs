@@ -25,6 +25,13 @@ pub struct StepBuilder<'a> {
     pub most_positions: i64,
 }
 
+struct Inputs {
+    /// What stands for each of the model's inputs.
+    inputs: Vec<Val>,
+    /// Those that the step takes from outside.
+    feeds: Vec<(Feed, Val)>,
+}
+
 /// The sizes of a step, and where each row's padding lies.
 struct Timeline {
     batch: Dim,
@@ -162,14 +169,7 @@ impl StepBuilder<'_> {
         Ok(time)
     }
 
-    /// What stands for each of the model's inputs, and those of them that the step takes from outside.
-    fn inputs(
-        &self,
-        replay: &mut Replay,
-        graph: &Graph,
-        phase: Phase,
-        time: &Timeline,
-    ) -> Result<(Vec<Val>, Vec<(Feed, Val)>)> {
+    fn inputs(&self, replay: &mut Replay, graph: &Graph, phase: Phase, time: &Timeline) -> Result<Inputs> {
         let tokens = Val::new(Type::new(DType::I64, [&time.batch, &time.length]));
         let mut feeds = vec![(Feed::Tokens, tokens.clone()), (Feed::Padding, time.padding.clone())];
         feeds.push((Feed::Past, Val::new(Type::new(DType::U8, [&time.past]))));
@@ -205,7 +205,7 @@ impl StepBuilder<'_> {
                 }
             });
         }
-        Ok((inputs, feeds))
+        Ok(Inputs { inputs, feeds })
     }
 
     pub fn build(&self, graph: &Graph, phase: Phase) -> Result<Step> {
@@ -222,7 +222,7 @@ impl StepBuilder<'_> {
             }
             growths.insert(growth.joined, growth);
         }
-        let (inputs, feeds) = self.inputs(&mut replay, graph, phase, &time)?;
+        let Inputs { inputs, feeds } = self.inputs(&mut replay, graph, phase, &time)?;
 
         let mut caches = HashMap::new();
         let values = replay.run(graph, &inputs, &mut |replay, node, values| {

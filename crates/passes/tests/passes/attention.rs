@@ -94,3 +94,17 @@ fn repeated_heads_are_read_once() {
     // Here the heads repeat as a b a b, which is no grouping.
     assert_eq!(key_heads(1), 4.into());
 }
+
+#[test]
+fn the_heads_of_one_query_that_share_keys_are_stacked() {
+    let model = Model::new(&[2, 4, LENGTH, 8], 1.0)
+        .constant("pairs", Tensor::new([5], vec![2i64, 2, 2, LENGTH as i64, 8]))
+        .constant("whole", Tensor::new([4], vec![2i64, 4, LENGTH as i64, 8]))
+        .weights("bias", &[4, 1, LENGTH])
+        .layers("g = Reshape x pairs; few = ReduceMax g axes=2; e = Expand few pairs; v = Reshape e whole")
+        .layers("q = ReduceMin x axes=2; t = Transpose v perm=0,1,3,2; s = MatMul q t; b = Add s bias")
+        .layers("p = Softmax b; y = MatMul p v");
+    let kernels = model.program("y", &EXACT).kernels;
+    let attention = kernels.iter().find(|kernel| matches!(kernel.op, Op::Attention(_))).unwrap();
+    assert_eq!(attention.inputs[0].shape, [2, 2, 2, 8].map(Dim::from));
+}

@@ -43,6 +43,7 @@ fn shape_of(graph: &Graph, input: usize) -> &[Dim] {
 fn entry(step: &Step, wanted: &[[i64; 3]], usual: &Sizes) -> Result<Entry> {
     let graph = &step.graph;
     let mut points = Vec::new();
+    let mut refusal = None;
     for &[batch, length, past] in wanted {
         let mut sizes = Sizes::default();
         let mut free = Vec::new();
@@ -63,10 +64,11 @@ fn entry(step: &Step, wanted: &[[i64; 3]], usual: &Sizes) -> Result<Entry> {
                 }
             }
         }
+        refusal = refusal.or(graph.check(&sizes).err());
         points.extend(nearest_valid(graph, &sizes, &free).filter(|sizes| !points.contains(sizes)));
     }
-    if points.is_empty() {
-        return Err(Error::Unsupported("a decoder that takes none of the usual batches and lengths".into()));
+    if let Some(why) = refusal.filter(|_| points.is_empty()) {
+        return Err(Error::Unsupported(format!("a decoder that takes none of the usual batches and lengths: {why}")));
     }
     Ok(Entry { graph: graph.clone(), points })
 }
