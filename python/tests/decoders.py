@@ -144,7 +144,8 @@ class Writer:
     def cross_attention(self, x, has_past):
         """As Optimum writes it, the branch that reads the encoder's cache gives back an empty one."""
         keys = "past_key_values.0.encoder.key" if has_past else self.product("encoder_hidden_states", "0.o")
-        shares = self.op("Softmax", self.op("MatMul", x, self.op("Transpose", keys, perm=[0, 2, 1])), axis=-1)
+        split = self.op("Transpose", self.op("Reshape", keys, [0, -1, HEADS, WIDTH]), perm=[0, 2, 3, 1])
+        shares = self.op("Softmax", self.op("MatMul", x, self.op("Reshape", split, [0, HIDDEN, -1])), axis=-1)
         present = self.op("Identity", np.zeros((0, 1, HIDDEN), "f")) if has_past else keys
         return self.op("Add", x, self.op("MatMul", shares, keys)), [present]
 

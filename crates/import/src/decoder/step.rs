@@ -169,6 +169,13 @@ impl StepBuilder<'_> {
         Ok(time)
     }
 
+    /// Whether an input that is no state has this size.
+    fn is_callers_size(&self, graph: &Graph, size: &Dim) -> bool {
+        let is_state = |input: usize| self.recognized.states.iter().any(|state| state.input == input);
+        let mut others = graph.inputs().iter().enumerate().filter(|(input, _)| !is_state(*input));
+        others.any(|(_, port)| graph.ty(port.value).shape.contains(size))
+    }
+
     fn inputs(&self, replay: &mut Replay, graph: &Graph, phase: Phase, time: &Timeline) -> Result<Inputs> {
         let tokens = Val::new(Type::new(DType::I64, [&time.batch, &time.length]));
         let mut feeds = vec![(Feed::Tokens, tokens.clone()), (Feed::Padding, time.padding.clone())];
@@ -193,7 +200,8 @@ impl StepBuilder<'_> {
                 _ if is(self.ports.branch_flag) || is(self.ports.scored_count) => given,
                 Some((_, StateKind::Cache)) if phase != Phase::First => given,
                 Some(_) if phase == Phase::First => {
-                    for size in &given.shape[1..] {
+                    // An encoder's cache may share its length with the encoder's output, which is not empty.
+                    for size in given.shape[1..].iter().filter(|size| !self.is_callers_size(graph, size)) {
                         replay.define(size, Dim::ZERO);
                     }
                     let empty = replay.like(graph, port.value);
