@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import execute, model, random
+from conftest import ROOT, execute, model, random
 
 import tensorkiln.trt as trt
 
@@ -63,8 +63,13 @@ def test_refit_from_the_devices_memory():
     check(engine.create_execution_context(), product(OTHER))
 
 
-def test_a_stripped_engine_is_refitted_from_its_model():
-    engine = built(*parsed(trt.BuilderFlag.STRIP_PLAN, trt.BuilderFlag.REFIT_IDENTICAL))
+@pytest.mark.parametrize("stored", [None, "stripped-1.engine"])
+def test_a_stripped_engine_is_refitted_from_its_model(stored):
+    if stored:
+        content = (ROOT / "crates/tensorkiln/tests/engines" / stored).read_bytes()
+        engine = trt.Runtime(trt.Logger()).deserialize_cuda_engine(content)
+    else:
+        engine = built(*parsed(trt.BuilderFlag.STRIP_PLAN, trt.BuilderFlag.REFIT_IDENTICAL))
     assert W.tobytes() not in bytes(engine.serialize())
     refitter = trt.Refitter(engine, trt.Logger())
     assert refitter.get_missing_weights() == ["w"] and not refitter.refit_cuda_engine()
