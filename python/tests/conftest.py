@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -13,6 +14,9 @@ BUILD = Path(os.environ.get("TENSORKILN_BUILD", ROOT / "target/debug")).resolve(
 MODEL = ROOT / "examples/shapes/shapes.onnx"
 CAFFE = Path(__file__).with_name("pool.prototxt")
 IMAGES = np.load(ROOT / "examples/shapes/images.npy")
+
+# A shell's background job ignores Ctrl-C, and the tests that send it would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
