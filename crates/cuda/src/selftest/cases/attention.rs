@@ -220,7 +220,7 @@ impl Cases {
             let weights = c.add(Op::Softmax { axis: 3, log: false }, &[scores])?;
             let attended = c.add(Op::MatMul, &[weights, values])?;
             // An output is stored in FP32, and the input of another layer in 16 bits.
-            Ok(vec![if layer.keys % 2 == 0 { attended } else { c.dense(attended, 8)? }])
+            Ok(vec![if layer.keys.is_multiple_of(2) { attended } else { c.dense(attended, 8)? }])
         })
     }
 }
