@@ -45,6 +45,7 @@ struct Int8 {
     ranges: BTreeMap<String, f32>,
     method: String,
     max_error: Option<f64>,
+    fp8: bool,
 }
 
 fn tensors(batches: Vec<Vec<HostArray>>) -> Result<Vec<Vec<tensorkiln::Tensor>>> {
@@ -60,6 +61,7 @@ impl Int8 {
         int8.ranges.extend(self.ranges);
         int8.batches = tensors(self.batches)?;
         int8.max_error = self.max_error;
+        int8.fp8 = self.fp8;
         int8.method = match self.method.as_str() {
             "minmax" => Calibration::MinMax,
             "percentile" => Calibration::Percentile,

@@ -116,6 +116,7 @@ class Int8:
     ranges: dict[str, float] = field(default_factory=dict)
     method: str = "minmax"
     max_error: float | None = None
+    fp8: bool = False
 
 
 @dataclass

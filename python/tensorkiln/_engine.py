@@ -268,6 +268,7 @@ def build(
     fp16: bool = False,
     bf16: bool = False,
     int8: bool = False,
+    fp8: bool = False,
     tf32: bool = True,
     max_error: float | None = None,
     weight_bits: int | None = None,
@@ -291,12 +292,14 @@ def build(
     With none, the engine takes any shape. `targets`, such as ["sm_80", "cpu"], adds plans for other machines.
 
     `samples` are real inputs by name. With `fp16`, the layers that would overflow on them stay in FP32. With `int8`
-    they calibrate, and `max_error` keeps sensitive layers in floating point until the relative error is under it.
+    or `fp8` they calibrate, and `max_error` keeps sensitive layers out of 8 bits until the relative error is under it.
     `weight_bits`, 8 or 4, rounds the weights of matrix products in blocks, and logs their error.
 
     `fp32_layers` names layers that stay in FP32. `optimization_level` runs from 0, which times no kernels, to 5, and
     the file `timing_cache` keeps the timings for later builds. `backend`, `device` and `cpu_threads` are as for `load`.
     """
+    if int8 and fp8:
+        raise ValueError("calibration gives one kind of codes; set int8 or fp8, not both")
     here = open_device(_Logging(), backend, device, cpu_threads)
     config = Config(tf32, fp16, bf16, optimization_level=optimization_level, fp32_layers=fp32_layers)
     config.profiles = [_profile(profile) for profile in ([shapes] if isinstance(shapes, Mapping) else shapes)]
@@ -309,10 +312,11 @@ def build(
         network = read_onnx(model)
     names = [network.tensor_name(tensor) for tensor in network.inputs()]
     batches: list[Sequence[Any]] = [[host_array(as_array(sample[name])) for name in names] for sample in samples]
-    config.samples = batches if fp16 or not int8 else []
-    config.int8 = Int8(batches, max_error=max_error) if int8 else None
-    if max_error is not None and not int8:
-        logging.getLogger("tensorkiln").warning("max_error has no effect: int8 is not set")
+    quantizes = int8 or fp8
+    config.samples = batches if fp16 or not quantizes else []
+    config.int8 = Int8(batches, max_error=max_error, fp8=fp8) if quantizes else None
+    if max_error is not None and not quantizes:
+        logging.getLogger("tensorkiln").warning("max_error has no effect: neither int8 nor fp8 is set")
     config.weight_bits = weight_bits
     config.metadata = dict(metadata or {})
     serialized = build_serialized(here, network, config, timing_cache)

@@ -70,8 +70,8 @@ pub fn network(call: &Call, model: &Path) -> Result<Network> {
     let outputs = network.output_ids().to_vec();
     set_io_formats(&call.args, "inputIOFormats", &mut network, &inputs)?;
     set_io_formats(&call.args, "outputIOFormats", &mut network, &outputs)?;
-    // A layer that is asked to be a 16-bit float stays out of INT8.
-    for flag in LAYER_FLAGS.into_iter().filter(|_| call.args.has("int8") || call.args.has("best")) {
+    // A layer that is asked to be a 16-bit float stays out of INT8 and FP8.
+    for flag in LAYER_FLAGS.into_iter().filter(|_| int8::is_asked_for(call)) {
         let wanted = layer_types(&call.args, flag)?;
         for position in 0..network.layers().len() {
             let types = values::lookup(&wanted, &network.layers()[position].name);
@@ -150,7 +150,7 @@ pub fn config(call: &Call, network: &Network) -> Result<BuilderConfig> {
         config.precision.fp16 = args.has("fp16") || args.has("best");
         config.precision.bf16 = args.has("bf16");
     } else {
-        call.warn_unread("fp16 bf16 int8 best", "--stronglyTyped keeps the model's types");
+        call.warn_unread("fp16 bf16 int8 fp8 best", "--stronglyTyped keeps the model's types");
     }
     config.profiles = shapes::profiles(call, &network.inputs())?;
     if config.precision.fp16 && args.has("loadInputs") {

@@ -18,7 +18,7 @@ use crate::{Call, build, inputs, inspect, int8, values};
 const BUILD_FLAGS: &str = "minShapes optShapes maxShapes profile maxBatch fp16 bf16 best noTF32 stronglyTyped layerPrecisions \
     layerOutputTypes precisionConstraints inputIOFormats outputIOFormats target hardwareCompatibilityLevel workspace memPoolSize \
     timingCacheFile errorOnTimingCacheMiss builderOptimizationLevel heuristic maxAuxStreams noHostFallback metadata \
-    int8 calib calibData calibMethod maxError tacticSources noBuilderCache";
+    int8 fp8 calib calibData calibMethod maxError tacticSources noBuilderCache";
 const RUN_FLAGS: &str = "dumpProfile dumpOutput dumpRawBindingsToFile exportTimes exportProfile exportOutput \
     iterations duration warmUp avgRuns percentile infStreams threads noDataTransfers includeDataTransfers exposeDMA \
     noSpinWait sleepTime idleTime";
@@ -84,8 +84,13 @@ fn print_options(call: &Call, settings: &Settings, device: &Device) {
     let info = device.info();
     let text = |flag| args.value(flag).unwrap_or_default().to_owned();
     let switch = |on: bool| if on { "Enabled" } else { "Disabled" }.to_owned();
-    let permitted = |flag: &&str| args.has(flag) || (args.has("best") && (*flag != "bf16" || device.is_cpu()));
-    let narrow = ["fp16", "bf16", "int8"].into_iter().filter(permitted).filter(|_| !args.has("stronglyTyped"));
+    let permitted = |flag: &&str| match *flag {
+        "bf16" => args.has(flag) || (args.has("best") && device.is_cpu()),
+        "int8" => args.has(flag) || (args.has("best") && !args.has("fp8")),
+        "fp8" => args.has(flag) && !args.has("int8"),
+        _ => args.has(flag) || args.has("best"),
+    };
+    let narrow = ["fp16", "bf16", "int8", "fp8"].into_iter().filter(permitted).filter(|_| !args.has("stronglyTyped"));
     let precision = narrow.fold("FP32".to_owned(), |all, name| all + "+" + &name.to_uppercase());
     let format = if args.has("onnx") {
         "ONNX"

@@ -1,4 +1,4 @@
-//! The INT8 flags: calibration data, and TensorRT's calibration cache.
+//! The flags of INT8 and FP8: calibration data, and TensorRT's calibration cache.
 
 use tensorkiln::{
     Builder, BuilderConfig, Calibration, Error, Int8, IoTensor, Network, OptimizationProfile, Result, Tensor,
@@ -21,13 +21,21 @@ fn batches(call: &Call, source: &str, inputs: &[IoTensor], profile: &Optimizatio
     files.iter().map(|file| run::arrange(run::in_file(file)?, inputs)).collect()
 }
 
+pub fn is_asked_for(call: &Call) -> bool {
+    ["int8", "fp8", "best"].into_iter().any(|flag| call.args.has(flag))
+}
+
 pub fn settings(call: &Call, network: &Network, profile: &OptimizationProfile) -> Result<Option<Int8>> {
     let args = &call.args;
-    if !(args.has("int8") || args.has("best")) || args.has("stronglyTyped") {
-        call.warn_unread("calib calibData calibMethod maxError", "the build does not permit INT8");
+    if !is_asked_for(call) || args.has("stronglyTyped") {
+        call.warn_unread("calib calibData calibMethod maxError", "the build permits neither INT8 nor FP8");
         return Ok(None);
     }
     let mut int8 = Int8::default();
+    int8.fp8 = args.has("fp8") && !args.has("int8");
+    if args.has("int8") {
+        call.warn_unread("fp8", "calibration gives one kind of codes, and --int8 decides it");
+    }
     int8.batches =
         args.parsed("calibData", |source| batches(call, source, &network.inputs(), profile))?.unwrap_or_default();
     int8.random = args.value("calibData") == Some("random");

@@ -78,11 +78,12 @@ impl Target for Cpu {
         true
     }
 
-    fn multiplies_integers(&self, op: &Op, weights: &Type) -> bool {
+    fn multiplies_bytes(&self, op: &Op, weights: &Type) -> bool {
         /// Narrower groups spend more on gathering their codes than they gain.
         const GROUP_CHANNELS: i64 = 8;
         let shape: Option<Vec<i64>> = weights.shape.iter().map(Dim::as_const).collect();
-        let Some(shape) = shape.filter(|shape| !shape.contains(&0) && has_kernel(op, DType::F32)) else { return false };
+        let is_known = weights.dtype == DType::I8 && has_kernel(op, DType::F32);
+        let Some(shape) = shape.filter(|shape| is_known && !shape.contains(&0)) else { return false };
         let taps = || shape[2..].iter().product::<i64>();
         match *op {
             Op::Conv { groups, .. } if is_depthwise(groups, &weights.shape) => taps() <= MOST_TAPS,

@@ -58,7 +58,7 @@ struct Stage {
       constexpr int WORDS = Lanes<Operand, ::V>::WORDS;
       if (KEEPS_INPUT && first_column == 0) ::Tail::store(first, place, results);
       // Floats past the last channel are zeroed: their weights are zeros, but those would not stop a NaN.
-      const bool is_kept = sizeof(Operand) == 1 || ::Sums::column(0, run) < first.columns();
+      const bool is_kept = same_type<Sum, int> || ::Sums::column(0, run) < first.columns();
       UNROLL for (int word = 0; word < WORDS; word++) {
         const int half_step = run * WORDS + word;
         left[half_step / 2][half_step % 2 * 2 + row] = is_kept ? results.words[word] : 0;

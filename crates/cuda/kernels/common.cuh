@@ -11,6 +11,8 @@ using i32 = int;
 using i64 = long long;
 struct half { u16 bits; };
 struct bf16 { u16 bits; };
+// FP8 codes. They move as plain bytes, and only conversions and tensor cores look inside.
+using e4m3 = u8;
 // A TMA descriptor, the driver's CUtensorMap.
 struct alignas(64) TensorMap { u64 opaque[16]; };
 
@@ -77,6 +79,17 @@ DEVICE void wait_for_inputs() {
 #endif
 }
 
+// Starts this block's share of a range on its way to L2. It needs sm_90.
+DEVICE void prefetch_share(const u8* start, u32 bytes) {
+#if __CUDA_ARCH__ >= 900
+  const u32 blocks = gridDim.x * gridDim.z;
+  const u32 share = ((bytes + blocks - 1) / blocks + 127) / 128 * 128;
+  const u32 first = (blockIdx.x * gridDim.z + blockIdx.z) * share;
+  if (threadIdx.x == 0 && first < bytes)
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start + first), "r"(least(share, bytes - first)));
+#endif
+}
+
 template <class T> DEVICE T widen(T x) { return x; }
 DEVICE float widen(bf16 x) { return __uint_as_float(u32(x.bits) << 16); }
 DEVICE float widen(half x) {
@@ -110,6 +123,40 @@ template <class T> DEVICE u32 narrow_pair(float low, float high) {
   return narrow<T>(low).bits | u32(narrow<T>(high).bits) << 16;
 #endif
 }
+
+// NVRTC 12.0 knows these conversions on sm_90 alone.
+#define CONVERTS_FP8 (__CUDA_ARCH__ >= 900 || (__CUDA_ARCH__ >= 890 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201))
+
+// An FP8 code's exponent and mantissa, shifted to FP32's place for them, are the value times 2^-120.
+constexpr int E4M3_DROPPED_BITS = 20;
+constexpr u32 E4M3_SIGN = 0x80;
+constexpr u32 E4M3_NAN = 0x7f;
+
+DEVICE float widen_e4m3(e4m3 code) {
+  const u32 magnitude = code & ~E4M3_SIGN;
+  const float size = __uint_as_float(magnitude << E4M3_DROPPED_BITS) * 0x1p120f;
+  return magnitude == E4M3_NAN ? infinity() - infinity() : code & E4M3_SIGN ? -size : size;
+}
+
+// Rounds to the nearest codes, ties to even, and saturates.
+DEVICE u16 narrow_e4m3_pair(float low, float high) {
+#if CONVERTS_FP8
+  u16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+#else
+  const auto encode = [](float x) {
+    constexpr u32 EXPONENT_SHIFT = 120 << 3;
+    const float size = fminf(fabsf(x), 448.f);
+    const u32 bits = __float_as_uint(size);
+    const u32 rounded = (bits + (1 << (E4M3_DROPPED_BITS - 1)) - 1 + (bits >> E4M3_DROPPED_BITS & 1)) >> E4M3_DROPPED_BITS;
+    const u32 magnitude = size < 0x1p-6f ? __float2uint_rn(size * 0x1p9f) : rounded - EXPONENT_SHIFT;
+    return x != x ? E4M3_NAN : (__float_as_uint(x) >> 24 & E4M3_SIGN) | magnitude;
+  };
+  return encode(low) | encode(high) << 8;
+#endif
+}
+DEVICE e4m3 narrow_e4m3(float x) { return narrow_e4m3_pair(x, 0); }
 
 // Rounds to the nearest TF32 value; tensor cores would truncate.
 DEVICE u32 round_tf32(u32 bits) {
@@ -213,6 +260,13 @@ template <class T, int V> DEVICE Lanes<T, V> pack_saturated(const int (&values)[
     UNROLL for (int l = 0; l < V; l++) bytes[l] = greatest(least(values[l], LOW + 255), LOW);
     return pack<T>(bytes);
   }
+}
+
+template <class T, int V> DEVICE Lanes<T, V> pack_e4m3(const float (&values)[V]) {
+  Lanes<T, V> lanes{};
+  UNROLL for (int l = 0; l < V; l += 2)
+    lanes.words[l / 4] |= u32(narrow_e4m3_pair(values[l], values[least(l + 1, V - 1)])) << shift_of_lane<T>(l);
+  return lanes;
 }
 
 // Reads the first `count` lanes, W at a time; the others are zero. With W > 1 the stride is 1, and

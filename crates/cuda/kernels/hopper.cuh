@@ -63,15 +63,6 @@ DEVICE bool is_elected() {
 
 DEVICE void prefetch(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
-// Starts this block's share of a range on its way to L2.
-DEVICE void prefetch_share(const u8* start, u32 bytes) {
-  const u32 blocks = gridDim.x * gridDim.z;
-  const u32 share = ((bytes + blocks - 1) / blocks + 127) / 128 * 128;
-  const u32 first = (blockIdx.x * gridDim.z + blockIdx.z) * share;
-  if (threadIdx.x == 0 && first < bytes)
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start + first), "r"(least(share, bytes - first)));
-}
-
 #define COPY_TENSOR(form) "cp.async.bulk.tensor." form ".mbarrier::complete_tx::bytes"
 DEVICE void load_box(u32 to, const TensorMap& map, u32 barrier, int x, int y) {
   asm volatile(COPY_TENSOR("2d.shared::cluster.global") " [%0], [%1, {%3, %4}], [%2];"

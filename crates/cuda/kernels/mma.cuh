@@ -9,7 +9,7 @@ DEVICE void load_matrices_transposed(u32 (&to)[4], u32 address) {
                : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address) : "memory");
 }
 
-// Adds 16 rows by 8 columns over 32 bytes of K. Float operands are TF32.
+// Adds 16 rows by 8 columns over 32 bytes of K. Float operands are TF32, and bytes FP8.
 template <class T> DEVICE void mma(float* d, const u32 (&a)[4], u32 b0, u32 b1) {
 #define MMA(shape_and_types)                                                                                       \
   asm("mma.sync.aligned." shape_and_types ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
@@ -17,6 +17,7 @@ template <class T> DEVICE void mma(float* d, const u32 (&a)[4], u32 b0, u32 b1) 
 #if __CUDA_ARCH__ >= 800
   if constexpr (same_type<T, half>) MMA("m16n8k16.row.col.f32.f16.f16");
   else if constexpr (same_type<T, bf16>) MMA("m16n8k16.row.col.f32.bf16.bf16");
+  else if constexpr (same_type<T, e4m3>) MMA("m16n8k32.row.col.f32.e4m3.e4m3");
   else MMA("m16n8k8.row.col.f32.tf32.tf32");
 #else
   UNROLL for (int k = 0; k < 2; k++)

@@ -175,7 +175,14 @@ DEVICE void finish(const Args& a, const State& state, const Query& query, int fi
       } else {
         UNROLL for (int w = 0; w < run.WORDS; w++) run.words[w] = pair(column / 8).words[w];
       }
-      Tail::store(a, place(column + threadIdx.x % 4 * V), run);
+      const Place own = place(column + threadIdx.x % 4 * V);
+      if constexpr (QUANTIZES) {
+        Wide<T> values[LANES];
+        UNROLL for (int l = 0; l < LANES; l++) values[l] = run[l];
+        Tail::finish(a, own, Tail::load(a, own), values);
+      } else {
+        Tail::store(a, own, run);
+      }
     }
   }
 }

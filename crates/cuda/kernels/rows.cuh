@@ -29,13 +29,28 @@ template <class T, class Join> DEVICE void join_team(T (&slots)[SLOTS], Join joi
   }
 }
 
-// In a chain, a map makes the input. It is then always CACHED, so that each element is made once.
 #ifdef CHAINED
-DEVICE const next::Args& maker(const Args& a) { return reinterpret_cast<const next::Args&>(a); }
+DEVICE const next::Args& map_args(const Args& a) { return reinterpret_cast<const next::Args&>(a); }
+#endif
+
+// A map makes the input. It is then always CACHED, so that each element is made once.
+#ifdef HAS_MAKER
 DEVICE Lanes<Input, V> read(const Args& a, const Place& p) {
-  return next::Tail::compute(maker(a), p, next::Tail::load(maker(a), p), {});
+  return next::Tail::compute(map_args(a), p, next::Tail::load(map_args(a), p), {});
 }
 #endif
+
+// Stores a run of results, and what a map that follows makes of them.
+template <class Results> DEVICE void store_run(const Args& a, const Place& p, const Results& results) {
+#ifdef HAS_FOLLOWER
+  next::Result values[V];
+  UNROLL for (int l = 0; l < V; l++) values[l] = results[l];
+  next::Tail::finish(map_args(a), p, next::Tail::load(map_args(a), p), values);
+  if constexpr (next::KEEPS_INPUT) Tail::store(a, p, results);
+#else
+  Tail::store(a, p, results);
+#endif
+}
 
 // This thread's share of a row. With CACHED > 0 the share is that many runs, and stays in registers.
 struct Share {
@@ -52,9 +67,9 @@ struct Share {
 
   DEVICE void fill() {
     UNROLL for (int i = 0; i < CACHED; i++) cache[i] = read(a, place(member + i * TEAM));
-#ifdef CHAINED
+#ifdef HAS_MAKER
     if constexpr (next::KEEPS_INPUT) {
-      UNROLL for (int i = 0; i < CACHED; i++) next::Tail::store(maker(a), place(member + i * TEAM), cache[i]);
+      UNROLL for (int i = 0; i < CACHED; i++) next::Tail::store(map_args(a), place(member + i * TEAM), cache[i]);
     }
 #endif
   }
@@ -137,7 +152,7 @@ template <class T = Result> DEVICE void run(const Args& a) {
       T results[V];
       UNROLL for (int l = 0; l < V; l++) results[l] = scalings[l % SLOTS].apply(run[l]);
       const Place place = share.place(item);
-      Tail::finish(a, place, EARLY ? operands[EARLY ? i : 0] : Tail::load(a, place), results);
+      store_run(a, place, Tail::compute(a, place, EARLY ? operands[EARLY ? i : 0] : Tail::load(a, place), results));
     });
   }
 }

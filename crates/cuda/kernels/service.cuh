@@ -1,9 +1,10 @@
 // Kernels that no model layer launches: packing weights, and the tuner's test data and comparison.
 
 // The same numbers as `Format` on the host.
-enum Format { OTHER, F32, TF32, F16, BF16, I8, U8 };
+enum Format { OTHER, F32, TF32, F16, BF16, I8, U8, E4M3 };
 
 DEVICE float read(const void* from, i64 at, i64 format) {
+  if (format == E4M3) return widen_e4m3(static_cast<const e4m3*>(from)[at]);
   if (format >= I8) return format == I8 ? static_cast<const i8*>(from)[at] : static_cast<const u8*>(from)[at];
   if (format == F16) return widen(static_cast<const half*>(from)[at]);
   if (format == BF16) return widen(static_cast<const bf16*>(from)[at]);
@@ -11,7 +12,8 @@ DEVICE float read(const void* from, i64 at, i64 format) {
 }
 
 DEVICE void write(void* to, i64 at, i64 format, float x) {
-  if (format >= I8) static_cast<u8*>(to)[at] = u8(int(x));
+  if (format == E4M3) static_cast<e4m3*>(to)[at] = narrow_e4m3(x);
+  else if (format >= I8) static_cast<u8*>(to)[at] = u8(int(x));
   else if (format == F16) static_cast<half*>(to)[at] = narrow<half>(x);
   else if (format == BF16) static_cast<bf16*>(to)[at] = narrow<bf16>(x);
   else static_cast<u32*>(to)[at] = format == TF32 ? round_tf32(__float_as_uint(x)) : __float_as_uint(x);
@@ -52,7 +54,7 @@ DEVICE float random_at(i64 position, i64 seed) {
   return float(hash & 0xffff) / 0x8000 - 1;
 }
 
-// Fills with floats from -1 to 1, or with any bytes.
+// Fills with floats from -1 to 1, or with 8-bit codes from -128 to 128.
 struct Fill {
   void* to;
   i64 count;
@@ -103,7 +105,7 @@ extern "C" __global__ void worst_pairs(const Pairs p) {
     const float got = read(p.got, i, p.format);
     const float want = read(p.want, i, p.format);
     if (got == want || (isnan(got) && isnan(want))) continue;
-    const float size = p.format >= I8 ? 1 : fabsf(want) + p.typical;
+    const float size = p.format == I8 || p.format == U8 ? 1 : fabsf(want) + p.typical;
     const float error = isfinite(got) && isfinite(want) ? fabsf(got - want) / size : infinity();
     if (error <= worst_error) continue;
     worst_error = error;

@@ -130,6 +130,14 @@ impl Arch {
         self.version >= 80
     }
 
+    pub fn has_fp8_mma(&self) -> bool {
+        self.version >= 89
+    }
+
+    pub fn has_bulk_prefetch(&self) -> bool {
+        self.version >= 90
+    }
+
     pub fn has_dependent_launch(&self) -> bool {
         self.version >= 90
     }
@@ -157,6 +165,11 @@ impl Arch {
     pub fn flops_per_clock(&self, bytes: Option<usize>) -> Option<usize> {
         Some(rate_for(self.generation().peak?, bytes))
     }
+}
+
+/// Whether a target, such as `sm_90`, is a GPU with tensor cores for FP8.
+pub fn multiplies_fp8(target: &str) -> bool {
+    Arch::parse(target).is_ok_and(|arch| arch.has_fp8_mma())
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use tk_ir::{DType, Dim, ValueId};
+use tk_ir::{DType, Dim, ValueId, fp8};
 use tk_passes::{BufferId, View};
 
 /// A storage format of operands, numbered as in `service.cuh`.
@@ -16,6 +16,7 @@ pub enum Format {
     Bf16,
     I8,
     U8,
+    E4m3,
 }
 
 impl Format {
@@ -29,11 +30,12 @@ impl Format {
         }
     }
 
-    /// Also for the integers that tensor cores multiply.
+    /// Also for the 8-bit codes that tensor cores multiply.
     pub fn of_operand(dtype: DType) -> Option<Self> {
         match dtype {
             DType::I8 => Some(Self::I8),
             DType::U8 => Some(Self::U8),
+            fp8::E4M3 => Some(Self::E4m3),
             _ => Self::of(dtype),
         }
     }
@@ -45,7 +47,13 @@ impl Format {
             Self::Bf16 => DType::BF16,
             Self::I8 => DType::I8,
             Self::U8 => DType::U8,
+            Self::E4m3 => fp8::E4M3,
         }
+    }
+
+    /// The type in which tensor cores add up products.
+    pub fn sum_type(self) -> DType {
+        if self.dtype().is_integer() { DType::I32 } else { DType::F32 }
     }
 
     pub fn size(self) -> usize {
@@ -185,11 +193,12 @@ impl Launch {
         self.library.is_none().then_some(&self.source)
     }
 
-    /// The weights that TMA reads.
+    /// The packed weights of a product. Those of a chain are its first product's.
     pub fn streamed_weights(&self) -> Option<Arc<Packing>> {
-        self.maps
-            .iter()
-            .find_map(|map| if let Pointer::Packed(packing) = &map.base { Some(packing.clone()) } else { None })
+        let packing =
+            |pointer: &Pointer| if let Pointer::Packed(packing) = pointer { Some(packing.clone()) } else { None };
+        let by_tma = self.maps.iter().find_map(|map| packing(&map.base));
+        by_tma.or_else(|| packing(self.pointers.last()?))
     }
 
     /// The bases of the maps, then the pointers.

@@ -25,6 +25,7 @@ mod target;
 mod tuner;
 mod weights;
 
+pub use arch::multiplies_fp8;
 pub use backend::CudaBackend;
 pub use driver::{Context as CudaContext, CudaVersion, Entered, current_device, driver_version, why_no_gpu};
 pub use libraries::set_python_path;

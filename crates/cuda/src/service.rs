@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tk_engine::{Address, Result};
+use tk_ir::{DType, fp8};
 use tk_reference::compare::{ELEMENT_ALLOWANCE, compare_numbers};
 
 use crate::driver::{Bound, Function, Gpu, Memory, Module, Stream};
@@ -15,6 +16,8 @@ pub const SOURCE: &str =
 const SCAN_THREADS: usize = 128 * 256;
 /// How far two kernels for one layer may differ. They sum in different orders, and round results to 8 bits or more.
 const TOLERANCE: f64 = 4e-3;
+/// The same where FP8 is multiplied or made. Neighbouring codes are an eighth apart, and wgmma sums them in 14 bits.
+const FP8_TOLERANCE: f64 = 3e-2;
 
 pub struct Service {
     _module: Module,
@@ -88,7 +91,8 @@ impl Service {
 
     /// Whether each element agrees but for rounding. The tensors are too large to bring to the host, so the GPU finds
     /// each thread's worst pair, and the host's comparison judges those.
-    pub fn agree(&self, got: &Memory, want: &Memory, format: Format, stream: &Stream) -> Result<bool> {
+    pub fn agree(&self, got: &Memory, want: &Memory, format: Format, math: DType, stream: &Stream) -> Result<bool> {
+        let tolerance = if [format.dtype(), math].contains(&fp8::E4M3) { FP8_TOLERANCE } else { TOLERANCE };
         let count = (got.bytes.min(want.bytes) / format.size()) as u64;
         // SAFETY: the kernel reads `count` elements.
         let parts = unsafe { self.scan(self.sum_squares, &[want.address, count, format as u64], stream) }?;
@@ -99,9 +103,9 @@ impl Service {
         // SAFETY: the kernel reads `count` elements of each.
         let pairs = unsafe { self.scan(self.worst_pairs, &arguments, stream) }?;
         Ok(pairs.iter().all(|&[got, want]| {
-            let one_code_apart = format.size() == 1 && (got - want).abs() <= 1.0;
+            let one_code_apart = format.dtype().is_integer() && (got - want).abs() <= 1.0;
             let worst = || compare_numbers(&[got.into()], &[want.into()], typical).worst;
-            got == want || one_code_apart || worst().is_none_or(|worst| worst.error <= ELEMENT_ALLOWANCE * TOLERANCE)
+            got == want || one_code_apart || worst().is_none_or(|worst| worst.error <= ELEMENT_ALLOWANCE * tolerance)
         }))
     }
 }

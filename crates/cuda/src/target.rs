@@ -2,7 +2,7 @@
 
 use tk_engine::Options;
 use tk_engine::plan::{is_bare_operand, is_instruction};
-use tk_ir::{Blocks, DType, Op, Type};
+use tk_ir::{Blocks, DType, Op, Type, fp8};
 use tk_passes::{Target, View};
 
 use crate::arch::Arch;
@@ -61,6 +61,10 @@ impl Target for GpuTarget<'_> {
         true
     }
 
+    fn quantizes_attention(&self) -> bool {
+        true
+    }
+
     fn gates_products(&self, width: usize) -> bool {
         width > 0 && width.is_multiple_of(GATE_COLUMNS)
     }
@@ -73,14 +77,16 @@ impl Target for GpuTarget<'_> {
         true
     }
 
-    fn multiplies_integers(&self, op: &Op, weights: &Type) -> bool {
+    fn multiplies_bytes(&self, op: &Op, weights: &Type) -> bool {
         let channels = match op {
             Op::Conv { groups: 1, .. } => &weights.shape[1],
             Op::ConvTranspose { groups: 1, .. } => &weights.shape[0],
             Op::MatMul if weights.rank() == 2 => &weights.shape[0],
             _ => return false,
         };
-        self.arch.has_fp16_mma() && channels.as_const().is_some_and(|channels| channels >= 16)
+        let has_instruction =
+            if weights.dtype == fp8::E4M3 { self.arch.has_fp8_mma() } else { self.arch.has_fp16_mma() };
+        has_instruction && channels.as_const().is_some_and(|channels| channels >= 16)
     }
 
     fn multiplies_blocks(&self, blocks: Blocks, dtype: DType) -> bool {

@@ -17,6 +17,7 @@ pub enum DType {
     F32,
     F64,
     /// One byte that holds the bits of a number. Treat it as `U8`: it is only moved, and cast to and from that.
+    /// [`crate::fp8::E4M3`] is also converted to and from `F32`.
     Coded(Code),
 }
 

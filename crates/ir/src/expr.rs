@@ -125,7 +125,7 @@ pub enum Scalar {
     /// Condition, value if true, value if false.
     Select(ExprId, ExprId, ExprId),
     /// Floats go to integers by truncating to I64 (saturating, NaN as zero) and then wrapping, and to
-    /// U64 by saturating. Anything but zero is true.
+    /// U64 by saturating. Anything but zero is true. Between F32 and FP8 it is as [`crate::fp8`] says.
     Cast(DType, ExprId),
 }
 
@@ -246,7 +246,8 @@ impl Expr {
             let sound = match step {
                 Scalar::Load(..) => found.iter().all(|&dtype| dtype == DType::I64),
                 Scalar::Cast(to, _) if to.is_coded() || found[0].is_coded() => {
-                    *to == DType::U8 || found[0] == DType::U8
+                    let ends = [*to, found[0]];
+                    ends.contains(&DType::U8) || (ends.contains(&crate::fp8::E4M3) && ends.contains(&DType::F32))
                 }
                 Scalar::Unary(..) | Scalar::Binary(..) if found[0].is_coded() => false,
                 Scalar::Unary(Unary::Not, _) => !found[0].is_float(),

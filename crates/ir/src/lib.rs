@@ -9,6 +9,7 @@ mod decoding;
 mod dim;
 mod dtype;
 mod expr;
+pub mod fp8;
 mod graph;
 mod infer;
 pub mod memory;

@@ -29,7 +29,7 @@ pub use view::View;
 
 use rewrite::{Rewriter, rewrite};
 use text::NamedGraph;
-use tk_ir::{DType, Graph, Op, Result, Symbol};
+use tk_ir::{DType, Graph, Op, Result, Symbol, fp8};
 
 /// The graph that an engine stores: without dead nodes, and with the weights of convolutions and
 /// products in `narrow` wherever that type holds them well. The weights of `fp32_layers` stay as they are.
@@ -66,7 +66,7 @@ pub fn optimize(graph: &Graph, symbols: &[Symbol], target: &dyn Target) -> Resul
         }
         graph = pass("sign_weights", rewrite(&graph, |rewriter, node| rules::sign_weights(rewriter, node, target)))?;
     }
-    if graph.values().any(|value| graph.ty(value).dtype == DType::I8) {
+    if graph.values().any(|value| matches!(graph.ty(value).dtype, DType::I8 | fp8::E4M3)) {
         graph = pass("drop_zero_point", rewrite(&graph, rules::integers::drop_zero_point))?;
         graph = pass("quantize_early", rewrite(&graph, rules::integers::quantize_early))?;
         graph = pass(

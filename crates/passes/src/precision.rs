@@ -7,11 +7,11 @@
 
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
-use tk_ir::{Binary, DType, Graph, Node, Op, Result, Scalar, Source, Tensor, ValueId, memory};
+use tk_ir::{Binary, DType, Graph, Node, Op, Result, Scalar, Source, Tensor, ValueId, fp8, memory};
 
 use crate::constants::is_view;
 use crate::magnitudes::{is_image_norm, long_sums, moderate_values, passes_through, peak};
-use crate::rules::integers::{integer_operands, sums_bytes};
+use crate::rules::integers::{byte_operands, quantizer, sums_bytes};
 use crate::{Constants, Rewriter, Target};
 
 const F16_MAX: f32 = 65504.0;
@@ -123,8 +123,8 @@ pub struct Precisions {
 }
 
 fn math_type(graph: &Graph, constant: &[bool], node: &Node, target: &dyn Target) -> Result<DType> {
-    if integer_operands(graph, constant, node, target).is_some() {
-        return Ok(DType::I8);
+    if let Some([_, weights]) = byte_operands(graph, constant, node, target) {
+        return Ok(graph.ty(weights).dtype);
     }
     let Some(own) = node.inputs.first().map(|&input| graph.ty(input).dtype) else { return Ok(DType::F32) };
     let Some(narrow) = target.narrow_type().filter(|_| own == DType::F32 && operand_count(&node.op) > 0) else {
@@ -167,6 +167,10 @@ pub fn assign(graph: &Graph, constant: &[bool], target: &dyn Target) -> Result<P
         let starts = (operand_count(&node.op) > 0 && math == narrow) && !sums_bytes(graph, node);
         node.outputs.iter().for_each(|output| from_product[output.index()] = flows || starts);
     }
+    let mut feeds_products = vec![false; count];
+    for [codes, _] in graph.nodes().iter().filter_map(|node| byte_operands(graph, constant, node, target)) {
+        feeds_products[codes.index()] = true;
+    }
     let mut leaves = vec![false; count];
     graph.outputs().iter().for_each(|port| leaves[port.value.index()] = true);
     for (node, &math) in graph.nodes().iter().zip(&math).rev() {
@@ -180,8 +184,10 @@ pub fn assign(graph: &Graph, constant: &[bool], target: &dyn Target) -> Result<P
         }
         let gathers = matches!(&node.op, Op::Map { expr, .. } if matches!(expr[expr.root()], Scalar::Load(..)) && node.inputs.len() == 1);
         let moves = is_view(&node.op) || matches!(node.op, Op::Concat { .. }) || gathers;
+        // What is rounded to FP8 would have been a 16-bit operand without that.
+        let makes_fp8 = storage[output] == fp8::E4M3 && quantizer(graph, node).is_some();
         for (position, input) in node.inputs.iter().map(|input| input.index()).enumerate() {
-            if position < operand_count(&node.op) && math == narrow {
+            if (position < operand_count(&node.op) && math == narrow) || (makes_fp8 && feeds_products[output]) {
                 operand[input] = true;
             } else if moves {
                 operand[input] |= operand[output];

@@ -94,6 +94,11 @@ pub trait Target {
         false
     }
 
+    /// Whether its attention takes an epilogue that makes 8-bit codes of the result alone.
+    fn quantizes_attention(&self) -> bool {
+        false
+    }
+
     /// Whether a product with constant weights takes a gated [`Epilogue`] whose result has this many columns.
     fn gates_products(&self, _width: usize) -> bool {
         false
@@ -110,10 +115,10 @@ pub trait Target {
         false
     }
 
-    /// Whether `op` has a kernel for a U8 or I8 input and these I8 weights. Such a kernel's `math` is I8, its
-    /// views of them have the logical type F32, and its result is the exact sum as F32. [`Target::reads`] is
-    /// asked about the input as a plain 8-bit view.
-    fn multiplies_integers(&self, _op: &Op, _weights: &Type) -> bool {
+    /// Whether `op` has a kernel for these I8 weights and a U8 or I8 input, or for these FP8 weights and an FP8 input.
+    /// Such a kernel's `math` is the type of the weights, its views of both have the logical type F32, and its result is
+    /// the sum as F32, which for integers is exact. [`Target::reads`] is asked about the input as a plain 8-bit view.
+    fn multiplies_bytes(&self, _op: &Op, _weights: &Type) -> bool {
         false
     }
 

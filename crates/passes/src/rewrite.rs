@@ -178,7 +178,7 @@ impl<'a> Rewriter<'a> {
         // Quantized weights keep their form, for the 8-bit kernels.
         let is_codes = |&value: &ValueId| {
             let ty = self.new.ty(value);
-            matches!(ty.dtype, tk_ir::DType::I8 | tk_ir::DType::U8) && ty.rank() > 1
+            crate::rules::integers::is_byte(ty.dtype) && ty.rank() > 1
         };
         let widens_codes = node.inputs.first().is_some_and(is_codes) && !node.outputs.iter().all(is_codes);
         (node.outputs.iter().all(small) && node.op.is_static() && !widens_codes).then_some(())?;

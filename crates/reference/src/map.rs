@@ -1,7 +1,7 @@
 //! Evaluates an expression one step at a time over chunks of output positions.
 
 use half::{bf16, f16};
-use tk_ir::{Binary, DType, Expr, Result, Scalar, Sizes, Tensor, Unary, ensure};
+use tk_ir::{Binary, DType, Expr, Result, Scalar, Sizes, Tensor, Unary, ensure, fp8};
 
 use crate::column::{Column, Pick, build, order_flip};
 use crate::walk::{self, Walk};
@@ -107,6 +107,10 @@ fn select(condition: &[i64], a: &Column, b: &Column) -> Column {
 
 fn cast(column: &Column, from: DType, to: DType) -> Column {
     match (column, to) {
+        (Column::Float(a), fp8::E4M3) => Column::Integer(each(a, |x| fp8::encode(x as f32).into())),
+        (Column::Integer(a), DType::F32) if from == fp8::E4M3 => {
+            Column::Float(each(a, |x| fp8::decode(x as u8).into()))
+        }
         (Column::Float(a), DType::Bool) => Column::Integer(each(a, |x| i64::from(x != 0.0))),
         (Column::Float(a), DType::F16) => Column::Float(each(a, |x| f16::from_f64(x).to_f64())),
         (Column::Float(a), DType::BF16) => Column::Float(each(a, |x| bf16::from_f32(x as f32).to_f64())),

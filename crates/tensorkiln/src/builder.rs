@@ -47,7 +47,7 @@ pub struct BuilderConfig {
     /// For programs written for implicit batch: every tensor of a network built by hand gets one more
     /// axis in front, of at most this size.
     pub implicit_batch: Option<u32>,
-    /// Permits INT8 in a float model.
+    /// Permits INT8, or FP8, in a float model.
     pub int8: Option<crate::Int8>,
     /// Quantizes the float weights of matrix products to 4 or 8 bits, with a scale for each block of 32.
     pub weight_bits: Option<u8>,

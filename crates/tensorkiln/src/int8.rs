@@ -1,4 +1,4 @@
-//! Quantizing a float network to INT8.
+//! Quantizing a float network to INT8 or FP8.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tk_engine::{EngineFile, Observer, Plan, RELEASE};
 use tk_ir::{Graph, ensure};
 pub use tk_passes::quantize::Calibration;
-use tk_passes::quantize::{Quantizer, Ranges, read_cache, write_cache};
+use tk_passes::quantize::{Codes, Quantizer, Ranges, read_cache, write_cache};
 
 use crate::builder::lower;
 use crate::logger::Observing;
@@ -28,12 +28,19 @@ pub struct Int8 {
     pub max_error: Option<f64>,
     /// The batches are made up, so the engine is good for timing alone. Its metadata says so.
     pub random: bool,
+    /// Quantize to FP8 (E4M3) instead of integers. GPUs from sm_89 on multiply it; elsewhere it only rounds.
+    pub fp8: bool,
 }
 
 impl Int8 {
+    fn codes(&self) -> Codes {
+        if self.fp8 { Codes::Fp8 } else { Codes::Int8 }
+    }
+
     /// The entry of the engine's metadata that warns of made-up ranges.
     pub(crate) fn mark(&self) -> Option<(String, String)> {
-        self.random.then(|| ("int8".into(), "calibrated on random data, for timing only".into()))
+        self.random
+            .then(|| (self.codes().to_string().to_lowercase(), "calibrated on random data, for timing only".into()))
     }
 
     /// Adds the ranges of a TensorRT calibration cache.
@@ -82,11 +89,11 @@ fn run(
     Ok(())
 }
 
-fn quantizer(network: &Network, graph: &Graph, options: &Options) -> Result<Quantizer> {
+fn quantizer(network: &Network, graph: &Graph, options: &Options, codes: Codes) -> Result<Quantizer> {
     let named =
         |layer: &LayerDef| Some((layer.name.clone(), network.tensor_name(*layer.outputs().first()?).ok()?.into()));
     let outputs: HashMap<String, String> = network.layers().iter().filter_map(named).collect();
-    Ok(Quantizer::new(graph, &|layer| outputs.get(layer).cloned(), &options.fp32_layers)?)
+    Ok(Quantizer::new(graph, &|layer| outputs.get(layer).cloned(), &options.fp32_layers, codes)?)
 }
 
 fn measure(quantizer: &Quantizer, int8: &Int8, host: (&Options, &Builder)) -> Result<Ranges> {
@@ -99,7 +106,10 @@ impl Builder {
         let int8 = config.int8.clone().unwrap_or_default();
         let (graph, options) = lower(network, config)?;
         ensure!(!int8.batches.is_empty(), "calibration needs at least one batch");
-        Ok(write_cache(&measure(&quantizer(network, &graph, &options)?, &int8, (&options, self))?, int8.method))
+        Ok(write_cache(
+            &measure(&quantizer(network, &graph, &options, int8.codes())?, &int8, (&options, self))?,
+            int8.method,
+        ))
     }
 
     /// The graph as [`BuilderConfig::int8`] asks for it.
@@ -117,7 +127,8 @@ impl Builder {
             "a limit on the error needs calibration data to measure it on"
         );
         ensure!(int8.max_error.is_none_or(|most| most >= 0.0), "the limit on the error must be zero or more");
-        let mut quantizer = quantizer(network, &graph, options)?;
+        let codes = int8.codes();
+        let mut quantizer = quantizer(network, &graph, options, codes)?;
         let needs_ranges = int8.ranges.is_empty() && !int8.batches.is_empty();
         let ranges = if needs_ranges { measure(&quantizer, int8, (options, self))? } else { int8.ranges.clone() };
         let (covered, possible) = quantizer.coverage(&ranges);
@@ -125,29 +136,34 @@ impl Builder {
             .nodes()
             .iter()
             .flat_map(|node| &node.outputs)
-            .any(|&value| matches!(graph.ty(value).dtype, crate::DType::I8 | crate::DType::U8));
+            .any(|&value| matches!(graph.ty(value).dtype, crate::DType::I8 | crate::DType::U8 | tk_ir::fp8::E4M3));
         if covered < possible && !(has_own_scales && ranges.is_empty()) {
             let advice =
                 "give typical inputs with --calibData=DIR or a calibrator, or this model's cache with --calib=FILE";
             let count = possible - covered;
             self.logger.log(
                 Severity::Warning,
-                &format!("INT8: {count} of {possible} layers have no range and stay in floating point; {advice}"),
+                &format!("{codes}: {count} of {possible} layers have no range and stay in floating point; {advice}"),
             );
         }
         if covered == 0 {
             return Ok(graph);
         } else if int8.random {
-            self.logger
-                .log(Severity::Warning, "INT8: the ranges come from random data, so this engine is for timing only");
+            let warning = format!("{codes}: the ranges come from random data, so this engine is for timing only");
+            self.logger.log(Severity::Warning, &warning);
         }
-        let spared =
-            self.faster_in_floats((&graph, options), (&quantizer, &ranges), &self.or_own(&config.targets), cache)?;
+        let targets = self.or_own(&config.targets);
+        for target in targets.iter().filter(|target| int8.fp8 && !tk_cuda::multiplies_fp8(target)) {
+            let warning =
+                format!("FP8: {target} has no FP8 arithmetic, so layers that are rounded to it gain no speed");
+            self.logger.log(Severity::Warning, &warning);
+        }
+        let spared = self.faster_in_floats((&graph, options), (&quantizer, &ranges), &targets, cache)?;
         if !spared.is_empty() {
             let count = spared.len();
             self.logger.log(
                 Severity::Info,
-                &format!("INT8: {count} of {covered} layers are faster in floating point, and stay so"),
+                &format!("{codes}: {count} of {covered} layers are faster in floating point, and stay so"),
             );
         }
         if spared.len() == covered {
@@ -162,12 +178,12 @@ impl Builder {
         })?;
         fit.spared
             .iter()
-            .for_each(|layer| self.logger.log(Severity::Info, &format!("INT8: {layer} stays in floating point")));
+            .for_each(|layer| self.logger.log(Severity::Info, &format!("{codes}: {layer} stays in floating point")));
         let count = covered - spared.len() - fit.spared.len();
         let error = fit.error;
         self.logger.log(
             Severity::Info,
-            &format!("INT8: {count} layers quantized; relative error {error:.4} on the calibration data"),
+            &format!("{codes}: {count} layers quantized; relative error {error:.4} on the calibration data"),
         );
         Ok(fit.graph)
     }

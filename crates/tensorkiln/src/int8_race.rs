@@ -119,7 +119,10 @@ impl Race<'_> {
         entries.push((all, float.milliseconds));
         for (spared, milliseconds) in &entries {
             let count = self.layers.len() - spared.len();
-            self.builder.logger.log(Severity::Info, &format!("INT8: {milliseconds:.4} ms with {count} 8-bit layers"));
+            self.builder.logger.log(
+                Severity::Info,
+                &format!("{}: {milliseconds:.4} ms with {count} 8-bit layers", self.quantizer.codes),
+            );
         }
         let fastest = entries.iter().map(|entry| entry.1).fold(f32::MAX, f32::min);
         let noise = if self.builder.device.is_cpu() { CPU_NOISE_MS } else { 0.0 };
@@ -143,7 +146,8 @@ impl Builder {
         // Unlike a GPU's, the CPU's target does not say which instructions it has.
         let processor = if target == crate::device::CPU { self.device.info().name.as_str() } else { "" };
         let problem = format!("{graph} {layers:?} {shapes:?} {:?}{processor}", options.precision);
-        let key = format!("{target}/int8/{}", &blake3::hash(problem.as_bytes()).to_hex()[..24]);
+        let codes = quantizer.codes.to_string().to_lowercase();
+        let key = format!("{target}/{codes}/{}", &blake3::hash(problem.as_bytes()).to_hex()[..24]);
         if let Some(spared) = cache.0.get(&key).and_then(|entry| serde_json::from_str(entry).ok()) {
             return Ok(spared);
         }

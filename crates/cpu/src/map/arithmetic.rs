@@ -5,7 +5,7 @@
 //! the classes of the types named.
 
 use half::{bf16, f16};
-use tk_ir::{Binary, DType, Unary};
+use tk_ir::{Binary, DType, Unary, fp8};
 
 use super::lanes::{Class, Lanes, Target};
 use crate::simd::math::{Group, LARGEST_ANGLE, in_groups};
@@ -259,8 +259,10 @@ pub fn to_code<V: Vector>(x: V) -> V {
 
 /// Integers still need [`wrap`].
 #[inline(always)]
-pub unsafe fn cast<V: Vector>(from: Class, (dtype, class): (DType, Class), a: Lanes, to: Target) {
+pub unsafe fn cast<V: Vector>((source, from): (DType, Class), (dtype, class): (DType, Class), a: Lanes, to: Target) {
     match (from, dtype, class) {
+        (Class::Single, fp8::E4M3, _) => return to.map(a, |x: f32| i64::from(fp8::encode(x))),
+        (_, DType::F32, _) if source == fp8::E4M3 => return to.map(a, |code: i64| fp8::decode(code as u8)),
         (Class::Single, DType::F32, _) => return vectors!(to, [a] => a),
         (Class::Single, DType::F16, _) => return vectors!(to, [a] => a.round_to(Half::F16)),
         (Class::Single, DType::BF16, _) => return vectors!(to, [a] => a.round_to(Half::BF16)),

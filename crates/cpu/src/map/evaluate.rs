@@ -135,7 +135,9 @@ impl Formula {
                 Action::Select(condition, a, b) => {
                     arithmetic::select::<V>(class, value(condition), value(a), value(b), to);
                 }
-                Action::Cast(a) => arithmetic::cast::<V>(class_of(a), (dtype, class), value(a), to),
+                Action::Cast(a) => {
+                    arithmetic::cast::<V>((self.instructions[a].dtype, class_of(a)), (dtype, class), value(a), to)
+                }
             }
             let may_overflow = matches!(action, Action::Unary(..) | Action::Binary(..) | Action::Cast(_));
             if class == Class::Integer && dtype.size() < size_of::<i64>() && may_overflow {

@@ -1,6 +1,6 @@
 //! Scalar operations as CUDA C++.
 
-use tk_ir::{Binary, DType, Dim, Expr, Literal, Scalar, Unary};
+use tk_ir::{Binary, DType, Dim, Expr, Literal, Scalar, Unary, fp8};
 
 use super::{float_literal, stored_type, value_type};
 
@@ -118,6 +118,8 @@ pub fn binary(op: Binary, dtype: DType, ty: &str, a: &str, b: &str) -> String {
 
 pub fn cast(from: DType, to: DType, x: &str) -> String {
     match to {
+        fp8::E4M3 if from.is_float() => format!("narrow_e4m3({x})"),
+        DType::F32 if from == fp8::E4M3 => format!("widen_e4m3({x})"),
         DType::Bool => format!("{x} != 0"),
         DType::F16 | DType::BF16 => format!("widen(narrow<{}>(float({x})))", stored_type(to)),
         _ if from.is_float() && !to.is_float() => format!("truncated<{}>({x})", value_type(to)),

@@ -30,7 +30,7 @@ pub fn encode(map: &TensorMap, base: Address, value: &dyn Fn(&Dim) -> Result<i64
     let dtype = match map.format {
         Format::F32 => DataType::CU_TENSOR_MAP_DATA_TYPE_FLOAT32,
         Format::Tf32 => DataType::CU_TENSOR_MAP_DATA_TYPE_TFLOAT32,
-        Format::I8 | Format::U8 => DataType::CU_TENSOR_MAP_DATA_TYPE_UINT8,
+        Format::I8 | Format::U8 | Format::E4m3 => DataType::CU_TENSOR_MAP_DATA_TYPE_UINT8,
         Format::F16 => DataType::CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
         Format::Bf16 => DataType::CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
     };

@@ -16,7 +16,7 @@ mod wgmma;
 mod window;
 
 use serde::{Deserialize, Serialize};
-use tk_ir::{DType, Dim, Op, Sizes, ValueId};
+use tk_ir::{DType, Dim, Op, Sizes, ValueId, fp8};
 use tk_passes::{Buffer, Home, Kernel, View};
 
 use crate::arch::Arch;
@@ -97,7 +97,7 @@ impl<'a> Setting<'a> {
 
     /// The format of the kernel's operands, and whether tensor cores multiply them.
     pub fn arithmetic(&self, kernel: &Kernel) -> Option<(Format, bool)> {
-        if kernel.math == DType::I8 && kernel.inputs[0].logical == DType::F32 {
+        if matches!(kernel.math, DType::I8 | fp8::E4M3) && kernel.inputs[0].logical == DType::F32 {
             return Some((Format::of_operand(kernel.inputs[0].dtype)?, true));
         }
         Some(match Format::of(kernel.math)? {
@@ -150,15 +150,10 @@ impl Tactic {
     }
 }
 
-/// Whether `first` is a map that a kernel over rows can compute as it reads.
-fn feeds_rows(first: &Kernel, second: &Kernel) -> bool {
-    matches!((&first.op, &second.op), (Op::Map { .. }, Op::Normalize { .. } | Op::Softmax { .. }))
-}
-
 /// The ways to run the setting's chain as one launch. There may be none.
 fn chain_candidates(Chain { parts: [first, second], keeps_input, whole }: &Chain, setting: &Setting) -> Vec<Tactic> {
     match (Product::of(first, setting), Product::of(second, setting)) {
-        _ if feeds_rows(first, second) => wrap(rows::candidates(whole, setting), Tactic::Rows),
+        _ if rows::can_chain(first, second) => wrap(rows::candidates(whole, setting), Tactic::Rows),
         (_, Some(second)) if window::applies(first, setting) && !keeps_input => {
             wrap(separable::candidates(first, &second), Tactic::Separable)
         }

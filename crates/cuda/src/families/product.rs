@@ -393,7 +393,7 @@ impl<'a> Product<'a> {
             source,
             "using Operand = {};\nusing Sum = {};",
             stored_type(self.format.dtype()),
-            if self.format.size() == 1 { "int" } else { "float" }
+            stored_type(self.format.sum_type())
         );
         let shape = &self.tail.output.shape;
         let views = self.tail.views(shape);

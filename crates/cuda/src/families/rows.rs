@@ -1,7 +1,7 @@
 //! Reductions, softmax and norms whose rows stay within a block (`rows.cuh`).
 
 use serde::{Deserialize, Serialize};
-use tk_ir::{Dim, Op, ReduceKind};
+use tk_ir::{Dim, Expr, Op, ReduceKind, Scalar};
 use tk_passes::{Kernel, View};
 
 use super::{Chain, Setting, ranked};
@@ -80,6 +80,8 @@ struct BlockRows {
     tail: Tail,
     /// In a chain, the map that makes the input.
     maker: Option<Tail>,
+    /// In a chain, the map that reads the result.
+    follower: Option<Tail>,
     /// The groups that count rows come first, then those within a row.
     domain: Domain,
     row_groups: usize,
@@ -87,13 +89,16 @@ struct BlockRows {
 }
 
 impl BlockRows {
-    fn of(kernel: &Kernel, maker: Option<&Kernel>) -> Self {
+    fn of(Parts { kernel, maker, follower }: Parts) -> Self {
         let maker = maker.map(Tail::of);
+        let follower = follower.and_then(|map| {
+            Some(Tail::after(kernel.outputs[0].logical, requantization(map)?, &[], map.outputs[0].clone()))
+        });
         let shape = &kernel.inputs[0].shape;
         let tail = Tail::of(kernel);
         let reduced = reduced_axes(kernel).unwrap_or_default();
         let input = kernel.inputs[0].broadcast_to(shape);
-        let tails = || [&tail].into_iter().chain(&maker);
+        let tails = || [&tail].into_iter().chain(&maker).chain(&follower);
         let views: Vec<View> = tails().flat_map(|tail| tail.views(shape)).chain([input.clone()]).collect();
         let order = input.axis_order();
         let pinned = tails().flat_map(Tail::pinned_axes).collect::<Vec<_>>();
@@ -110,7 +115,7 @@ impl BlockRows {
             domain.stretch = domain.size(domain.lane_group);
         }
         domain.lanes = domain.width(&input);
-        Self { input, tail, maker, domain, row_groups, along }
+        Self { input, tail, maker, follower, domain, row_groups, along }
     }
 
     fn rows(&self) -> Dim {
@@ -129,19 +134,49 @@ impl BlockRows {
     }
 }
 
-/// The kernel over rows, and in a chain the map before it.
-fn parts<'a>(kernel: &'a Kernel, setting: &Setting<'a>) -> (&'a Kernel, Option<&'a Kernel>) {
-    setting.chain.map_or((kernel, None), |Chain { parts, .. }| (&parts[1], Some(&parts[0])))
+/// The kernel over rows, and in a chain the map before it or the one after it.
+#[derive(Clone, Copy)]
+struct Parts<'a> {
+    kernel: &'a Kernel,
+    maker: Option<&'a Kernel>,
+    follower: Option<&'a Kernel>,
+}
+
+impl<'a> Parts<'a> {
+    fn of(kernel: &'a Kernel, setting: &Setting<'a>) -> Self {
+        match setting.chain {
+            Some(Chain { parts: [map, rows], .. }) if matches!(map.op, Op::Map { .. }) => {
+                Self { kernel: rows, maker: Some(map), follower: None }
+            }
+            Some(Chain { parts: [rows, map], .. }) => Self { kernel: rows, maker: None, follower: Some(map) },
+            None => Self { kernel, maker: None, follower: None },
+        }
+    }
+}
+
+/// The expression of a map that makes 8-bit codes of its one input.
+fn requantization(map: &Kernel) -> Option<&Expr> {
+    let (Op::Map { shape, expr }, [input]) = (&map.op, &map.inputs[..]) else { return None };
+    let is_in_step = input.shape == *shape && !expr.steps.iter().any(|step| matches!(step, Scalar::Load(..)));
+    (is_in_step && map.outputs[0].dtype.size() == 1).then_some(expr)
+}
+
+/// A kernel over rows can compute a map as it reads. A norm can also store its result a second time, as codes.
+pub fn can_chain(first: &Kernel, second: &Kernel) -> bool {
+    match (&first.op, &second.op) {
+        (Op::Map { .. }, Op::Normalize { .. } | Op::Softmax { .. }) => true,
+        (Op::Normalize { .. }, _) => requantization(second).is_some(),
+        _ => false,
+    }
 }
 
 pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
-    let (kernel, maker) = parts(kernel, setting);
-    let layout = BlockRows::of(kernel, maker);
+    let layout = BlockRows::of(Parts::of(kernel, setting));
     let rows = setting.size(&layout.rows());
     let items = setting.size(&layout.items()).max(1);
     let largest = if layout.along { 512 } else { 128 };
     let teams = (0..10).map(|power| 1usize << power).filter(|&team| team <= items.next_power_of_two().min(largest));
-    let teams = teams.filter(|&team| maker.is_none() || layout.cached(team) > 0);
+    let teams = teams.filter(|&team| layout.maker.is_none() || layout.cached(team) > 0);
     let estimate = |team: usize| {
         let share = items.div_ceil(team);
         let threads = if layout.along { team.max(128) } else { (team * 4).max(128) };
@@ -154,10 +189,11 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
 }
 
 pub fn emit(kernel: &Kernel, config: &Config, setting: &Setting, mut source: Source) -> Option<Launch> {
-    let (kernel, maker) = parts(kernel, setting);
+    let parts = Parts::of(kernel, setting);
+    let kernel = parts.kernel;
     declare_kind(kernel, &mut source)?;
-    let layout = BlockRows::of(kernel, maker);
-    let BlockRows { input, tail, maker, domain, row_groups, along } = &layout;
+    let layout = BlockRows::of(parts);
+    let BlockRows { input, tail, maker, follower, domain, row_groups, along } = &layout;
     source.constants([("ALONG", usize::from(*along))]);
     source.constants([("V", domain.lanes), ("TEAM", config.team), ("CACHED", layout.cached(config.team))]);
     let length = layout.items() * if *along { domain.lanes } else { 1 };
@@ -175,10 +211,11 @@ pub fn emit(kernel: &Kernel, config: &Config, setting: &Setting, mut source: Sou
     }
     let single = *along && matches!(kernel.op, Op::Reduce { .. });
     tail.emit(&mut source, &Domain { lanes: if single { 1 } else { domain.lanes }, ..domain.clone() });
-    if let Some(maker) = maker {
+    if let Some(map) = maker.as_ref().or(follower.as_ref()) {
+        source.line(if maker.is_some() { "#define HAS_MAKER" } else { "#define HAS_FOLLOWER" });
         source.begin_next();
         source.constants([("KEEPS_INPUT", usize::from(setting.chain?.keeps_input))]);
-        maker.emit(&mut source, domain);
+        map.emit(&mut source, domain);
     }
     Some(source.finish("rows", Grid::new(layout.rows().ceil_div(config.threads / config.team), config.threads)))
 }

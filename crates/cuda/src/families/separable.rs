@@ -6,7 +6,7 @@ use tk_passes::Kernel;
 use super::product::{Product, slot_of_column};
 use super::{ranked, window};
 use crate::codegen::{Grid, Source, VECTOR_BYTES, WARP_SIZE};
-use crate::launch::Launch;
+use crate::launch::{Format, Launch};
 
 const THREADS: usize = 256;
 /// The registers allow this many blocks on an SM.
@@ -42,7 +42,8 @@ impl<'a> Separable<'a> {
     fn of(first: &'a Kernel, second: &'a Product<'a>) -> Option<Self> {
         let is_planar = window::applies(first, second.setting) && window::window(first)?.kernel.len() <= 2;
         let is_pointwise = second.window.is_none() && second.channel_axis == 1 && !second.has_phases();
-        let on_tensor_cores = second.tensor_cores && second.input().dtype == second.format.dtype();
+        let on_tensor_cores =
+            second.tensor_cores && second.input().dtype == second.format.dtype() && second.format != Format::E4m3;
         let channels = second.channels.as_usize().filter(|&channels| channels > 0)?;
         let columns = second.columns.as_usize().filter(|&columns| columns > 0)?;
         let applies = is_planar && is_pointwise && on_tensor_cores && second.packed && second.batch.is(1);

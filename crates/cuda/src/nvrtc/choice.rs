@@ -22,8 +22,8 @@ const INSTALL_13: &str = "pip install \"nvidia-cuda-nvrtc==13.0.*\"";
 const OLDEST: CudaVersion = CudaVersion::new(12, 0);
 /// The first with `st.async`.
 const OLDEST_FOR_WGMMA: CudaVersion = CudaVersion::new(12, 1);
-/// The first whose wgmma multiplies unsigned by signed bytes.
-pub const OLDEST_FOR_INT8_WGMMA: CudaVersion = CudaVersion::new(12, 4);
+/// The first whose wgmma multiplies unsigned by signed bytes, and whose mma.sync multiplies FP8.
+pub const OLDEST_FOR_8_BITS: CudaVersion = CudaVersion::new(12, 4);
 
 /// NVRTC 13 dropped the GPUs before sm_75.
 const OLDEST_CAPABILITY_OF_13: u32 = 75;
@@ -82,7 +82,7 @@ impl Need {
         match self.arch {
             // PTX loads only on a driver that is as new as its compiler, down to the minor version.
             Some(arch) if arch.is_ptx() => self.driver.is_none_or(|driver| nvrtc.version <= driver),
-            Some(arch) if arch.has_wgmma() => nvrtc.version >= OLDEST_FOR_INT8_WGMMA,
+            Some(arch) if arch.has_fp8_mma() => nvrtc.version >= OLDEST_FOR_8_BITS,
             _ => true,
         }
     }

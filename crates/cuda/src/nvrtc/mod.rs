@@ -12,7 +12,7 @@ use tk_engine::{Error, Result};
 use crate::driver::CudaVersion;
 use crate::libraries::children;
 use choice::INSTALL_12;
-pub use choice::{OLDEST_FOR_INT8_WGMMA, nvrtc_version};
+pub use choice::{OLDEST_FOR_8_BITS, nvrtc_version};
 
 type Program = *mut c_void;
 type Texts = *const *const c_char;
@@ -141,8 +141,11 @@ impl Nvrtc {
         let remarks = lines.collect::<Vec<_>>().join("\n").trim().to_string();
         if status != 0 {
             let version = self.version;
-            if version < OLDEST_FOR_INT8_WGMMA && source.contains(".u8.s8") && remarks.contains("wgmma") {
-                let problem = format!("INT8 on this GPU needs NVRTC {OLDEST_FOR_INT8_WGMMA} or later, not {version}");
+            let lacks_int8 = source.contains(".u8.s8") && remarks.contains("wgmma");
+            let lacks_fp8 = source.contains("using Operand = u8;\nusing Sum = float;");
+            if version < OLDEST_FOR_8_BITS && (lacks_int8 || lacks_fp8) {
+                let codes = if lacks_int8 { "INT8" } else { "FP8" };
+                let problem = format!("{codes} on this GPU needs NVRTC {OLDEST_FOR_8_BITS} or later, not {version}");
                 return Err(Error::Device(format!("{problem}; run `{INSTALL_12}`")));
             }
             return Err(Error::Device(format!("NVRTC {version} could not compile a kernel for {target}: {remarks}")));

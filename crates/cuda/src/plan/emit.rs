@@ -57,19 +57,20 @@ impl Lowered {
         let constants = self.program.buffers.iter().filter(|buffer| matches!(buffer.home, Home::Constant(_)));
         let weight_bytes: usize =
             constants.map(|buffer| buffer.len.constant_term() as usize * buffer.dtype.size()).sum();
-        let prefetches = weight_bytes > 3 * self.arch.kept_in_l2();
+        let prefetches = self.arch.has_bulk_prefetch() && weight_bytes > 3 * self.arch.kept_in_l2();
         let setting = self.setting(point);
         let directions = self.directions(&setting);
         let mut launches = Vec::new();
         let mut next_weights = None;
         for (position, (kernel, tactic)) in self.program.kernels.iter().zip(tactics).enumerate().rev() {
-            let prefetched = next_weights.take_if(|_| matches!(tactic, Tactic::Wgmma(_)));
+            let is_product = matches!(tactic, Tactic::Wgmma(_) | Tactic::Tiled(_));
+            let prefetched = next_weights.take_if(|_| is_product);
             let source = Source::new(directions[position]).prefetching(prefetched);
             let launch = families::emit(kernel, tactic, &setting.with_chain(self.chain(position)), source);
             if launch.is_none() && !matches!(tactic, Tactic::Host | Tactic::Instruction) {
                 return Err(stale());
             }
-            let own_weights = launch.as_ref().and_then(Launch::streamed_weights);
+            let own_weights = launch.as_ref().filter(|_| is_product).and_then(Launch::streamed_weights);
             next_weights =
                 own_weights.filter(|weights| prefetches && weights.bytes() <= self.arch.kept_in_l2()).or(next_weights);
             launches.push(launch);

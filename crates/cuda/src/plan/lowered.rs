@@ -16,6 +16,11 @@ use crate::target::GpuTarget;
 /// What to plan for where a size depends on data.
 const GUESSED_SIZE: i64 = 256;
 
+/// A batch with no bound is also tuned for this many times its opt, unless a run already has this many operations,
+/// which fill a GPU.
+const LARGER_BATCH: i64 = 4;
+const AMPLE_OPERATIONS: f64 = 1e11;
+
 /// Gives each kernel that needs scratch memory an activation for it, as its last output. The list that a
 /// `NonZero` writes is already that.
 ///
@@ -65,6 +70,15 @@ fn one_token(graph: &Graph, opt: &Sizes) -> Option<Sizes> {
         Some(sizes)
     });
     [sizes.clone()].into_iter().chain(shortened).find(|sizes| graph.check(sizes).is_ok())
+}
+
+/// `opt` with more items in the batch, if the first axis of the first input has no bound.
+fn larger_batch(graph: &Graph, symbols: &[Symbol], opt: &Sizes) -> Option<Sizes> {
+    let batch = graph.ty(graph.inputs().first()?.value).shape.first()?.as_symbol()?;
+    symbols.iter().find(|symbol| symbol.id == batch.id && symbol.max >= Symbol::UNBOUNDED)?;
+    let mut sizes = opt.clone();
+    sizes.set(batch.id, opt.get(batch.id)? * LARGER_BATCH);
+    Some(sizes)
 }
 
 /// The program of one profile.
@@ -164,7 +178,10 @@ impl Lowered {
         };
         let one_token = one_token(graph, &this.points[0]);
         this.shares_weights = one_token.is_some();
-        for point in [smallest, largest].into_iter().chain(one_token) {
+        let may_grow =
+            one_token.is_none() && this.guessed.is_empty() && this.work(&this.points[0]) < AMPLE_OPERATIONS.log2();
+        let larger_batch = larger_batch(graph, symbols, &this.points[0]).filter(|_| may_grow);
+        for point in [smallest, largest].into_iter().chain(one_token).chain(larger_batch) {
             let apart = this.points.iter().all(|other| (this.work(other) - this.work(&point)).abs() >= 1.0);
             if apart && this.program.graph.check(&point).is_ok() {
                 this.add_point(point);

@@ -318,12 +318,13 @@ pub fn selftest(
         .collect();
     let mut failures = 0;
     for (position, (trial, built)) in trials.iter().zip(built).enumerate() {
+        let tolerance = trial.mode.tolerance.max(trial.case.tolerance);
         let failure = match built.and_then(|(built, expected)| trial.run(&gpu, built, expected)) {
-            Ok(difference) if difference.is_within(trial.mode.tolerance) == trial.fault.is_none() => {
+            Ok(difference) if difference.is_within(tolerance) == trial.fault.is_none() => {
                 report(&format!("ok      {} (error {:.1e})", trial.name, difference.error()));
                 continue;
             }
-            Ok(difference) => format!("{difference}, allowed {:.0e}", trial.mode.tolerance),
+            Ok(difference) => format!("{difference}, allowed {tolerance:.0e}"),
             Err(error) => error.to_string(),
         };
         failures += 1;

@@ -1,6 +1,6 @@
 use super::*;
 use crate::CudaVersion;
-use crate::nvrtc::{Nvrtc, OLDEST_FOR_INT8_WGMMA};
+use crate::nvrtc::{Nvrtc, OLDEST_FOR_8_BITS};
 
 fn compiles(targets: &[(&str, Mode, usize)], filters: &[&str]) {
     let cases = cases::all().unwrap();
@@ -28,6 +28,7 @@ fn nvrtc_compiles_every_family_for_every_target() {
     let targets = ["sm_75", "sm_80", "sm_86", "sm_89", "sm_100", "sm_120", "compute_80"].map(|name| (name, FP16, 1));
     compiles(&targets, &["network", "attention masked", "conv uint8 fp16", "4 bits in blocks of 32"]);
     compiles(&targets[..2], &["conv separable", "conv uint8 bottleneck"]);
+    compiles(&[targets[1], targets[3], targets[5]], &["fp8 convolutions"]);
     compiles(&[("sm_90", TF32, 1), ("sm_90", BF16, 1), ("sm_80", TF32, 1)], &["conv 3x3 residual", "attention masked"]);
 }
 
@@ -70,11 +71,12 @@ fn nvrtc_compiles_every_switch_of_every_family() {
     let oldest = Arch::parse(if version.major == 12 { "sm_50" } else { "sm_75" }).unwrap();
 
     let mut for_newest = sources_with_every_switch(&cases, &[(newest, FP16, 2), (newest, TF32, 1), (newest, FP32, 1)]);
-    if has_hopper && version < OLDEST_FOR_INT8_WGMMA {
+    if has_hopper && version < OLDEST_FOR_8_BITS {
         let needs_int8_wgmma = |source: &mut String| source.contains(".u8.s8");
         let refused: Vec<String> = for_newest.extract_if(.., needs_int8_wgmma).collect();
         let refusal = compile_all(newest, &refused).unwrap_err().to_string();
         assert!(refusal.contains("INT8 on this GPU needs NVRTC 12.4"), "{refusal}");
+        for_newest.retain(|source| !source.contains("using Operand = u8;\nusing Sum = float;"));
     }
     compile_all(newest, &for_newest).unwrap();
     let networks: Vec<Case> = cases.into_iter().filter(|case| case.name.contains("network")).collect();

@@ -114,7 +114,8 @@ impl Bench {
                 Err(error) => return Err(error),
             };
             let format = Format::of_operand(program.buffers[output.0].dtype);
-            let agrees = format.map_or(Ok(true), |format| self.service.agree(got, &want, format, &self.stream))?;
+            let agrees =
+                format.map_or(Ok(true), |format| self.service.agree(got, &want, format, kernel.math, &self.stream))?;
             let repeats =
                 *repeats.get_or_insert(((GRAPH_MICROSECONDS / rough) as usize).clamp(FEWEST_REPEATS, MOST_REPEATS));
             times.push(if agrees { Some(self.time(&bound, repeats)?) } else { None });

@@ -140,7 +140,7 @@ impl Builder {
         let small = |ty: &Type| ty.elements().as_usize().is_some_and(|count| count <= most);
         // Quantized weights keep their form, for the 8-bit kernels.
         let has_codes = inputs.iter().any(|input| {
-            matches!(input.dtype, DType::I8 | DType::U8)
+            matches!(input.dtype, DType::I8 | DType::U8 | tk_ir::fp8::E4M3)
                 && input.rank() > 1
                 && input.elements().bounds().0 > MOST_SYMBOLIC_ELEMENTS as i64
         });

@@ -128,6 +128,9 @@ fn sign_bit(code: Code) -> u32 {
 /// A coded number as F32 or I32. Other types stay.
 pub fn decoded(x: Ex) -> Ex {
     let DType::Coded(code) = x.dtype() else { return x };
+    if code == Code::F8E4M3 {
+        return x.cast(DType::F32);
+    }
     let bits = x.cast(DType::U8);
     let Some(format) = Format::of(code) else {
         let sign = if matches!(code, Code::I4 | Code::I2) { sign_bit(code) as i32 } else { 0 };
@@ -155,6 +158,9 @@ pub fn converted(x: &Ex, to: DType, saturate: bool, rounding: &str) -> Ex {
         return (x.cast(DType::I32) & ((1 << code.bits()) - 1)).cast(DType::U8).cast(to);
     };
     let x = x.wide();
+    if code == Code::F8E4M3 && saturate && x.dtype() == DType::F32 {
+        return x.cast(to);
+    }
     let top = i64::from(format.top);
     let above = |edge: f64| if x.dtype() == DType::F64 { edge.next_up() } else { (edge as f32).next_up().into() };
     // The least magnitude that rounds to more than each code.

@@ -1,6 +1,6 @@
 //! Quantization, integer products and packed codes.
 
-use tk_ir::{Code, DType, Dim, Op, ReduceKind, Result, ensure};
+use tk_ir::{Code, DType, Dim, Op, ReduceKind, Result, ensure, fp8};
 
 use super::numbers::{converted, decoded, integer_range};
 use super::window::{CONV, conv};
@@ -56,12 +56,17 @@ pub fn saturated(x: Ex, zero: Option<Ex>, to: DType, saturate: bool) -> Ex {
     converted(&x, to, saturate, "up")
 }
 
+fn may_shift(zero_point: &Val) -> bool {
+    zero_point.tensor().is_none_or(|zeros| zeros.bytes().iter().any(|&byte| byte != 0))
+}
+
 fn quantize(b: &mut Builder, n: &Call, default: DType) -> Result<Val> {
     let [x, scale] = n.inputs()?;
     let to = n.dtype("output_dtype", n.optional(2).map_or(default, |zero| zero.dtype))?;
     let real = n.dtype("precision", if scale.dtype.is_float() { scale.dtype } else { DType::F32 })?;
     let scale = parameter(b, n, scale)?;
-    let zero = n.optional(2).map(|zero| parameter(b, n, zero)).transpose()?;
+    let zero = n.optional(2).filter(|zero| to != fp8::E4M3 || may_shift(zero));
+    let zero = zero.map(|zero| parameter(b, n, zero)).transpose()?;
     let quotient = (x.ex().cast(real).wide() / scale.cast(real).wide()).cast(real);
     b.map(&x.shape, saturated(quotient, zero, to, n.flag("saturate", true)?))
 }
@@ -70,9 +75,7 @@ fn dequantize(b: &mut Builder, n: &Call) -> Result<Val> {
     let [x, scale] = n.inputs()?;
     let to = n.dtype("output_dtype", if scale.dtype.is_float() { scale.dtype } else { DType::F32 })?;
     let mut steps = decoded(x.ex()).cast(DType::F32);
-    if let Some(zero) =
-        n.optional(2).filter(|zero| zero.tensor().is_none_or(|zero| zero.bytes().iter().any(|&byte| byte != 0)))
-    {
+    if let Some(zero) = n.optional(2).filter(|zero| may_shift(zero)) {
         steps = steps - parameter(b, n, zero)?.cast(DType::F32);
     }
     let scale = parameter(b, n, scale)?.cast(DType::F32);

@@ -1,11 +1,11 @@
 //! Facts about the graph that decide fusion and layout.
 
-use tk_ir::{Graph, Op, Source, ValueId};
+use tk_ir::{Graph, Node, Op, Source, ValueId};
 
 use crate::Target;
 use crate::constants::is_view;
 use crate::rewrite::Uses;
-use crate::rules::integers::integer_operands;
+use crate::rules::integers::{byte_operands, quantizer};
 use crate::rules::{gated_halves, is_loaded};
 
 pub fn takes_image(op: &Op) -> bool {
@@ -43,6 +43,13 @@ pub struct Epilogues {
     pub deferred: Vec<bool>,
 }
 
+/// Whether the node's kernel can end with this map.
+fn takes(graph: &Graph, node: &Node, map: &Node, target: &dyn Target) -> bool {
+    let quantizes =
+        matches!(node.op, Op::Attention(_)) && target.quantizes_attention() && quantizer(graph, map).is_some();
+    quantizes || node.inputs.first().is_some_and(|&input| target.takes_epilogue(&node.op, graph.ty(input).dtype))
+}
+
 /// A map that could end several kernels ends the one that can start last, so that the others run beside it.
 pub fn epilogues(graph: &Graph, constant: &[bool], target: &dyn Target) -> Epilogues {
     let uses = Uses::new(graph);
@@ -77,10 +84,7 @@ pub fn epilogues(graph: &Graph, constant: &[bool], target: &dyn Target) -> Epilo
                 && uses.is_private(value)
                 && graph.ty(value).shape == *shape
                 && !is_loaded(expr, &node.inputs, value)
-                && producer
-                    .inputs
-                    .first()
-                    .is_some_and(|&input| target.takes_epilogue(&producer.op, graph.ty(input).dtype));
+                && takes(graph, producer, node, target);
             fuses.then_some((depths[value.index()], id.index()))
         };
         if let Some((_, anchor)) = node.inputs.iter().filter_map(anchor).max() {
@@ -94,7 +98,7 @@ pub fn epilogues(graph: &Graph, constant: &[bool], target: &dyn Target) -> Epilo
 /// By node position: the casts that only 8-bit kernels read, which take the source instead.
 fn skipped_casts(graph: &Graph, constant: &[bool], target: &dyn Target) -> Vec<bool> {
     let uses = Uses::new(graph);
-    let reads_codes = |&reader: &usize| integer_operands(graph, constant, &graph.nodes()[reader], target).is_some();
+    let reads_codes = |&reader: &usize| byte_operands(graph, constant, &graph.nodes()[reader], target).is_some();
     let is_unneeded = |&value: &ValueId| {
         !uses.is_output(value) && !uses.readers(value).is_empty() && uses.readers(value).iter().all(reads_codes)
     };

@@ -13,7 +13,7 @@ use tk_ir::{DType, Dim, Expr, Graph, Node, Op, Origin, Result, Scalar, Type, Val
 use crate::constants::{constant_values, is_view};
 use crate::precision::{self, Precisions, operand_count};
 use crate::rewrite::slice_along;
-use crate::rules::integers::integer_operands;
+use crate::rules::integers::byte_operands;
 use crate::{Home, Program, Target};
 use analysis::Anchor;
 use drafts::{Draft, Drafts, SlotId};
@@ -183,7 +183,7 @@ impl Lowering<'_> {
 
     /// The value as the node's kernel can read it.
     fn readable(&mut self, node: &Node, input: usize, math: DType) -> SlotId {
-        let value = integer_operands(self.graph, &self.constant, node, self.target)
+        let value = byte_operands(self.graph, &self.constant, node, self.target)
             .map_or(node.inputs[input], |codes| codes[input]);
         let ty = self.graph.ty(value);
         let slot = self.slot(value);
@@ -235,7 +235,7 @@ impl Lowering<'_> {
         let epilogue = ending.map(|(map, results)| self.epilogue(map, results));
         let is_gated = ending.is_some_and(|(_, results)| results.len() > 1);
         let name = Origin::joined([Some(node), map].into_iter().flatten().map(|node| &node.name));
-        let sums_codes = integer_operands(self.graph, &self.constant, node, self.target).is_some();
+        let sums_codes = byte_operands(self.graph, &self.constant, node, self.target).is_some();
         self.drafts.push(Draft { name, op: node.op.clone(), math, sums_codes, inputs, epilogue, is_gated, outputs });
     }
 

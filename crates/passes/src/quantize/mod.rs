@@ -1,13 +1,14 @@
 //! Post-training quantization: puts quantize and dequantize steps around the products of a float graph.
 //!
 //! The result is a graph like that of a Q/DQ model, so any backend runs it, and the same rules make its
-//! products 8-bit ones. Weights are signed, with a scale for each channel; a tensor that cannot be negative is unsigned.
+//! products 8-bit ones. Weights are signed, with a scale for each channel; in integers, a tensor that cannot be
+//! negative is unsigned.
 
 mod ranges;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use tk_ir::{Binary, DType, Graph, Node, Op, Origin, Result, Scalar, Source, Tensor, Unary, ValueId, memory};
+use tk_ir::{Binary, DType, Graph, Node, Op, Origin, Result, Scalar, Source, Tensor, Unary, ValueId, fp8, memory};
 
 pub use ranges::{Calibration, Ranges, read_cache, write_cache};
 
@@ -21,6 +22,29 @@ const FEWEST_CHANNELS: i64 = 16;
 
 /// Runs a graph on each batch in turn, and hands over its outputs.
 pub type Run<'a, E> = &'a dyn Fn(&Graph, &[Vec<Tensor>], &mut dyn FnMut(Vec<Tensor>)) -> Result<(), E>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Codes {
+    Int8,
+    Fp8,
+}
+
+impl std::fmt::Display for Codes {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(if *self == Self::Fp8 { "FP8" } else { "INT8" })
+    }
+}
+
+impl Codes {
+    /// The type of a tensor's codes, and the largest of them.
+    fn for_tensor(self, is_unsigned: bool) -> (DType, f32) {
+        match self {
+            Self::Fp8 => (fp8::E4M3, fp8::LARGEST),
+            Self::Int8 if is_unsigned => (DType::U8, 255.0),
+            Self::Int8 => (DType::I8, 127.0),
+        }
+    }
+}
 
 /// A tensor that may be kept as codes.
 struct Site {
@@ -38,6 +62,7 @@ pub struct Fit {
 }
 
 pub struct Quantizer {
+    pub codes: Codes,
     /// With batch norms folded.
     graph: Graph,
     /// The products that can be quantized, by position, with their weights as codes and scales.
@@ -80,17 +105,19 @@ fn peak(values: &[f32]) -> f32 {
     values.iter().map(|value| value.abs()).filter(|size| size.is_finite()).fold(0.0, f32::max)
 }
 
-/// Codes from -127 to 127, and a scale for each position of the axis.
-fn coded(weights: &Tensor, axis: usize) -> Result<[Tensor; 2]> {
+/// Symmetric codes, and a scale for each position of the axis.
+fn coded(weights: &Tensor, axis: usize, codes: Codes) -> Result<[Tensor; 2]> {
+    let (dtype, top) = codes.for_tensor(false);
+    let encode = |x: f32| if codes == Codes::Fp8 { fp8::encode(x) } else { x.round_ties_even() as i8 as u8 };
     let values = memory::converted(weights, Tensor::to_f32)?;
     let shape = weights.shape();
     let run = shape[axis + 1..].iter().product::<usize>();
     let mut scales = vec![f32::MIN_POSITIVE; shape[axis]];
     let runs = || values.chunks(run).zip((0..shape[axis]).cycle());
-    runs().for_each(|(run, channel)| scales[channel] = scales[channel].max(peak(run) / 127.0));
+    runs().for_each(|(run, channel)| scales[channel] = scales[channel].max(peak(run) / top));
     let codes = runs().flat_map(|(run, channel)| run.iter().map(move |value| (value, channel)));
-    let codes = codes.map(|(value, channel)| (value / scales[channel]).round_ties_even() as i8);
-    let codes = Tensor::new(shape, memory::collect(values.len(), codes)?);
+    let codes = codes.map(|(value, channel)| encode(value / scales[channel]));
+    let codes = Tensor::from_bytes(dtype, shape, memory::collect(values.len(), codes)?)?;
     Ok([codes, Tensor::new([vec![shape[axis]], vec![1; shape.len() - axis - 1]].concat(), scales)])
 }
 
@@ -110,7 +137,12 @@ fn is_worth_it(rewriter: &Rewriter, node: &Node) -> Option<usize> {
 
 impl Quantizer {
     /// `tensor_of` gives the name of a layer's output. Layers among `fp32_layers` stay as they are.
-    pub fn new(graph: &Graph, tensor_of: &dyn Fn(&str) -> Option<String>, fp32_layers: &[String]) -> Result<Self> {
+    pub fn new(
+        graph: &Graph,
+        tensor_of: &dyn Fn(&str) -> Option<String>,
+        fp32_layers: &[String],
+        codes: Codes,
+    ) -> Result<Self> {
         let graph = rewrite(&rewrite(graph, rules::simplify)?, rules::fold_affine)?;
         let rewriter = Rewriter::new(&graph)?;
         let unsigned = never_negative(&graph);
@@ -134,10 +166,11 @@ impl Quantizer {
             if let Some(axis) = is_worth_it(&rewriter, node).filter(|_| !is_pinned)
                 && let Some((value, site)) = site(node.inputs[0], node)
             {
-                layers.insert(position, coded(&Constants::new(&graph).get(node.inputs[1])?, axis)?);
+                layers.insert(position, coded(&Constants::new(&graph).get(node.inputs[1])?, axis, codes)?);
                 sites.insert(value, site);
             }
-            for (values, product) in side_chains(&rewriter, node) {
+            // FP8 is too coarse for what is only added.
+            for (values, product) in side_chains(&rewriter, node).into_iter().filter(|_| codes == Codes::Int8) {
                 if let (Source::Node(id), Some((value, site))) =
                     (graph.source(product.outputs[0]), site(values[0], node))
                     && layers.contains_key(&id.index())
@@ -148,7 +181,7 @@ impl Quantizer {
             }
         }
         drop(rewriter);
-        Ok(Self { graph, layers, sites, waiting })
+        Ok(Self { codes, graph, layers, sites, waiting })
     }
 
     /// The ranges of the tensors that can be quantized, over the batches.
@@ -233,13 +266,14 @@ impl Quantizer {
                 let all_can =
                     || readers.iter().all(|at| chosen.contains(at) || matches!(graph.nodes()[*at].op, Op::Map { .. }));
                 let has_codes = readers.iter().chain(self.waiting.get(&value)).any(|at| chosen.contains(at));
-                let reads_codes = (is_chosen && k == 0) || (has_codes && all_can() && !rewriter.uses.is_output(value));
+                let spares_floats =
+                    self.codes == Codes::Int8 && has_codes && all_can() && !rewriter.uses.is_output(value);
+                let reads_codes = (is_chosen && k == 0) || spares_floats;
                 // Equal nodes are shared, and products need none: so it is named for the map that keeps it.
                 let keeper =
                     readers.iter().map(|&at| &graph.nodes()[at]).find(|reader| matches!(reader.op, Op::Map { .. }));
                 if let Some(range) = self.range(ranges, value).filter(|_| reads_codes) {
-                    let (dtype, top) =
-                        if self.sites[&value].is_unsigned { (DType::U8, 255.0) } else { (DType::I8, 127.0) };
+                    let (dtype, top) = self.codes.for_tensor(self.sites[&value].is_unsigned);
                     let maker = &graph.producer(value).unwrap_or(node).name;
                     let scale = f64::from(range / top);
                     let codes = Quantized { source: inputs[k], scale, zero: 0.0, dtype }.add(&mut rewriter, maker)?;

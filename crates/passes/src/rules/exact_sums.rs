@@ -59,7 +59,7 @@ fn has_code_kernel(rewriter: &Rewriter, node: &Node, target: &dyn Target) -> boo
     let weights = Type { dtype: DType::I8, shape: rewriter.old.ty(node.inputs[1]).shape.clone() };
     channel_axes(rewriter.old, node).is_some_and(|(axis, _)| coded_operands(rewriter, node, axis).is_some())
         && may_round(rewriter, node)
-        && target.multiplies_integers(&node.op, &weights)
+        && target.multiplies_bytes(&node.op, &weights)
 }
 
 pub fn sum_in_floats(rewriter: &mut Rewriter, node: &Node, target: &dyn Target) -> Result<Option<ValueId>> {

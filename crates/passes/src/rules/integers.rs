@@ -1,23 +1,31 @@
 //! Turns products of dequantized tensors into products of 8-bit ones.
 //!
 //! The form that lowering looks for is an F32 product without bias whose inputs are plain casts, of a
-//! U8 or I8 tensor and of I8 weights. A `Map` after it undoes the scales and the zero point.
+//! U8 or I8 tensor and of I8 weights, or of two FP8 ones. A `Map` after it undoes the scales and the zero point.
 
 use tk_ir::{
     Binary, DType, Dim, Expr, ExprId, Graph, Literal, Node, Op, Origin, PoolKind, ReduceKind, Result, Scalar, Tensor,
-    Unary, memory,
+    Unary, fp8, memory,
 };
 use tk_ir::{ValueId, Window};
 
+use super::maps::is_positional;
 use crate::constants::is_view;
 use crate::{Rewriter, Target};
 
 pub fn is_byte(dtype: DType) -> bool {
-    matches!(dtype, DType::I8 | DType::U8)
+    matches!(dtype, DType::I8 | DType::U8 | fp8::E4M3)
+}
+
+/// The expression of a `Map` that makes 8-bit codes of one float tensor, element by element.
+pub fn quantizer<'a>(graph: &Graph, node: &'a Node) -> Option<&'a Expr> {
+    let (Op::Map { shape, expr }, &[source]) = (&node.op, &node.inputs[..]) else { return None };
+    let is_in_step = graph.ty(source).shape == *shape && !is_positional(expr);
+    (is_in_step && graph.ty(source).dtype.is_float() && is_byte(graph.ty(node.outputs[0]).dtype)).then_some(expr)
 }
 
 /// The 8-bit tensor of which this value is a plain cast to F32.
-fn uncast(graph: &Graph, value: ValueId) -> Option<ValueId> {
+pub fn uncast(graph: &Graph, value: ValueId) -> Option<ValueId> {
     let Node { op: Op::Map { shape, expr }, inputs, .. } = graph.producer(value)? else { return None };
     let is_cast = expr.steps == [Scalar::Input(0), Scalar::Cast(DType::F32, ExprId(0))];
     inputs
@@ -32,13 +40,19 @@ pub fn sums_bytes(graph: &Graph, node: &Node) -> bool {
     is_product && node.inputs.len() == 2 && uncast(graph, node.inputs[0]).is_some()
 }
 
+/// Whether tensor cores multiply codes of these two types with each other.
+fn are_paired(graph: &Graph, input: ValueId, weights: ValueId) -> bool {
+    let types = [input, weights].map(|codes| graph.ty(codes).dtype);
+    matches!(types, [DType::I8 | DType::U8, DType::I8] | [fp8::E4M3, fp8::E4M3])
+}
+
 /// The 8-bit operands of a product that the target takes as they are.
-pub fn integer_operands(graph: &Graph, constant: &[bool], node: &Node, target: &dyn Target) -> Option<[ValueId; 2]> {
+pub fn byte_operands(graph: &Graph, constant: &[bool], node: &Node, target: &dyn Target) -> Option<[ValueId; 2]> {
     sums_bytes(graph, node).then_some(())?;
     let input = uncast(graph, node.inputs[0])?;
     let weights = uncast(graph, node.inputs[1])?;
-    let is_sound = graph.ty(weights).dtype == DType::I8 && constant[weights.index()] && !constant[input.index()];
-    (is_sound && target.multiplies_integers(&node.op, graph.ty(weights))).then_some([input, weights])
+    let is_sound = are_paired(graph, input, weights) && constant[weights.index()] && !constant[input.index()];
+    (is_sound && target.multiplies_bytes(&node.op, graph.ty(weights))).then_some([input, weights])
 }
 
 /// A number in a `Map`: a literal, or an input that broadcasts.
@@ -108,7 +122,7 @@ pub struct Dequantized {
     pub scale: Term,
 }
 
-/// `clamp(round(source / scale) + zero)` as U8 or I8.
+/// `clamp(round(source / scale) + zero)` as U8 or I8, or `source / scale` as FP8.
 #[derive(Clone, Copy)]
 pub struct Quantized {
     pub source: ValueId,
@@ -172,7 +186,31 @@ impl Writer {
 
 impl Dequantized {
     pub fn of(graph: &Graph, value: ValueId) -> Option<Self> {
-        let mut reader = Reader::of(graph.producer(value)?)?;
+        Self::read(graph, Reader::of(graph.producer(value)?)?)
+    }
+
+    /// FP8 codes, also behind casts between float types, as 16-bit models have them. Those round far less than FP8 did.
+    fn of_fp8(graph: &Graph, mut value: ValueId) -> Option<Self> {
+        loop {
+            let mut reader = Reader::of(graph.producer(value)?)?;
+            let rounds = |step: &Scalar| matches!(step, Scalar::Cast(DType::F16 | DType::BF16, _));
+            let widens = reader.expr.steps == [Scalar::Input(0), Scalar::Cast(DType::F32, ExprId(0))];
+            if widens && graph.ty(reader.node.inputs[0]).dtype.is_float() {
+                reader.at = ExprId(0);
+            }
+            while reader.step(rounds).is_some() {}
+            match reader.source(graph) {
+                Some(source) => value = source,
+                None => return Self::read(graph, reader).filter(|found| graph.ty(found.codes).dtype == fp8::E4M3),
+            }
+        }
+    }
+
+    fn of_integers(graph: &Graph, value: ValueId) -> Option<Self> {
+        Self::of(graph, value).filter(|found| graph.ty(found.codes).dtype != fp8::E4M3)
+    }
+
+    fn read(graph: &Graph, mut reader: Reader) -> Option<Self> {
         let scale = reader.binary(Binary::Mul).unwrap_or(Term::Number(1.0));
         let zero = reader.binary(Binary::Sub).unwrap_or(Term::Number(0.0));
         reader.step(|step| matches!(step, Scalar::Cast(DType::F32 | DType::I32, _)))?;
@@ -198,16 +236,16 @@ impl Quantized {
         reader.step(|step| matches!(step, Scalar::Unary(Unary::Round, _)))?;
         let scale = reader.number(Binary::Div)?;
         let source = reader.source(graph)?;
-        (scale > 0.0 && (low, high) == limits(dtype) && graph.ty(source).dtype == DType::F32).then_some(Self {
-            source,
-            scale,
-            zero,
-            dtype,
-        })
+        (scale > 0.0 && dtype != fp8::E4M3 && (low, high) == limits(dtype) && graph.ty(source).dtype == DType::F32)
+            .then_some(Self { source, scale, zero, dtype })
     }
 
     pub fn add(self, rewriter: &mut Rewriter, name: &Origin) -> Result<ValueId> {
         let graph = &rewriter.new;
+        if self.dtype == fp8::E4M3 {
+            let scaled = Writer::new(graph, self.source).apply(graph, Binary::Mul, Term::Number(self.scale.recip()));
+            return scaled.cast(self.dtype).add(rewriter, name);
+        }
         let (low, high) = limits(self.dtype);
         let mut writer = Writer::new(graph, self.source).apply(graph, Binary::Div, Term::Number(self.scale));
         writer.at = writer.expr.push(Scalar::Unary(Unary::Round, writer.at));
@@ -238,19 +276,31 @@ pub fn drop_zero_point(rewriter: &mut Rewriter, node: &Node) -> Result<Option<Va
 
 /// Quantizes before the maximum pools and views that only the quantizer reads, so that it joins an epilogue.
 pub fn quantize_early(rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueId>> {
-    let Some(mut quantized) = Quantized::of(rewriter.old, node) else { return Ok(None) };
+    let graph = rewriter.old;
+    let Some(expr) = quantizer(graph, node) else { return Ok(None) };
+    // The bytes of FP8 codes are not in the order of their values.
+    let keeps_order = Quantized::of(graph, node).is_some();
+    if !keeps_order && graph.ty(node.outputs[0]).dtype != fp8::E4M3 {
+        return Ok(None);
+    }
+    let can_pass = |op: &Op| match op {
+        Op::Pool { kind: PoolKind::Max, .. } => keeps_order,
+        _ => matches!(op, Op::Reshape { .. } | Op::Transpose { .. }),
+    };
+    let mut source = node.inputs[0];
     let mut passed = Vec::new();
     while let Some(before) =
-        rewriter.old.producer(quantized.source).filter(|_| rewriter.uses.is_private(quantized.source))
-        && matches!(before.op, Op::Reshape { .. } | Op::Transpose { .. } | Op::Pool { kind: PoolKind::Max, .. })
+        graph.producer(source).filter(|node| rewriter.uses.is_private(source) && can_pass(&node.op))
     {
         passed.push(before);
-        quantized.source = before.inputs[0];
+        source = before.inputs[0];
     }
     if passed.is_empty() {
         return Ok(None);
     }
-    let codes = Quantized { source: rewriter.get(quantized.source), ..quantized }.add(rewriter, &node.name)?;
+    let early = Op::Map { shape: graph.ty(source).shape.clone(), expr: expr.clone() };
+    let source = rewriter.get(source);
+    let codes = rewriter.add(&node.name, early, &[source])?;
     passed.iter().try_rfold(codes, |codes, node| rewriter.add(&node.name, node.op.clone(), &[codes])).map(Some)
 }
 
@@ -306,15 +356,23 @@ fn padded(
 
 /// The operands of a product as codes: an input with one scale and zero point, and weights with
 /// those for each channel. The last is a transpose between the codes and the weights.
-pub fn coded_operands<'a>(
+type CodedOperands<'a> = (Dequantized, Dequantized, Option<&'a Node>);
+
+/// For integer codes.
+pub fn coded_operands<'a>(rewriter: &Rewriter<'a>, node: &Node, axis: usize) -> Option<CodedOperands<'a>> {
+    operands_by(rewriter, node, axis, Dequantized::of_integers)
+}
+
+fn operands_by<'a>(
     rewriter: &Rewriter<'a>,
     node: &Node,
     axis: usize,
-) -> Option<(Dequantized, Dequantized, Option<&'a Node>)> {
+    recognize: fn(&Graph, ValueId) -> Option<Dequantized>,
+) -> Option<CodedOperands<'a>> {
     let graph = rewriter.old;
     let transpose = graph.producer(node.inputs[1]).filter(|node| matches!(node.op, Op::Transpose { .. }));
-    let input = Dequantized::of(graph, node.inputs[0])?;
-    let weights = Dequantized::of(graph, transpose.map_or(node.inputs[1], |node| node.inputs[0]))?;
+    let input = recognize(graph, node.inputs[0])?;
+    let weights = recognize(graph, transpose.map_or(node.inputs[1], |node| node.inputs[0]))?;
     let axis = if let Some(Node { op: Op::Transpose { perm }, .. }) = transpose { perm[axis] } else { axis };
     let rank = graph.ty(weights.codes).rank();
     let varies_only = |term: Term, along: Option<usize>| match term {
@@ -353,13 +411,17 @@ pub fn multiply_codes(rewriter: &mut Rewriter, node: &Node, target: &dyn Target)
     let name = &node.name;
     let ty = rewriter.old.ty(node.outputs[0]);
     let Some((weight_axis, axis)) = channel_axes(graph, node) else { return Ok(None) };
-    let Some((input, weights, transpose)) = coded_operands(rewriter, node, weight_axis) else { return Ok(None) };
-    let are_plain = graph.ty(weights.codes).dtype == DType::I8 && weights.zero.is_all(graph, 0.0);
+    let in_fp8 = || operands_by(rewriter, node, weight_axis, Dequantized::of_fp8);
+    let found = coded_operands(rewriter, node, weight_axis).or_else(in_fp8);
+    let Some((input, weights, transpose)) = found else { return Ok(None) };
+    let are_plain = are_paired(graph, input.codes, weights.codes) && weights.zero.is_all(graph, 0.0);
     let is_shifted = input.zero != Term::Number(0.0);
-    let codes_type = tk_ir::Type { dtype: DType::I8, shape: graph.ty(node.inputs[1]).shape.clone() };
-    if !(are_plain && may_round(rewriter, node))
-        || (is_shifted && matches!(node.op, Op::ConvTranspose { .. }))
-        || !target.multiplies_integers(&node.op, &codes_type)
+    let codes_type =
+        tk_ir::Type { dtype: graph.ty(weights.codes).dtype, shape: graph.ty(node.inputs[1]).shape.clone() };
+    let is_fp8 = codes_type.dtype == fp8::E4M3;
+    if !(are_plain && (is_fp8 || may_round(rewriter, node)))
+        || (is_shifted && (is_fp8 || matches!(node.op, Op::ConvTranspose { .. })))
+        || !target.multiplies_bytes(&node.op, &codes_type)
     {
         return Ok(None);
     }
@@ -400,6 +462,11 @@ pub fn multiply_codes(rewriter: &mut Rewriter, node: &Node, target: &dyn Target)
         writer = writer.apply_product(&rewriter.new, Binary::Sub, [totals, zero]);
     }
     let factors = match (scale, weight_scale) {
+        // With a scale for each column, siblings have the same epilogue and can merge.
+        (Term::Number(a), Term::Number(b)) if node.op == Op::MatMul && target.launches_are_costly() => {
+            let expr = Expr { steps: vec![Scalar::Const(Literal::float(DType::F32, a * b))] };
+            vec![Term::Value(rewriter.add(name, Op::Map { shape: vec![ty.shape[axis].clone()], expr }, &[])?)]
+        }
         (Term::Number(a), Term::Number(b)) => vec![Term::Number(a * b)],
         (Term::Number(_), Term::Value(each)) => {
             vec![Term::Value(
@@ -459,7 +526,16 @@ pub fn stored_codes(rewriter: &Rewriter) -> Vec<bool> {
         if let Some(codes) = sums_bytes(graph, node).then(|| uncast(graph, node.inputs[0])).flatten() {
             stored[codes.index()] = true;
         }
-        for (values, _) in side_chains(rewriter, node).into_iter().filter(|chain| sums_bytes(graph, chain.1)) {
+        // Two products of one input, joined by a map, become the halves of a gated product.
+        let has_twin = |product: &Node| {
+            let reads_same = |&input: &ValueId| {
+                chain(rewriter, input)
+                    .is_some_and(|(_, other)| other.outputs != product.outputs && other.inputs[0] == product.inputs[0])
+            };
+            product.op == Op::MatMul && node.inputs.iter().any(reads_same)
+        };
+        let waits = |product: &Node| sums_bytes(graph, product) && !has_twin(product);
+        for (values, _) in side_chains(rewriter, node).into_iter().filter(|chain| waits(chain.1)) {
             stored[values.iter().find(|&&value| is_byte(graph.ty(value).dtype)).unwrap_or(&values[0]).index()] = true;
         }
     }

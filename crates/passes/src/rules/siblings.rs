@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use tk_ir::{DType, Dim, Expr, ExprId, Graph, Literal, Node, Op, Origin, Result, Scalar, ValueId};
 
+use super::integers::{Writer, sums_bytes, uncast};
 use crate::constants::is_view;
 use crate::trace::require;
 use crate::{Rewriter, Target};
@@ -16,24 +17,44 @@ const WRITES_IN_PLACE: &str = "it writes into a concat or an output";
 
 struct Sibling<'a> {
     product: &'a Node,
-    /// The node that applies a function of the product alone, and that function.
+    /// The node that applies a function to the product, and that function. Its other inputs are weights with one
+    /// number for each column, such as the scales of 8-bit codes.
     activation: Option<(&'a Node, &'a Expr)>,
 }
 
-impl Sibling<'_> {
+impl<'a> Sibling<'a> {
     fn result(&self) -> ValueId {
         self.activation.map_or(self.product, |activation| activation.0).outputs[0]
     }
 
     /// What siblings must have in common.
-    fn kind(&self, graph: &Graph, target: &dyn Target) -> (&Op, bool, bool, Option<&Expr>) {
-        let activation = self.activation.map(|activation| activation.1);
-        (&self.product.op, has_zero_points(self.product), stays_fp32(graph, self.product, target), activation)
+    fn kind(&self, graph: &Graph, target: &dyn Target) -> impl PartialEq + use<'a> {
+        let dtypes = |node: &Node| node.inputs.iter().map(|&input| graph.ty(input).dtype).collect::<Vec<_>>();
+        let activation = self.activation.map(|(node, expr)| (expr, dtypes(node)));
+        (&self.product.op, weight_form(graph, self.product), stays_fp32(graph, self.product, target), activation)
     }
 }
 
-pub fn has_zero_points(product: &Node) -> bool {
-    matches!(product.op, Op::BlockMatMul(_)) && product.inputs.len() > 3
+/// Weights can be joined only if they have the same form.
+#[derive(PartialEq)]
+pub enum WeightForm {
+    Plain,
+    BlocksWithZeroPoints,
+    Codes(DType),
+}
+
+pub fn weight_form(graph: &Graph, product: &Node) -> WeightForm {
+    match weight_codes(graph, product) {
+        Some(codes) => WeightForm::Codes(graph.ty(codes).dtype),
+        None if matches!(product.op, Op::BlockMatMul(_)) && product.inputs.len() > 3 => {
+            WeightForm::BlocksWithZeroPoints
+        }
+        None => WeightForm::Plain,
+    }
+}
+
+fn weight_codes(graph: &Graph, product: &Node) -> Option<ValueId> {
+    sums_bytes(graph, product).then(|| uncast(graph, product.inputs[1]))?
 }
 
 /// Whether the product is pinned to FP32, or its weights were left in FP32 because 16 bits do not hold them.
@@ -49,6 +70,13 @@ pub fn stays_fp32(graph: &Graph, product: &Node, target: &dyn Target) -> bool {
 pub fn joined_inputs(rewriter: &mut Rewriter, name: &Origin, group: &[&Node]) -> Result<Vec<ValueId>> {
     let (_, weight_axis) = channel_axes(rewriter.old, group[0]).expect("siblings are products");
     let mut inputs = vec![rewriter.get(group[0].inputs[0])];
+    let graph = rewriter.old;
+    if let Some(codes) = group.iter().map(|product| weight_codes(graph, product)).collect::<Option<Vec<_>>>() {
+        let parts: Vec<ValueId> = codes.into_iter().map(|part| rewriter.get(part)).collect();
+        let joined = rewriter.add(name, Op::Concat { axis: weight_axis }, &parts)?;
+        inputs.push(Writer::new(&rewriter.new, joined).cast(DType::F32).add(rewriter, name)?);
+        return Ok(inputs);
+    }
     inputs.extend(joined_weights(rewriter, name, group, 1, weight_axis)?);
     // A bias, or scales and zero points.
     for input in [2, 3] {
@@ -113,14 +141,29 @@ fn sibling<'a>(rewriter: &Rewriter<'a>, product: &'a Node, target: &dyn Target) 
     let shares_input = uses.readers(product.inputs[0]).len() > 1;
     (weighted && shares_input).then_some(())?;
     require(!pinned, product, "it is pinned to FP32")?;
-    require(!super::integers::sums_bytes(graph, product), product, "it multiplies 8-bit codes")?;
-    let is_aligned = graph.ty(output).shape[axis].proves_multiple(CHANNEL_MULTIPLE);
-    require(is_aligned, product, format_args!("its channels are not a multiple of {CHANNEL_MULTIPLE}"))?;
+    let has_codes = sums_bytes(graph, product);
+    let joins_codes = product.op == Op::MatMul && target.launches_are_costly();
+    require(!has_codes || joins_codes, product, "it multiplies 8-bit codes")?;
+    let channels = &graph.ty(output).shape[axis];
+    // Codes may be made into bytes again.
+    let multiple = if has_codes { 2 * CHANNEL_MULTIPLE } else { CHANNEL_MULTIPLE };
+    require(
+        channels.proves_multiple(multiple),
+        product,
+        format_args!("its channels are not a multiple of {multiple}"),
+    )?;
     require(!uses.is_output(output), product, WRITES_IN_PLACE)?;
     let activation = match &graph.nodes()[*uses.readers(output).first()?] {
         node @ Node { op: Op::Map { expr, .. }, .. } if uses.is_private(output) => {
             let positional = expr.steps.iter().any(|step| matches!(step, Scalar::Load(..) | Scalar::Index(_)));
-            let plain = node.inputs.len() == 1 && !positional && graph.ty(node.outputs[0]) == graph.ty(output);
+            let is_by_column =
+                |&input: &ValueId| rewriter.is_constant(input) && graph.ty(input).shape == [channels.clone()];
+            let result = graph.ty(node.outputs[0]);
+            let fits = match has_codes {
+                true => node.inputs[1..].iter().all(is_by_column) && result.shape == graph.ty(output).shape,
+                false => node.inputs.len() == 1 && result == graph.ty(output),
+            };
+            let plain = fits && !positional;
             // Any other map would lose its place as this product's epilogue.
             require(plain, product, "it would lose its epilogue")?;
             Some((node, expr))
@@ -145,9 +188,14 @@ fn merge(rewriter: &mut Rewriter, group: &[Sibling]) -> Result<()> {
     let products: Vec<&Node> = group.iter().map(|sibling| sibling.product).collect();
     let inputs = joined_inputs(rewriter, &name, &products)?;
     let mut merged = rewriter.add(&name, first.product.op.clone(), &inputs)?;
-    if let Some((_, expr)) = first.activation {
+    if let Some((map, expr)) = first.activation {
+        let maps: Vec<&Node> = group.iter().filter_map(|sibling| Some(sibling.activation?.0)).collect();
+        let mut inputs = vec![merged];
+        for input in 1..map.inputs.len() {
+            inputs.extend(joined_weights(rewriter, &name, &maps, input, 0)?);
+        }
         let shape = rewriter.new.ty(merged).shape.clone();
-        merged = rewriter.add(&name, Op::Map { shape, expr: expr.clone() }, &[merged])?;
+        merged = rewriter.add(&name, Op::Map { shape, expr: expr.clone() }, &inputs)?;
     }
     let mut start = Dim::ZERO;
     for sibling in group {

@@ -21,7 +21,7 @@ pub fn sign_weights(rewriter: &mut Rewriter, node: &Node, target: &dyn Target) -
     if !(has_rest || middle != 0.0)
         || (in_floats && ty.dtype != DType::I32)
         || !may_round(rewriter, node)
-        || !target.multiplies_integers(&node.op, &Type { dtype: DType::I8, shape: shape.clone() })
+        || !target.multiplies_bytes(&node.op, &Type { dtype: DType::I8, shape: shape.clone() })
     {
         return Ok(None);
     }

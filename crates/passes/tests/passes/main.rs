@@ -4,11 +4,12 @@
 
 mod attention;
 mod forms;
+mod fp8;
 
 use insta::assert_snapshot;
 use tk_import::{Axis, Input, Network, NetworkLayer, Settings};
 use tk_ir::{DType, Graph, Op, Tensor};
-use tk_passes::quantize::{self, Calibration, Quantizer};
+use tk_passes::quantize::{self, Calibration, Codes, Quantizer};
 use tk_passes::{Program, Target, View, compile, overflowing_layers, prepare_for_storage, simulate, trace};
 use tk_reference::compare::compare_above;
 use tk_reference::random;
@@ -51,11 +52,15 @@ impl Target for Gpu {
         true
     }
 
+    fn quantizes_attention(&self) -> bool {
+        true
+    }
+
     fn gates_products(&self, width: usize) -> bool {
         width.is_multiple_of(32)
     }
 
-    fn multiplies_integers(&self, op: &Op, _: &tk_ir::Type) -> bool {
+    fn multiplies_bytes(&self, op: &Op, _: &tk_ir::Type) -> bool {
         !matches!(op, Op::Conv { groups: 2.., .. })
     }
 
@@ -324,7 +329,7 @@ fn traffic(program: &Program) -> Vec<String> {
         format!(
             "{}{} {} > {}",
             kernel.op.kind(),
-            if kernel.math == DType::I8 && kernel.inputs.len() == 2 { "!" } else { "" },
+            if kernel.math.size() == 1 && kernel.inputs.len() == 2 { "!" } else { "" },
             reads.join(" "),
             kernel.outputs[0].dtype
         )
@@ -379,7 +384,7 @@ fn residual_network() -> (Quantizer, [Vec<Tensor>; 1]) {
          one = Conv p b pads=1,1,1,1; r1 = Relu one; two = Conv r1 c pads=1,1,1,1; side = Conv p d pads=1,1,1,1; s = Add two side; r2 = Relu s; \
          three = Conv r2 a pads=1,1,1,1; t = Add three r2; y = Relu t",
     );
-    (Quantizer::new(&model.graph("y"), &|layer| Some(layer.into()), &[]).unwrap(), [vec![model.1]])
+    (Quantizer::new(&model.graph("y"), &|layer| Some(layer.into()), &[], Codes::Int8).unwrap(), [vec![model.1]])
 }
 
 #[test]
@@ -417,7 +422,7 @@ fn percentile_and_entropy_clip_an_outlier() {
     let mut values = wavy(&[20_000, 16], 1.0).to_f32();
     values[7] = 8.0;
     let graph = Model::new(&[20_000, 16], 1.0).weights("w", &[16, 2]).layers("y = MatMul x w").graph("y");
-    let quantizer = Quantizer::new(&graph, &|_| None, &[]).unwrap();
+    let quantizer = Quantizer::new(&graph, &|_| None, &[], Codes::Int8).unwrap();
     let batches = [vec![Tensor::new([20_000, 16], values)]];
     let range = |method| quantizer.calibrate(&batches, method, &interpret).unwrap()["x"];
     assert_eq!(range(Calibration::MinMax), 8.0);
@@ -439,7 +444,7 @@ fn calibration_caches_come_back() {
 fn quantized_random_graphs_keep_their_meaning() {
     for seed in 0..std::env::var("TENSORKILN_SEEDS").map_or(100, |count| count.parse().unwrap()) {
         let (graph, inputs) = random::graph(seed);
-        let quantizer = Quantizer::new(&graph, &|layer| Some(layer.into()), &[]).unwrap();
+        let quantizer = Quantizer::new(&graph, &|layer| Some(layer.into()), &[], Codes::Int8).unwrap();
         let batches = [inputs];
         let graph = quantizer.apply(&quantizer.calibrate(&batches, Calibration::MinMax, &interpret).unwrap()).unwrap();
         // A rounding error may move a code by one.

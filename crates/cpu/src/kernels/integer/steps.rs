@@ -178,7 +178,8 @@ impl<'a> Reader<'a> {
         let Scalar::Input(k @ 1..) = self.expr[id] else { return None };
         let view = self.inputs[k].clone();
         let rows = self.inputs[k].rows(self.column_axis);
-        view.has_lanes(self.column_axis).then_some(Operation::AddTensor { view, rows, zero, scale })
+        let is_plain = view.has_lanes(self.column_axis) && !view.dtype.is_coded();
+        is_plain.then_some(Operation::AddTensor { view, rows, zero, scale })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Writes an epilogue as CUDA C++. Step `n` of its expression becomes the variable `tn`.
 
-use tk_ir::{Binary, DType, Dim, ExprId, Scalar};
+use tk_ir::{Binary, DType, Dim, ExprId, Scalar, fp8};
 use tk_passes::View;
 
 use super::Tail;
@@ -44,6 +44,8 @@ impl Tail {
             writer.varies.push(varies);
         }
         let requantization = self.requantization().filter(|found| writer.dtypes[found.scaled.index()] == DType::F32);
+        let makes_fp8 =
+            matches!(self.expr[self.expr.root()], Scalar::Cast(fp8::E4M3, x) if writer.dtypes[x.index()].is_float());
         let Writer { fields, loads, column_fields, column_loads, .. } = writer;
         let lanes = domain.lanes;
         let output = self.output.broadcast_to(&domain.shape);
@@ -68,11 +70,12 @@ impl Tail {
         emit!(source, "  static constexpr bool HAS_COLUMNS = {};", !column_fields.is_empty());
         emit!(source, "  static DEVICE Columns load_columns(const Args& a, const Place& p) {{");
         emit!(source, "    Columns c{{}};\n{column_loads}    return c;\n  }}");
-        let (value_type, value, packed) = match requantization {
-            Some(Requantization { scaled, zero_point }) => {
+        let (value_type, value, packed) = match (requantization, &self.expr[self.expr.root()]) {
+            (_, Scalar::Cast(fp8::E4M3, x)) if makes_fp8 => ("float".into(), format!("t{}", x.0), "pack_e4m3"),
+            (Some(Requantization { scaled, zero_point }), _) => {
                 ("int".into(), format!("round_and_shift<{zero_point}>(t{})", scaled.0), "pack_saturated")
             }
-            None => (format!("Wide<{stored}>"), format!("t{}", self.expr.root().0), "pack"),
+            (None, _) => (format!("Wide<{stored}>"), format!("t{}", self.expr.root().0), "pack"),
         };
         let results = format!("Lanes<{stored}, {lanes}>");
         let given = lanes * self.inputs.iter().filter(|input| input.is_none()).count().max(1);
@@ -125,8 +128,8 @@ impl Writer<'_> {
         let dtype = |id: &ExprId| self.dtypes[id.index()];
         let stored = self.tail.output.dtype;
         // Approximate functions will do where the result is rounded far more coarsely.
-        let quick =
-            matches!(stored, DType::F16 | DType::BF16) || (self.tail.is_sum && matches!(stored, DType::I8 | DType::U8));
+        let quick = matches!(stored, DType::F16 | DType::BF16)
+            || (self.tail.is_sum && matches!(stored, DType::I8 | DType::U8 | fp8::E4M3));
         let value = match step {
             Scalar::Input(k) => return self.input(position, *k),
             Scalar::Load(k, coordinates) => return self.gather(position, *k, coordinates),

@@ -4,7 +4,7 @@ mod operands;
 mod search;
 
 use serde::{Deserialize, Serialize};
-use tk_ir::{DType, Dim, Op};
+use tk_ir::{Dim, Op};
 use tk_passes::Kernel;
 
 use super::product::Product;
@@ -97,7 +97,7 @@ fn emit_stage(product: &Product, config: &Config, stage: Stage, mut source: Sour
     source.sizes([("depth", &product.channels * product.taps()), ("part_steps", steps.ceil_div(&parts))]);
     source.sizes([("steps", &steps), ("parts", &parts)]);
     let scratch = if stage == Stage::Whole { &product.tail.output } else { product.kernel.outputs.get(1)? };
-    source.pointer("scratch", if product.format.size() == 1 { DType::I32 } else { DType::F32 }, scratch);
+    source.pointer("scratch", product.format.sum_type(), scratch);
     product.declare_results(&mut source, product.lanes(config.columns / config.warps_n));
     operands::declare_input(product, &mut source);
     operands::declare_weights(product, config.row_bytes, &mut source);

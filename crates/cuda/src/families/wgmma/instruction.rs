@@ -18,13 +18,14 @@ pub fn declare_instruction(source: &mut Source, format: Format, columns: usize, 
         Format::F16 => ("k16.f32.f16.f16", ", 1, 1"),
         Format::Bf16 => ("k16.f32.bf16.bf16", ", 1, 1"),
         Format::F32 | Format::Tf32 => ("k8.f32.tf32.tf32", ", 1, 1"),
+        Format::E4m3 => ("k32.f32.e4m3.e4m3", ", 1, 1"),
         Format::I8 => ("k32.s32.s8.s8", ""),
         Format::U8 => ("k32.s32.u8.s8", ""),
     };
     let list =
         |items: std::ops::Range<usize>, item: &dyn Fn(usize) -> String| items.map(item).collect::<Vec<_>>().join(", ");
     let number = |i: usize| format!("%{i}");
-    let constraint = if format.size() == 1 { "r" } else { "f" };
+    let constraint = if format.sum_type().is_integer() { "r" } else { "f" };
     let (parameter, a, a_operands) = match operands {
         Operands::Shared => ("u64 a", number(sums + 1), "\"l\"(a)".into()),
         _ => (

@@ -5,6 +5,7 @@ mod builder;
 mod convolutions;
 mod decoding;
 mod dedicated;
+mod fp8;
 mod maps;
 mod rows;
 
@@ -19,6 +20,8 @@ pub struct Case {
     pub inputs: Vec<Tensor>,
     /// For [`tk_reference::compare::compare_above`].
     pub floor: f64,
+    /// What the graph's own roundings need, if that is more than a precision's tolerance.
+    pub tolerance: f64,
     /// Whether its tactics are those of a decoder, which share their weights.
     pub shares_weights: bool,
     expected: OnceLock<Result<Vec<Tensor>>>,
@@ -51,6 +54,7 @@ impl Cases {
             graph: Graph::default(),
             inputs: Vec::new(),
             floor: 0.0,
+            tolerance: 0.0,
             shares_weights: false,
             expected: OnceLock::new(),
             rng: Rng::with_seed(1),
@@ -116,6 +120,7 @@ pub fn random(count: u64) -> Vec<Case> {
             graph,
             inputs,
             floor: RANDOM_FLOOR,
+            tolerance: 0.0,
             shares_weights: false,
             expected: OnceLock::new(),
             rng: Rng::with_seed(seed),
@@ -133,6 +138,7 @@ pub fn all() -> Result<Vec<Case>> {
     })?;
     cases.convolutions()?;
     cases.products()?;
+    cases.fp8()?;
     cases.attention()?;
     cases.decoding()?;
     cases.pools()?;

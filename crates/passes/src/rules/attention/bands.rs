@@ -324,6 +324,7 @@ impl Question<'_> {
                 (Scalar::Index(axis), _) => at[*axis].clone().map_or(Known::Nothing, Known::Linear),
                 (Scalar::Size(size), _) => Known::Linear(Linear::constant(size)),
                 (Scalar::Const(literal), _) => Known::Number(literal.to_f64()),
+                (Scalar::Cast(..), _) if dtype.is_coded() => Known::Nothing,
                 (Scalar::Cast(to, _), [Known::Linear(_)]) if counts_exactly(*to) => operands[0].clone(),
                 (Scalar::Cast(to, _), _) => apply(&operands, &|x| cast(x[0]?, *to)),
                 (Scalar::Unary(Unary::Not, _), _) if dtype == DType::Bool => apply(&operands, &|x| Some(1.0 - x[0]?)),
