@@ -21,19 +21,39 @@ fn is_dash(c: char) -> bool {
     matches!(c, '-' | '\u{2010}'..='\u{2015}' | '\u{2212}' | '\u{ff0d}')
 }
 
-/// Drops what a paste leaves around words, and splits at the spaces that a shell does not know.
+/// Whether the word is a flag, without its value, that takes free text such as a prompt.
+fn takes_text(word: &str) -> bool {
+    let name = word.trim_start_matches(is_dash);
+    let mut with_text = flags::all().filter(|flag| flag.placeholder() == Some("TEXT"));
+    word.starts_with(is_dash) && with_text.any(|flag| flag.names().any(|known| known == name))
+}
+
+/// The arguments as words. Free text stays as it is, but for the end of a line from Windows.
 fn words(arguments: &[String]) -> Vec<String> {
-    let mut words = Vec::new();
+    let mut words: Vec<String> = Vec::new();
     for argument in arguments {
-        let mut start = 0;
-        for (at, space) in argument.match_indices(['\u{a0}', '\u{3000}']) {
-            if argument[at + space.len()..].starts_with(is_dash) {
-                words.push(&argument[start..at]);
-                start = at;
-            }
+        let follows_flag = words.last().is_some_and(|last| takes_text(last));
+        let has_text = argument.split_once('=').is_some_and(|(flag, _)| takes_text(flag));
+        if follows_flag || has_text {
+            words.push(argument.trim_end_matches('\r').into());
+        } else {
+            words.extend(cleaned(argument));
         }
-        words.push(&argument[start..]);
     }
+    words
+}
+
+/// Drops what a paste leaves around words, and splits at the spaces that a shell does not know.
+fn cleaned(argument: &str) -> Vec<String> {
+    let mut words = Vec::new();
+    let mut start = 0;
+    for (at, space) in argument.match_indices(['\u{a0}', '\u{3000}']) {
+        if argument[at + space.len()..].starts_with(is_dash) {
+            words.push(&argument[start..at]);
+            start = at;
+        }
+    }
+    words.push(&argument[start..]);
     let invisible = |c: char| c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}');
     let trimmed = words.into_iter().map(|word| word.trim_matches(invisible));
     trimmed.filter(|word| !matches!(*word, "" | "\\" | "^" | "`")).map(String::from).collect()
@@ -238,6 +258,16 @@ mod tests {
         ] {
             let args = parse(line).unwrap();
             assert_eq!((args.path("onnx"), args.has("fp16")), (Some("m.onnx".into()), true), "{line}");
+        }
+    }
+
+    #[test]
+    fn a_prompt_keeps_its_spaces() {
+        for text in [" once upon ", "a\u{a0}- b\n", " ", "^"] {
+            for flag in [vec![format!("--prompt={text}")], vec!["--prompt".into(), text.into()]] {
+                let args = Args::parse(&[&["generate".into(), "folder".into()], &flag[..]].concat()).unwrap();
+                assert_eq!(args.value("prompt"), Some(text));
+            }
         }
     }
 

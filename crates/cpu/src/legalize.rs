@@ -5,7 +5,7 @@
 
 use tk_engine::Options;
 use tk_engine::plan::{expose_counts, is_bare_operand, is_instruction};
-use tk_ir::{Blocks, DType, Dim, Expr, Graph, Op, Origin, PoolKind, Result, Scalar, Sizes, Symbol, Type};
+use tk_ir::{DType, Dim, Expr, Graph, Op, Origin, PoolKind, Result, Scalar, Sizes, Symbol, Type};
 use tk_passes::{Buffer, BufferId, Constants, Epilogue, Home, Kernel, Program, Target, View};
 
 use crate::kernels::integer::{MOST_DEPTH, MOST_TAPS, is_byte, reads_codes};
@@ -27,7 +27,7 @@ fn has_kernel(op: &Op, dtype: DType) -> bool {
                 (1..=AXES).contains(&window.kernel.len())
             }
             Op::MatMul | Op::Attention { .. } | Op::Reduce { .. } | Op::Softmax { .. } | Op::Normalize { .. } => true,
-            Op::Recurrent { .. } | Op::BlockMatMul(_) => true,
+            Op::Recurrent { .. } | Op::BlockMatMul(_) | Op::RoutedMatMul(_) => true,
             _ => false,
         }
 }
@@ -36,7 +36,8 @@ fn has_kernel(op: &Op, dtype: DType) -> bool {
 fn dense_output_axes(op: &Op, rank: usize) -> Vec<usize> {
     match *op {
         Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. } => vec![1],
-        Op::MatMul | Op::BlockMatMul(_) | Op::Attention { .. } | Op::Recurrent { .. } => vec![rank - 1],
+        Op::MatMul | Op::BlockMatMul(_) | Op::RoutedMatMul(_) => vec![rank - 1],
+        Op::Attention { .. } | Op::Recurrent { .. } => vec![rank - 1],
         Op::Scatter { .. } => vec![0, 1],
         Op::Softmax { axis, .. } => vec![axis],
         Op::Normalize { first_axis, .. } => (first_axis..rank).collect(),
@@ -50,7 +51,7 @@ fn dense_input_axes(op: &Op, input: usize, view: &View) -> Vec<usize> {
     match op {
         Op::Recurrent { .. } if input >= 3 => vec![view.rank() - 1],
         Op::Scatter { .. } if input == 2 => vec![1],
-        Op::BlockMatMul(_) if input == 1 => vec![1],
+        _ if input == 1 && op.blocks().is_some() => vec![view.rank() - 1],
         _ if input > 0 => Vec::new(),
         Op::Conv { groups: 1, .. } if view.shape[1].bounds().1 <= PLANES && !is_byte(view.dtype) => Vec::new(),
         _ => dense_output_axes(op, view.rank()),
@@ -93,8 +94,8 @@ impl Target for Cpu {
         }
     }
 
-    fn multiplies_blocks(&self, _blocks: Blocks, dtype: DType) -> bool {
-        is_single(dtype)
+    fn multiplies_blocks(&self, _op: &Op, input: DType, codes: DType) -> bool {
+        is_single(input) && codes == DType::U8
     }
 
     fn sums_integers_in_floats(&self) -> bool {
@@ -104,7 +105,7 @@ impl Target for Cpu {
     fn takes_epilogue(&self, op: &Op, dtype: DType) -> bool {
         is_single(dtype)
             && has_kernel(op, dtype)
-            && !matches!(op, Op::Reduce { .. } | Op::Attention { .. } | Op::Recurrent { .. })
+            && !matches!(op, Op::Reduce { .. } | Op::Attention { .. } | Op::Recurrent { .. } | Op::RoutedMatMul(_))
     }
 
     fn reads(&self, op: &Op, input: usize, view: &View) -> bool {
@@ -292,15 +293,17 @@ impl CpuProgram {
             Op::Conv { groups, .. } if is_depthwise(groups, &kernel.inputs[1].shape) => 1,
             _ => 2,
         };
-        let scale_type =
-            if let Op::BlockMatMul(_) = kernel.op { self.narrowest_type(&kernel.inputs[2..]) } else { DType::F32 };
+        let scale_type = kernel.op.blocks().map(|_| self.narrowest_type(&kernel.op.weights(&kernel.inputs)[1..]));
         for input in coded_inputs..kernel.inputs.len() {
             let view = &kernel.inputs[input];
             let axes = dense_input_axes(&kernel.op, input, view);
             let dtype = match (&kernel.op, input) {
-                (Op::MatMul, 1) if self.is_constant(view) && is_single(view.dtype) => view.dtype,
-                (Op::BlockMatMul(_), 1) => view.dtype,
-                (Op::BlockMatMul(_), 2..) => scale_type,
+                (Op::RoutedMatMul(_), _) if input + 1 == kernel.inputs.len() => view.dtype,
+                (Op::MatMul | Op::RoutedMatMul(None), 1) if self.is_constant(view) && is_single(view.dtype) => {
+                    view.dtype
+                }
+                (Op::BlockMatMul(_) | Op::RoutedMatMul(Some(_)), 1) => view.dtype,
+                (Op::BlockMatMul(_) | Op::RoutedMatMul(_), 2..) => scale_type.unwrap_or(DType::F32),
                 (Op::Attention(_), 1 | 2) if is_dense(view, &[3]) => view.dtype,
                 (Op::Attention(op), 3..) if plain_mask(op).is_none() => view.dtype,
                 _ => DType::F32,

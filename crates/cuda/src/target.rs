@@ -6,7 +6,7 @@ use tk_ir::{Blocks, DType, Op, Type};
 use tk_passes::{Target, View};
 
 use crate::arch::Arch;
-use crate::families::{GATE_COLUMNS, has_dedicated_kernel, skinny_row_stride, takes_blocks, value_parts};
+use crate::families::{GATE_COLUMNS, has_dedicated_kernel, reads_routed, skinny_row_stride, takes_blocks, value_parts};
 
 /// Images with fewer channels are read as they lie, since a copy would cost more than it saves.
 const FEW_CHANNELS: i64 = 12;
@@ -83,9 +83,16 @@ impl Target for GpuTarget<'_> {
         self.arch.has_fp16_mma() && channels.as_const().is_some_and(|channels| channels >= 16)
     }
 
-    fn multiplies_blocks(&self, blocks: Blocks, dtype: DType) -> bool {
-        let math = if dtype == DType::F32 { self.narrow_type() } else { Some(dtype) };
-        self.arch.has_fp16_mma() && math == Some(DType::F16) && takes_blocks(blocks)
+    fn multiplies_blocks(&self, op: &Op, input: DType, codes: DType) -> bool {
+        let math = if input == DType::F32 { self.narrow_type().unwrap_or(input) } else { input };
+        let is_routed = matches!(op, Op::RoutedMatMul(_));
+        let has_kernel = match math {
+            DType::F16 => true,
+            DType::BF16 => is_routed || (codes == Blocks::FP8 && self.arch.has_tf32()),
+            DType::F32 => is_routed || (codes == Blocks::FP8 && self.uses_tf32()),
+            _ => false,
+        };
+        has_kernel && self.arch.has_fp16_mma() && op.blocks().is_some_and(takes_blocks)
     }
 
     /// Keys and values are attention's operands, unless a layer is pinned, which may be for their sake.
@@ -95,7 +102,7 @@ impl Target for GpuTarget<'_> {
 
     fn takes_epilogue(&self, op: &Op, dtype: DType) -> bool {
         match op {
-            Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul | Op::BlockMatMul(_) => {
+            Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul | Op::BlockMatMul(_) | Op::RoutedMatMul(_) => {
                 matches!(dtype, DType::F16 | DType::BF16 | DType::F32)
             }
             Op::Pool { window, .. } => window.kernel.len() <= 3,
@@ -125,6 +132,7 @@ impl Target for GpuTarget<'_> {
             }
             (Op::BlockMatMul(_), 0) => skinny_row_stride(view).is_some() && self.is_operand_type(view),
             (Op::BlockMatMul(_), _) => is_bare_operand(view),
+            (Op::RoutedMatMul(_), _) => reads_routed(op, input, view) && (input > 0 || self.is_operand_type(view)),
             (Op::Attention { .. }, ..3) => aligned(3) && self.is_operand_type(view),
             (Op::BitCast { .. }, _) => view.dtype == view.logical,
             _ if is_instruction(op) => is_bare_operand(view),

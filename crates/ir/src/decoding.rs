@@ -1,11 +1,13 @@
 //! The ops that let a decoder run at the speed of memory: weights that stay packed, and a KV cache that stays put.
 
-use crate::{Dim, Expr};
+use crate::{Code, DType, Dim, Expr};
 
 /// How the weights of an [`crate::Op::BlockMatMul`] are quantized.
 ///
 /// Inputs: `[..., m, k]`; U8 codes `[n, k * bits / 8]`, with the first code of a byte in its lowest bits; float scales
 /// `[n, k / block]`; and optionally zero points like the scales. A weight is `(code - zero point) * scale`.
+///
+/// With 8 bits the codes may instead be of the type [`Blocks::FP8`]. They have no zero points.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Blocks {
     /// 4 or 8.
@@ -17,6 +19,8 @@ pub struct Blocks {
 }
 
 impl Blocks {
+    pub const FP8: DType = DType::Coded(Code::F8E4M3);
+
     pub fn is_valid_for(self, depth: usize) -> bool {
         matches!(self.bits, 4 | 8)
             && self.block > 0

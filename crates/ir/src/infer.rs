@@ -51,6 +51,8 @@ fn infer(op: &Op, inputs: &[&Type], needs: &mut Needs) -> Result<Vec<Type>> {
         Op::Recurrent { .. } => 5..=5,
         Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul => 2..=3,
         Op::BlockMatMul(_) => 3..=4,
+        Op::RoutedMatMul(None) => 3..=3,
+        Op::RoutedMatMul(Some(_)) => 4..=5,
         Op::Attention(_) => 3..=usize::MAX,
         Op::Append(_) => 1..=usize::MAX,
         _ => 1..=1,
@@ -93,6 +95,7 @@ fn infer(op: &Op, inputs: &[&Type], needs: &mut Needs) -> Result<Vec<Type>> {
         Op::ConvTranspose { window, groups } => like_first(conv(inputs, window, *groups, true, needs)?),
         Op::MatMul => like_first(matmul(inputs, needs)?),
         Op::BlockMatMul(blocks) => like_first(block_matmul(*blocks, inputs, needs)?),
+        Op::RoutedMatMul(blocks) => like_first(routed_matmul(*blocks, inputs, needs)?),
         Op::Append(op) => append(op, inputs, needs)?,
         Op::Attention(op) => like_first(attention(op, inputs, needs)?),
         Op::Pool { kind, window } => {
@@ -238,11 +241,34 @@ fn block_matmul(blocks: Blocks, inputs: &[&Type], needs: &mut Needs) -> Result<V
     let are_floats = inputs[0].dtype.is_float() && inputs[2].dtype.is_float();
     ensure!(are_floats && !rows.is_empty(), "{} is no matrix of floats, or its scales are no floats", inputs[0]);
     needs.equal(inner, &depth.into(), "the inner sizes differ");
-    needs.typed(inputs[1], DType::U8, &[columns, bytes])?;
+    let is_fp8 = inputs[1].dtype == Blocks::FP8 && blocks.bits == 8 && inputs.len() == 3;
+    needs.typed(inputs[1], if is_fp8 { Blocks::FP8 } else { DType::U8 }, &[columns, bytes])?;
     for per_block in &inputs[2..] {
         needs.typed(per_block, inputs[2].dtype, &[columns, &(depth / blocks.block).into()])?;
     }
     Ok(rows.iter().chain([columns]).cloned().collect())
+}
+
+fn routed_matmul(blocks: Option<Blocks>, inputs: &[&Type], needs: &mut Needs) -> Result<Vec<Dim>> {
+    let is_single = |input: &Type| matches!(input.dtype, DType::F16 | DType::BF16 | DType::F32);
+    let [tokens, slots, depth] = sizes(inputs[0])?;
+    let [matrices, columns, row] = sizes(inputs[1])?;
+    let (choices, stacks) = inputs[1..].split_last().expect("the arity is checked");
+    needs.typed(choices, DType::I64, &[tokens, slots])?;
+    needs.equal(&matrices.minimum(1), &Dim::ONE, "there is no matrix to choose");
+    let floats = if blocks.is_some() { stacks[1] } else { stacks[0] };
+    ensure!(is_single(inputs[0]) && is_single(floats), "{} and {floats} must be f16, bf16 or f32", inputs[0]);
+    let Some(blocks) = blocks else {
+        needs.equal(depth, row, "the inner sizes differ");
+        return Ok(vec![tokens.clone(), slots.clone(), columns.clone()]);
+    };
+    let mut of_one_matrix = vec![inputs[0].clone()];
+    for stack in stacks {
+        let [count, rows, row] = sizes(stack)?;
+        needs.equal(count, matrices, "the stacks differ in their numbers of matrices");
+        of_one_matrix.push(Type::new(stack.dtype, [rows, row]));
+    }
+    block_matmul(blocks, &of_one_matrix.iter().collect::<Vec<_>>(), needs)
 }
 
 fn append(op: &Append, inputs: &[&Type], needs: &mut Needs) -> Result<Type> {

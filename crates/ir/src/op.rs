@@ -126,6 +126,12 @@ pub enum Op {
     MatMul,
     /// A product with weights of a few bits, which stay packed.
     BlockMatMul(Blocks),
+    /// A product whose rows each choose one matrix of a stack, as in a mixture of experts.
+    ///
+    /// Inputs: `[tokens, slots, k]`, in at most 32 bits; the stack; and last the I64 choices `[tokens, slots]`, which are
+    /// clamped to the stack. That is floats `[matrices, n, k]`, or the weights of a `BlockMatMul` with one more axis in
+    /// front of each. The output is `[tokens, slots, n]`.
+    RoutedMatMul(Option<Blocks>),
     Attention(Attention),
     Append(Append),
     Pool {
@@ -244,6 +250,24 @@ impl Op {
         }
     }
 
+    /// How a product's weights are quantized, if they stay packed.
+    pub fn blocks(&self) -> Option<Blocks> {
+        match *self {
+            Self::BlockMatMul(blocks) => Some(blocks),
+            Self::RoutedMatMul(blocks) => blocks,
+            _ => None,
+        }
+    }
+
+    /// Those inputs of a product that make up its second operand: floats, or codes with their scales and zero points.
+    pub fn weights<'a, T>(&self, inputs: &'a [T]) -> &'a [T] {
+        match self {
+            Self::BlockMatMul(_) => &inputs[1..],
+            Self::RoutedMatMul(_) => &inputs[1..inputs.len() - 1],
+            _ => &inputs[1..2],
+        }
+    }
+
     /// Whether equal inputs give equal outputs and nothing else happens, so that it may be folded or shared.
     pub fn is_pure(&self) -> bool {
         match self {
@@ -296,6 +320,7 @@ impl Op {
             | Self::Concat { .. }
             | Self::MatMul
             | Self::BlockMatMul(_)
+            | Self::RoutedMatMul(_)
             | Self::Reduce { .. }
             | Self::Softmax { .. }
             | Self::Normalize { .. }

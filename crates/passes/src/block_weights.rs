@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use half::f16;
-use tk_ir::{Binary, Blocks, DType, Expr, ExprId, Graph, Nested, Node, Op, Result, Scalar, Tensor, ValueId, memory};
+use tk_ir::{Blocks, DType, Graph, Nested, Node, Op, Result, Tensor, ValueId, memory};
 
 use crate::rules::integers::sums_bytes;
 use crate::{Constants, Rewriter, rewrite, rules};
@@ -29,9 +29,15 @@ fn scale_of(block: &[f32; BLOCK], blocks: Blocks) -> f32 {
     -extreme / blocks.middle() as f32
 }
 
-/// The codes and the scales of a matrix `[k, n]`, or `None` if a weight is not finite.
+/// The codes and the scales of a matrix `[k, n]` or a stack `[matrices, n, k]`, or `None` if a weight is not finite.
 fn quantized(matrix: &Tensor, blocks: Blocks, error: &mut WeightError) -> Result<Option<[Tensor; 2]>> {
-    let &[depth, columns] = matrix.shape() else { unreachable!("it is a matrix") };
+    let (rows, depth, [depth_stride, column_stride]) = match *matrix.shape() {
+        [depth, columns] => (vec![columns], depth, [columns, 1]),
+        [matrices, columns, depth] => (vec![matrices, columns], depth, [1, depth]),
+        _ => unreachable!("it is a matrix or a stack"),
+    };
+    let columns: usize = rows.iter().product();
+    let with_row = |length: usize| [&rows[..], &[length]].concat();
     let values = matrix.to_f32();
     if !values.iter().all(|value| value.is_finite()) {
         return Ok(None);
@@ -41,7 +47,8 @@ fn quantized(matrix: &Tensor, blocks: Blocks, error: &mut WeightError) -> Result
     let mut codes = memory::zeroed::<u8>(values.len() * blocks.bits / 8)?;
     let mut scales = memory::zeroed::<f32>(values.len() / BLOCK)?;
     for (first, column) in (0..depth).step_by(BLOCK).flat_map(|first| (0..columns).map(move |column| (first, column))) {
-        let block: [f32; BLOCK] = std::array::from_fn(|row| values[(first + row) * columns + column]);
+        let block: [f32; BLOCK] =
+            std::array::from_fn(|row| values[(first + row) * depth_stride + column * column_stride]);
         let exact = scale_of(&block, blocks);
         let scale = if fits_half { f16::from_f32(exact).to_f32() } else { exact };
         let start = column * depth + first;
@@ -54,9 +61,9 @@ fn quantized(matrix: &Tensor, blocks: Blocks, error: &mut WeightError) -> Result
             error.weights += f64::from(weight).powi(2);
         }
     }
-    let scales = Tensor::new([columns, depth / BLOCK], scales);
+    let scales = Tensor::new(with_row(depth / BLOCK), scales);
     let scales = tk_reference::cast(&scales, if fits_half { DType::F16 } else { DType::F32 })?;
-    Ok(Some([Tensor::new([columns, depth * blocks.bits / 8], codes), scales]))
+    Ok(Some([Tensor::new(with_row(depth * blocks.bits / 8), codes), scales]))
 }
 
 struct Quantizer<'a> {
@@ -68,14 +75,16 @@ struct Quantizer<'a> {
 impl Quantizer<'_> {
     fn product(&self, rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueId>> {
         let graph = rewriter.old;
-        let (Op::MatMul, &[input, weights, ..]) = (&node.op, &node.inputs[..]) else { return Ok(None) };
+        let &[input, weights, ..] = &node.inputs[..] else { return Ok(None) };
         let ty = graph.ty(weights);
+        let ((Op::MatMul, [depth, _]) | (Op::RoutedMatMul(None), [_, _, depth])) = (&node.op, &ty.shape[..]) else {
+            return Ok(None);
+        };
         let is_large = ty.elements().as_usize().is_some_and(|count| count >= FEWEST_WEIGHTS);
         let is_pinned = node.name.layers().any(|layer| self.fp32_layers.iter().any(|pinned| pinned == layer));
         let applies = rewriter.is_constant(weights)
             && !rewriter.is_constant(input)
-            && ty.rank() == 2
-            && ty.shape[0].proves_multiple(BLOCK as i64)
+            && depth.proves_multiple(BLOCK as i64)
             && matches!(ty.dtype, DType::F16 | DType::BF16 | DType::F32)
             && !sums_bytes(graph, node);
         if !applies || !is_large || is_pinned {
@@ -88,13 +97,13 @@ impl Quantizer<'_> {
         self.errors.borrow_mut().push(error);
         let [codes, scales] = packed.map(|tensor| rewriter.new.add_constant("", tensor));
         let input = rewriter.get(input);
+        if node.op == Op::RoutedMatMul(None) {
+            let choices = rewriter.get(node.inputs[2]);
+            let op = Op::RoutedMatMul(Some(self.blocks));
+            return rewriter.add(&node.name, op, &[input, codes, scales, choices]).map(Some);
+        }
         let product = rewriter.add(&node.name, Op::BlockMatMul(self.blocks), &[input, codes, scales])?;
-        let Some(&bias) = node.inputs.get(2) else { return Ok(Some(product)) };
-        let result = graph.ty(node.outputs[0]);
-        let sum = Scalar::Binary(Binary::Add, ExprId(0), ExprId(2));
-        let expr = Expr { steps: vec![Scalar::Input(0), Scalar::Input(1), Scalar::Cast(result.dtype, ExprId(1)), sum] };
-        let bias = rewriter.get(bias);
-        rewriter.add(&node.name, Op::Map { shape: result.shape.clone(), expr }, &[product, bias]).map(Some)
+        rules::add_bias(rewriter, node, product).map(Some)
     }
 
     fn graph(&self, graph: &Graph) -> Result<Graph> {

@@ -29,7 +29,7 @@ pub use view::View;
 
 use rewrite::{Rewriter, rewrite};
 use text::NamedGraph;
-use tk_ir::{DType, Graph, Op, Result, Symbol};
+use tk_ir::{Blocks, DType, Graph, Op, Result, Symbol};
 
 /// The graph that an engine stores: without dead nodes, and with the weights of convolutions and
 /// products in `narrow` wherever that type holds them well. The weights of `fp32_layers` stay as they are.
@@ -55,8 +55,14 @@ pub fn optimize(graph: &Graph, symbols: &[Symbol], target: &dyn Target) -> Resul
     trace::end_pass("stored", NamedGraph(graph));
     let mut graph = pass("specialize", rewrite::specialize(graph, symbols))?;
     graph = pass("sink_weights", rules::sink_weights(&graph))?;
-    if has(&graph, |op| matches!(op, Op::BlockMatMul(_))) {
+    if has(&graph, |op| op.blocks().is_some()) {
         graph = pass("widen_blocks", rewrite(&graph, |rewriter, node| rules::widen_blocks(rewriter, node, target)))?;
+    }
+    if graph.values().any(|value| graph.ty(value).dtype == Blocks::FP8) {
+        graph = pass(
+            "keep_fp8_weights",
+            rewrite(&graph, |rewriter, node| rules::keep_fp8_weights(rewriter, node, target)),
+        )?;
     }
     graph = pass("simplify", rewrite(&graph, rules::simplify))?;
     if graph.values().any(|value| matches!(graph.ty(value).dtype, DType::I8 | DType::U8)) {

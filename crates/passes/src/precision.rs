@@ -19,14 +19,14 @@ const F16_MAX: f32 = 65504.0;
 const F16_SMALLEST_PEAK: f32 = 1e-5;
 
 fn is_product(op: &Op) -> bool {
-    matches!(op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul)
+    matches!(op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul | Op::RoutedMatMul(None))
 }
 
 /// How many of the op's first inputs go to tensor cores.
 pub fn operand_count(op: &Op) -> usize {
     match op {
         Op::Attention { .. } => 3,
-        Op::BlockMatMul(_) => 1,
+        Op::BlockMatMul(_) | Op::RoutedMatMul(Some(_)) => 1,
         _ if is_product(op) => 2,
         _ => 0,
     }

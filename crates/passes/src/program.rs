@@ -1,6 +1,6 @@
 //! What the passes hand to a backend: kernels that read and write strided views of buffers.
 
-use tk_ir::{Blocks, DType, Dim, Expr, Graph, Op, Origin, Type, ValueId};
+use tk_ir::{DType, Dim, Expr, Graph, Op, Origin, Type, ValueId};
 
 use crate::View;
 
@@ -122,9 +122,9 @@ pub trait Target {
         false
     }
 
-    /// Whether there is a kernel for an [`Op::BlockMatMul`] on a first input of this type. If not, the weights are
-    /// widened when the engine loads.
-    fn multiplies_blocks(&self, _blocks: Blocks, _dtype: DType) -> bool {
+    /// Whether there is a kernel for an op with [`Op::blocks`], on a first input and codes of these types. If not, the
+    /// weights are widened when the engine loads.
+    fn multiplies_blocks(&self, _op: &Op, _input: DType, _codes: DType) -> bool {
         false
     }
 
@@ -165,7 +165,7 @@ impl Kernel {
             Op::Conv { .. } => results * Dim::product(&shape(1)[1..]) * 2,
             Op::ConvTranspose { .. } => self.inputs[0].elements() * Dim::product(&shape(1)[1..]) * 2,
             Op::Append(op) => Dim::product(&op.shape),
-            Op::MatMul | Op::BlockMatMul(_) => {
+            Op::MatMul | Op::BlockMatMul(_) | Op::RoutedMatMul(_) => {
                 results * &shape(0)[shape(0).len() - 1] * if self.is_gated() { 4 } else { 2 }
             }
             // A band is taken to hide half of the keys, as a causal one does.
@@ -181,7 +181,13 @@ impl Kernel {
         if let Op::Append(op) = &self.op {
             return Dim::product(&op.shape) * 2 * self.outputs[0].dtype.size();
         }
-        self.reads().chain(&self.outputs).fold(Dim::ZERO, |sum, view| {
+        let mut views: Vec<View> = self.reads().chain(&self.outputs).cloned().collect();
+        if let Op::RoutedMatMul(_) = self.op {
+            // The rows are taken to choose as many matrices as they can.
+            let (choices, stacks) = views[1..self.inputs.len()].split_last_mut().expect("the choices are last");
+            stacks.iter_mut().for_each(|stack| stack.shape[0] = stack.shape[0].minimum(choices.elements()));
+        }
+        views.iter().fold(Dim::ZERO, |sum, view| {
             let stored = view.shape.iter().zip(&view.strides).filter(|(_, stride)| !stride.is(0));
             sum + Dim::product(stored.map(|(size, _)| size)) * view.dtype.size()
         })

@@ -91,6 +91,7 @@ fn eval_op(op: &Op, inputs: &[&Tensor], sizes: &mut Sizes) -> Result<Vec<Tensor>
         Op::ConvTranspose { window, groups } => window::conv(inputs, window, *groups, true, sizes)?,
         Op::MatMul => linear::matmul(inputs)?,
         Op::BlockMatMul(blocks) => linear::block_matmul(inputs, *blocks)?,
+        Op::RoutedMatMul(blocks) => linear::routed_matmul(inputs, *blocks)?,
         Op::Append(op) => {
             let (starts, operands) = inputs.split_last().expect("the graph checks the arity");
             let rows = map::map(&op.expr, operands, &concrete(&op.shape, sizes)?, sizes)?;

@@ -1,6 +1,6 @@
 //! Matrix products.
 
-use tk_ir::{Blocks, Result, Tensor, ensure};
+use tk_ir::{Blocks, DType, Result, Tensor, ensure, memory};
 
 use crate::column::Number;
 use crate::walk;
@@ -36,28 +36,82 @@ pub fn matmul(inputs: &[&Tensor]) -> Result<Tensor> {
     if inputs[0].dtype().is_float() { matmul_as::<f64>(inputs) } else { matmul_as::<i64>(inputs) }
 }
 
-/// Widens one column of weights at a time.
-pub fn block_matmul(inputs: &[&Tensor], blocks: Blocks) -> Result<Tensor> {
-    let (&depth, rows) = inputs[0].shape().split_last().expect("the graph checks the rank");
-    let columns = inputs[1].shape()[0];
-    let shape = [rows, &[columns]].concat();
-    let left = f64::all(inputs[0])?;
-    let scales = f64::all(inputs[2])?;
-    let zeros = inputs.get(3).map(|zeros| f64::all(zeros)).transpose()?;
-    let mut sums = walk::filled(&shape, 0.0)?;
-    let mut weights = walk::filled(&[depth], 0.0)?;
-    for column in (0..columns).filter(|_| depth > 0) {
-        for (at, weight) in (column * depth..).zip(&mut weights) {
-            let bit = at * blocks.bits;
-            let code = usize::from(inputs[1].bytes()[bit / 8] >> (bit % 8)) % (1 << blocks.bits);
-            let zero = zeros.as_ref().map_or(blocks.middle() as f64, |zeros| zeros[at / blocks.block]);
-            *weight = (code as f64 - zero) * scales[at / blocks.block];
-        }
-        for (row, left) in left.chunks(depth).enumerate() {
-            sums[row * columns + column] = left.iter().zip(&weights).map(|(x, weight)| x * weight).sum();
+/// Weights `[..., n, k]`, of which one row is widened at a time.
+enum WeightRows<'a> {
+    Floats(&'a Tensor),
+    Codes { codes: &'a [u8], blocks: Blocks, values: Vec<f64>, scales: Vec<f64>, zeros: Option<Vec<f64>> },
+}
+
+impl<'a> WeightRows<'a> {
+    fn new(weights: &[&'a Tensor], blocks: Option<Blocks>) -> Result<Self> {
+        let Some(blocks) = blocks else { return Ok(Self::Floats(weights[0])) };
+        let zeros = weights.get(2).map(|zeros| f64::all(zeros)).transpose()?;
+        let is_centred = weights[0].dtype() == Blocks::FP8 || zeros.is_some();
+        let middle = if is_centred { 0.0 } else { blocks.middle() as f64 };
+        let every_code = Tensor::from_bytes(weights[0].dtype(), [256], (0..=u8::MAX).collect::<Vec<_>>())?;
+        let values = crate::cast(&every_code, DType::F32)?.to_f64().into_iter().map(|value| value - middle).collect();
+        Ok(Self::Codes { codes: weights[0].bytes(), blocks, values, scales: f64::all(weights[1])?, zeros })
+    }
+
+    /// `row` counts through all matrices.
+    fn widened(&self, row: usize, depth: usize) -> Result<Vec<f64>> {
+        match self {
+            Self::Floats(weights) => {
+                let row_bytes = depth * weights.dtype().size();
+                let bytes = weights.bytes()[row * row_bytes..][..row_bytes].to_vec();
+                f64::all(&Tensor::from_bytes(weights.dtype(), [depth], bytes)?)
+            }
+            Self::Codes { codes, blocks, values, scales, zeros } => {
+                let weight = |at: usize| {
+                    let bit = at * blocks.bits;
+                    let code = usize::from(codes[bit / 8] >> (bit % 8)) % (1 << blocks.bits);
+                    let zero = zeros.as_ref().map_or(0.0, |zeros| zeros[at / blocks.block]);
+                    (values[code] - zero) * scales[at / blocks.block]
+                };
+                memory::collect(depth, (row * depth..(row + 1) * depth).map(weight))
+            }
         }
     }
-    f64::column(sums).into_tensor(inputs[0].dtype(), &shape)
+}
+
+/// Multiplies each row of `input` by the matrix that `matrix_of` names for it.
+fn multiply_rows(
+    input: &Tensor,
+    weights: &[&Tensor],
+    blocks: Option<Blocks>,
+    matrix_of: impl Fn(usize) -> usize,
+) -> Result<Tensor> {
+    let (&depth, rows) = input.shape().split_last().expect("the graph checks the rank");
+    let columns = weights[0].shape()[weights[0].shape().len() - 2];
+    let shape = [rows, &[columns]].concat();
+    let left = f64::all(input)?;
+    let weights = WeightRows::new(weights, blocks)?;
+    let mut sums = walk::filled(&shape, 0.0)?;
+    let row_count = left.len().checked_div(depth).unwrap_or(0);
+    let mut order = memory::collect(row_count, 0..row_count)?;
+    order.sort_unstable_by_key(|&row| matrix_of(row));
+    for group in order.chunk_by(|&a, &b| matrix_of(a) == matrix_of(b)) {
+        for column in 0..columns {
+            let weights = weights.widened(matrix_of(group[0]) * columns + column, depth)?;
+            for &row in group {
+                let terms = left[row * depth..].iter().zip(&weights).map(|(x, weight)| x * weight);
+                sums[row * columns + column] = terms.sum();
+            }
+        }
+    }
+    f64::column(sums).into_tensor(input.dtype(), &shape)
+}
+
+pub fn block_matmul(inputs: &[&Tensor], blocks: Blocks) -> Result<Tensor> {
+    multiply_rows(inputs[0], &inputs[1..], Some(blocks), |_| 0)
+}
+
+pub fn routed_matmul(inputs: &[&Tensor], blocks: Option<Blocks>) -> Result<Tensor> {
+    let (choices, stacks) = inputs[1..].split_last().expect("the graph checks the arity");
+    let choices = choices.to_i64();
+    let matrices = stacks[0].shape()[0] as i64;
+    ensure!(matrices > 0, "there is no matrix to choose");
+    multiply_rows(inputs[0], stacks, blocks, |row| choices[row].clamp(0, matrices - 1) as usize)
 }
 
 fn matmul_as<T: Number>(inputs: &[&Tensor]) -> Result<Tensor> {

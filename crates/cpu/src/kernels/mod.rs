@@ -13,6 +13,7 @@ mod pack;
 mod product;
 mod recurrent;
 mod reduce;
+mod routed;
 mod rowwise;
 pub mod scalar;
 mod sliding;
@@ -76,10 +77,10 @@ impl fmt::Display for Choice {
 impl Choice {
     /// For a kernel that [`has_weights`].
     pub fn micro_kernel(self, kernel: &Kernel, isa: Isa) -> MicroKernel {
-        match (self, &kernel.op) {
-            (_, &Op::BlockMatMul(blocks)) => MicroKernel::Blocks(BlockForm::new(
+        match (self, kernel.op.blocks()) {
+            (_, Some(blocks)) => MicroKernel::Blocks(BlockForm::new(
                 blocks,
-                kernel.inputs.len() > 3,
+                kernel.op.weights(&kernel.inputs).len() > 2,
                 Half::of(kernel.inputs[2].dtype),
                 isa,
             )),
@@ -113,13 +114,14 @@ impl Stages {
 
 /// Whether the op's inputs after the first are weights, with their bias or scales, which [`pack`] rearranges.
 pub fn has_weights(op: &Op) -> bool {
-    matches!(op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul | Op::BlockMatMul(_))
+    matches!(op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul | Op::BlockMatMul(_) | Op::RoutedMatMul(_))
 }
 
 /// The inputs that [`pack`] rearranges.
 pub fn packed_inputs(kernel: &Kernel) -> Range<usize> {
     match kernel.op {
         Op::Recurrent { .. } => 1..2,
+        Op::RoutedMatMul(_) => 1..kernel.inputs.len() - 1,
         _ if has_weights(&kernel.op) => 1..kernel.inputs.len(),
         _ => 0..0,
     }
@@ -177,9 +179,12 @@ pub fn pack(kernel: &Kernel, choice: Choice, sizes: &Sizes, machine: &Machine) -
     }
     let coding = Coding::new(kernel.inputs[0].dtype, machine.isa);
     let micro = choice.micro_kernel(kernel, machine.isa);
+    if let Op::RoutedMatMul(_) = kernel.op {
+        return Ok(routed::pack(&weights, micro, machine));
+    }
     if let MicroKernel::Blocks(form) = micro {
         let panels = block_panels(form, &weights[0], machine);
-        return Ok(Stages { stages: vec![form.pack(weights, panels, machine)], shared: panels.floats() });
+        return Ok(Stages { stages: vec![form.pack(weights, panels, 0, machine)], shared: panels.floats() });
     }
     Ok(match (convolution(&kernel.op, &weights[0], coding, micro, machine), choice, coding) {
         (Some(convolution), Choice::Winograd(tile), Some(coding)) => {
@@ -214,6 +219,12 @@ pub fn specialize(
             let (stage, shared) = Recurrent::stage((cell, reverse), &inputs, outputs, place, shared, machine);
             stages.push(stage);
             return Ok(Stages { stages, shared });
+        }
+        Op::RoutedMatMul(_) => {
+            let mut all = packing()?;
+            let micro = choice.micro_kernel(kernel, machine.isa);
+            routed::add_stages(&mut all, &inputs, output, (place, micro), sizes, machine)?;
+            return Ok(all);
         }
         Op::Append(ref op) => {
             let routine = Append::new(op, &inputs, &kernel.outputs[0], sizes, machine)?;

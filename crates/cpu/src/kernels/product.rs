@@ -104,7 +104,9 @@ impl Product {
         let micro = panels.micro;
         let row_words = |steps: usize| micro.encoded_words(steps).unwrap_or(steps);
         // One tile of a matrix reads its weights once, so it should read them in order.
-        let is_one_tile = rows <= TILE_ROWS && matches!(left, Left::Matrix(..)) && micro != MicroKernel::Floats;
+        let is_one_tile = rows.min(right.rows_per_matrix) <= TILE_ROWS
+            && matches!(left, Left::Matrix(..))
+            && micro != MicroKernel::Floats;
         let passes = if is_one_tile { 1 } else { row_words(panels.steps).div_ceil(PASS_DEPTH).max(1) };
         let pass_depth = panels.steps.div_ceil(passes).next_multiple_of(MAX_LANES.max(micro.step_multiple()));
         let resident = panels.floats() <= RESIDENT_FLOATS;
@@ -168,17 +170,39 @@ impl Product {
         let mut row = rows.start;
         while row < rows.end {
             let count = (self.segment - row % self.segment).min(rows.end - row);
-            for block in blocks(row..row + count, self.block_rows, self.right.panels.micro.tile_rows()) {
-                self.block::<V>(group, block, panels.clone(), frame);
-            }
+            let matrix = group + row / self.right.rows_per_matrix;
+            self.multiply::<V>((group, matrix), row..row + count, panels.clone(), frame);
             row += count;
         }
     }
 
+    /// Computes rows that lie at constant strides, with some panels of one of the packed matrices.
+    ///
+    /// # Safety
+    /// As for [`Routine::run`], after [`MicroKernel::begin`]. No other thread computes the same results.
     #[inline(always)]
-    unsafe fn block<V: Vector>(&self, group: usize, rows: Range<usize>, own: Range<usize>, frame: &Frame) {
-        let Right { place, start, ref panels, rows_per_matrix, .. } = self.right;
-        let packed = frame.floats(place).add(start + (group + rows.start / rows_per_matrix) * panels.floats());
+    pub unsafe fn multiply<V: Vector>(
+        &self,
+        group_and_matrix: (usize, usize),
+        rows: Range<usize>,
+        panels: Range<usize>,
+        frame: &Frame,
+    ) {
+        for block in blocks(rows, self.block_rows, self.right.panels.micro.tile_rows()) {
+            self.block::<V>(group_and_matrix, block, panels.clone(), frame);
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn block<V: Vector>(
+        &self,
+        (group, matrix): (usize, usize),
+        rows: Range<usize>,
+        own: Range<usize>,
+        frame: &Frame,
+    ) {
+        let Right { place, start, ref panels, .. } = self.right;
+        let packed = frame.floats(place).add(start + matrix * panels.floats());
         let micro = panels.micro;
         let weights =
             |panel: usize, word: usize| packed.wrapping_add(panels.offset(panel) + (word + 1) * panels.pitch(panel));

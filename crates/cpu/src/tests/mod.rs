@@ -7,6 +7,7 @@ mod differential;
 mod integers;
 mod maps;
 mod narrow;
+mod routed;
 mod rows;
 mod selection;
 mod sessions;

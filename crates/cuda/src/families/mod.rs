@@ -6,6 +6,7 @@ mod direct;
 mod library;
 mod map;
 mod product;
+mod routes;
 mod rows;
 mod separable;
 mod skinny;
@@ -26,7 +27,7 @@ pub use attention::value_parts;
 pub use dedicated::handles as has_dedicated_kernel;
 pub use product::GATE_COLUMNS;
 use product::Product;
-pub use skinny::{row_stride as skinny_row_stride, takes_blocks};
+pub use skinny::{reads_routed, row_stride as skinny_row_stride, takes_blocks};
 
 /// Two kernels that one launch runs, with the tensor between them kept on the chip.
 #[derive(Clone)]
@@ -210,7 +211,9 @@ pub struct Scratch {
 }
 
 pub fn scratch(kernel: &Kernel, arch: Arch) -> Option<Scratch> {
-    let needed = dedicated::scratch_bytes(kernel).map(|bytes| Scratch { bytes, is_optional: false });
+    let needed = dedicated::scratch_bytes(kernel)
+        .or_else(|| routes::Routes::of(kernel)?.scratch_bytes())
+        .map(|bytes| Scratch { bytes, is_optional: false });
     let optional = || {
         split_rows::scratch_bytes(kernel)
             .or_else(|| tiled::scratch_bytes(kernel, arch))
@@ -226,7 +229,7 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Tactic> {
     }
     let found = match &kernel.op {
         Op::Map { .. } | Op::Append(_) => wrap(map::candidates(kernel, setting), Tactic::Map),
-        Op::BlockMatMul(_) => wrap(skinny::candidates(kernel, setting), Tactic::Skinny),
+        Op::BlockMatMul(_) | Op::RoutedMatMul(_) => wrap(skinny::candidates(kernel, setting), Tactic::Skinny),
         Op::Reduce { .. } | Op::Softmax { .. } | Op::Normalize { .. } => {
             let within_blocks = wrap(rows::candidates(kernel, setting), Tactic::Rows);
             let split = wrap(split_rows::candidates(kernel, setting), Tactic::SplitRows);

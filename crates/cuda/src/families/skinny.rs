@@ -1,13 +1,16 @@
-//! Products of few rows, and products with packed weights (`skinny.cuh`).
+//! Products of few rows, products with packed weights, and routed ones (`skinny_tile.cuh`).
+
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tk_ir::{Blocks, DType, Dim, Op};
-use tk_passes::{Kernel, View};
+use tk_passes::{Home, Kernel, View};
 
 use super::product::{GATE_COLUMNS, PackedMatrix, Product, packed_bias};
+use super::routes::{MOST_TILE_ROWS, Routes};
 use super::{Setting, ranked};
-use crate::codegen::{Domain, Grid, Source, Tail, WARP_SIZE, coalesce, emit, stored_type};
-use crate::launch::{Format, Launch};
+use crate::codegen::{Domain, Grid, Source, Tail, WARP_SIZE, access_width, coalesce, emit, stored_type};
+use crate::launch::{Format, Launch, Packing, Pointer};
 
 /// With more rows than this, the other families waste little of their tiles.
 const MOST_ROWS: usize = 32;
@@ -17,6 +20,8 @@ const LARGE_BYTES: usize = 1 << 20;
 const SHORTEST_DEPTH: usize = 256;
 /// The bytes of a row of weights that a thread reads at a step.
 const RUN_BYTES: usize = 16;
+/// The most registers for a thread's step of input.
+const MOST_INPUT_WORDS: usize = 64;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Config {
@@ -33,12 +38,13 @@ struct Skinny<'a> {
     kernel: &'a Kernel,
     setting: &'a Setting<'a>,
     format: Format,
+    tensor_cores: bool,
     blocks: Option<Blocks>,
+    routes: Option<Routes<'a>>,
     rows: Dim,
-    row_stride: Dim,
     /// Of the result, which in a gated product has half as many as the weights.
-    columns: usize,
-    depth: usize,
+    columns: Dim,
+    depth: Dim,
 }
 
 /// Whether a thread's run of codes has one scale.
@@ -52,29 +58,41 @@ pub fn row_stride(input: &View) -> Option<Dim> {
     input.merged_stride(0..last).filter(|_| input.is_aligned(last, RUN_BYTES / input.dtype.size()))
 }
 
+/// Whether the kernel can read this input of a routed product where it lies.
+pub fn reads_routed(op: &Op, input: usize, view: &View) -> bool {
+    match input {
+        0 => view.is_unit(2),
+        1 if op.blocks().is_none() => view.is_row_major(),
+        _ => tk_engine::plan::is_bare_operand(view),
+    }
+}
+
 impl<'a> Skinny<'a> {
     fn of(kernel: &'a Kernel, setting: &'a Setting<'a>) -> Option<Self> {
-        let blocks = match kernel.op {
-            Op::BlockMatMul(blocks) => Some(blocks),
-            Op::MatMul if kernel.inputs[1..].iter().all(|view| setting.constant(view).is_some()) => {
-                Product::of(kernel, setting).filter(|product| product.packed)?;
-                None
-            }
-            _ => return None,
-        };
-        let (format, true) = setting.arithmetic(kernel)? else { return None };
+        let (format, tensor_cores) = setting.arithmetic(kernel)?;
         let input = &kernel.inputs[0];
         let (depth, rows) = input.shape.split_last()?;
-        (format.size() > 1 && input.dtype == format.dtype()).then_some(())?;
+        let routes = Routes::of(kernel);
+        match kernel.op {
+            Op::BlockMatMul(_) | Op::RoutedMatMul(_) => {}
+            Op::MatMul if kernel.inputs[1..].iter().all(|view| setting.constant(view).is_some()) => {
+                Product::of(kernel, setting).filter(|product| product.packed && input.dtype == format.dtype())?;
+                (depth * format.size()).proves_multiple(RUN_BYTES as i64).then_some(())?;
+            }
+            _ => return None,
+        }
+        let is_walkable = routes.is_some() || (tensor_cores && row_stride(input).is_some());
+        (format.size() > 1 && is_walkable).then_some(())?;
         Some(Self {
             kernel,
             setting,
             format,
-            blocks,
+            tensor_cores,
+            blocks: kernel.op.blocks(),
+            routes,
             rows: Dim::product(rows),
-            row_stride: row_stride(input)?,
-            columns: kernel.outputs[0].shape.last()?.as_usize()?,
-            depth: depth.as_usize().filter(|depth| (depth * format.size()).is_multiple_of(RUN_BYTES))?,
+            columns: kernel.outputs[0].shape.last()?.clone(),
+            depth: depth.clone(),
         })
     }
 
@@ -86,41 +104,95 @@ impl<'a> Skinny<'a> {
         1 + usize::from(self.kernel.is_gated())
     }
 
-    /// The runs in a row of weights.
-    fn runs(&self) -> usize {
-        self.depth * self.bits() / (8 * RUN_BYTES)
+    /// The weights in a run.
+    fn run_length(&self) -> usize {
+        8 * RUN_BYTES / self.bits()
     }
 
-    fn column_tiles(&self, slabs: usize) -> usize {
-        self.columns.div_ceil(16 * slabs / self.halves())
+    /// The registers that a run fills once it is widened.
+    fn run_words(&self) -> usize {
+        self.run_length() * self.format.size() / size_of::<u32>()
+    }
+
+    /// The runs in a row of weights.
+    fn runs(&self) -> Dim {
+        self.depth.ceil_div(self.run_length())
+    }
+
+    fn column_tiles(&self, slabs: usize) -> Dim {
+        self.columns.ceil_div(16 * slabs / self.halves())
+    }
+
+    fn declare_input(&self, source: &mut Source) -> Option<()> {
+        let input = &self.kernel.inputs[0];
+        let last = input.rank() - 1;
+        emit!(source, "using Operand = {};", stored_type(self.format.dtype()));
+        emit!(source, "using Input = {};", stored_type(input.dtype));
+        source.pointer("input", input.dtype, input);
+        match self.routes {
+            Some(_) => source.sizes([
+                ("slots", &input.shape[1]),
+                ("token_stride", &input.strides[0]),
+                ("slot_stride", &input.strides[1]),
+            ]),
+            None => source.sizes([("input_stride", row_stride(input)?)]),
+        }
+        let strides = (0..last).filter(|&axis| !input.shape[axis].is(1)).map(|axis| &input.strides[axis]);
+        source.constants([("INPUT_WIDTH", access_width(input, self.run_length(), strides.chain([&self.depth])))]);
+        source.constants([("RAGGED", !self.depth.proves_multiple(self.run_length() as i64))]);
+        Some(())
+    }
+
+    /// A constant stack of floats in the operands' format, with its rows padded to whole runs.
+    fn packed_stack(&self) -> Option<Pointer> {
+        let stack = &self.kernel.inputs[1];
+        let source = Some(self.setting.constant(stack)?);
+        let depth = self.depth.as_usize()?;
+        let pitch = depth.next_multiple_of(self.run_length());
+        let rows = (&stack.shape[0] * &stack.shape[1]).as_usize()?;
+        let run = |row: usize| [stack.offset.constant_term() + (row * depth) as i64, (row * pitch) as i64];
+        let runs = (0..rows).map(run).collect();
+        let packing =
+            Packing { source, format: self.format, len: rows * pitch, runs, run_length: depth, run_stride: 1 };
+        Some(Pointer::Packed(Arc::new(packing)))
     }
 
     fn declare_weights(&self, source: &mut Source) -> Option<()> {
         let inputs = &self.kernel.inputs;
-        let (weights, row_runs, lanes) = match self.blocks {
-            Some(_) => ((&inputs[1]).into(), self.runs(), 2),
-            None => {
+        let (stored, quantization) = self.kernel.op.weights(inputs).split_first()?;
+        let (weights, row_runs, lanes) = match self.kernel.op {
+            Op::MatMul => {
                 let PackedMatrix { pointer, pitch, lanes } = Product::of(self.kernel, self.setting)?.pack_matrix();
-                (pointer, pitch * self.format.size() / RUN_BYTES, lanes)
+                (pointer, (pitch / self.run_length()).into(), lanes)
+            }
+            Op::RoutedMatMul(None) => (self.packed_stack().unwrap_or_else(|| stored.into()), self.runs(), 2),
+            _ => (stored.into(), self.runs(), 2),
+        };
+        let is_constant = match &weights {
+            Pointer::Packed(_) => true,
+            Pointer::Buffer(buffer, _) => {
+                self.blocks.is_some() && matches!(self.setting.buffers[buffer.0].home, Home::Constant(_))
             }
         };
+        emit!(source, "using Weight = {};", stored_type(stored.dtype));
         source.pointer("weights", DType::U8, weights);
-        source.sizes([("runs", self.runs()), ("row_runs", row_runs)]);
-        source.sizes([("gate_run", if self.blocks.is_some() { self.columns } else { GATE_COLUMNS })]);
-        let block = self.blocks.map_or(self.depth, |blocks| blocks.block);
-        source.constants([("BITS", self.bits()), ("SLOT_LANES", lanes)]);
-        source.constants([("BLOCK_RUNS", self.blocks.map_or(1, |_| block * self.bits() / (8 * RUN_BYTES)))]);
-        source.sizes([("row_blocks", self.depth / block.max(1))]);
+        source.constants([("CONSTANT_WEIGHTS", is_constant), ("IS_FP8", stored.dtype == Blocks::FP8)]);
+        let width =
+            if is_constant { self.run_length() } else { access_width(stored, self.run_length(), [&self.depth]) };
+        source.constants([("BITS", self.bits()), ("SLOT_LANES", lanes), ("WEIGHT_WIDTH", width)]);
+        source.sizes([("depth", &self.depth), ("runs", &self.runs()), ("row_runs", &row_runs)]);
+        source.sizes([("gate_run", if self.blocks.is_some() { self.columns.clone() } else { GATE_COLUMNS.into() })]);
+        source.constants([("BLOCK_RUNS", self.blocks.map_or(1, |blocks| blocks.block / self.run_length()))]);
+        source.sizes([("row_blocks", self.blocks.map_or(Dim::ONE, |blocks| self.depth.floor_div(blocks.block)))]);
 
         // A pointer that the kernel has no use for names the input.
-        let quantization = inputs.get(2..).filter(|_| self.blocks.is_some()).unwrap_or_default();
         let scale_type = quantization.first().map_or(DType::F16, |scales| scales.dtype);
         emit!(source, "using Scale = {};", stored_type(scale_type));
         for (position, name) in ["scales", "zeros"].into_iter().enumerate() {
             source.pointer(name, scale_type, quantization.get(position).unwrap_or(&inputs[0]));
         }
-        let bias = inputs.get(2).filter(|_| self.blocks.is_none());
-        let all = self.columns * self.halves();
+        let bias = inputs.get(2).filter(|_| self.kernel.op == Op::MatMul);
+        let all = self.setting.size(&self.columns) * self.halves();
         let packed = |bias| packed_bias(Some(bias), self.setting, Format::F32, (all, all + 1), &[[0, 0]]);
         source.pointer("bias", DType::F32, bias.map_or_else(|| (&inputs[0]).into(), packed));
         source.constants([("HAS_ZEROS", quantization.len() > 1), ("HAS_BIAS", bias.is_some())]);
@@ -148,26 +220,34 @@ impl<'a> Skinny<'a> {
 /// Whether the other families need not be tried. The tuner would flatter them, since it finds the weights in L2.
 pub fn is_sure_to_win(kernel: &Kernel, setting: &Setting) -> bool {
     Skinny::of(kernel, setting).is_some_and(|skinny| {
-        let bytes = skinny.columns * skinny.halves() * skinny.runs() * RUN_BYTES;
-        let fills_the_gpu = 2 * skinny.column_tiles(1) >= setting.arch.multiprocessors;
+        let bytes = setting.size(&(&skinny.columns * skinny.runs())) * skinny.halves() * RUN_BYTES;
+        let fills_the_gpu = 2 * setting.size(&skinny.column_tiles(1)) >= setting.arch.multiprocessors;
         setting.size(&skinny.rows) <= FEW_ROWS && bytes >= LARGE_BYTES && fills_the_gpu
     })
 }
 
 pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
     let Some(skinny) = Skinny::of(kernel, setting) else { return Vec::new() };
-    let rows = setting.size(&skinny.rows).max(1);
+    let all_rows = setting.size(&skinny.rows).max(1);
+    // Routed rows are taken to spread evenly over the matrices.
+    let matrices = skinny.routes.as_ref().map_or(1, |routes| setting.size(routes.matrices).clamp(1, all_rows));
+    let rows = all_rows.div_ceil(matrices);
     // These tactics must not be left with far more rows than they were chosen for.
     let stays_few = setting.has_larger_point || skinny.rows.bounds().1 <= 2 * MOST_ROWS as i64;
-    if skinny.blocks.is_none() && (rows > MOST_ROWS || !stays_few || skinny.depth < SHORTEST_DEPTH) {
+    if kernel.op == Op::MatMul && (rows > MOST_ROWS || !stays_few || setting.size(&skinny.depth) < SHORTEST_DEPTH) {
         return Vec::new();
     }
-    let tiles = rows.div_ceil(8).next_power_of_two().min(4);
+    // Some matrices get more rows than the mean.
+    let wanted_rows = if matrices > 1 { rows + rows / 2 } else { rows };
+    let most_tiles = (MOST_TILE_ROWS / 8).min(MOST_INPUT_WORDS / skinny.run_words());
+    let tiles = wanted_rows.div_ceil(8).next_power_of_two().min(most_tiles);
     let mut estimates = Vec::new();
     for (slabs, warps) in [1, 2, 4].into_iter().flat_map(|slabs| [(slabs, 8), (slabs, 4)]) {
-        let steps = skinny.runs().div_ceil(4 * warps).max(1);
+        let steps = setting.size(&skinny.runs()).div_ceil(4 * warps).max(1);
         // The registers that hold the weights on their way leave room for two blocks on an SM.
         let most_steps = if skinny.blocks.is_some() || tiles * slabs > 4 { 4 } else { 8 } / slabs;
+        // Plain FMA is slower than memory, and its code is long.
+        let most_steps = if skinny.tensor_cores { most_steps } else { 1 };
         let config = Config { slabs, tiles, warps, depth: steps.next_power_of_two().min(most_steps) };
         if config.shared_bytes() > setting.arch.shared_per_block() {
             continue;
@@ -175,7 +255,7 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
         // In units of a step of one slab: a block's fixed cost, its weights, and the input that it reads with them.
         let input = rows.min(8 * tiles) as f64 * 8.0 * skinny.format.size() as f64 / (16 * skinny.bits()) as f64;
         let block = 24.0 + (steps * warps) as f64 * (slabs as f64 + input / 2.0);
-        let blocks = skinny.column_tiles(slabs) * rows.div_ceil(8 * tiles);
+        let blocks = setting.size(&skinny.column_tiles(slabs)) * matrices * rows.div_ceil(8 * tiles);
         let in_turn = blocks.div_ceil(setting.arch.multiprocessors) as f64 * block;
         let waiting = 48.0 * steps.div_ceil(config.depth) as f64;
         estimates.push((in_turn + waiting, config));
@@ -191,21 +271,24 @@ impl Config {
 
 pub fn emit(kernel: &Kernel, config: &Config, setting: &Setting, mut source: Source) -> Option<Launch> {
     let skinny = Skinny::of(kernel, setting)?;
-    let row_tiles = skinny.rows.ceil_div(8 * config.tiles);
+    let tile_rows = 8 * config.tiles;
+    let routes = skinny.routes.as_ref();
+    let row_tiles = routes.map_or_else(|| skinny.rows.ceil_div(tile_rows), |routes| routes.row_tiles(tile_rows));
+    let before = routes.and_then(|routes| routes.sorting(tile_rows, source.for_earlier_stage())).map(Box::new);
     source.constants([("SLABS", config.slabs), ("TILES", config.tiles), ("DEPTH", config.depth)]);
-    source.constants([("GATED", kernel.is_gated())]);
-    source.sizes([("rows", &skinny.rows), ("row_tiles", &row_tiles), ("input_stride", &skinny.row_stride)]);
-    source.sizes([("columns", skinny.columns)]);
-    emit!(source, "using Operand = {};", stored_type(skinny.format.dtype()));
-    source.pointer("input", skinny.format.dtype(), &kernel.inputs[0]);
+    source.constants([("GATED", kernel.is_gated()), ("TENSOR_CORES", skinny.tensor_cores)]);
+    source.sizes([("rows", &skinny.rows), ("row_tiles", &row_tiles), ("columns", &skinny.columns)]);
+    routes.inspect(|routes| routes.declare(&mut source));
+    skinny.declare_input(&mut source)?;
     skinny.declare_weights(&mut source)?;
     skinny.declare_results(&mut source);
     let threads = config.warps * WARP_SIZE;
-    let is_light = config.tiles * config.slabs <= 4 && (skinny.blocks.is_none() || config.tiles == 1);
+    let has_light_codes = config.tiles == 1 && skinny.run_words() <= 16;
+    let is_light = config.tiles * config.slabs <= 4 && (skinny.blocks.is_none() || has_light_codes);
     let grid = Grid {
         shared_bytes: config.shared_bytes(),
         resident_blocks: if is_light { 512 } else { 256 } / threads,
         ..Grid::new(row_tiles * skinny.column_tiles(config.slabs), threads)
     };
-    Some(source.finish("skinny", grid))
+    Some(Launch { before, ..source.finish(if routes.is_some() { "routed" } else { "skinny" }, grid) })
 }

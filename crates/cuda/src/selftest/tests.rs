@@ -27,6 +27,7 @@ fn nvrtc_compiles_every_case_for_hopper() {
 fn nvrtc_compiles_every_family_for_every_target() {
     let targets = ["sm_75", "sm_80", "sm_86", "sm_89", "sm_100", "sm_120", "compute_80"].map(|name| (name, FP16, 1));
     compiles(&targets, &["network", "attention masked", "conv uint8 fp16", "4 bits in blocks of 32"]);
+    compiles(&targets, &["experts of 32 odd rows", "experts in FP8"]);
     compiles(&targets[..2], &["conv separable", "conv uint8 bottleneck"]);
     compiles(&[("sm_90", TF32, 1), ("sm_90", BF16, 1), ("sm_80", TF32, 1)], &["conv 3x3 residual", "attention masked"]);
 }

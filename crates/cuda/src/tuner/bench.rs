@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use tk_engine::Result;
-use tk_ir::Sizes;
+use tk_ir::{Op, Sizes};
 use tk_passes::{BufferId, Home, Kernel, Program};
 
 use crate::arch::Arch;
@@ -80,6 +80,14 @@ impl Bench {
             if let Entry::Vacant(entry) = memories.entry(view.buffer) {
                 entry.insert(filled(view.buffer)?);
             }
+        }
+        if let (Op::RoutedMatMul(_), [_, stack, .., choices]) = (&kernel.op, &kernel.inputs[..])
+            && let Some(memory) = memories.get(&choices.buffer)
+        {
+            // Zeros would send all rows to one matrix.
+            let matrices = stack.shape[0].eval(sizes).unwrap_or(1).max(1);
+            let in_turn: Vec<i64> = (0..matrices).cycle().take(memory.bytes / size_of::<i64>()).collect();
+            memory.write(0, bytemuck::cast_slice(&in_turn), &self.stream)?;
         }
         let output = kernel.outputs[0].buffer;
         let got = &memories[&output];

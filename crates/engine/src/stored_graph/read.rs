@@ -153,6 +153,7 @@ impl Reader<'_> {
             let graphs = entry.graphs.iter().map(|graph| self.graph(Graph::default(), graph).map(Arc::new));
             Ok(Nested { graphs: graphs.collect::<Result<_>>()?, outputs: self.types(entry)?, symbols })
         };
+        let blocks = tk_ir::Blocks { bits: choice as usize, block: number, rounds_input: flag };
         Ok(match entry.kind {
             entry::MAP => {
                 let steps = entry.steps.iter().map(|step| self.step(step)).collect::<Result<_>>()?;
@@ -166,9 +167,8 @@ impl Reader<'_> {
             entry::CONV => Op::Conv { window: window()?, groups: number },
             entry::CONV_TRANSPOSE => Op::ConvTranspose { window: window()?, groups: number },
             entry::MAT_MUL => Op::MatMul,
-            entry::BLOCK_MAT_MUL => {
-                Op::BlockMatMul(tk_ir::Blocks { bits: choice as usize, block: number, rounds_input: flag })
-            }
+            entry::BLOCK_MAT_MUL => Op::BlockMatMul(blocks),
+            entry::ROUTED_MAT_MUL => Op::RoutedMatMul((blocks.bits > 0).then_some(blocks)),
             entry::MAX_POOL => Op::Pool { kind: PoolKind::Max, window: window()? },
             entry::AVERAGE_POOL => Op::Pool { kind: PoolKind::Average, window: window()? },
             entry::PADDED_AVERAGE_POOL => {

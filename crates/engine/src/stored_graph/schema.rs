@@ -68,6 +68,8 @@ pub mod entry {
     pub const LOOP: u32 = 29;
     pub const PLUGIN: u32 = 30;
     pub const BLOCK_MAT_MUL: u32 = 31;
+    /// With the fields of `BLOCK_MAT_MUL`, which are zero for floats.
+    pub const ROUTED_MAT_MUL: u32 = 32;
 }
 
 /// The numbers of `Step::kind`.

@@ -107,6 +107,11 @@ impl Writer {
     fn op(&mut self, op: &Op) -> Entry {
         let of = |kind: u32| Entry { kind, ..Entry::default() };
         let with = |kind: u32, number: usize| Entry { number: number as u64, ..of(kind) };
+        let in_blocks = |kind: u32, blocks: &tk_ir::Blocks| Entry {
+            choice: blocks.bits as u32,
+            flag: blocks.rounds_input,
+            ..with(kind, blocks.block)
+        };
         let axes = |axes: &[usize]| axes.iter().map(|&axis| axis as u64).collect();
         match op {
             Op::Map { shape, expr } => Entry { dims: self.dims(shape), steps: self.steps(expr), ..of(entry::MAP) },
@@ -125,11 +130,9 @@ impl Writer {
                 Entry { window: self.window(window), ..with(entry::CONV_TRANSPOSE, *groups) }
             }
             Op::MatMul => of(entry::MAT_MUL),
-            Op::BlockMatMul(blocks) => Entry {
-                choice: blocks.bits as u32,
-                flag: blocks.rounds_input,
-                ..with(entry::BLOCK_MAT_MUL, blocks.block)
-            },
+            Op::BlockMatMul(blocks) => in_blocks(entry::BLOCK_MAT_MUL, blocks),
+            Op::RoutedMatMul(Some(blocks)) => in_blocks(entry::ROUTED_MAT_MUL, blocks),
+            Op::RoutedMatMul(None) => of(entry::ROUTED_MAT_MUL),
             Op::Pool { kind, window } => {
                 let pool = match kind {
                     PoolKind::Max => of(entry::MAX_POOL),

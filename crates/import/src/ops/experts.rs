@@ -1,7 +1,6 @@
-//! Mixtures of experts. Every expert takes every token, in one product, and those not chosen count as zero.
-//! That needs no sizes from the data.
+//! Mixtures of experts. Each token has a slot for each expert that it chooses, and only those experts are read.
 
-use tk_ir::{Dim, Op, ReduceKind, Result, ensure};
+use tk_ir::{Blocks, DType, Dim, Op, ReduceKind, Result, ensure};
 
 use super::blocks::{code_bits, packed_code};
 use super::elementwise::gelu;
@@ -39,8 +38,9 @@ const MIXER_MARGIN: f64 = 0.02;
 
 /// One linear layer of all experts.
 struct Linear {
-    /// `[experts, outputs, inputs]`.
-    weights: Val,
+    /// Floats `[experts, outputs, inputs]`, or codes with their scales and zero points.
+    weights: Vec<Val>,
+    blocks: Option<Blocks>,
     /// `[experts, outputs]`.
     bias: Option<Val>,
 }
@@ -56,74 +56,120 @@ fn in_rows(b: &mut Builder, weights: &Val, row: &Dim) -> Result<Val> {
 
 fn float_layer(b: &mut Builder, n: &Call, number: usize, depth: &Dim) -> Result<Option<Linear>> {
     let Some(weights) = n.filled(2 + 2 * number) else { return Ok(None) };
-    Ok(Some(Linear { weights: in_rows(b, weights, depth)?, bias: n.filled(3 + 2 * number).cloned() }))
+    Ok(Some(Linear {
+        weights: vec![in_rows(b, weights, depth)?],
+        blocks: None,
+        bias: n.filled(3 + 2 * number).cloned(),
+    }))
+}
+
+/// A quantized layer's weights, as functions of a position along the last axis of `[experts, outputs, inputs]`.
+struct Quantized<'a> {
+    codes: Val,
+    bits: usize,
+    is_integer: bool,
+    /// The inputs that share a scale.
+    block: Dim,
+    scales: &'a Val,
+    /// The outputs that share a scale, unless all do.
+    scale_rows: Option<usize>,
+    zeros: Option<&'a Val>,
+}
+
+impl<'a> Quantized<'a> {
+    fn read(b: &mut Builder, n: &'a Call, number: usize, depth: &Dim) -> Result<Self> {
+        if n.int("weights_prepacked", -1)? > 0 {
+            return Err(unsupported!("weights that are prepacked for another runtime's kernels"));
+        }
+        let is_integer = n.choice("quant_type", "int fp8")? == "int";
+        let usual_bits = code_bits(n, "expert_weight_bits", 4)?;
+        let own_bits = format!("fc{}_expert_weight_bits", number + 1);
+        let bits = if is_integer { code_bits(n, &own_bits, usual_bits)? } else { 8 };
+        let codes = in_rows(b, n.input(2 + 3 * number)?, &(depth * bits).ceil_div(8))?;
+        let given_block = Some(n.count("block_size", 0)?).filter(|&block| block > 0);
+        let scale_rows = if is_integer { Some(1) } else { given_block };
+        let scales = n.input(if scale_rows.is_some() { 3 + 3 * number } else { GLOBAL_SCALES + number % 2 })?;
+        let block = match &scales.shape[..] {
+            [_, _, blocks] => given_block.map_or_else(|| depth.ceil_div(blocks), Dim::from),
+            _ => depth.clone(),
+        };
+        let zeros = n.filled(ZERO_POINTS + number).filter(|_| is_integer);
+        Ok(Self { codes, bits, is_integer, block, scales, scale_rows, zeros })
+    }
+
+    /// Where the scale of a block is, and its zero point before that was packed.
+    fn place(&self, block: Ex) -> Vec<Ex> {
+        let [expert, output] = [0, 1].map(Ex::index);
+        match self.scale_rows {
+            None => vec![expert],
+            Some(1) if self.scales.rank() == 2 => vec![expert, output],
+            Some(1) => vec![expert, output, block],
+            Some(rows) => vec![expert, output / rows, block],
+        }
+    }
+
+    fn zero_point(&self, block: Ex) -> Option<Ex> {
+        let zeros = self.zeros?;
+        let place = self.place(block);
+        let (last, others) = place.split_last()?;
+        Some(packed_code(|byte| zeros.at([others, &[byte]].concat()), last, self.bits))
+    }
+
+    /// Their form, if backends can read the codes as they are.
+    fn blocks(&self, depth: &Dim) -> Option<Blocks> {
+        let blocks = Blocks { bits: self.bits, block: self.block.as_usize()?, rounds_input: false };
+        let has_codes = self.codes.dtype == if self.is_integer { DType::U8 } else { Blocks::FP8 };
+        let has_scales = matches!(self.scales.dtype, DType::F16 | DType::BF16 | DType::F32);
+        (has_codes && has_scales && blocks.is_valid_for(depth.as_usize()?)).then_some(blocks)
+    }
+
+    fn packed(&self, b: &mut Builder, depth: &Dim) -> Result<Vec<Val>> {
+        let shape = self.codes.resized(2, depth.floor_div(&self.block));
+        let scales = match self.scales.shape == shape {
+            true => self.scales.clone(),
+            false => b.map(&shape, self.scales.at(self.place(Ex::index(2))))?,
+        };
+        let zeros = self.zero_point(Ex::index(2)).map(|zero| b.map(&shape, zero.cast(scales.dtype))).transpose()?;
+        Ok([self.codes.clone(), scales].into_iter().chain(zeros).collect())
+    }
+
+    fn widened(&self, b: &mut Builder, depth: &Dim, dtype: DType) -> Result<Val> {
+        let input = Ex::index(2);
+        let block = &input / &self.block;
+        let steps = if self.is_integer {
+            let zero = self.zero_point(block.clone()).unwrap_or_else(|| Ex::int(1 << (self.bits - 1)));
+            packed_code(|byte| self.codes.along(2, byte), &input, self.bits) - zero
+        } else {
+            decoded(self.codes.ex())
+        };
+        let scale = self.scales.at(self.place(block));
+        b.map(&self.codes.resized(2, depth), (steps.wide() * scale.wide()).cast(dtype))
+    }
 }
 
 fn quantized_layer(b: &mut Builder, n: &Call, number: usize, depth: &Dim) -> Result<Option<Linear>> {
-    let Some(codes) = n.filled(2 + 3 * number) else { return Ok(None) };
-    if n.int("weights_prepacked", -1)? > 0 {
-        return Err(unsupported!("weights that are prepacked for another runtime's kernels"));
+    if n.filled(2 + 3 * number).is_none() {
+        return Ok(None);
     }
-    let is_integer = n.choice("quant_type", "int fp8")? == "int";
-    let usual_bits = code_bits(n, "expert_weight_bits", 4)?;
-    let bits = if is_integer { code_bits(n, &format!("fc{}_expert_weight_bits", number + 1), usual_bits)? } else { 8 };
-    let codes = in_rows(b, codes, &(depth * bits).ceil_div(8))?;
-    let [expert, output, input] = [0, 1, 2].map(Ex::index);
-    let steps_and_scale = if is_integer {
-        let scales = n.input(3 + 3 * number)?;
-        let place = match &scales.shape[..] {
-            [_, _, blocks] => {
-                let block = Some(n.count("block_size", 0)?).filter(|&block| block > 0);
-                vec![expert, output, &input / block.map_or_else(|| depth.ceil_div(blocks), Dim::from)]
-            }
-            _ => vec![expert, output],
-        };
-        let last = place.len() - 1;
-        let zero = match n.filled(ZERO_POINTS + number) {
-            Some(zeros) => packed_code(|byte| zeros.at([&place[..last], &[byte]].concat()), &place[last], bits),
-            None => Ex::int(1 << (bits - 1)),
-        };
-        [packed_code(|byte| codes.along(2, byte), &input, bits) - zero, scales.at(place)]
-    } else {
-        let scale = match n.count("block_size", 0)? {
-            0 => n.input(GLOBAL_SCALES + number % 2)?.at([expert]),
-            block => n.input(3 + 3 * number)?.at([expert, output / block, input / block]),
-        };
-        [decoded(codes.ex()), scale]
+    let quantized = Quantized::read(b, n, number, depth)?;
+    let blocks = quantized.blocks(depth);
+    let weights = match blocks {
+        Some(_) => quantized.packed(b, depth)?,
+        None => vec![quantized.widened(b, depth, n.input(0)?.dtype)?],
     };
-    let [steps, scale] = steps_and_scale.map(|factor| factor.wide());
-    let weights = b.map(&codes.resized(2, depth), (steps * scale).cast(n.input(0)?.dtype))?;
-    Ok(Some(Linear { weights, bias: n.filled(4 + 3 * number).cloned() }))
+    Ok(Some(Linear { weights, blocks, bias: n.filled(4 + 3 * number).cloned() }))
 }
 
 impl Linear {
-    /// From `[tokens, inputs]` to `[tokens, experts, outputs]`.
-    fn for_each_expert(&self, b: &mut Builder, tokens: &Val) -> Result<Val> {
-        let [experts, outputs, _] = self.weights.dims()?;
-        let weights = b.as_matrix(&self.weights, 2).and_then(|weights| b.flip_matrix(&weights))?;
-        let bias = self.bias.as_ref().map(|bias| b.flatten(bias)).transpose()?;
-        let y = b.add(Op::MatMul, &[tokens, &weights].into_iter().chain(&bias).collect::<Vec<_>>())?;
-        b.reshape(&y, &[tokens.shape[0].clone(), experts, outputs])
-    }
-
-    /// From `[tokens, experts, inputs]` to the sum over the experts, each with its share of `[tokens, experts]`.
-    fn mixed(&self, b: &mut Builder, hidden: &Val, shares: &Val) -> Result<Val> {
-        let share = b.insert_axis(shares, 2)?.ex();
-        // An expert that is not chosen must not count even if it overflows.
-        let weighed = b.map(&hidden.shape, share.equals(0).select(&share, hidden * &share))?;
-        let weighed = b.as_matrix(&weighed, 1)?;
-        let weights = b.flip_matrix(&self.weights).and_then(|weights| b.as_matrix(&weights, 2))?;
-        let y = b.matmul(&weighed, &weights)?;
+    /// From `[tokens, slots, inputs]` to `[tokens, slots, outputs]`, with the experts `[tokens, slots]`.
+    fn apply(&self, b: &mut Builder, x: &Val, chosen: &Val) -> Result<Val> {
+        let inputs: Vec<&Val> = [x].into_iter().chain(&self.weights).chain([chosen]).collect();
+        let y = b.add(Op::RoutedMatMul(self.blocks), &inputs)?;
         let Some(bias) = &self.bias else { return Ok(y) };
-        let bias = b.matmul(shares, bias)?;
-        b.map(&y.shape, &y + &bias)
+        let bias = b.reshape(bias, &self.weights[0].shape[..2])?;
+        let expert = b.insert_axis(chosen, 2)?.ex();
+        b.map(&y.shape, &y + bias.at([expert, Ex::index(2)]).cast(y.dtype))
     }
-}
-
-/// Each expert's place among `[tokens, experts]`, the greatest logit first. Equal ones keep their order.
-fn ranks(b: &mut Builder, logits: &Val) -> Result<Val> {
-    let order = top_k(b, logits, 1, logits.shape[1].clone(), true)?;
-    top_k(b, &order, 1, logits.shape[1].clone(), false)
 }
 
 fn softmax_among(b: &mut Builder, logits: &Val, counts: Ex) -> Result<Val> {
@@ -132,38 +178,43 @@ fn softmax_among(b: &mut Builder, logits: &Val, counts: Ex) -> Result<Val> {
 }
 
 /// Phi-3.5-MoE's routing: the best two, each weighed among those that are left and come near it.
-fn sparse_mixer(b: &mut Builder, logits: &Val, rank: &Ex) -> Result<Val> {
-    let mut share = logits.ex().same(0);
-    for place in 0..2 {
-        let left = b.each(rank.ge(place).select(logits, f64::NEG_INFINITY))?;
-        let best = b.reduce(&left, ReduceKind::Max, [1])?;
+fn sparse_mixer(b: &mut Builder, logits: &Val, chosen: &Val) -> Result<Val> {
+    let is_best = Ex::index(1).equals(chosen.along(1, Ex::int(0)));
+    let others = b.map(&logits.shape, (!is_best).select(logits, f64::NEG_INFINITY))?;
+    let mut shares = Vec::new();
+    for left in [logits, &others] {
+        let best = b.reduce(left, ReduceKind::Max, [1])?;
         let is_far = ((&best - logits) / logits.ex().abs().max(&best)).gt(MIXER_MARGIN);
-        share = rank.equals(place).select(&softmax_among(b, &left, !is_far)?, share);
+        shares.push(softmax_among(b, left, !is_far)?.along(1, chosen.ex()));
     }
-    b.each(share)
+    b.map(&chosen.shape, Ex::index(1).pick(shares))
 }
 
-/// The weight of each expert for each token, which is zero for those not chosen.
-fn shares(b: &mut Builder, n: &Call, given: Option<&Val>) -> Result<Val> {
+/// The experts that each token chooses, and their weights. Both are `[tokens, k]`.
+fn route(b: &mut Builder, n: &Call, given: Option<&Val>) -> Result<[Val; 2]> {
     let logits = n.input(1)?.of_rank_from(2)?;
     let logits = b.as_matrix(logits, logits.rank() - 1).and_then(|logits| b.widen(&logits))?;
     let k = n.count("k", 1)?;
     b.require_le(&k.into(), &logits.shape[1], "k is more than the number of experts")?;
-    let rank = ranks(b, &logits)?.ex();
+    let chosen = top_k(b, &logits, 1, k.into(), true)?;
     if n.flag("use_sparse_mixer", false)? {
         ensure!(k == 2, "the sparse mixer needs k=2, not {k}");
-        return sparse_mixer(b, &logits, &rank);
+        let shares = sparse_mixer(b, &logits, &chosen)?;
+        return Ok([chosen, shares]);
     }
-    let all = match given {
-        Some(given) => b.reshape(given, &logits.shape).and_then(|given| b.widen(&given))?,
-        None => b.add(Op::Softmax { axis: 1, log: false }, &[&logits])?,
+    let normalizes = n.flag("normalize_routing_weights", false)?;
+    let softmax = |b: &mut Builder, logits: &Val| b.add(Op::Softmax { axis: 1, log: false }, &[logits]);
+    let of_chosen = |b: &mut Builder, all: &Val| b.map(&chosen.shape, all.along(1, chosen.ex()).wide());
+    let shares = match given {
+        None if normalizes => of_chosen(b, &logits).and_then(|logits| softmax(b, &logits))?,
+        None => softmax(b, &logits).and_then(|all| of_chosen(b, &all))?,
+        Some(given) => {
+            let shares = b.reshape(given, &logits.shape).and_then(|all| of_chosen(b, &all))?;
+            let sum = b.reduce(&shares, ReduceKind::Sum, [1])?;
+            if normalizes { b.each(sum.ex().equals(0).select(&shares, &shares / &sum))? } else { shares }
+        }
     };
-    let chosen = b.each(rank.lt(k).select(&all, 0))?;
-    if !n.flag("normalize_routing_weights", false)? {
-        return Ok(chosen);
-    }
-    let sum = b.reduce(&chosen, ReduceKind::Sum, [1])?;
-    b.each(sum.ex().equals(0).select(&chosen, &chosen / &sum))
+    Ok([chosen, shares])
 }
 
 fn swiglu(n: &Call, gate: Ex, linear: Ex) -> Result<Ex> {
@@ -175,7 +226,7 @@ fn swiglu(n: &Call, gate: Ex, linear: Ex) -> Result<Ex> {
     Ok(gate * (linear.clamp(-limit, limit) + n.float("activation_beta", 0.0)?))
 }
 
-/// The activation of the first layer's result, `[tokens, experts, width]`, which gates the third layer's.
+/// The activation of the first layer's result, `[tokens, slots, width]`, which gates the third layer's.
 fn activated(b: &mut Builder, n: &Call, first: &Val, third: Option<&Val>) -> Result<Val> {
     let kind = n.choice("activation_type", "relu gelu silu swiglu identity relu2 geglu")?;
     let mut shape = first.shape.clone();
@@ -207,12 +258,29 @@ fn activated(b: &mut Builder, n: &Call, first: &Val, third: Option<&Val>) -> Res
 fn mixture(b: &mut Builder, n: &Call, read: Reader, given_shares: Option<&Val>) -> Result<Val> {
     let x = n.input(0)?.of_rank_from(2)?;
     let tokens = b.as_matrix(x, x.rank() - 1)?;
+    let [count, width] = tokens.dims()?;
+    let [chosen, shares] = route(b, n, given_shares)?;
+    let layer = |b: &mut Builder, number: usize, input: &Val| {
+        let Some(linear) = read(b, n, number, &input.shape[2])? else { return Ok(None) };
+        let logits = n.input(1)?;
+        let scored = &logits.shape[logits.rank() - 1];
+        b.require(
+            &linear.weights[0].shape[0],
+            scored,
+            "the router and the weights differ in their numbers of experts",
+        )?;
+        linear.apply(b, input, &chosen).map(Some)
+    };
     let missing = || invalid!("the weights of the first two layers must be given");
-    let first = read(b, n, 0, &tokens.shape[1])?.ok_or_else(missing)?.for_each_expert(b, &tokens)?;
-    let third = read(b, n, 2, &tokens.shape[1])?.map(|third| third.for_each_expert(b, &tokens)).transpose()?;
+    let tokens = b.insert_axis(&tokens, 1)?;
+    let slots = b.expand(&tokens, &[count, chosen.shape[1].clone(), width])?;
+    let first = layer(b, 0, &slots)?.ok_or_else(missing)?;
+    let third = layer(b, 2, &slots)?;
     let hidden = activated(b, n, &first, third.as_ref())?;
-    let shares = shares(b, n, given_shares)?;
-    let shares = b.cast(&shares, x.dtype)?;
-    let y = read(b, n, 1, &hidden.shape[2])?.ok_or_else(missing)?.mixed(b, &hidden, &shares)?;
+    let results = layer(b, 1, &hidden)?.ok_or_else(missing)?;
+    let share = b.insert_axis(&shares, 2)?.ex();
+    // An expert with no share must not count even if it overflows.
+    let weighed = b.map(&results.shape, share.equals(0).select(&share, results.ex().wide() * &share))?;
+    let y = b.sum(&weighed, 1).and_then(|y| b.cast(&y, x.dtype))?;
     b.reshape(&y, &x.shape)
 }

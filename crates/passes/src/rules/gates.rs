@@ -5,7 +5,7 @@ use tk_ir::{DType, Dim, Graph, Node, Op, Origin, Result, ValueId};
 
 use super::integers::sums_bytes;
 use super::is_loaded;
-use super::siblings::{has_zero_points, joined_inputs, stays_fp32};
+use super::siblings::{code_form, joined_inputs, stays_fp32};
 use super::simplify::cut;
 use crate::rewrite::Uses;
 use crate::{Rewriter, Target};
@@ -67,7 +67,7 @@ pub fn join_gates(rewriter: &mut Rewriter, node: &Node, target: &dyn Target) -> 
         .filter(|product| can_gate(graph, &|value| rewriter.is_constant(value), product, width, target))
         .collect();
     let &[first, second] = products.as_slice() else { return Ok(None) };
-    let are_alike = first.op == second.op && has_zero_points(first) == has_zero_points(second);
+    let are_alike = first.op == second.op && code_form(graph, first) == code_form(graph, second);
     if !are_alike
         || first.inputs[0] != second.inputs[0]
         || products.iter().any(|product| stays_fp32(graph, product, target))

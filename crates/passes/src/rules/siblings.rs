@@ -26,14 +26,15 @@ impl Sibling<'_> {
     }
 
     /// What siblings must have in common.
-    fn kind(&self, graph: &Graph, target: &dyn Target) -> (&Op, bool, bool, Option<&Expr>) {
+    fn kind(&self, graph: &Graph, target: &dyn Target) -> impl PartialEq {
         let activation = self.activation.map(|activation| activation.1);
-        (&self.product.op, has_zero_points(self.product), stays_fp32(graph, self.product, target), activation)
+        (&self.product.op, code_form(graph, self.product), stays_fp32(graph, self.product, target), activation)
     }
 }
 
-pub fn has_zero_points(product: &Node) -> bool {
-    matches!(product.op, Op::BlockMatMul(_)) && product.inputs.len() > 3
+/// For packed weights: the type of the codes, and whether they have zero points.
+pub fn code_form(graph: &Graph, product: &Node) -> Option<(DType, bool)> {
+    matches!(product.op, Op::BlockMatMul(_)).then(|| (graph.ty(product.inputs[1]).dtype, product.inputs.len() > 3))
 }
 
 /// Whether the product is pinned to FP32, or its weights were left in FP32 because 16 bits do not hold them.

@@ -4,6 +4,7 @@
 
 mod attention;
 mod forms;
+mod packed_weights;
 
 use insta::assert_snapshot;
 use tk_import::{Axis, Input, Network, NetworkLayer, Settings};
@@ -57,6 +58,10 @@ impl Target for Gpu {
 
     fn multiplies_integers(&self, op: &Op, _: &tk_ir::Type) -> bool {
         !matches!(op, Op::Conv { groups: 2.., .. })
+    }
+
+    fn multiplies_blocks(&self, _: &Op, _: DType, _: DType) -> bool {
+        self.narrow.is_some()
     }
 
     fn takes_epilogue(&self, op: &Op, _: DType) -> bool {

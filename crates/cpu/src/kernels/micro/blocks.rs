@@ -255,13 +255,14 @@ impl BlockForm {
         strip.complete_all(sums, DOT_VECTORS, first);
     }
 
-    /// Packs the weights of an [`tk_ir::Op::BlockMatMul`] into [`Place::Shared`]. Its codes are dense along their rows.
-    pub fn pack(self, weights: Vec<Strided>, panels: Panels, machine: &Machine) -> Stage {
+    /// Packs the weights of an [`tk_ir::Op::BlockMatMul`] into [`Place::Shared`], from `start` floats on. Its codes are
+    /// dense along their rows.
+    pub fn pack(self, weights: Vec<Strided>, panels: Panels, start: usize, machine: &Machine) -> Stage {
         let tasks = machine.tasks(panels.floats()).min(panels.count);
         // SAFETY: only the methods of `Stage` call it, whose callers vouch for the frame.
         Stage::new(tasks, 0, move |task, frame: &Frame| unsafe {
             for panel in share(panels.count, tasks, task) {
-                let biases = frame.floats(Place::Shared).add(panels.offset(panel));
+                let biases = frame.floats(Place::Shared).add(start + panels.offset(panel));
                 biases.write_bytes(0, panels.width * (panels.depth + 1));
                 for (own, column) in panels.columns_of(panel..panel + 1).enumerate() {
                     self.pack_column(&weights, column, (biases.add(panels.width).cast(), own), panels.width, frame);

@@ -35,7 +35,12 @@ impl Case {
         self.graph.nodes().iter().any(|node| {
             matches!(
                 node.op,
-                Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul | Op::BlockMatMul(_) | Op::Attention { .. }
+                Op::Conv { .. }
+                    | Op::ConvTranspose { .. }
+                    | Op::MatMul
+                    | Op::BlockMatMul(_)
+                    | Op::RoutedMatMul(_)
+                    | Op::Attention { .. }
             )
         })
     }
