@@ -47,7 +47,7 @@ DEVICE u32 fma_pair(u32 x, u32 factor, u32 term) {
 // Two of a word's four FP8 (E4M3) codes in FP16, divided by FP8_UNIT. That leaves FP16's range to the scale.
 constexpr float FP8_UNIT = 256;
 DEVICE u32 fp8_pair(u32 word, int pair) {
-#if __CUDA_ARCH__ >= 900
+#if CONVERTS_FP8
   constexpr u32 INVERSE_UNITS = 0x1c001c00;
   u32 values;
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(values) : "h"(u16(word >> 16 * pair)));

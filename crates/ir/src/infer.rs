@@ -241,8 +241,8 @@ fn block_matmul(blocks: Blocks, inputs: &[&Type], needs: &mut Needs) -> Result<V
     let are_floats = inputs[0].dtype.is_float() && inputs[2].dtype.is_float();
     ensure!(are_floats && !rows.is_empty(), "{} is no matrix of floats, or its scales are no floats", inputs[0]);
     needs.equal(inner, &depth.into(), "the inner sizes differ");
-    let is_fp8 = inputs[1].dtype == Blocks::FP8 && blocks.bits == 8 && inputs.len() == 3;
-    needs.typed(inputs[1], if is_fp8 { Blocks::FP8 } else { DType::U8 }, &[columns, bytes])?;
+    let is_fp8 = inputs[1].dtype == crate::fp8::E4M3 && blocks.bits == 8 && inputs.len() == 3;
+    needs.typed(inputs[1], if is_fp8 { crate::fp8::E4M3 } else { DType::U8 }, &[columns, bytes])?;
     for per_block in &inputs[2..] {
         needs.typed(per_block, inputs[2].dtype, &[columns, &(depth / blocks.block).into()])?;
     }

@@ -1,6 +1,6 @@
 //! Matrix products.
 
-use tk_ir::{Blocks, DType, Result, Tensor, ensure, memory};
+use tk_ir::{Blocks, DType, Result, Tensor, ensure, fp8, memory};
 
 use crate::column::Number;
 use crate::walk;
@@ -46,7 +46,7 @@ impl<'a> WeightRows<'a> {
     fn new(weights: &[&'a Tensor], blocks: Option<Blocks>) -> Result<Self> {
         let Some(blocks) = blocks else { return Ok(Self::Floats(weights[0])) };
         let zeros = weights.get(2).map(|zeros| f64::all(zeros)).transpose()?;
-        let is_centred = weights[0].dtype() == Blocks::FP8 || zeros.is_some();
+        let is_centred = weights[0].dtype() == fp8::E4M3 || zeros.is_some();
         let middle = if is_centred { 0.0 } else { blocks.middle() as f64 };
         let every_code = Tensor::from_bytes(weights[0].dtype(), [256], (0..=u8::MAX).collect::<Vec<_>>())?;
         let values = crate::cast(&every_code, DType::F32)?.to_f64().into_iter().map(|value| value - middle).collect();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tk_ir::{Blocks, DType, Dim, Op};
+use tk_ir::{Blocks, DType, Dim, Op, fp8};
 use tk_passes::{Home, Kernel, View};
 
 use super::product::{GATE_COLUMNS, PackedMatrix, Product, packed_bias};
@@ -176,7 +176,7 @@ impl<'a> Skinny<'a> {
         };
         emit!(source, "using Weight = {};", stored_type(stored.dtype));
         source.pointer("weights", DType::U8, weights);
-        source.constants([("CONSTANT_WEIGHTS", is_constant), ("IS_FP8", stored.dtype == Blocks::FP8)]);
+        source.constants([("CONSTANT_WEIGHTS", is_constant), ("IS_FP8", stored.dtype == fp8::E4M3)]);
         let width =
             if is_constant { self.run_length() } else { access_width(stored, self.run_length(), [&self.depth]) };
         source.constants([("BITS", self.bits()), ("SLOT_LANES", lanes), ("WEIGHT_WIDTH", width)]);

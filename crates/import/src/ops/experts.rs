@@ -1,6 +1,6 @@
 //! Mixtures of experts. Each token has a slot for each expert that it chooses, and only those experts are read.
 
-use tk_ir::{Blocks, DType, Dim, Op, ReduceKind, Result, ensure};
+use tk_ir::{Blocks, DType, Dim, Op, ReduceKind, Result, ensure, fp8};
 
 use super::blocks::{code_bits, packed_code};
 use super::elementwise::gelu;
@@ -118,7 +118,7 @@ impl<'a> Quantized<'a> {
     /// Their form, if backends can read the codes as they are.
     fn blocks(&self, depth: &Dim) -> Option<Blocks> {
         let blocks = Blocks { bits: self.bits, block: self.block.as_usize()?, rounds_input: false };
-        let has_codes = self.codes.dtype == if self.is_integer { DType::U8 } else { Blocks::FP8 };
+        let has_codes = self.codes.dtype == if self.is_integer { DType::U8 } else { fp8::E4M3 };
         let has_scales = matches!(self.scales.dtype, DType::F16 | DType::BF16 | DType::F32);
         (has_codes && has_scales && blocks.is_valid_for(depth.as_usize()?)).then_some(blocks)
     }

@@ -1,6 +1,6 @@
 //! Products with packed weights: their bias, and their form on a target that has no kernel for them.
 
-use tk_ir::{Binary, Blocks, DType, Expr, ExprId, Literal, Node, Op, Result, Scalar, ValueId};
+use tk_ir::{Binary, Blocks, DType, Expr, ExprId, Literal, Node, Op, Result, Scalar, ValueId, fp8};
 
 use crate::trace::decline;
 use crate::{Rewriter, Target};
@@ -61,7 +61,7 @@ fn weight(
     let load = |input: usize, position: ExprId| Scalar::Load(input, [&row[..], &[position]].concat());
     let position = expr.push(Scalar::Index(depth_axis));
     let block = with(&mut expr, Binary::Div, position, blocks.block);
-    let steps = if code_type == Blocks::FP8 {
+    let steps = if code_type == fp8::E4M3 {
         let code = expr.push(load(0, position));
         let value = expr.push(Scalar::Cast(DType::F32, code));
         expr.push(Scalar::Cast(scale_type, value))

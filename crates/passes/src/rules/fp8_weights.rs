@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use tk_ir::{Binary, Blocks, DType, Expr, ExprId, Graph, Literal, Node, Op, Result, Scalar, ValueId};
+use tk_ir::{Binary, Blocks, DType, Expr, ExprId, Graph, Literal, Node, Op, Result, Scalar, ValueId, fp8};
 
 use super::add_bias;
 use crate::constants::is_view;
@@ -50,7 +50,7 @@ impl<'a> Dequantized<'a> {
         let Scalar::Binary(Binary::Mul, value, scale) = expr[before_casts(expr, expr.root())] else {
             return Self::of(graph, whole_input(expr.root())?, depth_axis);
         };
-        let codes = whole_input(value).filter(|&codes| graph.ty(codes).dtype == Blocks::FP8)?;
+        let codes = whole_input(value).filter(|&codes| graph.ty(codes).dtype == fp8::E4M3)?;
         Some(Self { map, codes, scale: expr.rooted_at(scale), depth_axis })
     }
 
@@ -109,7 +109,7 @@ impl<'a> Dequantized<'a> {
 /// Whether the value is made from FP8 codes.
 fn is_dequantized(graph: &Graph, value: ValueId) -> bool {
     graph.producer(value).is_some_and(|node| match &node.op {
-        Op::Map { .. } => node.inputs.iter().any(|&input| graph.ty(input).dtype == Blocks::FP8),
+        Op::Map { .. } => node.inputs.iter().any(|&input| graph.ty(input).dtype == fp8::E4M3),
         op => is_view(op) && is_dequantized(graph, node.inputs[0]),
     })
 }
@@ -123,7 +123,7 @@ fn find<'a>(rewriter: &Rewriter<'a>, node: &Node, target: &dyn Target) -> Option
     let depth = graph.ty(weights).shape[0].as_usize()?;
     let blocks = Blocks { bits: 8, block: found.block(graph, depth), rounds_input: false };
     require(blocks.is_valid_for(depth), node, "its scales are not for whole blocks of 16 weights along the sum")?;
-    let has_kernel = target.multiplies_blocks(&Op::BlockMatMul(blocks), graph.ty(input).dtype, Blocks::FP8);
+    let has_kernel = target.multiplies_blocks(&Op::BlockMatMul(blocks), graph.ty(input).dtype, fp8::E4M3);
     require(has_kernel, node, "the target has no kernel for FP8 weights in this precision")?;
     require(!node.name.layers().any(|layer| target.keeps_fp32(layer)), node, "it is pinned to FP32")?;
     let fewest_rows = graph.ty(input).elements().bounds().0 / depth as i64;

@@ -1,7 +1,7 @@
 //! Weights that stay in 4 or 8 bits: FP8 matrices, and the stacks of experts.
 
 use tk_import::NetworkLayer;
-use tk_ir::{Blocks, DType, Op, Tensor};
+use tk_ir::{DType, Op, Tensor, fp8};
 use tk_passes::{Home, Program};
 
 use super::{EXACT, HALF, Model, wavy};
@@ -9,7 +9,7 @@ use super::{EXACT, HALF, Model, wavy};
 /// Of every value but NaN.
 fn fp8_codes(shape: &[usize]) -> Tensor {
     let codes = (0..shape.iter().product()).map(|at: usize| (at * at % 127 + at % 2 * 128) as u8);
-    Tensor::from_bytes(Blocks::FP8, shape, codes.collect::<Vec<u8>>()).unwrap()
+    Tensor::from_bytes(fp8::E4M3, shape, codes.collect::<Vec<u8>>()).unwrap()
 }
 
 /// `w` is `[128, 96]` or its transpose, with these scales.

@@ -1,6 +1,6 @@
 //! The layers of a decoder's step: products of few rows, packed weights, experts, and appends to a cache.
 
-use tk_ir::{Append, Binary, Blocks, DType, Dim, Expr, Literal, Op, Result, Scalar, Tensor, Type, Unary, ValueId};
+use tk_ir::{Append, Binary, Blocks, DType, Dim, Expr, Literal, Op, Result, Scalar, Tensor, Type, Unary, ValueId, fp8};
 
 use super::builder::step;
 use super::{Case, Cases};
@@ -48,7 +48,7 @@ impl Case {
     /// Every code but the two of NaN occurs.
     fn fp8_codes(&mut self, shape: &[usize]) -> Result<Tensor> {
         let codes = (0..shape.iter().product()).map(|_| self.rng.u8(..0x7f) | (self.rng.u8(..) & 0x80));
-        Tensor::from_bytes(Blocks::FP8, shape, codes.collect::<Vec<u8>>())
+        Tensor::from_bytes(fp8::E4M3, shape, codes.collect::<Vec<u8>>())
     }
 
     fn depth_of(&self, x: ValueId) -> usize {
