@@ -2,7 +2,7 @@
 
 use tk_engine::Options;
 use tk_engine::plan::{is_bare_operand, is_instruction};
-use tk_ir::{Blocks, DType, Op, Type, fp8};
+use tk_ir::{DType, Op, Type, fp8};
 use tk_passes::{Target, View};
 
 use crate::arch::Arch;

@@ -72,7 +72,7 @@ impl Case {
     }
 
     /// A product with FP8 weights as `DequantizeLinear` gives them, with a scale for each block of a column.
-    fn fp8_dense(&mut self, x: ValueId, columns: usize, block: usize) -> Result<ValueId> {
+    fn dense_of_fp8_weights(&mut self, x: ValueId, columns: usize, block: usize) -> Result<ValueId> {
         let depth = self.depth_of(x);
         let codes = self.fp8_codes(&[depth, columns])?;
         let scales = self.random(&[depth.div_ceil(block), columns], FP8_SCALE / (depth as f32).sqrt());
@@ -186,8 +186,8 @@ impl Cases {
         self.experts()?;
         for (name, block, shape) in [("by column", 4096, [1, 1, 1104]), ("in blocks", 32, [3, 9, 224])] {
             self.add(&format!("decoding FP8 weights {name}"), |c| {
-                let y = c.feed_forward(&shape, 320, &|c, x, columns| c.fp8_dense(x, columns, block))?;
-                Ok(vec![c.fp8_dense(y, 37, block)?])
+                let y = c.feed_forward(&shape, 320, &|c, x, columns| c.dense_of_fp8_weights(x, columns, block))?;
+                Ok(vec![c.dense_of_fp8_weights(y, 37, block)?])
             })?;
         }
         for (name, shape, hidden) in
