@@ -6,6 +6,8 @@ use crate::{Dim, Expr};
 ///
 /// Inputs: `[..., m, k]`; U8 codes `[n, k * bits / 8]`, with the first code of a byte in its lowest bits; float scales
 /// `[n, k / block]`; and optionally zero points like the scales. A weight is `(code - zero point) * scale`.
+///
+/// With 8 bits the codes may instead be of the type [`crate::fp8::E4M3`]. They have no zero points.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Blocks {
     /// 4 or 8.

@@ -55,8 +55,14 @@ pub fn optimize(graph: &Graph, symbols: &[Symbol], target: &dyn Target) -> Resul
     trace::end_pass("stored", NamedGraph(graph));
     let mut graph = pass("specialize", rewrite::specialize(graph, symbols))?;
     graph = pass("sink_weights", rules::sink_weights(&graph))?;
-    if has(&graph, |op| matches!(op, Op::BlockMatMul(_))) {
+    if has(&graph, |op| op.blocks().is_some()) {
         graph = pass("widen_blocks", rewrite(&graph, |rewriter, node| rules::widen_blocks(rewriter, node, target)))?;
+    }
+    if graph.values().any(|value| graph.ty(value).dtype == fp8::E4M3) {
+        graph = pass(
+            "keep_fp8_weights",
+            rewrite(&graph, |rewriter, node| rules::keep_fp8_weights(rewriter, node, target)),
+        )?;
     }
     graph = pass("simplify", rewrite(&graph, rules::simplify))?;
     if graph.values().any(|value| matches!(graph.ty(value).dtype, DType::I8 | DType::U8)) {

@@ -39,15 +39,15 @@ impl<'a> Sibling<'a> {
 #[derive(PartialEq)]
 pub enum WeightForm {
     Plain,
-    BlocksWithZeroPoints,
+    Blocks { codes: DType, has_zero_points: bool },
     Codes(DType),
 }
 
 pub fn weight_form(graph: &Graph, product: &Node) -> WeightForm {
     match weight_codes(graph, product) {
         Some(codes) => WeightForm::Codes(graph.ty(codes).dtype),
-        None if matches!(product.op, Op::BlockMatMul(_)) && product.inputs.len() > 3 => {
-            WeightForm::BlocksWithZeroPoints
+        None if matches!(product.op, Op::BlockMatMul(_)) => {
+            WeightForm::Blocks { codes: graph.ty(product.inputs[1]).dtype, has_zero_points: product.inputs.len() > 3 }
         }
         None => WeightForm::Plain,
     }

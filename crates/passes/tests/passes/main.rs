@@ -5,6 +5,7 @@
 mod attention;
 mod forms;
 mod fp8;
+mod packed_weights;
 
 use insta::assert_snapshot;
 use tk_import::{Axis, Input, Network, NetworkLayer, Settings};
@@ -62,6 +63,10 @@ impl Target for Gpu {
 
     fn multiplies_bytes(&self, op: &Op, _: &tk_ir::Type) -> bool {
         !matches!(op, Op::Conv { groups: 2.., .. })
+    }
+
+    fn multiplies_blocks(&self, _: &Op, _: DType, _: DType) -> bool {
+        self.narrow.is_some()
     }
 
     fn takes_epilogue(&self, op: &Op, _: DType) -> bool {
