@@ -20,8 +20,11 @@ from torch.utils._pytree import tree_leaves
 
 import tensorkiln
 import tensorkiln.ort
+from tensorkiln._torch.backend import compile_graph  # Found by name only where the package is installed.
 
 ALLOWED_ERROR = 3e-2
+#: "unguarded" is torch.compile without TorchDynamo's checks that the modules are unchanged.
+FRONTS = ["compile", "unguarded", "provider"]
 Call = Callable[[], Any]
 
 
@@ -73,10 +76,12 @@ def measure(name: str, args: argparse.Namespace) -> None:
     engine = tensorkiln.build(program)
     calls: dict[str, Call] = {"native": lambda: engine(*inputs)}
     if "compile" in args.fronts:
-        from tensorkiln._torch.backend import compile_graph  # Found by name only where the package is installed.
-
         compiled = torch.compile(module, backend=compile_graph, options={"require_full_compilation": True})
         calls["compile"] = lambda: compiled(*inputs)
+    if "unguarded" in args.fronts:
+        options = {"require_full_compilation": True, "guard_filter_fn": torch.compiler.skip_guard_on_all_nn_modules_unsafe}
+        unguarded = torch.compile(lambda *tensors: module(*tensors), backend=compile_graph, options=options)
+        calls["unguarded"] = lambda: unguarded(*inputs)
     if "provider" in args.fronts:
         calls["provider"] = through_provider(program, inputs, [torch.zeros_like(x, dtype=dtype) for x in expected])
     wait = torch.cuda.synchronize if args.device == "cuda" else lambda: None
@@ -95,7 +100,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=["resnet50", "bert_base"])
-    parser.add_argument("--fronts", nargs="+", choices=["compile", "provider"], default=["compile", "provider"])
+    parser.add_argument("--fronts", nargs="+", choices=FRONTS, default=FRONTS)
     parser.add_argument("--seconds", type=float, default=0.2, help="for each front, in each of three rounds")
     args = parser.parse_args()
     os.environ["TENSORKILN_BACKEND"] = args.device

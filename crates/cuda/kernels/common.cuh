@@ -79,15 +79,19 @@ DEVICE void wait_for_inputs() {
 #endif
 }
 
-// Starts this block's share of a range on its way to L2. It needs sm_90.
-DEVICE void prefetch_share(const u8* start, u32 bytes) {
+// Starts a range on its way to L2, from sm_90 on. Its start and its length are multiples of 16 bytes.
+DEVICE void prefetch_range(const void* start, u32 bytes) {
 #if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(bytes));
+#endif
+}
+
+// The same for this block's share of a range.
+DEVICE void prefetch_share(const u8* start, u32 bytes) {
   const u32 blocks = gridDim.x * gridDim.z;
   const u32 share = ((bytes + blocks - 1) / blocks + 127) / 128 * 128;
   const u32 first = (blockIdx.x * gridDim.z + blockIdx.z) * share;
-  if (threadIdx.x == 0 && first < bytes)
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start + first), "r"(least(share, bytes - first)));
-#endif
+  if (threadIdx.x == 0 && first < bytes) prefetch_range(start + first, least(share, bytes - first));
 }
 
 template <class T> DEVICE T widen(T x) { return x; }

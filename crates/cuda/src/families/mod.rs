@@ -27,7 +27,7 @@ pub use attention::value_parts;
 pub use dedicated::handles as has_dedicated_kernel;
 pub use product::GATE_COLUMNS;
 use product::Product;
-pub use skinny::{reads_routed, row_stride as skinny_row_stride, takes_blocks};
+pub use skinny::{reads_routed, row_stride as skinny_row_stride, streamed_weights as skinny_weights, takes_blocks};
 
 /// Two kernels that one launch runs, with the tensor between them kept on the chip.
 #[derive(Clone)]

@@ -12,8 +12,8 @@ use tk_passes::{Kernel, Program};
 use crate::compiler;
 use crate::launch::{Launch, Pointer};
 
-/// How the source of a kernel with no prologue ends.
-const PLAIN_ENTRY: &str = "layer(const GRID_CONSTANT Args a) { run(a); }\n";
+/// Where a source's entry point is named. The rest is replaced, and a prefetch there is done without.
+const ENTRY_NAME: &str = "layer(const GRID_CONSTANT Args a)";
 const ENTRY_START: &str = "extern \"C\" __global__";
 
 /// A count that stays on the GPU.
@@ -34,7 +34,7 @@ fn is_adaptable(launch: &Launch) -> bool {
     let includes = launch.source.lines().filter_map(|line| line.strip_prefix("#include \"")?.strip_suffix('"'));
     let mut templates = includes.filter(|&name| name != "common.cuh").filter_map(compiler::template);
     let reads_grid_size = launch.source.contains("BACKWARD = true") || templates.any(|text| text.contains("gridDim"));
-    launch.source.ends_with(PLAIN_ENTRY) && launch.maps.is_empty() && launch.cluster == 1 && !reads_grid_size
+    launch.source.contains(ENTRY_NAME) && launch.maps.is_empty() && launch.cluster == 1 && !reads_grid_size
 }
 
 /// The symbols in the op and the views of a kernel.
@@ -153,7 +153,7 @@ pub fn adapt(launch: &mut Launch, counts: &DeviceCounts) {
     launch.pointers.splice(0..0, addresses);
 
     let source = &mut launch.source;
-    source.truncate(source.len() - PLAIN_ENTRY.len());
+    source.truncate(source.rfind(ENTRY_NAME).expect("a source has an entry point"));
     source.insert_str(source.rfind(ENTRY_START).expect("a source has an entry point"), &declarations);
     *source += &format!(
         "layer(Given given) {{\n  let_dependents_start();\n  wait_for_inputs();\n{variables}{corrections}  \

@@ -18,6 +18,8 @@ const LONGEST_PATH: usize = 12;
 struct Matcher<'a, 'b> {
     rewriter: &'b Rewriter<'a>,
     scale: f64,
+    /// How many values a head has.
+    values: Option<&'a Dim>,
     /// The nodes found so far, last first.
     nodes: Vec<&'a Node>,
 }
@@ -36,6 +38,14 @@ impl<'a> Matcher<'a, '_> {
         let last_two = |value: ValueId| self.shape(value).last_chunk::<2>();
         matches!(node.op, Op::Reshape { .. })
             && last_two(node.inputs[0]).is_some_and(|own| Some(own) == last_two(node.outputs[0]))
+    }
+
+    /// Whether the node repeats the scores of a single key for all of a mask's keys, as a broadcast must where it cannot
+    /// tell that the two lengths are one. The product with the values demands that they are.
+    fn fits_keys_to_mask(&self, node: &Node) -> bool {
+        let Op::Expand { shape } = &node.op else { return false };
+        let before = self.shape(node.inputs[0]).split_last().zip(shape.split_last());
+        before.is_some_and(|((keys, rows), (_, same_rows))| rows == same_rows && Some(keys) == self.values)
     }
 
     /// The node as a map of its one input, which it does not broadcast.
@@ -103,7 +113,9 @@ impl<'a> Matcher<'a, '_> {
                 links.push(Link { map: node, scores: input });
                 Some((product, links))
             }),
-            _ if self.regroups_heads(node) => self.path_to_product(node.inputs[0], budget),
+            _ if self.regroups_heads(node) || self.fits_keys_to_mask(node) => {
+                self.path_to_product(node.inputs[0], budget)
+            }
             _ => None,
         }
     }
@@ -123,7 +135,8 @@ fn find<'a>(rewriter: &Rewriter<'a>, node: &Node, target: &dyn Target) -> Option
     (node.op == Op::MatMul && node.inputs.len() == 2).then_some(())?;
     let graph = rewriter.old;
     let ty = graph.ty(node.outputs[0]);
-    let mut matcher = Matcher { rewriter, scale: 1.0, nodes: Vec::new() };
+    let values = graph.ty(node.inputs[1]).shape.iter().nth_back(1);
+    let mut matcher = Matcher { rewriter, scale: 1.0, values, nodes: Vec::new() };
     let (softmax, zero_nan) = matcher.softmax(node)?;
     require(ty.rank() >= 3, node, "it has no axis of heads or of a batch")?;
     let (product, mut links) = matcher
