@@ -114,6 +114,11 @@ class Runnable:
 
     def _check_input_names(self, given: Mapping[str, Any]) -> None:
         names = [port.name for port in self._inputs]
+        if not isinstance(given, Mapping):
+            raise TypeError(
+                f"the inputs {names} must come in a dict by name, not as {type(given).__name__}; "
+                "to give them in order, call the engine itself"
+            )
         if given.keys() != set(names):
             raise TypeError(f"the engine takes the inputs {names}, but was given {list(given)}")
 

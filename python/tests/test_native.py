@@ -65,6 +65,8 @@ def test_errors_are_exceptions_that_name_the_cause():
         engine(IMAGES.astype(float))
     with pytest.raises(TypeError, match="image"):
         engine(picture=IMAGES)
+    with pytest.raises(TypeError, match=r"\['image'\] must come in a dict by name, not as ndarray"):
+        engine.run(IMAGES)
 
 
 def test_an_interrupt_stops_a_build(caplog):
