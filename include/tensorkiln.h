@@ -31,7 +31,7 @@ enum {
 
 #define TK_MAX_RANK 8
 
-// The library's own list of the sizes of one call.
+// The library's own record of one call.
 typedef struct TkMadeSizes TkMadeSizes;
 
 typedef struct TkNetwork TkNetwork;
@@ -65,6 +65,14 @@ typedef struct TkSizes {
     int64_t (*combine)(struct TkSizes *sizes, int32_t operation, int64_t a, int64_t b);
     void (*bounds)(struct TkSizes *sizes, int64_t size, int64_t *least, int64_t *most);
     struct TkMadeSizes *made;
+    // The values of the layer's shape inputs, as the numbers of sizes.
+    const struct TkShape *shape_inputs;
+    size_t shape_input_count;
+    // Says that this output, an integer with no axes, holds a size of at most `most`, and gives that size. An output
+    // that has it gets room for `most`, and is written without gaps.
+    int64_t (*size_tensor)(struct TkSizes *sizes, size_t output, int64_t most);
+    // Says that this output is that input changed in place. `enqueue` then gets one address for both.
+    void (*alias)(struct TkSizes *sizes, size_t output, size_t input);
 } TkSizes;
 
 // One use of an operator. Any one thread at a time may call it. Its functions return NULL for success, and

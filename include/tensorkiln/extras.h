@@ -59,15 +59,38 @@ public:
 
 class ITimingCacheExtras : public Handle {
 public:
-    // Fails by name.
-    int64_t queryKeys(TimingCacheKey*, int64_t) const { return refuse(), -1; }
-    // Fails by name.
-    TimingCacheValue query(TimingCacheKey const&) const { return refuse(), TimingCacheValue{UINT64_MAX, -1}; }
-    // Fails by name.
-    bool update(TimingCacheKey const&, TimingCacheValue const&) const { return refuse(); }
+    int64_t queryKeys(TimingCacheKey* keys, int64_t room) const {
+        Result const texts = call("ITimingCache._keys", {});
+        int64_t const count = int64_t(texts.size());
+        for (int64_t i = 0; keys && i < std::min(room, count); ++i)
+            keys[i] = fromText(static_cast<char const*>(texts[size_t(i)].data()));
+        return count;
+    }
+
+    TimingCacheValue query(TimingCacheKey const& key) const {
+        Result const found = call("ITimingCache._query", {toText(key).c_str()});
+        return {found[0].as<uint64_t>(), found[1].as<float>()};
+    }
+
+    bool update(TimingCacheKey const& key, TimingCacheValue const& value) const {
+        return call("ITimingCache._update", {toText(key).c_str(), value.tacticHash, value.timingMSec}).as<bool>();
+    }
 
 private:
-    bool refuse() const { return fail("unsupported: reading or editing a timing cache's entries"); }
+    // The library takes a key as "0x" and two hexadecimal digits for each byte.
+    static std::string toText(TimingCacheKey const& key) {
+        char const* const digits = "0123456789abcdef";
+        std::string text = "0x";
+        for (uint8_t byte : key.data) text += {digits[byte / 16], digits[byte % 16]};
+        return text;
+    }
+
+    static TimingCacheKey fromText(std::string const& text) {
+        TimingCacheKey key{};
+        for (size_t i = 0; i < sizeof key.data; ++i)
+            key.data[i] = uint8_t(std::stoi(text.substr(2 + 2 * i, 2), nullptr, 16));
+        return key;
+    }
 };
 
 class INetworkDefinitionExtras : public Handle {
@@ -81,14 +104,15 @@ public:
         return own.tensorkilnObject() ? call(key, {{inputs, count}, &own, &plugin}).as<IPluginV2Layer*>() : nullptr;
     }
 
-    IPluginV3Layer* addPluginV3(ITensor* const* inputs, int32_t count, ITensor* const*, int32_t shapeInputs,
-                                IPluginV3& plugin) const {
-        if (shapeInputs) return fail("unsupported: shape inputs of a plugin"), nullptr;
+    IPluginV3Layer* addPluginV3(ITensor* const* inputs, int32_t count, ITensor* const* shapeInputs,
+                                int32_t shapeInputCount, IPluginV3& plugin) const {
         auto* core = static_cast<IPluginV3OneCore*>(plugin.getCapabilityInterface(PluginCapabilityType::kCORE));
         if (!core) return fail("the plugin has no core capability"), nullptr;
         Handle const own(instance(core->getPluginName(), core->getPluginVersion(), adapt(plugin.clone())));
         if (!own.tensorkilnObject()) return nullptr;
-        return call("INetworkDefinition._add_plugin_v3", {{inputs, count}, &own, &plugin}).as<IPluginV3Layer*>();
+        return call("INetworkDefinition._add_plugin_v3",
+                    {{inputs, count}, &own, &plugin, {shapeInputs, shapeInputCount}})
+            .as<IPluginV3Layer*>();
     }
 
 private:

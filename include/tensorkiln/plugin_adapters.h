@@ -91,8 +91,8 @@ private:
             TkType type{element(types[i]), {dims.nbDims, {}}};
             for (int32_t axis = 0; axis < dims.nbDims; ++axis) {
                 IDimensionExpr const* size = shapes[i].d[axis];
-                if (!size) return "the plugin left a size unset, or declared a size tensor, which is unsupported";
-                type.shape.sizes[axis] = size->number_;
+                if (!size) return "the plugin left a size unset";
+                type.shape.sizes[axis] = size->tensorkilnNumber();
                 dims.d[axis] = size->isConstant() ? size->getConstantValue() : -1;
                 least.d[axis] = Dims::Size(size->least_);
                 most.d[axis] = Dims::Size(std::min<int64_t>(size->most_, INT32_MAX));
@@ -260,16 +260,38 @@ private:
     Status infer(DataType* types, DimsExprs* shapes, IExprBuilder& builder) override {
         if (!build()) return "the plugin has no build capability";
         if (build()->getOutputDataTypes(types + inputs_, outputs_, types, inputs_)) return "getOutputDataTypes failed";
-        bool failed = build()->getOutputShapes(shapes, inputs_, nullptr, 0, shapes + inputs_, outputs_, builder) != 0;
-        return failed ? "getOutputShapes failed" : nullptr;
+        std::vector<DimsExprs> const values = shapeInputs(builder);
+        if (build()->getOutputShapes(shapes, inputs_, values.data(), int32_t(values.size()), shapes + inputs_, outputs_,
+                                     builder))
+            return "getOutputShapes failed";
+        declareAliases(builder.tensorkilnSizes());
+        return nullptr;
+    }
+
+    static std::vector<DimsExprs> shapeInputs(IExprBuilder& builder) {
+        TkSizes const& sizes = builder.tensorkilnSizes();
+        std::vector<DimsExprs> all(sizes.shape_input_count);
+        for (size_t i = 0; i < all.size(); ++i) {
+            TkShape const& values = sizes.shape_inputs[i];
+            all[i].nbDims = values.rank;
+            for (int32_t k = 0; k < values.rank; ++k) all[i].d[k] = builder.numbered(values.sizes[k]);
+        }
+        return all;
+    }
+
+    void declareAliases(TkSizes& sizes) const {
+#ifdef __cpp_rtti
+        auto* aliasing = dynamic_cast<IPluginV3OneBuildV2*>(build());
+        for (int32_t output = 0; aliasing && output < outputs_; ++output) {
+            int32_t const input = aliasing->getAliasedInput(output);
+            if (input >= 0) sizes.alias(&sizes, size_t(output), size_t(input));
+        }
+#else
+        (void)sizes;
+#endif
     }
 
     Status configure() override {
-#ifdef __cpp_rtti
-        auto* aliasing = dynamic_cast<IPluginV3OneBuildV2*>(build());
-        for (int32_t i = 0; aliasing && i < outputs_; ++i)
-            if (aliasing->getAliasedInput(i) >= 0) return "unsupported: a plugin's output that aliases an input";
-#endif
         for (int32_t i = 0; i < inputs_ + outputs_; ++i)
             if (!build()->supportsFormatCombination(i, ranged_.data(), inputs_, outputs_)) return kRefusedFormat;
         if (build()->configurePlugin(ranged_.data(), inputs_, &ranged_[inputs_], outputs_))

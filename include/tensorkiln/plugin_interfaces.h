@@ -47,8 +47,13 @@ class IDimensionExpr {
 public:
     bool isConstant() const { return least_ == most_; }
     Dims::Size getConstantValue() const { return isConstant() ? Dims::Size(least_) : INT32_MIN; }
-    bool isSizeTensor() const { return false; }
+    bool isSizeTensor() const { return number_ >= kSizeTensorMark; }
 
+    // The number that TkSizes knows it by.
+    int64_t tensorkilnNumber() const { return number_ % kSizeTensorMark; }
+
+    // This is added to the number of a size tensor, since the class may not gain a member.
+    static constexpr int64_t kSizeTensorMark = int64_t(1) << 62;
     int64_t number_, least_, most_;
 };
 
@@ -65,11 +70,19 @@ public:
     IDimensionExpr const* constant(int64_t value) { return numbered(sizes_->constant(sizes_, value)); }
 
     IDimensionExpr const* operation(DimensionOperation op, IDimensionExpr const& a, IDimensionExpr const& b) {
-        return numbered(sizes_->combine(sizes_, int32_t(op), a.number_, b.number_));
+        return numbered(sizes_->combine(sizes_, int32_t(op), a.tensorkilnNumber(), b.tensorkilnNumber()));
     }
 
-    // Fails by name, when the build meets the null result.
-    IDimensionExpr const* declareSizeTensor(int32_t, IDimensionExpr const&, IDimensionExpr const&) { return nullptr; }
+    // Nothing is tuned for the usual size.
+    IDimensionExpr const* declareSizeTensor(int32_t outputIndex, IDimensionExpr const&, IDimensionExpr const& upper) {
+        int64_t const number = sizes_->size_tensor(sizes_, uint32_t(outputIndex), upper.tensorkilnNumber());
+        if (number < 0) return nullptr;
+        numbered(number);
+        made_[number].number_ += IDimensionExpr::kSizeTensorMark;
+        return &made_[number];
+    }
+
+    TkSizes& tensorkilnSizes() const { return *sizes_; }
 
     IDimensionExpr const* numbered(int64_t number) {
         IDimensionExpr& size = made_[number];
@@ -211,7 +224,6 @@ public:
 
 class IPluginV3OneBuildV2 : public IPluginV3OneBuild {
 public:
-    // Fails by name, if it gives an input.
     virtual int32_t getAliasedInput(int32_t) { return -1; }
 };
 

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
-use tensorkiln::plugin::{self, Field, Plugin, PluginCreator, PluginOp, PluginTensor, TensorType, foreign};
+use tensorkiln::plugin::{
+    self, Field, Plugin, PluginCreator, PluginOp, PluginOutputs, PluginTensor, SizeTensor, TensorType, foreign,
+};
 use tensorkiln::{Address, Error, StreamHandle};
 
 use crate::{HostArray, Result, refusal};
@@ -75,6 +77,13 @@ impl Size {
         AnySize::new(a.get().maximum(b.get()))
     }
 
+    /// The size that this output of a plugin holds.
+    #[staticmethod]
+    #[pyo3(name = "_held_by")]
+    fn held_by(output: u16, most: AnySize) -> AnySize {
+        AnySize::new(SizeTensor { output: output.into(), most: most.get() }.size())
+    }
+
     #[pyo3(name = "_bounds")]
     fn bounds(&self) -> (i64, i64) {
         self.0.bounds()
@@ -107,15 +116,31 @@ impl Adapter {
 
 impl Plugin for Adapter {
     fn outputs(&mut self, inputs: &[TensorType]) -> tensorkiln::Result<Vec<TensorType>> {
-        let plain =
-            |ty: &TensorType| (ty.dtype.number(), ty.shape.iter().cloned().map(AnySize::new).collect::<Vec<_>>());
+        Ok(self.describe(inputs, &[])?.types)
+    }
+
+    fn describe(
+        &mut self,
+        inputs: &[TensorType],
+        shape_inputs: &[Vec<plugin::Size>],
+    ) -> tensorkiln::Result<PluginOutputs> {
+        /// The types, the upper bound of each size tensor, and the input of each aliased output.
+        type Described = (Vec<(i32, Vec<AnySize>)>, BTreeMap<usize, AnySize>, BTreeMap<usize, usize>);
+        let plain = |sizes: &Vec<plugin::Size>| sizes.iter().cloned().map(AnySize::new).collect::<Vec<_>>();
         self.call(|plugin| {
-            let outputs: Vec<(i32, Vec<AnySize>)> =
-                plugin.call_method1("outputs", (inputs.iter().map(plain).collect::<Vec<_>>(),))?.extract()?;
-            outputs
-                .into_iter()
-                .map(|(dtype, shape)| Ok(TensorType::new(crate::dtype(dtype)?, shape.into_iter().map(AnySize::get))))
-                .collect()
+            let inputs: Vec<_> = inputs.iter().map(|ty| (ty.dtype.number(), plain(&ty.shape))).collect();
+            let shape_inputs: Vec<_> = shape_inputs.iter().map(plain).collect();
+            let (types, size_tensors, aliases): Described =
+                plugin.call_method1("describe", (inputs, shape_inputs))?.extract()?;
+            let typed = |(dtype, shape): (i32, Vec<AnySize>)| {
+                Ok(TensorType::new(crate::dtype(dtype)?, shape.into_iter().map(AnySize::get)))
+            };
+            let declared = |(output, most): (usize, AnySize)| SizeTensor { output, most: most.get() };
+            Ok(PluginOutputs {
+                types: types.into_iter().map(typed).collect::<PyResult<_>>()?,
+                size_tensors: size_tensors.into_iter().map(declared).collect(),
+                aliases,
+            })
         })
     }
 

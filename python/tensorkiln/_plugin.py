@@ -78,9 +78,12 @@ class _Adapter:
     def restore(cls, layer: str, state: bytes) -> _Adapter:
         return cls(state)
 
-    def outputs(self, inputs: list[tuple[int, list[Any]]]) -> list[tuple[int, list[Any]]]:
+    def describe(self, inputs: list[tuple[int, list[Any]]], shape_inputs: list[Any]) -> tuple[Any, ...]:
+        """The outputs' types, and no size tensors or aliases."""
+        if shape_inputs:
+            raise _native.Error("only an IPluginV3 takes shape inputs")
         types = [TensorType(element_type(number).name, tuple(shape)) for number, shape in inputs]
-        return [(TYPE_NUMBERS[dtype], list(shape)) for dtype, shape in self._plugin.outputs(*types)]
+        return [(TYPE_NUMBERS[dtype], list(shape)) for dtype, shape in self._plugin.outputs(*types)], {}, {}
 
     def state(self) -> bytes:
         return self._state

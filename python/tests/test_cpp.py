@@ -79,6 +79,11 @@ def test_each_layers_rules_and_lent_objects():
     execute("./a.out")
 
 
+def test_a_plugin_with_a_shape_input_an_alias_and_a_size_tensor():
+    execute("c++", "-std=c++14", *FLAGS, SOURCES / "plugin_outputs.cpp", *LINK)
+    execute("./a.out")
+
+
 def test_a_network_built_by_hand_for_version_8():
     sources = SOURCES / "by_hand.cpp", SOURCES / "plugins.cpp"
     execute("c++", "-std=c++14", *FLAGS, "-DTENSORKILN_TENSORRT_MAJOR=8", *sources, *LINK)

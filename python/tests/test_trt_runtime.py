@@ -55,6 +55,14 @@ def test_refit_by_layer_and_role():
     check(context, X @ OTHER)
 
 
+def test_a_parsed_weight_is_a_constant_layer_of_its_name():
+    engine = built(*parsed(trt.BuilderFlag.REFIT))
+    refitter = trt.Refitter(engine, trt.Logger())
+    assert [list(side) for side in refitter.get_all()] == [["w"], [trt.WeightsRole.CONSTANT]]
+    assert refitter.set_weights("w", trt.WeightsRole.CONSTANT, OTHER) and refitter.refit_cuda_engine()
+    check(engine.create_execution_context(), product(OTHER))
+
+
 def test_refit_from_the_devices_memory():
     engine = built(*parsed(trt.BuilderFlag.REFIT))
     refitter = trt.Refitter(engine, trt.Logger())
@@ -109,6 +117,17 @@ def test_a_shape_input_has_a_profile(capsys):
     assert not context.execute_async_v3(0) and "profile" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(("greatest", "shown"), [((4, 2), (4, 2)), ((4, 8), (-1, -1))])
+def test_a_shape_input_with_one_value_settles_the_engines_output(greatest, shown):
+    builder = trt.Builder(trt.Logger())
+    network, config = builder.create_network(), builder.create_builder_config()
+    path = model("g (float[2,4] x, int64[2] shape) => (float[H,W] y) { y = Reshape(x, shape) }")
+    assert trt.OnnxParser(network, builder.logger).parse_from_file(str(path))
+    (profile := builder.create_optimization_profile()).set_shape_input("shape", (4, 2), (4, 2), greatest)
+    config.add_optimization_profile(profile)
+    assert built(builder, network, config).get_tensor_shape("y") == shown
+
+
 def test_scratch_memory_comes_from_the_programs_allocator():
     class Allocator(trt.IGpuAllocator):
         held = {}  # noqa: RUF012
@@ -156,6 +175,62 @@ def test_an_engine_goes_through_streams():
     assert builder.build_serialized_network_to_stream(network, config, Stream())
     Stream.file.seek(0)
     check(trt.Runtime(builder.logger).deserialize_cuda_engine(Stream()).create_execution_context(), product(W))
+
+
+def test_a_lean_runtime_is_this_one(capsys):
+    builder, network, config = parsed()
+    Path("lean.so").touch()
+    lean = trt.Runtime(builder.logger).load_runtime("lean.so")
+    assert "The library lean.so has no effect" in capsys.readouterr().out
+    engine = lean.deserialize_cuda_engine(builder.build_serialized_network(network, config))
+    check(engine.create_execution_context(), product(W))
+    assert lean.load_runtime("absent.so") is None and "cannot open absent.so" in capsys.readouterr().out
+
+
+def four_bit_engine(dtype, shape):
+    """It gives its input as floats, and negated in its own type."""
+    builder = trt.Builder(trt.Logger())
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    one = network.add_constant((), np.float32([1])).get_output(0)
+    floats = network.add_dequantize(network.add_input("x", dtype, shape), one, trt.float32).get_output(0)
+    negated = network.add_quantize(network.add_unary(floats, trt.UnaryOperation.NEG).get_output(0), one, dtype)
+    for name, tensor in {"floats": floats, "negated": negated.get_output(0)}.items():
+        tensor.name = name
+        network.mark_output(tensor)
+    return builder.build_engine(network, builder.create_builder_config())
+
+
+@pytest.mark.parametrize(("declared", "shape"), [((3, 3), (3, 3)), ((-1, 2, 3), (2, 2, 3))])
+@pytest.mark.parametrize(
+    ("dtype", "values", "negate"),
+    [
+        (trt.int4, [0, 1, 2, 3, 4, 5, 6, 7, -8, -7, -6, -5, -4, -3, -2, -1], lambda codes: -codes % 16),
+        (trt.fp4, [0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6], lambda codes: codes ^ 8),
+    ],
+)
+def test_four_bits_go_in_and_out_two_to_a_byte(declared, shape, dtype, values, negate):
+    def packed(codes):
+        codes = np.append(codes, [0] * (len(codes) % 2))
+        return (codes[::2] + 16 * codes[1::2]).astype(np.uint8)
+
+    engine = four_bit_engine(dtype, declared)
+    assert engine.get_tensor_dtype("x") == engine.get_tensor_dtype("negated") == dtype
+    assert engine.get_tensor_shape("x") == engine.get_tensor_shape("negated") == declared
+    context = engine.create_execution_context()
+    assert not context.set_input_shape("x", (*shape[:-1], 4)) and context.set_input_shape("x", shape)
+    assert context.get_tensor_shape("negated") == shape and context.get_tensor_strides("x")[-2:] == (3, 1)
+    codes = np.array([1, 15, 7, 9, 2, 12, 5, 10, 3, 14, 6, 11])[: np.prod(shape)]
+    x, floats = packed(codes), np.empty(shape, np.float32)
+    negated = np.full(len(x) + 1, 99, np.uint8)
+    assert context.get_max_output_size("negated") >= len(x)
+    assert context.execute_v2([x.ctypes.data, floats.ctypes.data, negated.ctypes.data])
+    assert floats.ravel().tolist() == [values[code] for code in codes]
+    assert negated.tolist() == [*packed(negate(codes)), 99]
+
+
+def test_four_bits_need_whole_bytes_after_a_dynamic_axis(capsys):
+    assert four_bit_engine(trt.int4, (-1, 3)) is None
+    assert "an even number of elements" in capsys.readouterr().out
 
 
 def test_an_error_recorder_is_inherited_and_told():

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use tk_engine::{Error, Observer, Options, Result, Severity, TimingCache};
+use tk_engine::{Error, Observer, Options, Race, Result, Severity, TimingCache, Winner};
 use tk_ir::{Dim, Graph, Op, Sizes, Symbol, Window};
 
 use crate::kernels::integer::reads_codes;
@@ -244,16 +244,19 @@ impl<'a> Tuner<'a> {
             let close = ranked.iter().filter(|candidate| candidate.cycles <= ranked[0].cycles * doubt);
             let close: Vec<Choice> = close.map(|candidate| candidate.choice).collect();
             let cache_key = format!("{} on {} threads: {key}", self.header(), self.machine.threads);
+            let all: Vec<Choice> = ranked.iter().map(|candidate| candidate.choice).collect();
             let name = match timings.get(&cache_key) {
-                Some(name) => name.clone(),
-                None if close.len() == 1 || level == 0 => ranked[0].choice.to_string(),
+                Some(entry) => all[Winner::read(entry).find(&layer.kernel.name, &all)?.unwrap_or(0)],
+                None if close.len() == 1 || level == 0 => all[0],
                 None => {
                     let times = self.time(layer, &close, 2 * usize::from(level) + 1)?;
-                    let names = close.iter();
-                    let report: Vec<_> = names.zip(&times).map(|(name, time)| format!("{name} {time:.1?}")).collect();
+                    let named: Vec<_> = close.iter().map(Choice::to_string).zip(times.iter().copied()).collect();
+                    let report: Vec<_> = named.iter().map(|(name, time)| format!("{name} {time:.1?}")).collect();
                     observer.log(Severity::Verbose, &format!("{key}: {}", report.join(", ")));
-                    let best = times.iter().zip(close).min_by_key(|(time, _)| **time).map(|(_, choice)| choice);
-                    timings.entry(cache_key).or_insert(best.unwrap_or_default().to_string()).clone()
+                    observer.timed(Race { key: cache_key.clone(), layer: layer.kernel.name.clone(), times: named });
+                    let (time, best) = times.into_iter().zip(close).min_by_key(|&(time, _)| time).unwrap_or_default();
+                    timings.insert(cache_key, Winner::timed(&best, time.as_secs_f32() * 1e6).to_string());
+                    best
                 }
             };
             plan += &format!("\n{key}: {name}");

@@ -20,9 +20,11 @@ pub trait Observer: Sync {
     fn log(&self, severity: Severity, message: &str);
     /// Fails with [`crate::Error::Cancelled`] to stop the build.
     fn progress(&self, phase: &str, done: usize, total: usize) -> Result<()>;
+    fn timed(&self, _race: crate::Race) {}
 }
 
-/// The winning candidate for each timed problem. Keys name the device; both sides are the backend's own text.
+/// The winning candidate for each timed problem. Keys are the backend's own text and name the device, and entries
+/// are the text of a [`crate::Winner`].
 pub type TimingCache = BTreeMap<String, String>;
 
 #[derive(Debug, Clone, PartialEq)]

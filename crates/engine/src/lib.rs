@@ -14,6 +14,7 @@ pub mod plan;
 pub mod queue;
 pub mod stored_graph;
 mod threads;
+mod winner;
 
 pub use backend::{Backend, Entry, LayerInfo, Observer, Severity, TensorInfo, TimingCache};
 pub use caches::{CacheEntry, decode_timings, encode_timings};
@@ -25,6 +26,7 @@ pub use executor::{Executable, Extras, Outputs, PluginMaker, ScratchAllocator, S
 pub use files::{cache_dir, map_file, map_file_unless, release_mapped, write_atomically};
 pub use options::{Options, Precision, Profile, ShapeRange};
 pub use threads::{hash, hash_in_passing, thread_pool};
+pub use winner::{Race, Winner, tactic_hash};
 
 /// This release's version.
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");

@@ -25,14 +25,16 @@ mod numbers;
 mod onnx;
 mod ops;
 mod order;
+pub mod plugins;
 mod problem;
 mod scope;
 
 pub use caffe::read_caffe_blob;
 pub use limits::check_file_size;
-pub use lower::{Plugins, Settings};
+pub use lower::Settings;
 pub use network::{Attribute, Axis, Block, Function, Input, NEWEST_OPSET, Network, NetworkLayer};
 pub use onnx::{read_tensor, unpack_codes, write_tensor};
 pub use ops::supports_operator;
 pub use order::reads;
+pub use plugins::Plugins;
 pub use problem::{Problem, Problems};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use tk_ir::{DType, Dim, Error, Graph, Plugin, Result, Symbol, Type, ensure};
+use tk_ir::{Dim, Error, Graph, Result, Symbol, Type, ensure};
 
 use crate::axis_names::{Groups, Place, repeating_axes};
 use crate::build::{Builder, Val};
@@ -10,14 +10,7 @@ use crate::limits::{MOST_AXES, at_most};
 use crate::order::{order, reads};
 use crate::problem::within;
 use crate::scope::{Item, Library, Meaning, Scope};
-use crate::{Axis, Input, Network, NetworkLayer, Problem, Problems};
-
-/// Operators that users supply. They win over everything but the standard operators.
-pub trait Plugins {
-    fn handles(&self, layer: &NetworkLayer) -> bool;
-    /// `inputs` leaves out those that the layer does not name. The plugin comes with the types that it takes them in.
-    fn create(&self, layer: &NetworkLayer, inputs: &[Type]) -> Result<(Plugin, Vec<DType>)>;
-}
+use crate::{Axis, Input, Network, NetworkLayer, Plugins, Problem, Problems};
 
 #[derive(Default)]
 pub struct Settings<'a> {

@@ -4,7 +4,7 @@ mod squeeze;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use tk_ir::{Op, Result, Tensor, Type, ensure};
+use tk_ir::{Result, Tensor, Type, ensure};
 
 use crate::build::{Builder, Val, ranks_differ};
 use crate::call::Call;
@@ -205,7 +205,7 @@ impl<'a> Scope<'a> {
             Meaning::Function(function) => self.call(b, function, call)?,
             Meaning::Plugin(plugins) => {
                 let inputs: Vec<&Val> = (0..call.items.len()).filter_map(|position| call.optional(position)).collect();
-                call_plugin(b, plugins, layer, &inputs)?.into_iter().map(Item::Tensor).collect()
+                crate::plugins::call(b, plugins, layer, &inputs)?.into_iter().map(Item::Tensor).collect()
             }
         };
         self.define_outputs(layer, results)
@@ -269,17 +269,4 @@ fn substitute(block: &mut Block, argument: &dyn Fn(&str) -> Option<Attribute>) {
             _ => true,
         });
     }
-}
-
-/// Converts the inputs to the types that the plugin takes. An output of a type that only those brought goes back.
-fn call_plugin(b: &mut Builder, plugins: &dyn Plugins, layer: &NetworkLayer, inputs: &[&Val]) -> Result<Vec<Val>> {
-    let (plugin, taken) = plugins.create(layer, &inputs.iter().map(|input| Type::clone(input)).collect::<Vec<_>>())?;
-    let converted =
-        inputs.iter().zip(&taken).map(|(input, &dtype)| b.cast(input, dtype)).collect::<Result<Vec<_>>>()?;
-    let outputs = b.add_many(Op::Plugin(plugin), &converted.iter().collect::<Vec<_>>())?;
-    let own_type = |dtype| match taken.iter().position(|&other| other == dtype) {
-        Some(source) if inputs.iter().all(|input| input.dtype != dtype) => inputs[source].dtype,
-        _ => dtype,
-    };
-    outputs.iter().map(|output| b.cast(output, own_type(output.dtype))).collect()
 }

@@ -79,6 +79,8 @@ pub struct Plugin {
     pub namespace: String,
     pub state: Bytes,
     pub outputs: Vec<Type>,
+    /// By output: the input that it starts as a copy of. The plugin gets the output's address for both.
+    pub aliases: std::collections::BTreeMap<usize, usize>,
 }
 
 /// What a node computes. Images are `[batch, channels, spatial...]`, whatever their layout in memory.

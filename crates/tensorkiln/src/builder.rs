@@ -8,9 +8,10 @@ use tk_ir::{Graph, ensure};
 use tk_passes::WeightError;
 
 use crate::device::backend_for;
-use crate::logger::Observing;
+use crate::logger::{Collecting, Observing};
+use crate::network::custom::KEEPS_WEIGHTS;
 use crate::{DType, Device, Logger, Network, OptimizationProfile, Options, Precision, Result};
-use crate::{SerializedEngine, Severity, Tensor, TimingCache, decoder, format, idle_settings, profile};
+use crate::{SerializedEngine, Severity, Tensor, TimingCache, decoder, format, four_bits, idle_settings, profile};
 
 /// The entry of an engine's metadata that holds [`BuilderConfig::weight_bits`].
 pub(crate) const WEIGHT_BITS_KEY: &str = "tensorkiln.weight_bits";
@@ -51,6 +52,9 @@ pub struct BuilderConfig {
     pub int8: Option<crate::Int8>,
     /// Quantizes the float weights of matrix products to 4 or 8 bits, with a scale for each block of 32.
     pub weight_bits: Option<u8>,
+    /// Whether inputs and outputs of four bits become bytes that hold two elements each.
+    #[doc(hidden)]
+    pub packs_four_bits: bool,
 }
 
 impl Default for BuilderConfig {
@@ -71,6 +75,7 @@ impl Default for BuilderConfig {
             implicit_batch: None,
             int8: None,
             weight_bits: None,
+            packs_four_bits: false,
         }
     }
 }
@@ -226,15 +231,20 @@ impl Builder {
         if let Some(bits) = config.weight_bits {
             graph = self.quantize_weights(&graph, bits, &options)?;
         }
-        let formats = format::apply(&network.formats(), &mut graph, &mut options)?;
-        let graph = tk_passes::prepare_for_storage(&graph, narrow_type(options.precision), &options.fp32_layers)?;
         let mut provenance = network.provenance();
+        provenance.formats = format::apply(&network.formats(), &mut graph, &mut options)?;
+        if config.packs_four_bits {
+            four_bits::pack(&mut graph, &mut options, &mut provenance)?;
+        }
+        let graph = tk_passes::prepare_for_storage(&graph, narrow_type(options.precision), &options.fp32_layers)?;
+        if let Some(int8) = config.int8.as_ref().filter(|_| provenance.metadata.contains_key(KEEPS_WEIGHTS)) {
+            crate::refit_ranges::record(&graph, &int8.ranges, crate::int8::output_names(network), &mut provenance)?;
+        }
         provenance.release = RELEASE.into();
         provenance.metadata.extend(config.metadata.clone());
         provenance.metadata.extend(config.int8.as_ref().and_then(crate::Int8::mark));
         provenance.metadata.extend(config.weight_bits.map(|bits| (WEIGHT_BITS_KEY.into(), bits.to_string())));
         provenance.implicit_batch = config.implicit_batch.unwrap_or(0);
-        provenance.formats = formats;
         Ok(EngineFile { provenance, options, graph, plans: Vec::new() })
     }
 
@@ -273,18 +283,22 @@ impl Builder {
             let declined = |error: &crate::Error| self.logger.log(Severity::Verbose, &error.to_string());
             steps = decoder::plan::derive(file).inspect_err(declined).ok();
         }
-        let observer = Observing(&*self.logger);
+        let observer = Collecting { observer: Observing(&*self.logger), races: Default::default() };
         for (target, backend) in backends {
             self.logger.log(Severity::Verbose, &format!("Planning {} nodes for {target}", file.graph.nodes().len()));
-            let mut plans = vec![(target.clone(), backend.plan(&file.graph, &file.options, &mut cache.0, &observer)?)];
+            let mut plans =
+                vec![(target.clone(), backend.plan(&file.graph, &file.options, &mut cache.entries, &observer)?)];
             if let Some((_, entries)) = &steps {
-                let bytes = backend.plan_entries(entries, &file.options, &mut cache.0, &observer)?;
+                let bytes = backend.plan_entries(entries, &file.options, &mut cache.entries, &observer)?;
                 plans.push((format!("{}{target}", decoder::plan::TARGET_PREFIX), bytes));
             }
             for (target, bytes) in plans {
                 file.plans.retain(|plan| plan.target != target);
                 file.plans.push(Plan { target, release: RELEASE.into(), bytes: bytes.into() });
             }
+        }
+        if let Some(races) = &mut cache.races {
+            races.extend(observer.races.into_inner().unwrap_or_default());
         }
         file.plans.sort_by(|a, b| a.target.cmp(&b.target));
         Ok(())

@@ -244,11 +244,23 @@ pub(crate) fn apply(
             [*min, *opt, *max] = [&*min, &*opt, &*max].map(|shape| packing.stored(shape));
         }
     }
-    *graph = wrapped(graph, &packings)?;
+    *graph = wrapped(
+        graph,
+        &|graph, name, ty| packings.get(name).map(|packing| packing.add_input(graph, name, ty)),
+        &|graph, name, value| packings.get(name).map(|packing| packing.pack(graph, name, value)),
+    )?;
     Ok(kept)
 }
 
-fn wrapped(inner: &Graph, packings: &HashMap<String, Packing>) -> tk_ir::Result<Graph> {
+/// What a converter has added for an input or an output, or `None` if that stays as it is.
+type Converted = Option<tk_ir::Result<ValueId>>;
+
+/// The graph with conversions before its inputs and after its outputs.
+pub(crate) fn wrapped(
+    inner: &Graph,
+    add_input: &dyn Fn(&mut Graph, &str, &Type) -> Converted,
+    convert_output: &dyn Fn(&mut Graph, &str, ValueId) -> Converted,
+) -> tk_ir::Result<Graph> {
     let mut graph = Graph::default();
     let mut own = HashMap::new();
     for name in inner.symbols() {
@@ -260,8 +272,8 @@ fn wrapped(inner: &Graph, packings: &HashMap<String, Packing>) -> tk_ir::Result<
         }
     }
     for Port { name, value } in inner.inputs() {
-        let input = match packings.get(name) {
-            Some(packing) => packing.add_input(&mut graph, name, inner.ty(*value))?,
+        let input = match add_input(&mut graph, name, inner.ty(*value)) {
+            Some(converted) => converted?,
             None => graph.add_input(name, inner.ty(*value).clone()),
         };
         own.insert(*value, input);
@@ -271,7 +283,7 @@ fn wrapped(inner: &Graph, packings: &HashMap<String, Packing>) -> tk_ir::Result<
         own.extend(node.outputs.iter().copied().zip(graph.add_node(&node.name, node.op.clone(), &operands)?.to_vec()));
     }
     for Port { name, value } in inner.outputs() {
-        let output = packings.get(name).map_or(Ok(own[value]), |packing| packing.pack(&mut graph, name, own[value]))?;
+        let output = convert_output(&mut graph, name, own[value]).unwrap_or(Ok(own[value]))?;
         graph.add_output(name, output);
     }
     for check in inner.checks() {

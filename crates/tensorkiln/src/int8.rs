@@ -82,10 +82,15 @@ fn run(
     Ok(())
 }
 
-fn quantizer(network: &Network, graph: &Graph, options: &Options) -> Result<Quantizer> {
+/// By layer, the name of its first output.
+pub(crate) fn output_names(network: &Network) -> HashMap<String, String> {
     let named =
         |layer: &LayerDef| Some((layer.name.clone(), network.tensor_name(*layer.outputs().first()?).ok()?.into()));
-    let outputs: HashMap<String, String> = network.layers().iter().filter_map(named).collect();
+    network.layers().iter().filter_map(named).collect()
+}
+
+fn quantizer(network: &Network, graph: &Graph, options: &Options) -> Result<Quantizer> {
+    let outputs = output_names(network);
     Ok(Quantizer::new(graph, &|layer| outputs.get(layer).cloned(), &options.fp32_layers)?)
 }
 

@@ -10,6 +10,8 @@ use tk_passes::quantize::{Quantizer, Ranges};
 use crate::builder::narrow_type;
 use crate::{Builder, Options, Result, RunOptions, Runtime, SerializedEngine, Severity, TimingCache};
 
+/// In the keys of the timing cache's entries that list such layers.
+pub(crate) const KEY_MARK: &str = "/int8/";
 /// A mix with fewer 8-bit layers must be this much faster, since it is larger.
 const LEAST_GAIN: f32 = 0.015;
 /// On the CPU, a difference under this is as likely to be noise.
@@ -143,8 +145,8 @@ impl Builder {
         // Unlike a GPU's, the CPU's target does not say which instructions it has.
         let processor = if target == crate::device::CPU { self.device.info().name.as_str() } else { "" };
         let problem = format!("{graph} {layers:?} {shapes:?} {:?}{processor}", options.precision);
-        let key = format!("{target}/int8/{}", &blake3::hash(problem.as_bytes()).to_hex()[..24]);
-        if let Some(spared) = cache.0.get(&key).and_then(|entry| serde_json::from_str(entry).ok()) {
+        let key = format!("{target}{KEY_MARK}{}", &blake3::hash(problem.as_bytes()).to_hex()[..24]);
+        if let Some(spared) = cache.entries.get(&key).and_then(|entry| serde_json::from_str(entry).ok()) {
             return Ok(spared);
         }
         let is_present = self.device.info().target == *target;
@@ -155,7 +157,7 @@ impl Builder {
             return Ok(BTreeSet::new());
         }
         let spared = Race { builder: self, quantizer, ranges, options, layers }.run(cache)?;
-        cache.0.insert(key, serde_json::json!(spared).to_string());
+        cache.entries.insert(key, serde_json::json!(spared).to_string());
         Ok(spared)
     }
 }

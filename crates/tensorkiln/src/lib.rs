@@ -31,6 +31,7 @@ mod decoder;
 mod device;
 mod error;
 mod format;
+mod four_bits;
 mod idle_settings;
 mod int8;
 mod int8_race;
@@ -41,6 +42,7 @@ mod plan_cache;
 pub mod plugin;
 mod profile;
 mod refit;
+mod refit_ranges;
 mod runtime;
 mod serialized;
 mod shape_inputs;
@@ -55,6 +57,8 @@ pub use decoder::{Decoder, Finish, GenerationOptions, Token};
 pub use device::{BackendKind, Device, DeviceBuffer, DeviceOptions, Event, PinnedBuffer, Stream};
 pub use error::{Error, Result, shape_text};
 pub use format::TensorFormat;
+#[doc(hidden)]
+pub use four_bits::PackedTensor;
 pub use int8::{Calibration, Int8};
 pub use layer::{Layer, LayerTensor};
 pub use logger::{Logger, StderrLogger};
@@ -68,6 +72,14 @@ pub use tk_ir::{DType, Element, Tensor};
 #[doc(hidden)]
 pub use verify::difference;
 pub use verify::{Departure, relative_error};
+
+/// What editing a [`TimingCache`] needs.
+#[doc(hidden)]
+pub mod timing {
+    pub use tk_engine::{Race, Winner, tactic_hash};
+
+    pub use crate::timing_cache::key_hash;
+}
 
 /// Compiles the manual's examples.
 #[cfg(doctest)]

@@ -1,5 +1,8 @@
 use std::io::Write;
 use std::ops::ControlFlow;
+use std::sync::{Mutex, PoisonError};
+
+use tk_engine::Race;
 
 use crate::Severity;
 
@@ -35,5 +38,25 @@ impl tk_engine::Observer for Observing<'_> {
 
     fn progress(&self, phase: &str, done: usize, total: usize) -> tk_engine::Result<()> {
         self.0.progress(phase, done, total).continue_value().ok_or(tk_engine::Error::Cancelled)
+    }
+}
+
+/// [`Observing`] that also collects what the backends time.
+pub(crate) struct Collecting<'a> {
+    pub observer: Observing<'a>,
+    pub races: Mutex<Vec<Race>>,
+}
+
+impl tk_engine::Observer for Collecting<'_> {
+    fn log(&self, severity: Severity, message: &str) {
+        self.observer.log(severity, message);
+    }
+
+    fn progress(&self, phase: &str, done: usize, total: usize) -> tk_engine::Result<()> {
+        self.observer.progress(phase, done, total)
+    }
+
+    fn timed(&self, race: Race) {
+        self.races.lock().unwrap_or_else(PoisonError::into_inner).push(race);
     }
 }

@@ -36,6 +36,10 @@ impl Builder {
     /// The engine with the weights of a network that differs from its own in nothing else.
     pub fn refit(&self, engine: &SerializedEngine, network: &Network) -> Result<SerializedEngine> {
         let old = engine.file();
+        if old.provenance.metadata.contains_key(crate::four_bits::KEY) {
+            let why = "a refit from a model, of an engine with inputs or outputs of four bits; refit it by name";
+            return Err(Error::Unsupported(why.into()));
+        }
         let mut network = network.clone();
         if old.provenance.metadata.contains_key(KEEPS_WEIGHTS) {
             network.keep_weights();

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use tk_ir::{DType, Graph, Op, Sizes, Source, ValueId};
+use tk_ir::{DType, Graph, Op, Port, Sizes, Source, ValueId};
 
-use crate::{Result, SerializedEngine, Tensor};
+use crate::{IoTensor, Result, SerializedEngine, Tensor};
 
 /// No shape has more elements than this.
 const MOST_ELEMENTS: usize = 64;
@@ -78,5 +78,20 @@ impl SerializedEngine {
     #[doc(hidden)]
     pub fn shape_inputs(&self) -> Vec<usize> {
         find(&self.file().graph)
+    }
+
+    /// The outputs' shapes, as far as these values of inputs settle them.
+    #[doc(hidden)]
+    pub fn output_shapes_given(&self, inputs: &[Option<Tensor>]) -> Result<Vec<Vec<Option<usize>>>> {
+        let graph = &self.file().graph;
+        let mut sizes = Sizes::default();
+        bind(graph, inputs, &mut sizes)?;
+        let shape = |(port, output): (&Port, &IoTensor)| {
+            let dims = &graph.ty(port.value).shape;
+            let mut shape = dims.iter().map(|dim| dim.eval(&sizes)?.try_into().ok()).collect();
+            output.restore_shape(&mut shape);
+            shape
+        };
+        Ok(graph.outputs().iter().zip(self.outputs()).map(shape).collect())
     }
 }

@@ -1,27 +1,31 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
-use tk_engine::{FormatError, decode_timings, encode_timings, write_atomically};
+use tk_engine::{FormatError, Race, Winner, decode_timings, encode_timings, write_atomically};
 
 use crate::{Error, Logger, Result, Severity};
 
 /// The winners of earlier tuning. A build that finds its layers here times nothing, and gives the
 /// same bytes every time.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct TimingCache(pub(crate) tk_engine::TimingCache);
+pub struct TimingCache {
+    pub(crate) entries: tk_engine::TimingCache,
+    /// What builds have timed, if that was asked for. It is not stored.
+    pub(crate) races: Option<Vec<Race>>,
+}
 
 impl TimingCache {
     /// Empty bytes give an empty cache.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         match decode_timings(bytes) {
-            Ok(timings) => Ok(Self(timings)),
+            Ok(entries) => Ok(Self { entries, races: None }),
             Err(FormatError::Empty) => Ok(Self::default()),
             Err(why) => Err(Error::Invalid(format!("cannot use the timing cache: {why}"))),
         }
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        encode_timings(&self.0)
+        encode_timings(&self.entries)
     }
 
     /// A missing file gives an empty cache, and so does an unusable one, with a warning.
@@ -43,22 +47,53 @@ impl TimingCache {
             }
             stored => stored.unwrap_or_default(),
         };
-        timings.extend(self.0.clone());
+        timings.extend(self.entries.clone());
         write_atomically(path, &encode_timings(&timings)).map_err(Error::file("write", path))
     }
 
     /// Adds the other cache's entries.
     pub fn merge(&mut self, other: &Self) {
-        self.0.extend(other.0.clone());
+        self.entries.extend(other.entries.clone());
     }
 
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.entries.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.entries.is_empty()
     }
+}
+
+/// For editing a cache through TensorRT's API.
+#[doc(hidden)]
+impl TimingCache {
+    /// Makes builds note what they time, for [`TimingCache::take_races`].
+    pub fn keep_races(&mut self) {
+        self.races.get_or_insert_default();
+    }
+
+    pub fn take_races(&mut self) -> Vec<Race> {
+        self.races.take().unwrap_or_default()
+    }
+
+    /// The entries that choose a tactic, with their keys.
+    pub fn winners(&self) -> impl Iterator<Item = (&str, Winner)> {
+        let tactics = self.entries.iter().filter(|(key, _)| !key.contains(crate::int8_race::KEY_MARK));
+        tactics.map(|(key, entry)| (key.as_str(), Winner::read(entry)))
+    }
+
+    pub fn set_winner(&mut self, key: &str, winner: Option<Winner>) {
+        match winner {
+            Some(winner) => self.entries.insert(key.into(), winner.to_string()),
+            None => self.entries.remove(key),
+        };
+    }
+}
+
+/// The bytes by which users name a key.
+pub fn key_hash(key: &str) -> [u8; 16] {
+    *blake3::hash(key.as_bytes()).as_bytes().first_chunk().expect("a hash has 32 bytes")
 }
 
 fn read_if_present(path: &Path) -> Result<Vec<u8>> {

@@ -170,6 +170,7 @@ pub(crate) static ENUMS: &[Enum] = &[
          FASTER_DYNAMIC_SHAPES_0805 DISABLE_EXTERNAL_TACTIC_SOURCES_FOR_CORE_0805",
     ),
     choices("ProfilingVerbosity", "LAYER_NAMES_ONLY NONE DETAILED DEFAULT=LAYER_NAMES_ONLY VERBOSE=DETAILED"),
+    choices("QuickPluginCreationRequest|-", "UNKNOWN PREFER_JIT PREFER_AOT STRICT_JIT STRICT_AOT"),
     choices("QuantizationFlag", "CALIBRATE_BEFORE_FUSION"),
     choices("RNNDirection", "UNIDIRECTION BIDIRECTION"),
     choices("RNNGateType", "INPUT OUTPUT FORGET UPDATE RESET CELL HIDDEN"),

@@ -119,10 +119,12 @@ fn standard_node(site: &Site) -> Result<Vec<String>> {
 }
 
 fn add_plugin(call: &Call) -> Result<Value> {
+    let shape_inputs = call.find("shape_inputs").map_or(&[][..], Value::list);
     let inputs = call
         .arg("inputs")
         .list()
         .iter()
+        .chain(shape_inputs)
         .map(|input| network::tensor_id(call, input).map(Some))
         .collect::<Result<Vec<_>>>()?;
     let class = call.function.listed_in;
@@ -137,12 +139,14 @@ fn add_plugin(call: &Call) -> Result<Value> {
     let position = match &**call.object("instance")?.state::<Instance>()? {
         Instance::Foreign(op, is_per_item) => {
             let op = if hides_batch(*is_per_item) { op.clone().with_batch_axis() } else { op.clone() };
+            let op = op.with_shape_inputs(shape_inputs.len());
             let position = definition.network.add_layer(LayerOp::Plugin(op), &inputs)?;
             layer.is_opaque = true;
             definition.layers.insert(position, layer);
             position
         }
         Instance::Standard(standard, fields) => {
+            ensure!(shape_inputs.is_empty(), "{} takes no shape inputs", standard.name);
             layer.set("operator", standard.name);
             layer.set("output_count", standard.outputs);
             layer.set("fields", Value::List(lock(fields).clone()));
@@ -186,7 +190,8 @@ pub(crate) const LAYERS: &[Class] = &[
         "PLUGIN_V3",
         &[
             method(
-                "_add_plugin_v3(inputs: tensors, instance: PluginInstance, plugin: Opaque) -> IPluginV3Layer",
+                "_add_plugin_v3(inputs: tensors, instance: PluginInstance, plugin: Opaque, \
+                 shape_inputs: tensors = none) -> IPluginV3Layer",
                 add_plugin,
             )
             .of("INetworkDefinition"),

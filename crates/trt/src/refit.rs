@@ -9,7 +9,7 @@ use tk_ir::ensure;
 use crate::manifest::Refittable;
 use crate::object::{Common, With, lock};
 use crate::run::{self, Engine, Loaded};
-use crate::table::{Call, Class, ERROR_RECORDER, LOGGER, MAX_THREADS, class, method, refused, setting};
+use crate::table::{Call, Class, ERROR_RECORDER, LOGGER, MAX_THREADS, class, method, setting};
 use crate::value::ok;
 use crate::{Object, Value, Weights, enums};
 
@@ -27,6 +27,8 @@ pub(crate) struct Refitter {
     catalogue: BTreeMap<String, Vec<(String, DType, usize)>>,
     /// By key.
     given: Mutex<BTreeMap<String, Given>>,
+    /// By tensor, the greatest magnitudes that the next refit applies.
+    new_ranges: Mutex<BTreeMap<String, f32>>,
 }
 
 pub(crate) fn new(common: Common, engine: &Object) -> Result<Object> {
@@ -47,7 +49,10 @@ pub(crate) fn new(common: Common, engine: &Object) -> Result<Object> {
             ));
         }
     }
-    Ok(Object::new(common, Refitter { engine: engine.clone(), catalogue, given: Mutex::default() }))
+    Ok(Object::new(
+        common,
+        Refitter { engine: engine.clone(), catalogue, given: Mutex::default(), new_ranges: Mutex::default() },
+    ))
 }
 
 impl Refitter {
@@ -92,6 +97,27 @@ impl Refitter {
             .collect()
     }
 
+    /// The greatest magnitude of an INT8 tensor.
+    fn range(&self, name: &str) -> Result<f64> {
+        let own = self.engine()?.loaded().native.refittable_ranges()?;
+        let range = lock(&self.new_ranges).get(name).or(own.get(name)).copied().ok_or_else(|| {
+            let advice = "an engine that was built with BuilderFlag.REFIT lists those that it quantizes";
+            invalid!("{name:?} is not a tensor with a refittable dynamic range; {advice}")
+        })?;
+        Ok(range.into())
+    }
+
+    /// Codes are symmetric, so the bound that is further from zero counts.
+    fn set_range(&self, name: &str, bounds: &[Value]) -> Result<Value> {
+        self.range(name)?;
+        let [least, most] = bounds else { return Err(invalid!("a dynamic range is two numbers")) };
+        let [least, most] = [least, most].map(|bound| bound.float() as f32);
+        let magnitude = least.abs().max(most.abs());
+        ensure!(least <= most && magnitude.is_normal(), "from {least} to {most} is not a dynamic range");
+        lock(&self.new_ranges).insert(name.into(), magnitude);
+        ok(true)
+    }
+
     /// The weights of layers that the engine still has.
     fn of_layers(&self) -> Result<impl Iterator<Item = &Refittable>> {
         Ok(self.engine()?.manifest.weights.iter().filter(|weight| self.catalogue.contains_key(&weight.name)))
@@ -134,17 +160,23 @@ fn refit(call: &Call) -> Result<Value> {
         weights.insert(key.clone(), run::read_weights(&engine.device, &given.weights, given.is_on_device)?);
     }
     let old = engine.loaded();
+    let ranges = lock(&refitter.new_ranges).clone();
     let serialized = refitter.common.watched(Value::None, |logger| {
-        tensorkiln::Builder::new(&engine.device, logger).refit_weights(&old.native, &weights)
+        let builder = tensorkiln::Builder::new(&engine.device, logger);
+        let refitted = builder.refit_weights(&old.native, &weights)?;
+        if ranges.is_empty() { Ok(refitted) } else { builder.refit_ranges(&refitted, &ranges) }
     })?;
     let native = run::deserialize(&refitter.common, &engine.device, &serialized)?;
     *lock(&engine.loaded) = Arc::new(Loaded { native, missing: BTreeSet::new() });
+    lock(&refitter.new_ranges).clear();
     // Weights that nothing keeps may be freed from now on.
     lock(&refitter.given).values_mut().for_each(|given| given.is_applied = given.weights.keeper().is_none());
     ok(true)
 }
 
-const NO_RANGES: &str = "dynamic ranges in a built engine; build it again";
+fn range(call: &Call) -> Result<f64> {
+    refitter(call)?.range(call.text("tensor_name"))
+}
 
 pub(crate) const CLASSES: &[Class] = &[class(
     "Refitter|IRefitter",
@@ -189,10 +221,19 @@ pub(crate) const CLASSES: &[Class] = &[class(
         }),
         method("refit_cuda_engine() -> bool", refit).slow(),
         method("refit_cuda_engine_async(stream_handle: stream) -> bool", refit).slow(),
-        method("get_tensors_with_dynamic_range() -> texts", |_| Ok(Value::List(Vec::new()))),
-        refused("set_dynamic_range|-(tensor_name: text, range: floats) -> bool", NO_RANGES),
-        refused("get_dynamic_range|-(tensor_name: text) -> floats", NO_RANGES),
-        refused("-|setDynamicRange(tensor_name: text, min: f32, max: f32) -> bool", NO_RANGES),
-        refused("-|getDynamicRangeMin,getDynamicRangeMax(tensor_name: text) -> f32", NO_RANGES),
+        method("get_tensors_with_dynamic_range() -> texts", |call| {
+            Ok(Value::list_of(refitter(call)?.engine()?.loaded().native.refittable_ranges()?.keys()))
+        }),
+        method("set_dynamic_range|-(tensor_name: text, range: floats) -> bool", |call| {
+            refitter(call)?.set_range(call.text("tensor_name"), call.arg("range").list())
+        }),
+        method("get_dynamic_range|-(tensor_name: text) -> floats", |call| {
+            range(call).map(|magnitude| Value::list_of([-magnitude, magnitude]))
+        }),
+        method("-|setDynamicRange(tensor_name: text, min: f32, max: f32) -> bool", |call| {
+            refitter(call)?.set_range(call.text("tensor_name"), &[call.arg("min").clone(), call.arg("max").clone()])
+        }),
+        method("-|getDynamicRangeMin(tensor_name: text) -> f32", |call| ok(-range(call)?)),
+        method("-|getDynamicRangeMax(tensor_name: text) -> f32", |call| ok(range(call)?)),
     ],
 )];

@@ -1140,7 +1140,7 @@ public:
     bool setTempfileControlFlags(uint32_t value) const { return call("Runtime.tempfile_control_flags=", {value}).as<bool>(); }
     bool getEngineHostCodeAllowed() const { return call("Runtime.engine_host_code_allowed", {}).as<bool>(); }
     bool setEngineHostCodeAllowed(bool value) const { return call("Runtime.engine_host_code_allowed=", {value}).as<bool>(); }
-    IRuntime* loadRuntime(char const* path) const { return call("Runtime.load_runtime", {path}).as<IRuntime*>(); }  // Fails by name.
+    IRuntime* loadRuntime(char const* path) const { return call("Runtime.load_runtime", {path}).as<IRuntime*>(); }
 };
 
 class IRefitter : public detail::IRefitterExtras {
@@ -1164,9 +1164,9 @@ public:
     bool refitCudaEngine() const { return call("Refitter.refit_cuda_engine", {}).as<bool>(); }
     bool refitCudaEngineAsync(cudaStream_t stream_handle) const { return call("Refitter.refit_cuda_engine_async", {stream_handle}).as<bool>(); }
     int32_t getTensorsWithDynamicRange(int32_t room, char const** values) const { return call("Refitter.get_tensors_with_dynamic_range", {}).list(room, values); }
-    bool setDynamicRange(char const* tensor_name, float min, float max) const { return call("Refitter.setDynamicRange", {tensor_name, min, max}).as<bool>(); }  // Fails by name.
-    float getDynamicRangeMin(char const* tensor_name) const { return call("Refitter.getDynamicRangeMin", {tensor_name}).as<float>(); }  // Fails by name.
-    float getDynamicRangeMax(char const* tensor_name) const { return call("Refitter.getDynamicRangeMin", {tensor_name}).as<float>(); }  // Fails by name.
+    bool setDynamicRange(char const* tensor_name, float min, float max) const { return call("Refitter.setDynamicRange", {tensor_name, min, max}).as<bool>(); }
+    float getDynamicRangeMin(char const* tensor_name) const { return call("Refitter.getDynamicRangeMin", {tensor_name}).as<float>(); }
+    float getDynamicRangeMax(char const* tensor_name) const { return call("Refitter.getDynamicRangeMax", {tensor_name}).as<float>(); }
 };
 
 }  // namespace nvinfer1

@@ -20,6 +20,8 @@ from ._basics import (
     ILogger,
     Logger,
     Permutation,
+    TimingCacheKey,
+    TimingCacheValue,
     Weights,
     nptype,
     volume,

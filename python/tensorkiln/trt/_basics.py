@@ -6,8 +6,10 @@ import ctypes
 import math
 import operator
 import os
+import re
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any, SupportsIndex, TypeVar
 
 import numpy as np
@@ -194,3 +196,23 @@ class IHostMemory(bytes, Scoped):
 
     def __repr__(self) -> str:
         return f"<IHostMemory of {len(self)} bytes>"
+
+
+@dataclass(frozen=True)
+class TimingCacheKey:
+    _text: str
+
+    @staticmethod
+    def parse(text: str) -> TimingCacheKey:
+        if not re.fullmatch("0x[0-9a-f]{32}", text.lower()):
+            raise ValueError(f"a timing cache's key is 0x and 32 hexadecimal digits, not {text!r}")
+        return TimingCacheKey(text.lower())
+
+    def __str__(self) -> str:
+        return self._text
+
+
+@dataclass
+class TimingCacheValue:
+    tacticHash: int
+    timingMSec: float

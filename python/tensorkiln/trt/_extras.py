@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ._basics import ILogger, Logger, Weights
+from ._basics import ILogger, Logger, TimingCacheKey, TimingCacheValue, Weights
 from ._forward import ROOT, Handle, call
-from ._generated.enums import DataType, SeekPosition
+from ._generated.enums import DataType, QuickPluginCreationRequest, SeekPosition
 from ._interfaces import IStreamReader, IStreamReaderV2, IStreamWriter
+from ._quick import NO_AHEAD_OF_TIME
 
 
 def _registry() -> Any:
@@ -62,6 +64,19 @@ class IOptimizationProfile(Handle):
         return bool(call(self._handle, "IOptimizationProfile.isValid"))
 
 
+class ITimingCache(Handle):
+    def queryKeys(self) -> list[TimingCacheKey]:
+        return list(map(TimingCacheKey, call(self._handle, "ITimingCache._keys")))
+
+    def query(self, key: TimingCacheKey) -> TimingCacheValue:
+        signed_hash, milliseconds = call(self._handle, "ITimingCache._query", str(key))
+        return TimingCacheValue(signed_hash % 2**64, milliseconds)
+
+    def update(self, key: TimingCacheKey, value: TimingCacheValue) -> bool:
+        signed_hash = ctypes.c_int64(value.tacticHash).value
+        return bool(call(self._handle, "ITimingCache._update", str(key), signed_hash, value.timingMSec))
+
+
 class INetworkDefinition(Handle):
     def __len__(self: Any) -> int:
         return int(self.num_layers)
@@ -76,15 +91,15 @@ class INetworkDefinition(Handle):
         return call(self._handle, "INetworkDefinition._add_plugin_v2", inputs, _registry()._instance(plugin), plugin)
 
     def add_plugin_v3(self, inputs: Sequence[Any], shape_inputs: Sequence[Any], plugin: Any) -> Any:
-        if shape_inputs:
-            return call(self._handle, "tensorrt._fail", "unsupported: shape inputs of a plugin")
-        return call(self._handle, "INetworkDefinition._add_plugin_v3", inputs, _registry()._instance(plugin), plugin)
+        instance = _registry()._instance(plugin)
+        return call(self._handle, "INetworkDefinition._add_plugin_v3", inputs, instance, plugin, shape_inputs)
 
     def add_plugin(self, plugin: Any, aot: bool | None = None) -> Any:
-        """Takes what calling an operator of `tensorrt.plugin` gave."""
+        """Takes the arguments of `add_plugin_v3`, as an operator of `tensorrt.plugin` gives them, or their maker."""
         if aot:
-            return call(self._handle, "tensorrt._fail", "unsupported: plugins that are compiled ahead of time")
-        return self.add_plugin_v3(*plugin)
+            return call(self._handle, "tensorrt._fail", NO_AHEAD_OF_TIME)
+        request = QuickPluginCreationRequest.PREFER_JIT if aot is None else QuickPluginCreationRequest.STRICT_JIT
+        return self.add_plugin_v3(*(plugin(request) if callable(plugin) else plugin))
 
 
 class _Parser(Handle):

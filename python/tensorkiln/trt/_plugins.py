@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import operator
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ __all__ = [
     "IPluginCreator",
     "IPluginCreatorInterface",
     "IPluginCreatorV3One",
+    "IPluginCreatorV3Quick",
     "IPluginResourceContext",
     "IPluginV2",
     "IPluginV2DynamicExt",
@@ -35,6 +36,9 @@ __all__ = [
     "IPluginV3OneBuildV2",
     "IPluginV3OneCore",
     "IPluginV3OneRuntime",
+    "IPluginV3QuickBuild",
+    "IPluginV3QuickCore",
+    "IPluginV3QuickRuntime",
     "PluginField",
     "PluginFieldCollection",
     "PluginFieldCollection_",
@@ -77,8 +81,8 @@ PluginFieldCollection_ = PluginFieldCollection
 
 @dataclass
 class PluginTensorDesc:
-    dims: Dims
-    type: e.DataType
+    dims: Dims = field(default_factory=Dims)
+    type: e.DataType = e.DataType.FLOAT
     format: e.TensorFormat = e.TensorFormat.LINEAR
     scale: float = 1.0
 
@@ -92,6 +96,8 @@ class DynamicPluginTensorDesc:
 
 
 class IDimensionExpr:
+    _is_size_tensor = False
+
     def __init__(self, size: int | Size) -> None:
         self._size = size
 
@@ -102,7 +108,7 @@ class IDimensionExpr:
         return self._size if isinstance(self._size, int) else -(2**31)
 
     def is_size_tensor(self) -> bool:
-        return False
+        return self._is_size_tensor
 
 
 class DimsExprs(list[Any]):
@@ -134,6 +140,17 @@ _OPERATIONS = {
 
 
 class IExprBuilder:
+    def __init__(self) -> None:
+        #: The upper bound of each size tensor, by output.
+        self._size_tensors: dict[int, int | Size] = {}
+
+    def declare_size_tensor(self, output_index: int, opt: IDimensionExpr, upper: IDimensionExpr) -> IDimensionExpr:
+        """The size that this output will hold. Nothing is tuned for `opt`."""
+        self._size_tensors[output_index] = upper._size
+        size = IDimensionExpr(Size._held_by(output_index, upper._size))
+        size._is_size_tensor = True
+        return size
+
     def constant(self, value: int) -> IDimensionExpr:
         return IDimensionExpr(operator.index(value))
 
@@ -229,9 +246,6 @@ class IPluginV3OneBuild(IPluginCapability):
     DEFAULT_FORMAT_COMBINATION_LIMIT = format_combination_limit = 100
     metadata_string = timing_cache_id = ""
 
-    def _infer(self: Any, types: list[e.DataType], shapes: list[DimsExprs]) -> tuple[list[e.DataType], list[Any]]:
-        return self.get_output_data_types(types), self.get_output_shapes(shapes, [], IExprBuilder())
-
     def configure_plugin(self, inp: list[DynamicPluginTensorDesc], out: list[DynamicPluginTensorDesc]) -> None:
         pass
 
@@ -245,7 +259,6 @@ class IPluginV3OneBuild(IPluginCapability):
 
 class IPluginV3OneBuildV2(IPluginV3OneBuild):
     def get_aliased_input(self, output_index: int) -> int:
-        """Fails by name, if it gives an input."""
         return -1
 
 
@@ -256,6 +269,40 @@ class IPluginV3OneRuntime(IPluginCapability):
         pass
 
     def on_shape_change(self, inp: list[PluginTensorDesc], out: list[PluginTensorDesc]) -> None:
+        pass
+
+    def get_fields_to_serialize(self) -> PluginFieldCollection:
+        return PluginFieldCollection()
+
+
+class IPluginV3QuickCore(IPluginCapability):
+    plugin_name: str
+    plugin_version: str
+    plugin_namespace = ""
+
+
+class IPluginV3QuickBuild(IPluginCapability):
+    """Like `IPluginV3OneBuildV2`, but it lists the combinations of types that it takes, and has no workspace."""
+
+    get_num_outputs = get_output_data_types = get_output_shapes = get_supported_format_combinations = _required
+
+    def configure_plugin(self, inp: list[DynamicPluginTensorDesc], out: list[DynamicPluginTensorDesc]) -> None:
+        pass
+
+    def get_aliased_input(self, output_index: int) -> int:
+        return -1
+
+    def get_valid_tactics(self) -> list[int]:
+        """They are not timed: the first is used."""
+        return []
+
+
+class IPluginV3QuickRuntime(IPluginCapability):
+    """Its `enqueue` gets the tensors' strides in the place of a workspace."""
+
+    enqueue = _required
+
+    def set_tactic(self, tactic: int) -> None:
         pass
 
     def get_fields_to_serialize(self) -> PluginFieldCollection:
@@ -278,3 +325,10 @@ class IPluginCreator(IPluginCreatorInterface):
 class IPluginCreatorV3One(IPluginCreatorInterface):
     create_plugin = _required
     _KIND = "PLUGIN CREATOR_V3ONE"
+
+
+class IPluginCreatorV3Quick(IPluginCreatorInterface):
+    """Its `create_plugin` takes a name, a namespace, the fields, the phase and a `QuickPluginCreationRequest`."""
+
+    create_plugin = _required
+    _KIND = "PLUGIN CREATOR_V3QUICK"

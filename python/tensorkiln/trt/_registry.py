@@ -23,17 +23,20 @@ from ._plugins import (
     IPluginCreator,
     IPluginCreatorInterface,
     IPluginCreatorV3One,
+    IPluginCreatorV3Quick,
     IPluginResourceContext,
     IPluginV2,
     IPluginV3,
-    IPluginV3OneBuild,
+    IPluginV3QuickCore,
     PluginField,
     PluginFieldCollection,
     PluginTensorDesc,
 )
+from ._quick import QuickCreator, QuickPlugin
 
 _LARGEST_SIZE = 2**31 - 1
 _Types = list[tuple[int, list[Any]]]
+_Inferred = tuple[list[e.DataType], list[DimsExprs]]
 
 
 def _ranged(number: int, shape: list[Any]) -> DynamicPluginTensorDesc:
@@ -56,8 +59,14 @@ class _Adapter:
         self._reads: list[DynamicPluginTensorDesc] = []
         self._writes: list[DynamicPluginTensorDesc] = []
 
-    def _infer(self, types: list[e.DataType], shapes: list[DimsExprs]) -> tuple[list[e.DataType], list[DimsExprs]]:
+    def _infer(
+        self, types: list[e.DataType], shapes: list[DimsExprs], shape_inputs: list[DimsExprs], builder: IExprBuilder
+    ) -> _Inferred:
         raise NotImplementedError
+
+    def _aliases(self) -> dict[int, int]:
+        """The input of each output that has one."""
+        return {}
 
     def _supports(self, position: int) -> bool:
         raise NotImplementedError
@@ -69,9 +78,11 @@ class _Adapter:
     def _start(self) -> int:
         raise NotImplementedError
 
-    def outputs(self, inputs: _Types) -> _Types:
+    def describe(self, inputs: _Types, shape_inputs: list[list[Any]]) -> tuple[_Types, dict[int, Any], dict[int, int]]:
         sizes = [DimsExprs(map(IDimensionExpr, shape)) for _, shape in inputs]
-        types, shapes = self._infer([data_type(number) for number, _ in inputs], sizes)
+        values = [DimsExprs(map(IDimensionExpr, shape)) for shape in shape_inputs]
+        builder = IExprBuilder()
+        types, shapes = self._infer([data_type(number) for number, _ in inputs], sizes, values, builder)
         require(all(size is not None for shape in shapes for size in shape), "the plugin left a size unset")
         outputs = [
             (type_number(dtype), [size._size for size in shape]) for dtype, shape in zip(types, shapes, strict=True)
@@ -80,7 +91,7 @@ class _Adapter:
         if not all(map(self._supports, range(len(inputs) + len(outputs)))):
             raise _native.UnsupportedError("the plugin does not take row-major tensors of the network's types")
         self._workspace = self._configure()
-        return outputs
+        return outputs, builder._size_tensors, self._aliases()
 
     def prepare(self, inputs: list[Any], outputs: list[Any]) -> int:
         self._reads, self._writes = ([_ranged(*tensor[:2]) for tensor in side] for side in (inputs, outputs))
@@ -100,11 +111,14 @@ class _V2Adapter(_Adapter):
             self._plugin.terminate()
             self._plugin.destroy()
 
-    def _infer(self, types: list[e.DataType], shapes: list[DimsExprs]) -> tuple[list[e.DataType], list[DimsExprs]]:
+    def _infer(
+        self, types: list[e.DataType], shapes: list[DimsExprs], shape_inputs: list[DimsExprs], builder: IExprBuilder
+    ) -> _Inferred:
+        require(not shape_inputs, "only an IPluginV3 takes shape inputs")
         plugin, outputs = self._plugin, range(self._plugin.num_outputs)
         return (
             [plugin.get_output_datatype(index, types) for index in outputs],
-            [plugin.get_output_dimensions(index, shapes, IExprBuilder()) for index in outputs],
+            [plugin.get_output_dimensions(index, shapes, builder) for index in outputs],
         )
 
     def _supports(self, position: int) -> bool:
@@ -150,17 +164,25 @@ class _V3Adapter(_Adapter):
     def _runtime(self) -> Any:
         return self._plugin.get_capability_interface(e.PluginCapabilityType.RUNTIME)
 
-    def _infer(self, types: list[e.DataType], shapes: list[DimsExprs]) -> tuple[list[e.DataType], list[DimsExprs]]:
-        infer = getattr(type(self._build), "_infer", IPluginV3OneBuild._infer)
-        return infer(self._build, types, shapes)
+    def _infer(
+        self, types: list[e.DataType], shapes: list[DimsExprs], shape_inputs: list[DimsExprs], builder: IExprBuilder
+    ) -> _Inferred:
+        build = self._build
+        # The package's own plugins need the types and the shapes together.
+        if hasattr(build, "_describe_outputs"):
+            inferred: _Inferred = build._describe_outputs(types, shapes, shape_inputs, builder)
+            return inferred
+        return build.get_output_data_types(types), build.get_output_shapes(shapes, shape_inputs, builder)
+
+    def _aliases(self) -> dict[int, int]:
+        aliased = getattr(self._build, "get_aliased_input", lambda _: -1)
+        inputs = map(aliased, range(len(self._writes)))
+        return {output: input for output, input in enumerate(inputs) if input >= 0}
 
     def _supports(self, position: int) -> bool:
         return bool(self._build.supports_format_combination(position, self._reads + self._writes, len(self._reads)))
 
     def _configure(self) -> int:
-        aliased = getattr(self._build, "get_aliased_input", lambda _: -1)
-        if any(aliased(output) >= 0 for output in range(len(self._writes))):
-            raise _native.Error("unsupported: a plugin whose output aliases an input")
         self._build.configure_plugin(self._reads, self._writes)
         self._tactic = int(next(iter(self._build.get_valid_tactics()), 0))
         return int(self._build.get_workspace_size(self._reads, self._writes))
@@ -181,7 +203,8 @@ class _V3Adapter(_Adapter):
 
 class _CreatorAdapter:
     def __init__(self, creator: Any) -> None:
-        self._creator, self._is_v3 = creator, isinstance(creator, IPluginCreatorV3One)
+        self._creator: Any = QuickCreator(creator) if isinstance(creator, IPluginCreatorV3Quick) else creator
+        self._is_v3 = isinstance(self._creator, IPluginCreatorV3One)
 
     def create(self, layer: str, attributes: dict[str, Any]) -> _Adapter:
         """The fields have the creator's order and types. Integers that it does not declare are 32-bit."""
@@ -266,7 +289,8 @@ def _users_instance(plugin: Any) -> _native.PluginInstance:
         return _native.PluginInstance(plugin.plugin_type, plugin.plugin_version, plugin.num_outputs, adapter)
     if not isinstance(plugin, IPluginV3):
         raise TypeError(f"a plugin is needed, not {type(plugin).__name__}")
-    core, third = plugin.get_capability_interface(e.PluginCapabilityType.CORE), _V3Adapter(plugin.clone())
+    core = plugin.get_capability_interface(e.PluginCapabilityType.CORE)
+    third = _V3Adapter(QuickPlugin(plugin.clone()) if isinstance(core, IPluginV3QuickCore) else plugin.clone())
     return _native.PluginInstance(core.plugin_name, core.plugin_version, third._build.num_outputs, third)
 
 

@@ -191,7 +191,46 @@ void transposedWeights() {
     assert(weights == Floats({0, 3, 1, 4, 2, 5, 6, 9, 7, 10, 8, 11}));
 }
 
+ILayer* wideConvolution(Case& c) {
+    Floats const kernel(32 * 32 * 3 * 3, 1);
+    Weights const weights{DataType::kFLOAT, kernel.data(), int64_t(kernel.size())};
+    return c.network->addConvolutionNd(c.given(Dims4(1, 32, 12, 12)), 32, DimsHW(3, 3), weights, {});
+}
+
+void editedTimingCache() {
+    Case c;
+    std::unique_ptr<ITimingCache> const cache(c.config->createTimingCache(nullptr, 0));
+    c.config->setTimingCache(*cache, false);
+    c.config->setBuilderOptimizationLevel(5);
+    c.build(*wideConvolution(c)->getOutput(0));
+    TimingCacheKey key{};
+    assert(cache->query(key).tacticHash == TimingCacheValue::kINVALID_TACTIC_HASH);
+    assert(cache->queryKeys(nullptr, 0) == 1 && cache->queryKeys(&key, 1) == 1 && cache->query(key).timingMSec > 0);
+    uint64_t const hash = UINT64_MAX - 1;
+    assert(cache->update(key, {hash, 2}) && cache->query(key).tacticHash == hash && cache->query(key).timingMSec == 2);
+    assert(!c.builder->buildEngineWithConfig(*c.network, *c.config));
+}
+
+void refittedRange() {
+    Case c;
+    c.config->setFlag(BuilderFlag::kINT8);
+    c.config->setFlag(BuilderFlag::kREFIT);
+    c.config->setBuilderOptimizationLevel(0);
+    ILayer* convolution = wideConvolution(c);
+    c.network->getInput(0)->setDynamicRange(-1, 1);
+    Floats x(32 * 12 * 12, 2);
+    Floats y = c.run(convolution, x, 32 * 10 * 10);
+    assert(std::abs(y[0] - 32 * 9) < 0.1);
+    std::unique_ptr<IRefitter> const refitter(createInferRefitter(*c.engine, logger));
+    assert(refitter->getDynamicRangeMin("x") == -1 && refitter->setDynamicRange("x", -2, 2));
+    assert(refitter->refitCudaEngine() && refitter->getDynamicRangeMax("x") == 2);
+    void* bindings[] = {x.data(), y.data()};
+    assert(c.context->executeV2(bindings) && std::abs(y[0] - 2 * 32 * 9) < 0.1);
+}
+
 int main() {
+    editedTimingCache();
+    refittedRange();
     transposedWeights();
     castToInt8();
     outputTypeLeavesTheBinding();

@@ -1,6 +1,6 @@
 //! The candidates for one kernel, and its entry in the timing cache.
 
-use tk_engine::TimingCache;
+use tk_engine::{Result, TimingCache, Winner};
 use tk_ir::{Expr, Literal, Scalar};
 use tk_passes::{Home, Kernel, View};
 
@@ -65,12 +65,12 @@ impl<'a> Contest<'a> {
     }
 
     /// Keeps the cached choice, or else the `most` best guesses. A chain and its parts are timed even with one candidate.
-    pub fn enumerate(&mut self, timings: &TimingCache, most: usize, is_in_chain: bool) {
+    pub fn enumerate(&mut self, timings: &TimingCache, most: usize, is_in_chain: bool) -> Result<()> {
         self.candidates = families::candidates(self.kernel, &self.setting);
-        let cached = timings.get(&self.key).and_then(|entry| {
-            let (time, tactic) = entry.split_once(" us ")?;
-            Some((self.candidates.iter().position(|candidate| candidate.to_string() == tactic)?, time.parse().ok()?))
-        });
+        let cached = match timings.get(&self.key).map(|entry| Winner::read(entry)) {
+            Some(winner) => winner.find(&self.kernel.name, &self.candidates)?.zip(winner.microseconds),
+            None => None,
+        };
         let worth_timing = self.setting.size(&self.kernel.flops()) > 0
             && self.setting.size(&self.kernel.bytes()) >= FEWEST_TIMED_BYTES;
         match cached {
@@ -82,6 +82,7 @@ impl<'a> Contest<'a> {
             }
             None => self.candidates.truncate(1),
         }
+        Ok(())
     }
 
     pub fn launches(&self) -> Vec<Launch> {
@@ -96,6 +97,6 @@ impl<'a> Contest<'a> {
     }
 
     pub fn cache_entry(&self) -> Option<(String, String)> {
-        Some((self.key.clone(), format!("{} us {}", self.microseconds?, self.candidates[0])))
+        Some((self.key.clone(), Winner::timed(&self.candidates[0], self.microseconds?).to_string()))
     }
 }

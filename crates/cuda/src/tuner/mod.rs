@@ -7,9 +7,10 @@ mod contest;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use rayon::prelude::*;
-use tk_engine::{Observer, Options, Result, Severity, TimingCache, thread_pool};
+use tk_engine::{Observer, Options, Race, Result, Severity, TimingCache, thread_pool};
 
 use crate::chains::Finder;
 use crate::driver::Gpu;
@@ -53,6 +54,11 @@ fn time(lowered: &Lowered, gpu: &Arc<Gpu>, contests: &mut [&mut Contest], observ
                 ),
             }
         }
+        let finished = |(tactic, microseconds): (&Tactic, &Option<f32>)| {
+            Some((tactic.to_string(), Duration::try_from_secs_f32((*microseconds)? / 1e6).ok()?))
+        };
+        let finishers = candidates.iter().zip(&times).filter_map(finished).collect();
+        observer.timed(Race { key: contest.key.clone(), layer: name.clone(), times: finishers });
         let timed = times.iter().enumerate().filter_map(|(candidate, time)| Some((candidate, (*time)?)));
         let (fastest, time) = timed.min_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((reference, f32::MAX));
         contest.settle(fastest, time);
@@ -144,11 +150,11 @@ pub fn tune(
     }
     let level = usize::from(options.optimization_level).min(TIMED_AT_LEVEL.len() - 1);
     thread_pool()?.install(|| {
-        contests.par_iter_mut().enumerate().for_each(|(position, contest)| {
+        contests.par_iter_mut().enumerate().try_for_each(|(position, contest)| {
             let most = if lowered.can_time(contest.kernel) { TIMED_AT_LEVEL[level] } else { 1 };
-            contest.enumerate(timings, most, in_chains.contains(&position));
-        });
-    });
+            contest.enumerate(timings, most, in_chains.contains(&position))
+        })
+    })?;
     let mut untimed: Vec<&mut Contest> = contests.iter_mut().filter(|contest| contest.needs_timing).collect();
     if let Some(gpu) = gpu.filter(|_| !untimed.is_empty()) {
         time(lowered, gpu, &mut untimed, observer)?;

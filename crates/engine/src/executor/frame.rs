@@ -257,8 +257,8 @@ impl Locals {
         // SAFETY: the operands lie in buffers that have their memory, and that earlier instructions filled.
         unsafe {
             match (instruction, state) {
-                (Instruction::Plugin(call, _), InstructionState::Plugin(state)) => {
-                    self.call_plugin(call, state, queue, run)
+                (Instruction::Plugin(call, plugin), InstructionState::Plugin(state)) => {
+                    self.call_plugin(call, plugin, state, queue, run)
                 }
                 (Instruction::BindSizes(bind), InstructionState::BindSizes(state)) => {
                     self.bind_sizes(bind, state, procedure, queue)?;
@@ -341,6 +341,7 @@ impl Locals {
     unsafe fn call_plugin(
         &self,
         call: &Call,
+        plugin: &tk_ir::Plugin,
         state: &mut PluginState,
         queue: &mut dyn Queue,
         run: &mut Run,
@@ -348,6 +349,20 @@ impl Locals {
         let Operands { inputs, outputs } = &mut state.operands;
         self.resolve(&call.inputs, inputs)?;
         self.resolve(&call.outputs, outputs)?;
+        for (&output, &input) in &plugin.aliases {
+            let bytes = |views: &[View], tensors: &[DeviceTensor], position: usize| {
+                Some(tensors.get(position)?.shape.iter().product::<usize>() * views[position].dtype.size())
+            };
+            let size = bytes(&call.inputs, inputs, input);
+            ensure!(
+                size.is_some() && size == bytes(&call.outputs, outputs, output),
+                "node {:?}: output {output} does not have the size of input {input}, which it aliases",
+                call.name
+            );
+            // SAFETY: both have their memory, and this size.
+            unsafe { queue.copy(outputs[output].address, inputs[input].address, size.unwrap_or(0)) }?;
+            inputs[input].address = outputs[output].address;
+        }
         let workspace_bytes = match &state.prepared {
             Some((sizes, bytes)) if *sizes == self.bindings.sizes => *bytes,
             _ => {

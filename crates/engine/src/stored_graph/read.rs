@@ -189,8 +189,10 @@ impl Reader<'_> {
             entry::IF => Op::If(nested(symbols)?),
             entry::LOOP => Op::Loop { carried: number, body: nested(symbols)? },
             entry::PLUGIN => {
-                let schema::Plugin { name, version, namespace, state } = entry.plugin.clone().unwrap_or_default();
-                Op::Plugin(Plugin { name, version, namespace, state, outputs: self.types(entry)? })
+                let schema::Plugin { name, version, namespace, state, aliases } =
+                    entry.plugin.clone().unwrap_or_default();
+                let aliases = aliases.into_iter().map(|(output, input)| (output as usize, input as usize)).collect();
+                Op::Plugin(Plugin { name, version, namespace, state, outputs: self.types(entry)?, aliases })
             }
             kind => return Err(newer("an op", kind.into())),
         })

@@ -260,4 +260,6 @@ pub struct Plugin {
     pub namespace: String,
     #[prost(bytes = "bytes", tag = "4")]
     pub state: Bytes,
+    #[prost(btree_map = "uint32, uint32", tag = "5")]
+    pub aliases: std::collections::BTreeMap<u32, u32>,
 }

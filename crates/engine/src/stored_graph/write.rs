@@ -171,8 +171,9 @@ impl Writer {
             Op::If(branches) => self.nested(branches, of(entry::IF)),
             Op::Loop { carried, body } => self.nested(body, with(entry::LOOP, *carried)),
             Op::Plugin(plugin) => {
-                let tk_ir::Plugin { name, version, namespace, state, outputs } = plugin.clone();
-                let plugin = Some(schema::Plugin { name, version, namespace, state });
+                let tk_ir::Plugin { name, version, namespace, state, outputs, aliases } = plugin.clone();
+                let aliases = aliases.into_iter().map(|(output, input)| (output as u32, input as u32)).collect();
+                let plugin = Some(schema::Plugin { name, version, namespace, state, aliases });
                 Entry { plugin, types: self.types(&outputs), ..of(entry::PLUGIN) }
             }
         }

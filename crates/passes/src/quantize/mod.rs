@@ -4,12 +4,14 @@
 //! products 8-bit ones. Weights are signed, with a scale for each channel; a tensor that cannot be negative is unsigned.
 
 mod ranges;
+mod rescale;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use tk_ir::{Binary, DType, Graph, Node, Op, Origin, Result, Scalar, Source, Tensor, Unary, ValueId, memory};
 
 pub use ranges::{Calibration, Ranges, read_cache, write_cache};
+pub use rescale::{rescalable, rescale};
 
 use crate::constants::is_view;
 use crate::rules::integers::{Dequantized, Quantized, Term, channel_axes, side_chains};
@@ -74,6 +76,11 @@ fn never_negative(graph: &Graph) -> Vec<bool> {
         };
     }
     known
+}
+
+/// What one step of U8 or I8 codes stands for.
+fn scale_for(range: f32, dtype: DType) -> f64 {
+    f64::from(range / if dtype == DType::U8 { 255.0 } else { 127.0 })
 }
 
 fn peak(values: &[f32]) -> f32 {
@@ -238,10 +245,9 @@ impl Quantizer {
                 let keeper =
                     readers.iter().map(|&at| &graph.nodes()[at]).find(|reader| matches!(reader.op, Op::Map { .. }));
                 if let Some(range) = self.range(ranges, value).filter(|_| reads_codes) {
-                    let (dtype, top) =
-                        if self.sites[&value].is_unsigned { (DType::U8, 255.0) } else { (DType::I8, 127.0) };
+                    let dtype = if self.sites[&value].is_unsigned { DType::U8 } else { DType::I8 };
                     let maker = &graph.producer(value).unwrap_or(node).name;
-                    let scale = f64::from(range / top);
+                    let scale = scale_for(range, dtype);
                     let codes = Quantized { source: inputs[k], scale, zero: 0.0, dtype }.add(&mut rewriter, maker)?;
 
                     inputs[k] = Dequantized { codes, zero: Term::Number(0.0), scale: Term::Number(scale) }

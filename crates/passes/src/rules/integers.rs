@@ -187,7 +187,7 @@ impl Dequantized {
 }
 
 impl Quantized {
-    fn of(graph: &Graph, node: &Node) -> Option<Self> {
+    pub fn of(graph: &Graph, node: &Node) -> Option<Self> {
         let mut reader = Reader::of(node)?;
         let dtype = graph.ty(node.outputs[0]).dtype;
         reader.step(|step| matches!(step, Scalar::Cast(to, _) if is_byte(*to)))?;

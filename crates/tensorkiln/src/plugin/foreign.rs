@@ -9,7 +9,7 @@ use std::path::Path;
 
 use libloading::Library;
 
-use super::{Field, Plugin, PluginCreator, PluginTensor, Size, TensorType};
+use super::{Field, Plugin, PluginCreator, PluginOutputs, PluginTensor, Size, SizeTensor, TensorType};
 use crate::{Address, DType, Error, Result, StreamHandle};
 
 pub const MAX_RANK: usize = 8;
@@ -59,20 +59,48 @@ pub struct Sizes {
     combine: extern "C" fn(sizes: &mut Sizes, operation: i32, a: i64, b: i64) -> i64,
     bounds: extern "C" fn(sizes: &mut Sizes, size: i64, least: &mut i64, most: &mut i64),
     made: Box<Made>,
+    /// The values of the layer's shape inputs, as the numbers of sizes.
+    shape_inputs: *const Shape,
+    shape_input_count: usize,
+    /// Says that this output, an integer with no axes, holds a size of at most `most`, and gives that size. An output
+    /// that has it gets room for `most`, and is written without gaps.
+    size_tensor: extern "C" fn(sizes: &mut Sizes, output: usize, most: i64) -> i64,
+    /// Says that this output is that input changed in place. `enqueue` then gets one address for both.
+    alias: extern "C" fn(sizes: &mut Sizes, output: usize, input: usize),
 }
 
-/// The library's own list of the sizes of one call.
+/// The library's own record of one call.
 #[derive(Default)]
-struct Made(Vec<Size>);
+struct Made {
+    sizes: Vec<Size>,
+    outputs: PluginOutputs,
+}
 
 impl Sizes {
+    fn new() -> Self {
+        Self {
+            constant: Self::constant,
+            combine: Self::combine,
+            bounds: Self::bounds,
+            made: Box::default(),
+            shape_inputs: std::ptr::null(),
+            shape_input_count: 0,
+            size_tensor: Self::size_tensor,
+            alias: Self::alias,
+        }
+    }
+
     fn add(&mut self, size: Size) -> i64 {
-        self.made.0.push(size);
-        self.made.0.len() as i64 - 1
+        self.made.sizes.push(size);
+        self.made.sizes.len() as i64 - 1
+    }
+
+    fn add_all(&mut self, sizes: &[Size]) -> Result<Shape> {
+        Shape::new(sizes.iter().map(|size| self.add(size.clone())))
     }
 
     fn get(&self, number: i64) -> Option<&Size> {
-        self.made.0.get(number as usize)
+        self.made.sizes.get(number as usize)
     }
 
     extern "C" fn constant(&mut self, value: i64) -> i64 {
@@ -99,6 +127,19 @@ impl Sizes {
 
     extern "C" fn bounds(&mut self, number: i64, least: &mut i64, most: &mut i64) {
         (*least, *most) = self.get(number).map_or((0, -1), Size::bounds);
+    }
+
+    extern "C" fn size_tensor(&mut self, output: usize, most: i64) -> i64 {
+        let Some(most) = self.get(most).cloned() else { return -1 };
+        let tensor = SizeTensor { output, most };
+        let number = self.add(tensor.size());
+        self.made.outputs.size_tensors.retain(|other| other.output != output);
+        self.made.outputs.size_tensors.push(tensor);
+        number
+    }
+
+    extern "C" fn alias(&mut self, output: usize, input: usize) {
+        self.made.outputs.aliases.insert(output, input);
     }
 }
 
@@ -160,15 +201,16 @@ unsafe fn checked(status: Status) -> Result<()> {
 
 impl Plugin for ForeignPlugin {
     fn outputs(&mut self, inputs: &[TensorType]) -> Result<Vec<TensorType>> {
-        let mut sizes =
-            Sizes { constant: Sizes::constant, combine: Sizes::combine, bounds: Sizes::bounds, made: Box::default() };
-        let numbered = |ty: &TensorType| {
-            Ok(Type {
-                dtype: ty.dtype.number(),
-                shape: Shape::new(ty.shape.iter().map(|size| sizes.add(size.clone())))?,
-            })
-        };
+        Ok(self.describe(inputs, &[])?.types)
+    }
+
+    fn describe(&mut self, inputs: &[TensorType], shape_inputs: &[Vec<Size>]) -> Result<PluginOutputs> {
+        let mut sizes = Sizes::new();
+        let numbered = |ty: &TensorType| Ok(Type { dtype: ty.dtype.number(), shape: sizes.add_all(&ty.shape)? });
         let inputs = inputs.iter().map(numbered).collect::<Result<Vec<_>>>()?;
+        let shape_inputs = shape_inputs.iter().map(|values| sizes.add_all(values)).collect::<Result<Vec<_>>>()?;
+        sizes.shape_inputs = shape_inputs.as_ptr();
+        sizes.shape_input_count = shape_inputs.len();
         let mut outputs = vec![Type::default(); self.output_count];
         // SAFETY: the header's contract for this function, with arrays of the stated lengths.
         unsafe { checked((self.outputs)(self.this, &mut sizes, inputs.as_ptr(), inputs.len(), outputs.as_mut_ptr())) }?;
@@ -181,7 +223,8 @@ impl Plugin for ForeignPlugin {
                 shape: ty.shape.sizes()?.iter().map(size).collect::<Result<_>>()?,
             })
         };
-        outputs.iter().map(typed).collect()
+        let types = outputs.iter().map(typed).collect::<Result<_>>()?;
+        Ok(PluginOutputs { types, ..sizes.made.outputs })
     }
 
     fn state(&mut self) -> Result<Vec<u8>> {

@@ -10,9 +10,12 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use tk_import::plugins::{PluginUse, SHAPE_INPUTS};
 use tk_import::{Attribute, NetworkLayer};
 
 pub(crate) use instances::Creators;
+#[doc(hidden)]
+pub use tk_import::plugins::{PluginOutputs, SizeTensor};
 /// A size, which may be a formula over the network's dynamic sizes.
 pub use tk_ir::Dim as Size;
 /// An element type and a shape of [`Size`]s.
@@ -43,6 +46,13 @@ pub enum Field {
 pub trait Plugin: Send {
     /// The outputs' types, for inputs of these types. After [`Error::Unsupported`], other float types are offered.
     fn outputs(&mut self, inputs: &[TensorType]) -> Result<Vec<TensorType>>;
+
+    /// [`Plugin::outputs`] with what TensorRT's third interface adds. `shape_inputs` has the values of each.
+    #[doc(hidden)]
+    fn describe(&mut self, inputs: &[TensorType], shape_inputs: &[Vec<Size>]) -> Result<PluginOutputs> {
+        tk_ir::ensure!(shape_inputs.is_empty(), "only an IPluginV3 takes shape inputs");
+        Ok(PluginOutputs { types: self.outputs(inputs)?, ..Default::default() })
+    }
 
     /// All that [`PluginCreator::restore`] needs. It is asked for after [`Plugin::outputs`].
     fn state(&mut self) -> Result<Vec<u8>>;
@@ -109,6 +119,7 @@ pub struct PluginOp {
     version: String,
     pub(crate) outputs: usize,
     pub(crate) wants_batch_axis: bool,
+    pub(crate) shape_inputs: usize,
     plugin: Arc<Mutex<Box<dyn Plugin>>>,
 }
 
@@ -120,6 +131,7 @@ impl PluginOp {
             version: version.into(),
             outputs,
             wants_batch_axis: false,
+            shape_inputs: 0,
             plugin: Arc::new(plugin.into()),
         }
     }
@@ -127,6 +139,12 @@ impl PluginOp {
     /// For a network whose tensors do not show their batch axis: the plugin always sees one in front.
     pub fn with_batch_axis(self) -> Self {
         Self { wants_batch_axis: true, ..self }
+    }
+
+    /// Makes the layer's last `count` inputs shape inputs.
+    #[doc(hidden)]
+    pub fn with_shape_inputs(self, count: usize) -> Self {
+        Self { shape_inputs: count, ..self }
     }
 
     /// Tells instances apart, in the attribute [`INSTANCE`] of the node that stands for one.
@@ -164,8 +182,10 @@ fn version_of(layer: &NetworkLayer) -> String {
 }
 
 fn fields(layer: &NetworkLayer) -> Result<BTreeMap<String, Field>> {
-    let own =
-        layer.attributes.iter().filter(|(name, _)| !matches!(name.as_str(), "plugin_version" | "plugin_namespace"));
+    let own = layer
+        .attributes
+        .iter()
+        .filter(|(name, _)| !matches!(name.as_str(), "plugin_version" | "plugin_namespace" | SHAPE_INPUTS));
     let field = |(name, attribute): (&String, &Attribute)| {
         let field = match attribute.clone() {
             Attribute::Int(value) => Field::Numbers(Tensor::scalar(value)),
@@ -186,13 +206,10 @@ impl Lowering<'_> {
         self.instances.iter().copied().find(|op| layer.attributes.get(INSTANCE) == Some(&Attribute::Int(op.identity())))
     }
 
-    fn lower(&self, layer: &NetworkLayer, inputs: &[TensorType]) -> Result<(tk_ir::Plugin, Vec<DType>)> {
+    fn lower(&self, layer: &NetworkLayer, inputs: &[TensorType], shape_inputs: &[Vec<Size>]) -> Result<PluginUse> {
         let stored = |name: &str, version: &str, plugin: &mut dyn Plugin| {
-            let (taken, outputs) = types::agree(plugin, inputs, &self.floats)?;
-            let state = plugin.state()?.into();
-            let name = name.into();
-            let version = version.into();
-            Ok((tk_ir::Plugin { name, version, namespace: String::new(), state, outputs }, taken))
+            let (input_types, outputs) = types::agree(plugin, inputs, shape_inputs, &self.floats)?;
+            Ok(PluginUse { name: name.into(), version: version.into(), state: plugin.state()?, input_types, outputs })
         };
         if let Some(op) = self.instance(layer) {
             return stored(&op.name, &op.version, &mut **op.plugin.lock().unwrap_or_else(PoisonError::into_inner));
@@ -217,7 +234,12 @@ impl tk_import::Plugins for Lowering<'_> {
         self.instance(layer).is_some() || find(&layer.op_type, &version_of(layer)).is_some()
     }
 
-    fn create(&self, layer: &NetworkLayer, inputs: &[TensorType]) -> tk_ir::Result<(tk_ir::Plugin, Vec<DType>)> {
-        self.lower(layer, inputs).map_err(Error::into_model_error)
+    fn create(
+        &self,
+        layer: &NetworkLayer,
+        inputs: &[TensorType],
+        shape_inputs: &[Vec<Size>],
+    ) -> tk_ir::Result<PluginUse> {
+        self.lower(layer, inputs, shape_inputs).map_err(Error::into_model_error)
     }
 }

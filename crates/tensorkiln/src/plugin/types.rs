@@ -1,6 +1,6 @@
 //! Finding float types that a plugin takes, when it refuses the network's own.
 
-use super::{Plugin, TensorType};
+use super::{Plugin, PluginOutputs, Size, TensorType};
 use crate::{DType, Error, Result};
 
 /// With more inputs to convert than this, only converting them all is tried.
@@ -25,11 +25,12 @@ fn conversions(inputs: &[TensorType], to: DType) -> impl Iterator<Item = Vec<Ten
 pub(super) fn agree(
     plugin: &mut dyn Plugin,
     inputs: &[TensorType],
+    shape_inputs: &[Vec<Size>],
     permitted: &[DType],
-) -> Result<(Vec<DType>, Vec<TensorType>)> {
+) -> Result<(Vec<DType>, PluginOutputs)> {
     let mut refusal = None;
     for offer in [inputs.to_vec()].into_iter().chain(permitted.iter().flat_map(|&to| conversions(inputs, to))) {
-        match plugin.outputs(&offer) {
+        match plugin.describe(&offer, shape_inputs) {
             Err(Error::Unsupported(why)) => refusal = refusal.or(Some(why)),
             outputs => return Ok((offer.iter().map(|input| input.dtype).collect(), outputs?)),
         }

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use tensorkiln::network::TensorId;
+use tensorkiln::network::{LayerOp, TensorId};
 use tensorkiln::{BuilderConfig, DType, Result, SerializedEngine};
 use tk_ir::ensure;
 
 use super::config::{NO_DLA, has_flag, wants_dla};
-use super::{Builder, Profile, cache_of, int8};
+use super::timing_cache::{cache_of, log_race};
+use super::{Builder, Profile, int8};
 use crate::manifest::{Manifest, Refittable};
 use crate::network::{self, Definition};
 use crate::object::Common;
@@ -18,7 +19,7 @@ const REFIT: &str = "REFIT REFIT_IDENTICAL REFIT_INDIVIDUAL STRIP_PLAN";
 /// The other flags that act, and those that ask for what always holds.
 const HONOURED: &str = "FP16 BF16 INT8 TF32 DISABLE_TIMING_CACHE ERROR_ON_TIMING_CACHE_MISS ENABLE_TACTIC_HEURISTIC \
                         VERSION_COMPATIBLE EXCLUDE_LEAN_RUNTIME GPU_FALLBACK STRICT_TYPES OBEY_PRECISION_CONSTRAINTS \
-                        PREFER_PRECISION_CONSTRAINTS";
+                        PREFER_PRECISION_CONSTRAINTS EDITABLE_TIMING_CACHE";
 
 const NO_MODE: &str = "tensorkiln has no such mode";
 
@@ -141,6 +142,7 @@ impl<'a> Job<'a> {
         native.max_aux_streams = setting("max_aux_streams").int().try_into().ok();
         native.ampere_plus = setting("hardware_compatibility_level").choice() == "AMPERE_PLUS";
         native.implicit_batch = self.implicit_batch;
+        native.packs_four_bits = true;
         if self.implicit_batch.is_none() {
             native.profiles = self.profiles.iter().map(Profile::native).collect::<Result<_>>()?;
         }
@@ -174,7 +176,23 @@ impl<'a> Job<'a> {
                 }
             }
         }
+        found.extend(self.parsed_constants(&found));
         found
+    }
+
+    /// TensorRT's parser makes a constant layer of every other weight of a model, and names it after the weight.
+    fn parsed_constants(&self, with_roles: &[(Refittable, DType)]) -> Vec<(Refittable, DType)> {
+        let Definition { network, marked_refittable, .. } = &self.definition;
+        let mut seen: BTreeSet<&str> = with_roles.iter().map(|weight| weight.0.key.as_str()).collect();
+        let layers = network.layers().iter().filter(|layer| matches!(layer.op, LayerOp::Parsed(_)));
+        let weights = layers.flat_map(|layer| layer.inputs.iter().flatten()).filter_map(|&id| network.weight(id));
+        let is_wanted = |key: &str| !has_flag(self.config, "REFIT_INDIVIDUAL") || marked_refittable.contains(key);
+        let constant =
+            |key: &str| Refittable { layer: key.into(), role: "CONSTANT".into(), name: key.into(), key: key.into() };
+        weights
+            .filter(|(key, values)| values.dtype().is_float() && is_wanted(key) && seen.insert(key))
+            .map(|(key, values)| (constant(key), values.dtype()))
+            .collect()
     }
 
     /// What the engine must remember. Tensors that a debug listener wants become outputs.
@@ -249,13 +267,17 @@ pub(super) fn build(
     let given = Some(job.config.setting("timing_cache"))
         .filter(|_| !has_flag(job.config, "DISABLE_TIMING_CACHE"))
         .unwrap_or(Value::None);
-    let mut cache =
+    let mut cache: tensorkiln::TimingCache =
         given.object().map_or(Ok(Default::default()), |cache| cache_of(cache).map(|cache| cache.clone()))?;
     let known = cache.len();
+    if has_flag(job.config, "EDITABLE_TIMING_CACHE") {
+        cache.keep_races();
+    }
     let network = &job.definition.network;
     let engine = job.builder.watched(job.config.setting("progress_monitor"), |logger| {
         tensorkiln::Builder::new(device, logger).build_with_cache(network, &native, &mut cache)
     })?;
+    cache.take_races().iter().for_each(|race| log_race(job.builder, race));
     if let Ok(given) = given.object() {
         cache_of(given)?.merge(&cache);
     }
@@ -264,7 +286,6 @@ pub(super) fn build(
         missed == 0 || !has_flag(job.config, "ERROR_ON_TIMING_CACHE_MISS"),
         "ERROR_ON_TIMING_CACHE_MISS: {missed} layers had to be timed"
     );
-    crate::run::check_types(&engine)?;
     let strippable = manifest.refittable_keys(has_flag(job.config, "REFIT_INDIVIDUAL"));
     Ok((engine, strippable))
 }

@@ -79,7 +79,10 @@ fn set_tactic_sources(call: &Call) -> Result<Value> {
 
 /// Those that always hold.
 fn has_feature(call: &Call) -> bool {
-    matches!(call.arg("feature").choice(), "PROFILE_SHARING_0806" | "RUNTIME_ACTIVATION_RESIZE_10_10")
+    matches!(
+        call.arg("feature").choice(),
+        "PROFILE_SHARING_0806" | "ALIASED_PLUGIN_IO_10_03" | "RUNTIME_ACTIVATION_RESIZE_10_10"
+    )
 }
 
 pub(super) const NO_DLA: &str = "there is no DLA backend";
@@ -134,7 +137,7 @@ pub(super) const CONFIG: Class = class(
         method("get_calibration_profile() -> IOptimizationProfile", |call| {
             Ok(call.common().setting("calibration_profile"))
         }),
-        method("create_timing_cache(serialized_timing_cache: bytes) -> ITimingCache", create_timing_cache),
+        method("create_timing_cache(serialized_timing_cache: bytes?) -> ITimingCache", create_timing_cache),
         method("set_timing_cache(cache: ITimingCache, ignore_mismatch: bool = false) -> bool", |call| {
             call.common().set("timing_cache", call.arg("cache").clone());
             ok(true)

@@ -3,13 +3,13 @@
 mod build;
 mod config;
 mod int8;
+mod timing_cache;
 
 pub(crate) use build::warn_of_flags;
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::Mutex;
 
-use bytes::Bytes;
-use tensorkiln::{Device, OptimizationProfile, Result, TimingCache};
+use tensorkiln::{Device, OptimizationProfile, Result};
 use tk_ir::ensure;
 
 use crate::object::{Common, lock};
@@ -112,10 +112,6 @@ fn range(call: &Call) -> Result<Vec<Vec<i64>>> {
 
 fn entry(call: &Call) -> Result<Value> {
     ok(with_ranges(call, |ranges| ranges.get(call.text("input"))?.get(call.index("select"))?.clone())?)
-}
-
-fn cache_of(object: &Object) -> Result<MutexGuard<'_, TimingCache>> {
-    Ok(lock(object.state::<Mutex<TimingCache>>()?))
 }
 
 /// One of version 7's settings on the builder, which stands for the flag in its note.
@@ -247,20 +243,4 @@ const PROFILE: Class = class(
     ],
 );
 
-const TIMING_CACHE: Class = class(
-    "ITimingCache",
-    &[
-        method("serialize() -> bytes", |call| ok(Bytes::from(cache_of(call.this)?.to_bytes()))),
-        method("combine(input_cache: ITimingCache, ignore_mismatch: bool = false) -> bool", |call| {
-            let other = cache_of(call.object("input_cache")?)?.clone();
-            cache_of(call.this)?.merge(&other);
-            ok(true)
-        }),
-        method("reset() -> bool", |call| {
-            *cache_of(call.this)? = TimingCache::default();
-            ok(true)
-        }),
-    ],
-);
-
-pub(crate) const CLASSES: &[Class] = &[PROFILE, TIMING_CACHE, config::CONFIG, BUILDER];
+pub(crate) const CLASSES: &[Class] = &[PROFILE, timing_cache::TIMING_CACHE, config::CONFIG, BUILDER];

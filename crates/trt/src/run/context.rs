@@ -53,16 +53,23 @@ fn with_tensor<T: Into<Value>>(
 
 fn set_shape(call: &Call) -> Result<Value> {
     with_tensor(call, |execution, engine, position| {
-        execution.set_shape(engine, position, call.arg("shape").real_shape()?).map(|()| true)
+        let shape = engine.stored_shape(position, call.arg("shape").real_shape()?)?;
+        execution.set_shape(engine, position, shape).map(|()| true)
     })
 }
 
 fn shape(call: &Call) -> Result<Value> {
-    with_tensor(call, |execution, engine, position| Ok(engine.shown_shape(&execution.shape(engine, position)?)))
+    with_tensor(call, |execution, engine, position| Ok(engine.shape_of(position, &execution.shape(engine, position)?)))
 }
 
 fn strides(call: &Call) -> Result<Value> {
     with_tensor(call, |execution, engine, position| {
+        if engine.packing(position).is_some() {
+            let shape = engine.unpacked_shape(position, &execution.shape(engine, position)?);
+            let strides: Vec<Option<usize>> =
+                (1..=shape.len()).map(|next| shape[next..].iter().copied().product()).collect();
+            return Ok(engine.shown_shape(&strides));
+        }
         Ok(engine.shown_shape(&execution.native.tensor_strides(&engine.tensors[position].name)?))
     })
 }

@@ -23,11 +23,11 @@ fn tensor<'a>(call: &'a Call) -> Result<&'a IoTensor> {
 }
 
 fn shape(call: &Call) -> Result<Value> {
-    Ok(engine(call)?.shown_shape(&tensor(call)?.shape))
+    Ok(engine(call)?.shape_of(position(call)?, &tensor(call)?.shape))
 }
 
 fn dtype(call: &Call) -> Result<Value> {
-    enums::data_type(tensor(call)?.dtype)
+    enums::data_type(engine(call)?.dtype(position(call)?))
 }
 
 fn is_on_host(call: &Call) -> Result<Value> {
@@ -67,7 +67,8 @@ fn profile_shapes(call: &Call) -> Result<Value> {
     let ShapeRange { min, opt, max } = range.ok_or_else(|| invalid!("{name:?} is not an input"))?;
     let max = max.iter().zip(opt).map(|(&most, &tuned)| if most == UNBOUNDED { tuned } else { most }).collect();
     let engine = engine(call)?;
-    Ok(selected(call, [min, opt, &max].map(|shape| engine.shown_shape(shape))))
+    let position = position(call)?;
+    Ok(selected(call, [min, opt, &max].map(|shape| engine.shape_of(position, shape))))
 }
 
 fn profile_values(call: &Call) -> Result<Value> {

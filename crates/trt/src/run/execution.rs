@@ -199,7 +199,8 @@ impl Execution {
                 let name = Value::from(&engine.tensors[position].name);
                 let arguments = [name.clone(), address.into(), bytes.max(1).into(), ALIGNMENT.into(), handle.0.into()];
                 address = binding.allocator.call("reallocate_output_async", &arguments, ADDRESS)?.int() as Address;
-                binding.allocator.call("notify_shape", &[name, Value::shape(shape)], Type::Unit)?;
+                let shape = Value::shape(&engine.unpacked_shape(position, shape));
+                binding.allocator.call("notify_shape", &[name, shape], Type::Unit)?;
                 address = if address == 0 { binding.address } else { address };
             }
             let is_for_host = address != 0 && engine.is_on_host(position) && engine.device.is_host_memory(address);
@@ -259,22 +260,22 @@ impl Execution {
 
     /// The arguments of a debug listener for each tensor that it wants.
     pub fn debug_tensors(&self, engine: &Engine, stream: StreamHandle) -> Result<Vec<[Value; 6]>> {
-        let describe = |(binding, tensor): (&Binding, &IoTensor)| {
+        let describe = |(position, (binding, tensor)): (usize, (&Binding, &IoTensor))| {
             let (address, shape) = &binding.placed;
             let location = enums::choice("TensorLocation", "DEVICE");
             Ok([
                 (*address).into(),
                 location,
-                enums::data_type(tensor.dtype)?,
-                Value::shape(shape),
+                enums::data_type(engine.dtype(position))?,
+                Value::shape(&engine.unpacked_shape(position, shape)),
                 (&tensor.name).into(),
                 stream.0.into(),
             ])
         };
-        let is_wanted = |(binding, tensor): &(&Binding, &IoTensor)| {
+        let is_wanted = |(_, (binding, tensor)): &(usize, (&Binding, &IoTensor))| {
             !binding.is_muted && engine.manifest.debug_tensors.contains(&tensor.name)
         };
-        self.bindings.iter().zip(&engine.tensors).filter(is_wanted).map(describe).collect()
+        self.bindings.iter().zip(&engine.tensors).enumerate().filter(is_wanted).map(describe).collect()
     }
 
     pub fn set_values(&mut self, engine: &Engine, input: usize, values: &[i64]) -> Result<()> {

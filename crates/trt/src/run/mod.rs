@@ -5,16 +5,16 @@ mod engine;
 mod execution;
 mod memory;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use tensorkiln::{Address, DType, Device, IoTensor, Result, SerializedEngine, Severity};
+use tensorkiln::{Address, DType, Device, IoTensor, PackedTensor, Result, SerializedEngine, Severity, Tensor};
 
 use crate::manifest::Manifest;
 use crate::object::{Common, With, lock};
-use crate::table::{Class, ERROR_RECORDER, LOGGER, MAX_THREADS, class, constant, flag, idle, method, refused, setting};
+use crate::table::{Class, ERROR_RECORDER, LOGGER, MAX_THREADS, class, constant, flag, idle, method, setting};
 use crate::value::{is_packed, ok};
 use crate::{Object, Value, enums, stripped};
 
@@ -31,6 +31,8 @@ pub(crate) struct Engine {
     pub loaded: Mutex<Arc<Loaded>>,
     /// The inputs, the outputs, and then the outputs that only a debug listener sees.
     tensors: Vec<IoTensor>,
+    /// By name, those that are bytes here and have four bits for the program.
+    packed: BTreeMap<String, PackedTensor>,
     inputs: usize,
     /// Without those last outputs.
     shown: usize,
@@ -52,10 +54,12 @@ pub(crate) fn bytes_of(engine: &SerializedEngine) -> Bytes {
     Bytes::from_owner(Owner(engine.clone()))
 }
 
-/// Programs size their buffers for two such elements in a byte, where an engine has one.
-pub(crate) fn check_types(engine: &SerializedEngine) -> Result<()> {
+/// Programs size their buffers for two such elements in a byte, where an engine from another front has one.
+fn check_types(engine: &SerializedEngine) -> Result<()> {
     match engine.inputs().iter().chain(engine.outputs()).find(|tensor| is_packed(tensor.dtype)) {
-        Some(tensor) => Err(unsupported!("{:?} is an input or output of four bits; dequantize it", tensor.name)),
+        Some(tensor) => {
+            Err(unsupported!("{:?} is an input or output of four bits; build the engine through this API", tensor.name))
+        }
         None => Ok(()),
     }
 }
@@ -68,6 +72,24 @@ pub(crate) fn deserialize(
     common.watched(Value::None, |logger| tensorkiln::Runtime::new(device, logger).deserialize(serialized))
 }
 
+/// The outputs, with the sizes that follow from shape inputs whose profiles leave them only one value.
+fn settled_outputs(engine: &SerializedEngine, manifest: &Manifest) -> Vec<IoTensor> {
+    let only_value = |input: &IoTensor| {
+        let [least, ..] = manifest.shape_values.first()?.get(&input.name)?;
+        let mut ranges = manifest.shape_values.iter().map(|profile| profile.get(&input.name));
+        ranges.all(|range| range.is_some_and(|range| range.iter().all(|values| values == least))).then_some(())?;
+        let values = tk_reference::cast(&Tensor::new([least.len()], least.clone()), input.dtype).ok()?;
+        values.reshaped(input.shape.iter().copied().collect::<Option<Vec<_>>>()?).ok()
+    };
+    let values: Vec<Option<Tensor>> = engine.inputs().iter().map(only_value).collect();
+    let mut outputs = engine.outputs().to_vec();
+    // Values that do not suit the network are reported by the run.
+    if let Ok(shapes) = engine.output_shapes_given(&values) {
+        outputs.iter_mut().zip(shapes).for_each(|(output, shape)| output.shape = shape);
+    }
+    outputs
+}
+
 pub(crate) fn load(
     parent: &Common,
     device: Device,
@@ -76,7 +98,7 @@ pub(crate) fn load(
 ) -> Result<Object> {
     check_types(serialized)?;
     let manifest = Manifest::read(serialized)?;
-    let tensors = [serialized.inputs(), serialized.outputs()].concat();
+    let tensors = [serialized.inputs(), &settled_outputs(serialized, &manifest)].concat();
     tensors.iter().try_for_each(|tensor| enums::data_type(tensor.dtype).map(drop))?;
     let engine = Engine {
         loaded: Mutex::new(Arc::new(Loaded { native: deserialize(parent, &device, serialized)?, missing })),
@@ -88,9 +110,32 @@ pub(crate) fn load(
         shape_inputs: serialized.shape_inputs(),
         has_warned_of_int64: AtomicBool::new(false),
         tensors,
+        packed: serialized.packed_tensors()?,
         manifest,
     };
     Ok(Object::new(parent.child("ICudaEngine"), engine))
+}
+
+impl Engine {
+    fn packing(&self, position: usize) -> Option<&PackedTensor> {
+        self.packed.get(&self.tensors[position].name)
+    }
+
+    fn dtype(&self, position: usize) -> DType {
+        self.packing(position).map_or(self.tensors[position].dtype, PackedTensor::dtype)
+    }
+
+    fn unpacked_shape<T: Copy + Into<Option<usize>>>(&self, position: usize, stored: &[T]) -> Vec<Option<usize>> {
+        let stored: Vec<Option<usize>> = stored.iter().map(|&size| size.into()).collect();
+        self.packing(position).map(|packing| packing.shape(&stored)).unwrap_or(stored)
+    }
+
+    fn stored_shape(&self, position: usize, shape: Vec<usize>) -> Result<Vec<usize>> {
+        let Some(packing) = self.packing(position) else { return Ok(shape) };
+        let IoTensor { name, shape: own, .. } = &self.tensors[position];
+        let own = || tensorkiln::shape_text(&packing.shape(own));
+        packing.stored_shape(&shape).ok_or_else(|| invalid!("{name:?} cannot be {shape:?}: the engine has {}", own()))
+    }
 }
 
 impl With<Engine> {
@@ -156,6 +201,11 @@ impl With<Engine> {
         Value::shape(shape.get(usize::from(self.implicit_batch > 0)..).unwrap_or_default())
     }
 
+    /// A tensor's shape as the program knows it.
+    fn shape_of<T: Copy + Into<Option<usize>>>(&self, position: usize, stored: &[T]) -> Value {
+        self.shown_shape(&self.unpacked_shape(position, stored))
+    }
+
     fn activation_bytes(&self) -> Result<usize> {
         let loaded = self.loaded();
         (0..self.profiles).try_fold(0, |most, profile| Ok(loaded.native.activation_bytes(profile)?.max(most)))
@@ -175,6 +225,14 @@ pub(crate) fn read_weights(
     weights.tensor_from(unsafe { device.read(weights.address() as Address, weights.byte_count()?) }?)
 }
 
+/// A lean runtime serves the engines of its own release, and so does this one.
+fn load_runtime(call: &crate::table::Call) -> Result<Value> {
+    let path = call.text("path");
+    std::fs::File::open(path).map_err(|why| invalid!("cannot open {path}: {why}"))?;
+    call.common().no_effect(&format!("The library {path}"), "this runtime loads the engines of every earlier release");
+    ok(Object::new(call.common().child("Runtime"), ()))
+}
+
 const NO_FILES: &str = "loading an engine writes no temporary files";
 
 const RUNTIME: Class = class(
@@ -190,7 +248,7 @@ const RUNTIME: Class = class(
         idle("tempfile_control_flags: u32 = 3", NO_FILES),
         // An engine never holds code for the host, so either choice is met.
         setting("engine_host_code_allowed: bool = false"),
-        refused("load_runtime(path: text) -> Runtime", "a runtime of another release; every engine loads in this one"),
+        method("load_runtime(path: text) -> Runtime", load_runtime),
         method("_deserialize(serialized_engine: bytes) -> ICudaEngine", |call| {
             let (serialized, missing) = stripped::open(call.arg("serialized_engine").bytes()?)?;
             ok(load(call.common(), call.common().open_device()?, &serialized, missing)?)

@@ -2206,7 +2206,7 @@ class IOptimizationProfile(_extras.IOptimizationProfile):
         call(self._handle, "IOptimizationProfile.extra_memory_target=", value)
 
 
-class ITimingCache(Handle):
+class ITimingCache(_extras.ITimingCache):
     def serialize(self) -> Any:
         return call(self._handle, "ITimingCache.serialize")
 
@@ -3229,7 +3229,6 @@ class Runtime(_extras.Runtime):
         call(self._handle, "Runtime.engine_host_code_allowed=", value)
 
     def load_runtime(self, path: Any) -> Runtime | Any:
-        """Fails by name."""
         return call(self._handle, "Runtime.load_runtime", path)
 
 
@@ -3302,11 +3301,9 @@ class Refitter(_extras.Refitter):
         return call(self._handle, "Refitter.get_tensors_with_dynamic_range")
 
     def set_dynamic_range(self, tensor_name: Any, range: Any) -> bool:
-        """Fails by name."""
         return call(self._handle, "Refitter.set_dynamic_range", tensor_name, range)
 
     def get_dynamic_range(self, tensor_name: Any) -> Any:
-        """Fails by name."""
         return call(self._handle, "Refitter.get_dynamic_range", tensor_name)
 
 

@@ -47,6 +47,7 @@ __all__ = [
     "PoolingType",
     "PreviewFeature",
     "ProfilingVerbosity",
+    "QuickPluginCreationRequest",
     "QuantizationFlag",
     "RNNDirection",
     "RNNGateType",
@@ -507,6 +508,14 @@ class ProfilingVerbosity(Enum):
     DETAILED = 2
     DEFAULT = 0
     VERBOSE = 2
+
+
+class QuickPluginCreationRequest(Enum):
+    UNKNOWN = 0
+    PREFER_JIT = 1
+    PREFER_AOT = 2
+    STRICT_JIT = 3
+    STRICT_AOT = 4
 
 
 class QuantizationFlag(Enum):

@@ -1,13 +1,41 @@
 """`tensorrt.plugin`: a plugin as two decorated functions, one for its outputs' shapes and one that computes them."""
 
-from ._operators import AutoTuneCombination, aot_impl, autotune, impl, op, register
-from ._tensors import Shape, ShapeExpr, ShapeExprs, Tensor, TensorDesc, cdiv, from_shape_expr, max, min, size_tensor
+from ._operators import (
+    AutoTuneCombination,
+    KernelLaunchParams,
+    SymExprs,
+    SymIntExprs,
+    aot_impl,
+    autotune,
+    impl,
+    op,
+    register,
+)
+from ._tensors import (
+    Shape,
+    ShapeExpr,
+    ShapeExprs,
+    SizeTensorDesc,
+    SizeTensorShapeExpr,
+    Tensor,
+    TensorDesc,
+    cdiv,
+    from_shape_expr,
+    max,
+    min,
+    size_tensor,
+)
 
 __all__ = [
     "AutoTuneCombination",
+    "KernelLaunchParams",
     "Shape",
     "ShapeExpr",
     "ShapeExprs",
+    "SizeTensorDesc",
+    "SizeTensorShapeExpr",
+    "SymExprs",
+    "SymIntExprs",
     "Tensor",
     "TensorDesc",
     "aot_impl",

@@ -7,7 +7,7 @@ import inspect
 import typing
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from ... import _native
 from .. import _plugins as base
 from .. import _registry
 from .._generated.enums import DataType, PluginFieldType
-from ._tensors import Shape, ShapeExpr, Tensor, TensorDesc
+from .._quick import NO_AHEAD_OF_TIME
+from ._tensors import Shape, Tensor, TensorDesc, declared_shapes
 
 _Function = Callable[..., Any]
 _SCALARS = {
@@ -70,6 +71,7 @@ class AutoTuneCombination:
 class _Operator(base.IPluginCreatorV3One):
     compute: _Function | None = None
     tune: _Function | None = None
+    precompile: _Function | None = None
 
     def __init__(self, namespace: str, name: str, describe: _Function) -> None:
         self.plugin_namespace, self.name, self.plugin_version, self.describe = namespace, name, "1", describe
@@ -98,15 +100,18 @@ class _Operator(base.IPluginCreatorV3One):
         return _Plugin(self, [field for field in field_collection if field.name in self.attributes])
 
 
-class _Plugin(base.IPluginV3, base.IPluginV3OneCore, base.IPluginV3OneBuild, base.IPluginV3OneRuntime):
+class _Plugin(base.IPluginV3, base.IPluginV3OneCore, base.IPluginV3OneBuildV2, base.IPluginV3OneRuntime):
     _tactic = 0
 
     def __init__(self, operator: _Operator, fields: list[base.PluginField]) -> None:
+        if operator.compute is None and operator.precompile is not None:
+            raise _native.UnsupportedError(f"{NO_AHEAD_OF_TIME}; give {operator.name} a function with impl too")
         if operator.compute is None:
             raise ValueError(f"{operator.name} has no function that is decorated with impl")
         self.plugin_name, self.plugin_version, self.num_outputs = operator.name, "1", operator.output_count
         self._operator, self._compute, self._fields = operator, operator.compute, fields
         self._tactics: list[int] = []
+        self._aliases: list[int] = []
 
     def _call(self, function: _Function, inputs: Sequence[Any], **others: Any) -> Any:
         """A function may leave out the attributes that it does not need."""
@@ -121,10 +126,19 @@ class _Plugin(base.IPluginV3, base.IPluginV3OneCore, base.IPluginV3OneBuild, bas
         wanted = inspect.signature(function).parameters
         return function(*inputs, **{name: value for name, value in offered.items() if name in wanted})
 
-    def _infer(self, types: list[DataType], shapes: list[base.DimsExprs]) -> tuple[list[DataType], list[Any]]:
-        described = self._call(self._operator.describe, list(map(TensorDesc, shapes, types)))
+    def _describe_outputs(
+        self, types: list[DataType], shapes: list[Any], shape_inputs: list[Any], builder: base.IExprBuilder
+    ) -> tuple[list[DataType], list[Any]]:
+        if shape_inputs:
+            raise ValueError(f"{self.plugin_name} takes no shape inputs")
+        inputs = list(map(TensorDesc, shapes, types))
+        described = self._call(self._operator.describe, inputs)
         outputs = [described] if isinstance(described, TensorDesc) else described
-        return [output.dtype for output in outputs], [list(map(ShapeExpr, output.shape_expr)) for output in outputs]
+        self._aliases = [inputs.index(output._aliased) if output._aliased else -1 for output in outputs]
+        return [output.dtype for output in outputs], declared_shapes(outputs, builder)
+
+    def get_aliased_input(self, output_index: int) -> int:
+        return self._aliases[output_index]
 
     def supports_format_combination(
         self, pos: int, in_out: list[base.DynamicPluginTensorDesc], num_inputs: int
@@ -205,5 +219,16 @@ def autotune(plugin_id: str) -> Callable[[_Function], _Function]:
     return _attach(plugin_id, "tune")
 
 
-def aot_impl(plugin_id: str) -> NoReturn:
-    raise _native.UnsupportedError("plugins that are compiled ahead of time")
+def aot_impl(plugin_id: str) -> Callable[[_Function], _Function]:
+    """Decorates a function that compiles a kernel ahead of time. It is never called: the plugin needs an `impl` too."""
+    return _attach(plugin_id, "precompile")
+
+
+class _AheadOfTime:
+    """Fails by name. An `aot_impl` function may have it in its annotations."""
+
+    def __init__(self, *arguments: object) -> None:
+        raise _native.UnsupportedError(NO_AHEAD_OF_TIME)
+
+
+KernelLaunchParams = SymExprs = SymIntExprs = _AheadOfTime

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
-from ... import _native
 from .._basics import nptype
 from .._generated.enums import DataType, DimensionOperation, TensorFormat
 from .._plugins import DynamicPluginTensorDesc, IDimensionExpr, IExprBuilder, PluginTensorDesc
@@ -50,6 +49,24 @@ class ShapeExpr(IDimensionExpr):
         return bool(self.constant_value())
 
 
+class SizeTensorShapeExpr(ShapeExpr):
+    """The size that a size tensor holds. It is a whole axis of an output, and no part of a formula."""
+
+    is_constant = False
+    is_size_tensor = True
+
+    def __init__(self, size_tensor_desc: SizeTensorDesc) -> None:
+        self._tensor = size_tensor_desc
+
+    @property
+    def _size(self) -> Any:  # type: ignore[override]
+        raise ValueError("a size tensor's value cannot be used in a formula")
+
+
+def _expression(size: IDimensionExpr | int) -> ShapeExpr:
+    return size if isinstance(size, ShapeExpr) else ShapeExpr(size)
+
+
 def cdiv(first: ShapeExpr | int, second: ShapeExpr | int) -> ShapeExpr:
     return _combine("CEIL_DIV", first, second)
 
@@ -66,7 +83,7 @@ class ShapeExprs(list[Any]):
     """A copy of some sizes, or so many that are not set yet."""
 
     def __init__(self, sizes: int | Iterable[IDimensionExpr | int]) -> None:
-        super().__init__([None] * sizes if isinstance(sizes, int) else map(ShapeExpr, sizes))
+        super().__init__([None] * sizes if isinstance(sizes, int) else map(_expression, sizes))
 
     def numel(self) -> ShapeExpr:
         return ShapeExpr(math.prod(self))
@@ -101,7 +118,8 @@ class TensorDesc:
     shape: Shape
     format = TensorFormat.LINEAR
     scale = 1.0
-    is_size_tensor = has_size_tensor = False
+    is_size_tensor = False
+    _aliased: TensorDesc | None = None
 
     def __init__(self, shape_expr: Iterable[IDimensionExpr | int], dtype: DataType) -> None:
         self.shape_expr, self.dtype = ShapeExprs(shape_expr), dtype
@@ -116,18 +134,57 @@ class TensorDesc:
     def like(self) -> TensorDesc:
         return TensorDesc(self.shape_expr, self.dtype)
 
-    def aliased(self) -> NoReturn:
-        raise _native.UnsupportedError("a plugin whose output aliases an input")
+    @property
+    def has_size_tensor(self) -> bool:
+        return any(isinstance(size, SizeTensorShapeExpr) for size in self.shape_expr)
 
-    def get_aliased(self) -> None:
-        return None
+    def aliased(self) -> TensorDesc:
+        """An output that is this input, changed in place."""
+        output = self.like()
+        output._aliased = self
+        return output
+
+    def get_aliased(self) -> TensorDesc | None:
+        return self._aliased
+
+    def is_aliased(self) -> bool:
+        return self._aliased is not None
+
+
+class SizeTensorDesc(TensorDesc):
+    """An output that holds a size of other outputs, which have `expr()` in their shapes."""
+
+    is_size_tensor = True
+
+    def __init__(self, opt: ShapeExpr | int, upper_bound: ShapeExpr | int) -> None:
+        super().__init__((), DataType.INT32)
+        self.opt = ShapeExpr(opt)
+        self.upper_bound = ShapeExpr(upper_bound)
+
+    def expr(self) -> SizeTensorShapeExpr:
+        return SizeTensorShapeExpr(self)
 
 
 from_shape_expr = TensorDesc
+size_tensor = SizeTensorDesc
 
 
-def size_tensor(opt: ShapeExpr, upper_bound: ShapeExpr) -> NoReturn:
-    raise _native.UnsupportedError("a plugin whose output has a size that depends on data")
+def declared_shapes(outputs: Sequence[TensorDesc], builder: IExprBuilder) -> list[list[IDimensionExpr]]:
+    """The outputs' shapes, once the builder has been told which of them are size tensors."""
+    held = {
+        output: builder.declare_size_tensor(position, output.opt, output.upper_bound)
+        for position, output in enumerate(outputs)
+        if isinstance(output, SizeTensorDesc)
+    }
+
+    def declared(size: IDimensionExpr | int) -> IDimensionExpr:
+        if not isinstance(size, SizeTensorShapeExpr):
+            return ShapeExpr(size)
+        if size._tensor not in held:
+            raise ValueError("a size tensor must be among the plugin's outputs")
+        return held[size._tensor]
+
+    return [list(map(declared, output.shape_expr)) for output in outputs]
 
 
 class Tensor:

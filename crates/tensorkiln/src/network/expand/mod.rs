@@ -7,6 +7,7 @@ mod movement;
 
 use std::collections::BTreeMap;
 
+use tk_import::plugins::SHAPE_INPUTS;
 use tk_import::{Attribute, NetworkLayer};
 use tk_ir::ensure;
 
@@ -187,7 +188,8 @@ impl Expansion {
             outputs: outputs.clone(),
             ..NetworkLayer::new(&plugin.name, &[], &[])
         };
-        self.layers.push(node.with(INSTANCE, plugin.identity()));
+        let from_the_end: Vec<i64> = (-(plugin.shape_inputs as i64)..0).collect();
+        self.layers.push(node.with(INSTANCE, plugin.identity()).with(SHAPE_INPUTS, from_the_end));
         for (position, output) in outputs.iter().enumerate().skip(1) {
             let value = adapt(self, "Squeeze", output);
             self.finish(position, &value);
