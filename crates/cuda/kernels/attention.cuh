@@ -20,7 +20,7 @@ constexpr int QUERIES = THREADS / 32 / SPLIT * 16;
 constexpr int OWN_KEYS = KEYS / SPLIT;
 constexpr int STAGE_BYTES = KEYS * (KEY_PITCH + VALUE_PITCH);
 constexpr int FEW_QUERIES = 16;
-constexpr int FEW_BLOCKS = 128;  // more of them keep enough loads on their way
+constexpr int EARLY_BLOCKS = 128;  // later ones start only when others end
 constexpr int PREFETCHED_KEYS = 512;
 constexpr bool TF32 = same_type<Operand, float>;
 
@@ -149,7 +149,7 @@ DEVICE void run(const Args& a) {
     commit_copies();
   };
   // A few queries mostly meet a KV cache, which has left L2 since the last token. It comes back while earlier kernels run.
-  if (__CUDA_ARCH__ >= 900 && a.queries() <= FEW_QUERIES && gridDim.x <= FEW_BLOCKS) {
+  if (__CUDA_ARCH__ >= 900 && a.queries() <= FEW_QUERIES && blockIdx.x < EARLY_BLOCKS) {
     const idx end = least<idx>(least<idx>(chunks.end * KEYS, a.keys()), chunks.first * KEYS + PREFETCHED_KEYS);
     for (idx key = chunks.first * KEYS + threadIdx.x; key < end; key += THREADS) {
       prefetch_range(keys + key * a.k_row(), KEY_WIDTH * sizeof(Operand));

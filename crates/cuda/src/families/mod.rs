@@ -252,7 +252,7 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Tactic> {
             let tiled = wrap(tiled::candidates(&product), Tactic::Tiled);
             fast.splice(0..0, wrap(stem::candidates(&product, None), Tactic::Stem));
             // The general family gets a few early places: it wins on small layers, and checks the others.
-            let early = if fast.is_empty() { tiled.len() } else { tiled.len().min(2) };
+            let early = if fast.is_empty() { tiled.len() } else { tiled.len().min(std::env::var("TK_TEMP_TILED").map_or(2, |n| n.parse().unwrap())) }; // TEMP
             let place = fast.len().min(6);
             fast.splice(place..place, tiled[..early].iter().cloned());
             fast.extend_from_slice(&tiled[early..]);
