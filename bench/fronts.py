@@ -79,7 +79,10 @@ def measure(name: str, args: argparse.Namespace) -> None:
         compiled = torch.compile(module, backend=compile_graph, options={"require_full_compilation": True})
         calls["compile"] = lambda: compiled(*inputs)
     if "unguarded" in args.fronts:
-        options = {"require_full_compilation": True, "guard_filter_fn": torch.compiler.skip_guard_on_all_nn_modules_unsafe}
+        options = {
+            "require_full_compilation": True,
+            "guard_filter_fn": torch.compiler.skip_guard_on_all_nn_modules_unsafe,
+        }
         unguarded = torch.compile(lambda *tensors: module(*tensors), backend=compile_graph, options=options)
         calls["unguarded"] = lambda: unguarded(*inputs)
     if "provider" in args.fronts:

@@ -118,7 +118,7 @@ def test_shape_flags_give_the_values_of_a_shape_input():
     ("line", "inert"),
     [
         ("--explicitBatch --workspace=1024MB --fp16 --int8 --buildOnly --verbose --device=0 --avgRuns=5", "avgRuns"),
-        ("--memPoolSize=workspace:2GiB --bf16 --noTF32 --fp8 --int4 --sparsity=enable", "fp8 int4 sparsity"),
+        ("--memPoolSize=workspace:2GiB --bf16 --noTF32 --int4 --sparsity=enable", "int4 sparsity"),
         ("--stronglyTyped --fp16 --versionCompatible --vc --refit --preview=+profileSharing0806", "preview fp16"),
         ("--fp16 --precisionConstraints=prefer --layerPrecisions=*:fp16 --layerOutputTypes=*:fp32", ""),
         ("--builderOptimizationLevel=5 --hardwareCompatibilityLevel=ampere+ --tacticSources=+CUBLAS_LT", ""),

@@ -7,8 +7,8 @@ from pathlib import Path
 import decoders
 import numpy as np
 import pytest
-from conftest import MODEL, random
-from stand_in import has_real_gpu
+from conftest import MODEL, command, random
+from stand_in import has_real_gpu, needs_nvrtc
 
 import tensorkiln
 
@@ -166,6 +166,14 @@ def test_a_program_s_own_loop_still_works(layout, backend):
         past, fresh = {name: got[f"present.{name}"] for name in past}, 1
         history.append(int(got["logits"][0, -1].argmax()))
     assert_greedy([history[:9]], [history[9:]], 6, backend)
+
+
+@needs_nvrtc
+def test_a_program_s_own_loop_gets_fused_attention():
+    flags = "--fp16", "--target=sm_80", "--saveEngine=m.engine", "--skipInference"
+    command(f"--onnx={decoders.write('plain')}", *flags)
+    layers = command("inspect", "m.engine").stdout
+    assert "| Attention |" in layers and "| Softmax |" not in layers
 
 
 def test_what_cannot_generate_is_refused_with_its_cause():

@@ -19,9 +19,6 @@ constexpr int VALUE_PITCH = VALUE_COLUMNS * sizeof(Operand) + 16;
 constexpr int QUERIES = THREADS / 32 / SPLIT * 16;
 constexpr int OWN_KEYS = KEYS / SPLIT;
 constexpr int STAGE_BYTES = KEYS * (KEY_PITCH + VALUE_PITCH);
-constexpr int FEW_QUERIES = 16;
-constexpr int EARLY_BLOCKS = 128;  // later ones start only when others end
-constexpr int PREFETCHED_KEYS = 512;
 constexpr bool TF32 = same_type<Operand, float>;
 
 #include "online_softmax.cuh"
@@ -138,24 +135,16 @@ DEVICE void run(const Args& a) {
     chunks.first += quotient(count * share, a.shares());
   }
   if (only_joins) chunks.end = chunks.first;
-  const Operand* const keys = a.k + batch * a.k_batch() + key_head * a.k_head();
-  const Operand* const values = a.v + batch * a.v_batch() + key_head * a.v_head();
   const auto load_chunk = [&](idx chunk) {
     char* const stage = ring + chunk % STAGES * STAGE_BYTES;
     if (chunk < chunks.end) {
+      const Operand* keys = a.k + batch * a.k_batch() + key_head * a.k_head();
+      const Operand* values = a.v + batch * a.v_batch() + key_head * a.v_head();
       load_rows<KEYS, KEY_WIDTH, KEY_PITCH>(stage, keys, a.k_row(), chunk * KEYS, a.keys());
       load_rows<KEYS, VALUE_WIDTH, VALUE_PITCH>(stage + KEYS * KEY_PITCH, values, a.v_row(), chunk * KEYS, a.keys());
     }
     commit_copies();
   };
-  // A few queries mostly meet a KV cache, which has left L2 since the last token. It comes back while earlier kernels run.
-  if (__CUDA_ARCH__ >= 900 && a.queries() <= FEW_QUERIES && blockIdx.x < EARLY_BLOCKS) {
-    const idx end = least<idx>(least<idx>(chunks.end * KEYS, a.keys()), chunks.first * KEYS + PREFETCHED_KEYS);
-    for (idx key = chunks.first * KEYS + threadIdx.x; key < end; key += THREADS) {
-      prefetch_range(keys + key * a.k_row(), KEY_WIDTH * sizeof(Operand));
-      prefetch_range(values + key * a.v_row(), VALUE_WIDTH * sizeof(Operand));
-    }
-  }
   wait_for_inputs();
   load_rows<QUERIES, KEY_WIDTH, KEY_PITCH>(queries, a.q + batch * a.q_batch() + head * a.q_head(), a.q_row(), first_query, a.queries());
   for (int ahead = 0; ahead < STAGES - 1; ahead++) load_chunk(chunks.first + ahead);

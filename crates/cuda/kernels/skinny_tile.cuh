@@ -85,8 +85,9 @@ struct Weights {
     UNROLL for (int w = 0; w < 4; w++) words[w] = 0;
     const u8* from = a.weights + (u64(row) * a.row_runs() + run) * 16;
     if constexpr (CONSTANT_WEIGHTS) {
-      // Nothing reads them twice, so they leave L1 to the input.
-      if (inside) asm volatile("ld.global.nc" WITHOUT_L1 ".v4.u32 {%0, %1, %2, %3}, [%4];"
+      // Nothing reads them twice, so they leave L1 to the input. With `.nc`, ptxas would move the first loads after the
+      // wait for the inputs.
+      if (inside) asm volatile("ld.global" WITHOUT_L1 ".v4.u32 {%0, %1, %2, %3}, [%4];"
                                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "l"(from));
     } else if constexpr (sizeof(T) == 1) {
       const auto codes = ::load<16, 16>(from, 1, inside ? 16 : 0);

@@ -104,21 +104,6 @@ impl From<&View> for Pointer {
     }
 }
 
-/// Weights that lie in one piece.
-#[derive(Clone)]
-pub struct WeightRange {
-    pub start: Pointer,
-    pub bytes: usize,
-}
-
-impl WeightRange {
-    /// `None` unless the pointer is to packed weights.
-    pub fn of_packed(start: &Pointer) -> Option<Self> {
-        let Pointer::Packed(packing) = start else { return None };
-        Some(Self { start: start.clone(), bytes: packing.bytes() })
-    }
-}
-
 /// The arguments of a tensor map. Axes are listed innermost first.
 #[derive(Debug, Clone, PartialEq)]
 pub struct TensorMap {
@@ -209,9 +194,11 @@ impl Launch {
     }
 
     /// The packed weights of a product. Those of a chain are its first product's.
-    pub fn streamed_weights(&self) -> Option<WeightRange> {
-        let by_tma = self.maps.iter().find_map(|map| WeightRange::of_packed(&map.base));
-        by_tma.or_else(|| WeightRange::of_packed(self.pointers.last()?))
+    pub fn streamed_weights(&self) -> Option<Arc<Packing>> {
+        let packing =
+            |pointer: &Pointer| if let Pointer::Packed(packing) = pointer { Some(packing.clone()) } else { None };
+        let by_tma = self.maps.iter().find_map(|map| packing(&map.base));
+        by_tma.or_else(|| packing(self.pointers.last()?))
     }
 
     /// The bases of the maps, then the pointers.

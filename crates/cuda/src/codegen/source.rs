@@ -1,9 +1,10 @@
 use std::fmt::Display;
+use std::sync::Arc;
 
 use tk_ir::{DType, Dim};
 
 use super::{float_literal, is_fraction, stored_type};
-use crate::launch::{Launch, Pointer, TensorMap, WeightRange};
+use crate::launch::{Launch, Packing, Pointer, TensorMap};
 
 /// Appends a formatted line to a [`Source`]. The arguments may use the source themselves.
 macro_rules! emit {
@@ -87,12 +88,12 @@ impl Source {
         Self::new(form).with_long_positions(self.long_positions)
     }
 
-    /// Makes the kernel fetch weights into L2 as it starts. It needs sm_90.
-    pub fn prefetching(mut self, ranges: impl IntoIterator<Item = WeightRange>) -> Self {
-        for (number, range) in ranges.into_iter().enumerate() {
-            self.prologue += &format!("prefetch_share(a.ahead{number}, a.sizes[{}]); ", self.sizes.len());
-            self.sizes.push(range.bytes.into());
-            self.pointer(&format!("ahead{number}"), DType::U8, range.start);
+    /// Makes the kernel fetch a later kernel's weights into L2 as it starts. It needs sm_90.
+    pub fn prefetching(mut self, weights: Option<Arc<Packing>>) -> Self {
+        if let Some(weights) = weights {
+            self.prologue = format!("prefetch_share(a.ahead, a.sizes[{}]); ", self.sizes.len());
+            self.sizes.push(weights.bytes().into());
+            self.pointer("ahead", DType::U8, Pointer::Packed(weights));
         }
         self
     }

@@ -27,7 +27,7 @@ pub use attention::value_parts;
 pub use dedicated::handles as has_dedicated_kernel;
 pub use product::GATE_COLUMNS;
 use product::Product;
-pub use skinny::{reads_routed, row_stride as skinny_row_stride, streamed_weights as skinny_weights, takes_blocks};
+pub use skinny::{reads_routed, row_stride as skinny_row_stride, takes_blocks};
 
 /// Two kernels that one launch runs, with the tensor between them kept on the chip.
 #[derive(Clone)]
@@ -175,6 +175,23 @@ pub fn can_run(chain: &Chain, setting: &Setting) -> bool {
         || !chain_candidates(chain, &setting).is_empty()
 }
 
+/// The clocks of two wgmma products apart and as a chain, by the cost model.
+fn wgmma_clocks(chain: &Chain, setting: &Setting) -> Option<(f64, f64)> {
+    let [first, second] = &chain.parts;
+    let chained = setting.with_chain(Some(chain));
+    let apart = setting.with_chain(None);
+    let alone = |kernel| wgmma::estimate(&Product::of(kernel, &apart)?, None);
+    let together = wgmma::estimate(&Product::of(first, &chained)?, Some(&Product::of(second, &chained)?))?;
+    Some((alone(first)? + alone(second)?, together))
+}
+
+/// Whether the setting's chain is so sure to lose to its parts that one candidate is enough to show it.
+pub fn is_hopeless_chain(setting: &Setting) -> bool {
+    const CLEAR_LOSS: f64 = 1.15;
+    let clocks = setting.chain.and_then(|chain| wgmma_clocks(chain, setting));
+    clocks.is_some_and(|(apart, together)| together > CLEAR_LOSS * apart)
+}
+
 /// The clocks that a chain saves, by the cost models, if it is likely to save any.
 pub fn estimated_saving(chain: &Chain, setting: &Setting) -> Option<f64> {
     /// The least that a launch of its own costs.
@@ -184,10 +201,9 @@ pub fn estimated_saving(chain: &Chain, setting: &Setting) -> Option<f64> {
     let [first, second] = &chain.parts;
     let chained = setting.with_chain(Some(chain));
     match (chain_candidates(chain, &chained).first()?, Product::of(second, &chained)) {
-        (Tactic::Wgmma(_), second_product) => {
-            let alone = |kernel| wgmma::estimate(&Product::of(kernel, setting)?, None);
-            let together = wgmma::estimate(&Product::of(first, &chained)?, second_product.as_ref())?;
-            Some(CLEAR_WIN * (alone(first)? + alone(second)?) - together).filter(|&saving| saving > 0.0)
+        (Tactic::Wgmma(_), _) => {
+            let (apart, together) = wgmma_clocks(chain, setting)?;
+            Some(CLEAR_WIN * apart - together).filter(|&saving| saving > 0.0)
         }
         (Tactic::Separable(_), second) => (separable::repeats(first, &second?)? <= 2).then_some(LAUNCH_CLOCKS),
         _ => Some(LAUNCH_CLOCKS),
@@ -251,8 +267,8 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Tactic> {
             let mut fast = wrap(wgmma::candidates(&product, None), Tactic::Wgmma);
             let tiled = wrap(tiled::candidates(&product), Tactic::Tiled);
             fast.splice(0..0, wrap(stem::candidates(&product, None), Tactic::Stem));
-            // The general family gets a few early places: it wins on small layers, and checks the others.
-            let early = if fast.is_empty() { tiled.len() } else { tiled.len().min(std::env::var("TK_TEMP_TILED").map_or(2, |n| n.parse().unwrap())) }; // TEMP
+            // The general family gets an early place: it wins on small layers, and checks the others.
+            let early = if fast.is_empty() { tiled.len() } else { tiled.len().min(1) };
             let place = fast.len().min(6);
             fast.splice(place..place, tiled[..early].iter().cloned());
             fast.extend_from_slice(&tiled[early..]);

@@ -10,7 +10,7 @@ use super::product::{GATE_COLUMNS, PackedMatrix, Product, packed_bias};
 use super::routes::{MOST_TILE_ROWS, Routes};
 use super::{Setting, ranked};
 use crate::codegen::{Domain, Grid, Source, Tail, WARP_SIZE, access_width, coalesce, emit, stored_type};
-use crate::launch::{Format, Launch, Packing, Pointer, WeightRange};
+use crate::launch::{Format, Launch, Packing, Pointer};
 
 /// With more rows than this, the other families waste little of their tiles.
 const MOST_ROWS: usize = 32;
@@ -266,21 +266,6 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
 impl Config {
     fn shared_bytes(&self) -> usize {
         self.warps * 8 * self.tiles * (16 * self.slabs + 4) * size_of::<f32>()
-    }
-}
-
-/// The weights that a launch reads from start to end, if they are known before it runs.
-pub fn streamed_weights(kernel: &Kernel, setting: &Setting) -> Option<WeightRange> {
-    match kernel.op {
-        Op::MatMul => WeightRange::of_packed(&Product::of(kernel, setting)?.pack_matrix().pointer),
-        Op::BlockMatMul(_) => {
-            let codes = &kernel.inputs[1];
-            let is_constant = matches!(setting.buffers[codes.buffer.0].home, Home::Constant(_));
-            let is_whole = codes.offset.is(0) && codes.is_row_major();
-            let bytes = codes.elements().as_usize().filter(|_| is_constant && is_whole)?;
-            Some(WeightRange { start: codes.into(), bytes })
-        }
-        _ => None,
     }
 }
 

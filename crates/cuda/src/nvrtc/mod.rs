@@ -20,6 +20,8 @@ type Status = c_int;
 
 /// The first with `-minimal`, which leaves out language features that we do not use and so compiles sooner.
 const HAS_MINIMAL: CudaVersion = CudaVersion::new(12, 4);
+/// The first that would keep a second copy of each kernel in the driver's cache, which all threads share.
+const HAS_OWN_CACHE: CudaVersion = CudaVersion::new(12, 9);
 /// NVRTC 12.8 and 12.9 say this of every kernel for a GPU before sm_75, and have no option to stop it.
 const DEPRECATION_REMARK: &str = "are deprecated and may be removed in a future release";
 
@@ -104,7 +106,9 @@ impl Nvrtc {
     fn options(&self, target: &str) -> Vec<CString> {
         let arch = format!("-arch={target}");
         let always = [&arch, "-std=c++17", "-default-device", "--diag-suppress=177,186,550,128,68,514"];
-        always.into_iter().chain((self.version >= HAS_MINIMAL).then_some("-minimal")).map(c_text).collect()
+        let newer = [(HAS_MINIMAL, "-minimal"), (HAS_OWN_CACHE, "--no-cache")];
+        let known = newer.into_iter().filter(|&(since, _)| self.version >= since).map(|(_, option)| option);
+        always.into_iter().chain(known).map(c_text).collect()
     }
 
     /// `headers` are the names and texts of the files that the source may include.

@@ -1,7 +1,6 @@
 //! Generates the launches of a program, with the choices that depend on a layer's neighbours.
 
 use tk_engine::Result;
-use tk_ir::Op;
 use tk_passes::{Home, Kernel, View};
 
 use super::device_counts::{self, DeviceCounts};
@@ -9,7 +8,7 @@ use super::lowered::Lowered;
 use super::stored::{ProfilePlan, stale};
 use crate::codegen::{Form, Source};
 use crate::families::{self, Setting, Tactic};
-use crate::launch::{Launch, WeightRange};
+use crate::launch::Launch;
 use crate::{control, dump};
 
 pub struct Emitted {
@@ -65,10 +64,7 @@ impl Lowered {
         let mut next_weights = None;
         for (position, (kernel, tactic)) in self.program.kernels.iter().zip(tactics).enumerate().rev() {
             let is_product = matches!(tactic, Tactic::Wgmma(_) | Tactic::Tiled(_));
-            let mut prefetched = Vec::from_iter(next_weights.take_if(|_| is_product));
-            if prefetches {
-                prefetched.extend(self.weights_after_attention(position, tactics, &setting));
-            }
+            let prefetched = next_weights.take_if(|_| is_product);
             let source = Source::new(directions[position]).prefetching(prefetched);
             let launch = families::emit(kernel, tactic, &setting.with_chain(self.chain(position)), source);
             if launch.is_none() && !matches!(tactic, Tactic::Host | Tactic::Instruction) {
@@ -76,35 +72,11 @@ impl Lowered {
             }
             let own_weights = launch.as_ref().filter(|_| is_product).and_then(Launch::streamed_weights);
             next_weights =
-                own_weights.filter(|weights| prefetches && weights.bytes <= self.arch.kept_in_l2()).or(next_weights);
+                own_weights.filter(|weights| prefetches && weights.bytes() <= self.arch.kept_in_l2()).or(next_weights);
             launches.push(launch);
         }
         launches.reverse();
         Ok(launches)
-    }
-
-    /// A decoder's memory idles during attention. The product after it starts early and waits, so it fetches the
-    /// weights that come next, as far as L2 keeps them: its own, and then those of the following product.
-    fn weights_after_attention(&self, position: usize, tactics: &[Tactic], setting: &Setting) -> Vec<WeightRange> {
-        /// Room for a residual sum and a norm between the two.
-        const NEARBY: usize = 4;
-        let kernels = &self.program.kernels;
-        let is_skinny = |&at: &usize| matches!(tactics[at], Tactic::Skinny(_));
-        let follows_attention = position > 0 && matches!(kernels[position - 1].op, Op::Attention(_));
-        if !(follows_attention && is_skinny(&position)) {
-            return Vec::new();
-        }
-        let mut room = 3 * self.arch.kept_in_l2();
-        if let Ok(mb) = std::env::var("TK_TEMP_MB") {
-            room = (mb.parse::<usize>().unwrap() << 20) + 1024;
-        } // TEMP
-        let products = (position..kernels.len()).take(NEARBY).filter(is_skinny).take(2);
-        let ranges = products.filter_map(|at| families::skinny_weights(&kernels[at], setting)).map(|range| {
-            let bytes = range.bytes.min(room);
-            room -= bytes;
-            WeightRange { bytes, ..range }
-        });
-        ranges.collect()
     }
 
     /// To hit in L2, a kernel walks a large tensor backwards if the previous kernel walked it forwards.

@@ -277,3 +277,31 @@ impl Lowered {
         own.chain(self.nested.iter().flat_map(|(_, inner)| inner.host_layers())).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tk_engine::{Precision, ShapeRange};
+    use tk_ir::Tensor;
+
+    use super::*;
+
+    /// The batches that a product is tuned for, if it takes those up to `most`.
+    fn tuned_batches(most: i64) -> Vec<i64> {
+        let mut graph = Graph::default();
+        let batch = graph.add_symbol("batch", 1, Symbol::UNBOUNDED);
+        let x = graph.add_input("x", Type::new(DType::F32, [batch.into(), Dim::from(64)]));
+        let weights = graph.add_constant("w", Tensor::new([64, 64], vec![1f32; 64 * 64]));
+        let y = graph.add("product", Op::MatMul, &[x, weights]).unwrap();
+        graph.add_output("y", y);
+        let range = ShapeRange { min: vec![1, 64], opt: vec![1, 64], max: vec![most as usize, 64] };
+        let options = Options::untuned(Precision::FP16, Vec::new());
+        let lowered = Lowered::new(&graph, &options, &Profile { inputs: vec![range] }, Arch::parse("sm_90").unwrap());
+        lowered.unwrap().points.iter().filter_map(|sizes| sizes.get(batch.id)).collect()
+    }
+
+    #[test]
+    fn a_batch_with_no_bound_is_also_tuned_for_more_items() {
+        assert_eq!(tuned_batches(Symbol::UNBOUNDED), [1, LARGER_BATCH]);
+        assert_eq!(tuned_batches(32), [1, 32]);
+    }
+}

@@ -77,7 +77,8 @@ impl<'a> Contest<'a> {
             Some((candidate, time)) => self.settle(candidate, time),
             // Most chains lose to their parts, so they get a smaller share of the build.
             None if worth_timing => {
-                self.candidates.truncate(if self.setting.chain.is_some() { most.div_ceil(2) } else { most });
+                let share = if self.setting.chain.is_some() { most.div_ceil(2) } else { most };
+                self.candidates.truncate(if families::is_hopeless_chain(&self.setting) { 1 } else { share });
                 self.needs_timing = most > 1 && (self.candidates.len() > 1 || is_in_chain);
             }
             None => self.candidates.truncate(1),

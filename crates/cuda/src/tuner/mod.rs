@@ -23,12 +23,14 @@ use chain_choice::{Ends, best_chains};
 use contest::Contest;
 
 /// How many candidates each optimization level times.
-const TIMED_AT_LEVEL: [usize; 6] = [1, 4, 8, 12, 32, 64];
+const TIMED_AT_LEVEL: [usize; 6] = [1, 4, 8, 11, 32, 64];
 /// How many branches of a model may run side by side.
 const DEFAULT_LANES: usize = 8;
 const MOST_LANES: usize = 64;
 /// The share of its parts' time that a chain must save.
 const LEAST_GAIN: f32 = 0.02;
+/// Where both can run, a `Tiled` kernel does worse among a model's layers than alone, and a `Wgmma` one does not.
+const TILED_HANDICAP: f32 = 1.1;
 
 /// Compiles and times the candidates of each contest, and settles it.
 fn time(lowered: &Lowered, gpu: &Arc<Gpu>, contests: &mut [&mut Contest], observer: &dyn Observer) -> Result<()> {
@@ -60,7 +62,13 @@ fn time(lowered: &Lowered, gpu: &Arc<Gpu>, contests: &mut [&mut Contest], observ
         let finishers = candidates.iter().zip(&times).filter_map(finished).collect();
         observer.timed(Race { key: contest.key.clone(), layer: name.clone(), times: finishers });
         let timed = times.iter().enumerate().filter_map(|(candidate, time)| Some((candidate, (*time)?)));
-        let (fastest, time) = timed.min_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((reference, f32::MAX));
+        let has_wgmma = candidates.iter().any(|tactic| matches!(tactic, Tactic::Wgmma(_)));
+        let in_a_model = |&(candidate, time): &(usize, f32)| match candidates[candidate] {
+            Tactic::Tiled(_) if has_wgmma => time * TILED_HANDICAP,
+            _ => time,
+        };
+        let (fastest, time) =
+            timed.min_by(|a, b| in_a_model(a).total_cmp(&in_a_model(b))).unwrap_or((reference, f32::MAX));
         contest.settle(fastest, time);
         observer.progress("Timing kernels", done + 1, total)?;
     }
