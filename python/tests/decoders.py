@@ -9,7 +9,9 @@ from onnx import TensorProto, helper
 
 LAYERS, HIDDEN, HEADS, KV_HEADS, FFN, VOCABULARY, POSITIONS = 2, 256, 8, 2, 320, 301, 1200
 WIDTH, BLOCK = HIDDEN // HEADS, 32
-LAYOUTS = ["plain", "cast", "no_positions", "merged", "grouped", "int4"]
+LAYOUTS = ["plain", "cast", "no_positions", "merged", "grouped", "int4", "scatter"]
+#: Their caches are of open size, of `FIXED_ROOM` rows, and circular.
+SCATTERING, FIXED_ROOM = ("scatter", "fixed", "ring"), 24
 
 _random = np.random.default_rng(0)
 
@@ -141,6 +143,16 @@ class Writer:
         inputs = q, k, v, *pasts, *lengths, *tables
         return self.op("GroupQueryAttention", *inputs, outputs=3, domain="com.microsoft", **settings)
 
+    def scattered_attention(self, n, q, k, v, has_past):
+        tables = [wave(ANGLES).astype("f") for wave in (np.cos, np.sin)]
+        q, k, v = (self.op("Transpose", self.op("Reshape", x, [0, 0, -1, WIDTH]), perm=[0, 2, 1, 3]) for x in (q, k, v))
+        q, k = (self.op("RotaryEmbedding", x, *tables, "position_ids") for x in (q, k))
+        mode = "circular" if self.layout == "ring" else "linear"
+        k = self.op("TensorScatter", f"past_key_values.{n}.key", k, "write_indices", mode=mode)
+        v = self.op("TensorScatter", f"past_key_values.{n}.value", v, "write_indices", mode=mode)
+        mixed = self.op("Attention", q, k, v, "", "", "", "nonpad_kv_seqlen", is_causal=1, scale=SCALE)
+        return self.op("Reshape", self.op("Transpose", mixed, perm=[0, 2, 1, 3]), [0, 0, -1]), k, v
+
     def cross_attention(self, x, has_past):
         """As Optimum writes it, the branch that reads the encoder's cache gives back an empty one."""
         keys = "past_key_values.0.encoder.key" if has_past else self.product("encoder_hidden_states", "0.o")
@@ -152,6 +164,7 @@ class Writer:
     def layers(self, has_past):
         """The logits, and then the caches."""
         attention = self.grouped_attention if self.layout in ("grouped", "int4") else self.plain_attention
+        attention = self.scattered_attention if self.layout in SCATTERING else attention
         x, presents = self.op("Gather", self.constant(EMBEDDING, "embedding"), "input_ids"), []
         x, encoder_caches = self.cross_attention(x, has_past) if self.layout == "encoder" else (x, [])
         for n in range(LAYERS):
@@ -175,12 +188,15 @@ def write(layout, folder=".", **config):
     """Saves FOLDER/model.onnx, and beside it a config.json if there are settings."""
     writer, info = Writer(layout), helper.make_tensor_value_info
     lengths = {"input_ids": "tokens", "attention_mask": "total"}
-    if layout in ("plain", "cast", "merged", "encoder"):
+    if layout in ("plain", "cast", "merged", "encoder", *SCATTERING):
         lengths["position_ids"] = "tokens"
     inputs = [info(name, TensorProto.INT64, ["batch", length]) for name, length in lengths.items()]
+    if layout in SCATTERING:
+        inputs += [info(name, TensorProto.INT64, ["batch"]) for name in ("write_indices", "nonpad_kv_seqlen")]
+    past = FIXED_ROOM if layout == "fixed" else "past"
     cache_type = TensorProto.DOUBLE if layout == "cast" else TensorProto.FLOAT
     width = "width" if layout == "int4" else WIDTH
-    inputs += [info(f"past_key_values.{name}", cache_type, ["batch", KV_HEADS, "past", width]) for name in CACHES]
+    inputs += [info(f"past_key_values.{name}", cache_type, ["batch", KV_HEADS, past, width]) for name in CACHES]
     caches = [*CACHES, "0.encoder.key"] if layout == "encoder" else CACHES
     if layout == "encoder":
         names = "encoder_hidden_states", "past_key_values.0.encoder.key"
@@ -194,7 +210,7 @@ def write(layout, folder=".", **config):
     outputs = [info("logits", TensorProto.FLOAT, None), *(info(f"present.{n}", cache_type, None) for n in caches)]
     writer.nodes += [helper.make_node("Identity", [x], [port.name]) for x, port in zip(results, outputs, strict=True)]
     graph = helper.make_graph(writer.nodes, layout, inputs, outputs, writer.constants.values())
-    opsets = [helper.make_opsetid("", 18), helper.make_opsetid("com.microsoft", 1)]
+    opsets = [helper.make_opsetid("", 24 if layout in SCATTERING else 18), helper.make_opsetid("com.microsoft", 1)]
     Path(folder).mkdir(parents=True, exist_ok=True)
     onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=9), Path(folder, "model.onnx"))
     if config:

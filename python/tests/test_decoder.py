@@ -62,7 +62,7 @@ def test_the_comparison_notices_a_wrong_token():
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("layout", ["plain", "int4"])
+@pytest.mark.parametrize("layout", ["plain", "int4", "scatter"])
 def test_a_conversation_goes_on_in_a_cache_that_grows(layout, backend):
     decoder = tensorkiln.Decoder(engine(layout, backend))
     history = prompt(490)
@@ -108,6 +108,14 @@ def test_the_folder_names_the_end_and_the_context_length(caplog):
         decoder.generate([prompt(20)], 1)
     # Rotary tables bound a model that has no settings.
     assert tensorkiln.Decoder(engine("grouped")).context_length == decoders.POSITIONS
+
+
+def test_a_scattered_cache_bounds_the_context_or_is_refused_without_a_size():
+    decoder = tensorkiln.Decoder(engine("fixed"))
+    assert decoder.context_length == decoders.FIXED_ROOM
+    assert_greedy([prompt(9)], decoder.generate([prompt(9)], 50), decoders.FIXED_ROOM - 9, "cpu")
+    with pytest.raises(tensorkiln.Error, match=r'how long its state "past_key_values\.0\.key" is'):
+        tensorkiln.Decoder(engine("ring"))
 
 
 def expected_shares(history, temperature, top_k=0, top_p=1.0, repetition_penalty=1.0):

@@ -138,6 +138,19 @@ fn gpu_agrees_with_the_interpreter() {
 }
 
 #[test]
+fn fp8_weights_and_quantized_experts_stay_packed() {
+    let cases = cases::all().unwrap();
+    for (name, products) in [("FP8 weights in blocks", 3), ("experts in FP8", 2), ("experts in 4 bits", 2)] {
+        let case = cases.iter().find(|case| case.name == format!("decoding {name}")).unwrap();
+        for mode in [FP16, BF16, TF32] {
+            let lowered = lower(case, mode, Arch::parse("sm_90").unwrap()).unwrap();
+            let packed = lowered.program.kernels.iter().filter(|kernel| kernel.op.blocks().is_some());
+            assert_eq!(packed.count(), products, "{name} in {}", mode.name);
+        }
+    }
+}
+
+#[test]
 fn each_kind_of_chain_is_tried() {
     let cases = cases::all().unwrap();
     let targets = [(Arch::parse("sm_90").unwrap(), FP16, 2)];

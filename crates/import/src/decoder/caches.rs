@@ -1,6 +1,6 @@
 //! Recognizes KV caches by their structure.
 
-use tk_ir::{Binary, DType, Expr, ExprId, Graph, Node, Op, Scalar, Source, Symbol, ValueId};
+use tk_ir::{Binary, DType, Dim, Expr, ExprId, Graph, Node, Op, Scalar, Source, Symbol, ValueId};
 
 use super::StateKind;
 use super::ports::Ports;
@@ -14,6 +14,8 @@ pub struct Growth {
     pub dtype: DType,
     /// Where each row of the batch goes on, if not after the past: an expression of the batch's axis, on these inputs.
     pub starts: Option<(Expr, Vec<ValueId>)>,
+    /// Whether the past is a buffer that has room for the new rows, as in `TensorScatter`. A step makes it just that long.
+    pub has_room: bool,
     /// The past, and what only leads from it to `joined`.
     path: Vec<ValueId>,
 }
@@ -75,6 +77,27 @@ fn placed_rows(node: &Node, expr: &Expr) -> Option<(ValueId, ValueId, usize, Exp
     Some((loaded_at(from_past, position)?, loaded_at(from_rows, offset)?, axis, start)).filter(|_| is_by_row)
 }
 
+/// The same of `position - start` inside the rows `? rows[position - start] : past`, as `TensorScatter` is imported.
+fn scattered_rows(node: &Node, expr: &Expr) -> Option<(ValueId, ValueId, usize, ExprId)> {
+    let &Scalar::Select(is_new, from_rows, from_past) = &expr[expr.root()] else { return None };
+    let (&Scalar::Input(past), Scalar::Load(rows, place)) = (&expr[from_past], &expr[from_rows]) else { return None };
+    let moved: Vec<usize> = (0..place.len()).filter(|&axis| expr[place[axis]] != Scalar::Index(axis)).collect();
+    let &[axis] = &moved[..] else { return None };
+    let &Scalar::Binary(Binary::Sub, position, start) = &expr[place[axis]] else { return None };
+    let &Scalar::Binary(Binary::And, _, is_before_end) = &expr[is_new] else { return None };
+    let is_bounded = matches!(expr[is_before_end], Scalar::Binary(Binary::Less, offset, _) if offset == place[axis]);
+    let is_by_row = matches!(&expr[start], Scalar::Load(_, row) if row.len() == 1 && expr[row[0]] == Scalar::Index(0));
+    let matches = is_bounded && is_by_row && expr[position] == Scalar::Index(axis);
+    matches.then_some((node.inputs[past], node.inputs[*rows], axis, start))
+}
+
+/// The length of the cache, if the output is one that `TensorScatter` fills.
+fn room_in(graph: &Graph, output: ValueId) -> Option<&Dim> {
+    let node = graph.producer(*through_casts(graph, output).last()?)?;
+    let Op::Map { shape, expr } = &node.op else { return None };
+    scattered_rows(node, expr).map(|(_, _, axis, _)| &shape[axis])
+}
+
 /// If the output is an input with new rows, that input and how it grows.
 fn growth(graph: &Graph, output: ValueId) -> Option<(usize, Growth)> {
     let joined = *through_casts(graph, output).last()?;
@@ -82,7 +105,7 @@ fn growth(graph: &Graph, output: ValueId) -> Option<(usize, Growth)> {
     let (past, rows, axis, starts) = match (&node.op, &node.inputs[..]) {
         (&Op::Concat { axis }, &[past, rows]) => (past, rows, axis, None),
         (Op::Map { expr, .. }, _) => {
-            let (past, rows, axis, start) = placed_rows(node, expr)?;
+            let (past, rows, axis, start) = placed_rows(node, expr).or_else(|| scattered_rows(node, expr))?;
             (past, rows, axis, Some(part_of(node, expr, start)))
         }
         _ => return None,
@@ -92,7 +115,8 @@ fn growth(graph: &Graph, output: ValueId) -> Option<(usize, Growth)> {
     let dtype = graph.ty(rows).dtype;
     // A mask or the tokens may be handed on like this too.
     let grows = axis > 0 && graph.ty(past).rank() > 2 && graph.ty(past).shape[axis].as_symbol().is_some();
-    grows.then_some((input, Growth { joined, rows, axis, dtype, starts, path }))
+    let has_room = room_in(graph, joined).is_some();
+    grows.then_some((input, Growth { joined, rows, axis, dtype, starts, has_room, path }))
 }
 
 /// The input that this output extends, if any.
@@ -131,6 +155,10 @@ impl Recognized {
     pub fn most_positions(&self, graph: &Graph, ports: &Ports) -> i64 {
         let most = |input: usize, axis: usize| graph.ty(graph.inputs()[input].value).shape[axis].bounds().1;
         let of_caches = self.states.iter().filter_map(|state| Some(most(state.input, state.growth.as_ref()?.axis) + 1));
-        of_caches.chain(ports.mask.map(|mask| most(mask, 1))).fold(Symbol::UNBOUNDED, i64::min)
+        let rooms = self.states.iter().filter_map(|state| room_in(graph, graph.outputs()[state.output].value));
+        of_caches
+            .chain(rooms.map(|room| room.bounds().1))
+            .chain(ports.mask.map(|mask| most(mask, 1)))
+            .fold(Symbol::UNBOUNDED, i64::min)
     }
 }

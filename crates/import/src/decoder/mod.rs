@@ -109,8 +109,11 @@ impl Steps {
         );
 
         let counts_rows = |state: &caches::State| matches!(state.growth, Some(Growth { starts: Some(_), .. }));
+        let has_room = |state: &caches::State| state.growth.as_ref().is_some_and(|growth| growth.has_room);
+        // A model may take the place that it scatters to from something that knows nothing of padding.
+        let scatters = ports.write_starts.is_some() || recognized.states.iter().any(has_room);
         let padding = match () {
-            () if ports.mask.is_none() || states.contains(&StateKind::Carried) => Padding::None,
+            () if ports.mask.is_none() || scatters || states.contains(&StateKind::Carried) => Padding::None,
             () if recognized.states.iter().any(counts_rows) => Padding::Right,
             () if ports.positions.is_some() => Padding::Left,
             () => Padding::None,

@@ -20,6 +20,9 @@ pub struct Ports {
     pub positions: Option<usize>,
     /// `[length]`.
     pub cache_positions: Option<usize>,
+    /// `[batch]`: where `TensorScatter` writes, and how many keys `Attention` then sees.
+    pub write_starts: Option<usize>,
+    pub key_counts: Option<usize>,
     /// Chooses a merged decoder's branch.
     pub branch_flag: Option<usize>,
     /// How many of the last positions to score.
@@ -80,6 +83,8 @@ impl Ports {
             mask: mask.filter(|&mask| input_type(mask).rank() == 2),
             positions: input(&["position_ids"]).filter(|&positions| input_type(positions).rank() == 2),
             cache_positions: input(&["cache_position"]).filter(|&positions| input_type(positions).rank() == 1),
+            write_starts: input(&["write_indices"]).filter(|&starts| input_type(starts).rank() == 1),
+            key_counts: input(&["nonpad_kv_seqlen"]).filter(|&counts| input_type(counts).rank() == 1),
             branch_flag: input(&["use_cache_branch"]),
             scored_count: input(&["num_logits_to_keep", "logits_to_keep"]),
             logits,

@@ -158,13 +158,26 @@ impl StepBuilder<'_> {
         define(Some(self.ports.tokens), &[&time.batch, &time.length]);
         define(self.ports.positions, &[&time.batch, &time.length]);
         define(self.ports.cache_positions, &[&time.length]);
+        define(self.ports.write_starts, &[&time.batch]);
+        define(self.ports.key_counts, &[&time.batch]);
         define(self.ports.mask, &[&time.batch, &time.total()]);
         for state in &self.recognized.states {
             replay.define(&shape(state.input)[0], time.batch.clone());
             let Some(growth) = &state.growth else { continue };
             let past = &shape(state.input)[growth.axis];
-            ensure!(past.bounds().0 <= i64::from(phase != Phase::Prompt), "its profile must let the cache start empty");
-            replay.define(past, time.past.clone());
+            let shortest = i64::from(phase != Phase::Prompt || growth.has_room);
+            ensure!(past.bounds().0 <= shortest, "its profile must let the cache start empty");
+            replay.define(past, if growth.has_room { time.total() } else { time.past.clone() });
+        }
+        for state in self.recognized.states.iter().filter(|state| state.kind == StateKind::Carried) {
+            let kept = &graph.ty(graph.outputs()[state.output].value).shape;
+            // Such a state would start empty and stay so.
+            let is_open = |(size, kept): (&Dim, &Dim)| {
+                size == kept && size.bounds().0 == 0 && replay.size(size) == *size && !self.is_callers_size(graph, size)
+            };
+            let name = &graph.inputs()[state.input].name;
+            let is_sized = !shape(state.input).iter().zip(kept).filter(|(size, _)| !size.is(0)).any(is_open);
+            ensure!(is_sized, "nothing says how long its state {name:?} is; give that input a fixed shape");
         }
         Ok(time)
     }
@@ -196,6 +209,8 @@ impl StepBuilder<'_> {
                 _ if is(self.ports.mask) => filled(&[time.batch.clone(), time.total()], time.mask())?,
                 _ if is(self.ports.positions) => filled(&tokens.shape, time.position())?,
                 _ if is(self.ports.cache_positions) => filled(&tokens.shape[1..], Ex::size(&time.past) + Ex::index(0))?,
+                _ if is(self.ports.write_starts) => filled(&tokens.shape[..1], Ex::size(&time.past))?,
+                _ if is(self.ports.key_counts) => filled(&tokens.shape[..1], Ex::size(&time.total()))?,
                 // Nothing reads these any more.
                 _ if is(self.ports.branch_flag) || is(self.ports.scored_count) => given,
                 Some((_, StateKind::Cache)) if phase != Phase::First => given,
@@ -238,7 +253,9 @@ impl StepBuilder<'_> {
             let rows = &values[growth.rows];
             let starts = growth.starts.as_ref().map(|(expr, inputs)| {
                 let op = Op::Map { shape: rows.shape[..1].to_vec(), expr: expr.map_dims(&|size| replay.size(size)) };
-                replay.builder.add(op, &inputs.iter().map(|&input| &values[input]).collect::<Vec<_>>())
+                let starts = replay.builder.add(op, &inputs.iter().map(|&input| &values[input]).collect::<Vec<_>>())?;
+                // The rows must end within the cache, wherever the model says that they go.
+                if growth.has_room { replay.builder.each(starts.ex().clamp(0, &time.past)) } else { Ok(starts) }
             });
             let cache = time.append(&mut replay.builder, rows, growth.axis, starts.transpose()?)?;
             caches.insert(growth.joined, cache.clone());
