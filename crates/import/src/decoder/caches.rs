@@ -115,8 +115,10 @@ fn growth(graph: &Graph, output: ValueId) -> Option<(usize, Growth)> {
     let dtype = graph.ty(rows).dtype;
     // A mask or the tokens may be handed on like this too.
     let grows = axis > 0 && graph.ty(past).rank() > 2 && graph.ty(past).shape[axis].as_symbol().is_some();
-    let has_room = room_in(graph, joined).is_some();
-    grows.then_some((input, Growth { joined, rows, axis, dtype, starts, has_room, path }))
+    let room = room_in(graph, joined);
+    let has_room = room.is_some();
+    let may_start_short = room.is_none_or(|room| room.bounds().0 <= 1);
+    (grows && may_start_short).then_some((input, Growth { joined, rows, axis, dtype, starts, has_room, path }))
 }
 
 /// The input that this output extends, if any.
@@ -155,10 +157,11 @@ impl Recognized {
     pub fn most_positions(&self, graph: &Graph, ports: &Ports) -> i64 {
         let most = |input: usize, axis: usize| graph.ty(graph.inputs()[input].value).shape[axis].bounds().1;
         let of_caches = self.states.iter().filter_map(|state| Some(most(state.input, state.growth.as_ref()?.axis) + 1));
-        let rooms = self.states.iter().filter_map(|state| room_in(graph, graph.outputs()[state.output].value));
-        of_caches
-            .chain(rooms.map(|room| room.bounds().1))
-            .chain(ports.mask.map(|mask| most(mask, 1)))
-            .fold(Symbol::UNBOUNDED, i64::min)
+        // A buffer that does not grow has its least size.
+        let of_buffers = self.states.iter().filter_map(|state| {
+            let (least, most) = room_in(graph, graph.outputs()[state.output].value)?.bounds();
+            Some(if least > 1 { least } else { most })
+        });
+        of_caches.chain(of_buffers).chain(ports.mask.map(|mask| most(mask, 1))).fold(Symbol::UNBOUNDED, i64::min)
     }
 }
