@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use tk_engine::{EngineFile, Provenance};
 use tk_ir::Graph;
-use tk_passes::quantize::{Quantizer, Ranges};
+use tk_passes::quantize::{Codes, Quantizer, Ranges};
 
 use crate::builder::narrow_type;
 use crate::{Builder, Options, Result, RunOptions, Runtime, SerializedEngine, Severity, TimingCache};
 
+/// In the keys of the timing cache's entries that list such layers.
+pub(crate) const KEY_MARK: &str = "/int8/";
 /// A mix with fewer 8-bit layers must be this much faster, since it is larger.
 const LEAST_GAIN: f32 = 0.015;
 /// On the CPU, a difference under this is as likely to be noise.
@@ -145,10 +147,11 @@ impl Builder {
         let shapes: Vec<_> = options.profiles[0].inputs.iter().map(|range| &range.opt[..]).collect();
         // Unlike a GPU's, the CPU's target does not say which instructions it has.
         let processor = if target == crate::device::CPU { self.device.info().name.as_str() } else { "" };
-        let problem = format!("{graph} {layers:?} {shapes:?} {:?}{processor}", options.precision);
-        let codes = quantizer.codes.to_string().to_lowercase();
-        let key = format!("{target}/{codes}/{}", &blake3::hash(problem.as_bytes()).to_hex()[..24]);
-        if let Some(spared) = cache.0.get(&key).and_then(|entry| serde_json::from_str(entry).ok()) {
+        // Stored keys for INT8 do not name it.
+        let codes = if quantizer.codes == Codes::Fp8 { " FP8" } else { "" };
+        let problem = format!("{graph} {layers:?} {shapes:?} {:?}{processor}{codes}", options.precision);
+        let key = format!("{target}{KEY_MARK}{}", &blake3::hash(problem.as_bytes()).to_hex()[..24]);
+        if let Some(spared) = cache.entries.get(&key).and_then(|entry| serde_json::from_str(entry).ok()) {
             return Ok(spared);
         }
         let is_present = self.device.info().target == *target;
@@ -159,7 +162,7 @@ impl Builder {
             return Ok(BTreeSet::new());
         }
         let spared = Race { builder: self, quantizer, ranges, options, layers }.run(cache)?;
-        cache.0.insert(key, serde_json::json!(spared).to_string());
+        cache.entries.insert(key, serde_json::json!(spared).to_string());
         Ok(spared)
     }
 }

@@ -5,12 +5,14 @@
 //! negative is unsigned.
 
 mod ranges;
+mod rescale;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use tk_ir::{Binary, DType, Graph, Node, Op, Origin, Result, Scalar, Source, Tensor, Unary, ValueId, fp8, memory};
 
 pub use ranges::{Calibration, Ranges, read_cache, write_cache};
+pub use rescale::{rescalable, rescale};
 
 use crate::constants::is_view;
 use crate::rules::integers::{Dequantized, Quantized, Term, channel_axes, side_chains};
@@ -36,12 +38,11 @@ impl std::fmt::Display for Codes {
 }
 
 impl Codes {
-    /// The type of a tensor's codes, and the largest of them.
-    fn for_tensor(self, is_unsigned: bool) -> (DType, f32) {
+    fn dtype(self, is_unsigned: bool) -> DType {
         match self {
-            Self::Fp8 => (fp8::E4M3, fp8::LARGEST),
-            Self::Int8 if is_unsigned => (DType::U8, 255.0),
-            Self::Int8 => (DType::I8, 127.0),
+            Self::Fp8 => fp8::E4M3,
+            Self::Int8 if is_unsigned => DType::U8,
+            Self::Int8 => DType::I8,
         }
     }
 }
@@ -101,20 +102,33 @@ fn never_negative(graph: &Graph) -> Vec<bool> {
     known
 }
 
+fn largest_code(dtype: DType) -> f32 {
+    match dtype {
+        fp8::E4M3 => fp8::LARGEST,
+        DType::U8 => 255.0,
+        _ => 127.0,
+    }
+}
+
+/// What a code of 1 stands for.
+fn scale_for(range: f32, dtype: DType) -> f64 {
+    f64::from(range / largest_code(dtype))
+}
+
 fn peak(values: &[f32]) -> f32 {
     values.iter().map(|value| value.abs()).filter(|size| size.is_finite()).fold(0.0, f32::max)
 }
 
 /// Symmetric codes, and a scale for each position of the axis.
 fn coded(weights: &Tensor, axis: usize, codes: Codes) -> Result<[Tensor; 2]> {
-    let (dtype, top) = codes.for_tensor(false);
+    let dtype = codes.dtype(false);
     let encode = |x: f32| if codes == Codes::Fp8 { fp8::encode(x) } else { x.round_ties_even() as i8 as u8 };
     let values = memory::converted(weights, Tensor::to_f32)?;
     let shape = weights.shape();
     let run = shape[axis + 1..].iter().product::<usize>();
     let mut scales = vec![f32::MIN_POSITIVE; shape[axis]];
     let runs = || values.chunks(run).zip((0..shape[axis]).cycle());
-    runs().for_each(|(run, channel)| scales[channel] = scales[channel].max(peak(run) / top));
+    runs().for_each(|(run, channel)| scales[channel] = scales[channel].max(peak(run) / largest_code(dtype)));
     let codes = runs().flat_map(|(run, channel)| run.iter().map(move |value| (value, channel)));
     let codes = codes.map(|(value, channel)| encode(value / scales[channel]));
     let codes = Tensor::from_bytes(dtype, shape, memory::collect(values.len(), codes)?)?;
@@ -273,9 +287,9 @@ impl Quantizer {
                 let keeper =
                     readers.iter().map(|&at| &graph.nodes()[at]).find(|reader| matches!(reader.op, Op::Map { .. }));
                 if let Some(range) = self.range(ranges, value).filter(|_| reads_codes) {
-                    let (dtype, top) = self.codes.for_tensor(self.sites[&value].is_unsigned);
+                    let dtype = self.codes.dtype(self.sites[&value].is_unsigned);
                     let maker = &graph.producer(value).unwrap_or(node).name;
-                    let scale = f64::from(range / top);
+                    let scale = scale_for(range, dtype);
                     let codes = Quantized { source: inputs[k], scale, zero: 0.0, dtype }.add(&mut rewriter, maker)?;
 
                     inputs[k] = Dequantized { codes, zero: Term::Number(0.0), scale: Term::Number(scale) }
