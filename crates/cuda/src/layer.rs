@@ -11,7 +11,7 @@ use tk_ir::Sizes;
 use tk_passes::BufferId;
 
 use crate::compiler::{self, Images};
-use crate::driver::{Bound, Code, Gpu, Module, has_cublas};
+use crate::driver::{Bound, Code, FixedMap, Gpu, Module, has_cublas};
 use crate::launch::{Launch, Pointer, SHORT_POSITIONS};
 use crate::plan::stale;
 use crate::weights::Weights;
@@ -60,6 +60,7 @@ struct LoadedKernel {
     code: Code,
     /// By [`Launch::memory`].
     constants: Vec<Option<Address>>,
+    fixed_maps: Vec<FixedMap>,
 }
 
 pub struct LoadedLayer {
@@ -88,7 +89,8 @@ impl LoadedLayer {
                     buffers.push(*buffer);
                 }
             }
-            kernels.insert(0, LoadedKernel { launch, code, constants });
+            let fixed_maps = launch.maps.iter().map(FixedMap::of).collect();
+            kernels.insert(0, LoadedKernel { launch, code, constants, fixed_maps });
         }
         Ok(Self { kernels, symbols, buffers, copies: None })
     }
@@ -122,14 +124,14 @@ impl LoadedLayer {
             );
         }
         let idle = self.kernels.len() - self.busy_kernels(bindings, &base)?;
-        for LoadedKernel { launch, code, constants } in &self.kernels[idle..] {
+        for LoadedKernel { launch, code, constants, fixed_maps } in &self.kernels[idle..] {
             let addresses = launch.memory().zip(constants).map(|(pointer, &constant)| match pointer {
                 Pointer::Buffer(buffer, offset) => {
                     Ok(constant.unwrap_or_else(|| base(*buffer)).wrapping_add_signed(bindings.value(offset)?))
                 }
                 Pointer::Packed(_) => Ok(constant.expect("every packing was derived")),
             });
-            bound.push(launch, *code, addresses, bindings)?;
+            bound.push(launch, *code, addresses, fixed_maps, bindings)?;
         }
         Ok(())
     }

@@ -2,14 +2,14 @@
 
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::sys::{self, CUfunction_attribute, CUlaunchAttributeID};
 use tk_engine::plan::Bindings;
 use tk_engine::{Address, Error, Result};
 
 use super::{Gpu, Stream, call, call_in, cublas, tensor_map};
-use crate::launch::{Launch, LibraryProduct};
+use crate::launch::{Launch, LibraryProduct, Pointer, TensorMap};
 
 /// Valid while its [`Module`] lives.
 #[derive(Clone, Copy)]
@@ -60,6 +60,18 @@ pub enum Code {
     Library(LibraryProduct),
 }
 
+const TENSOR_MAP_WORDS: usize = 16;
+
+/// Keeps the encoding of a tensor map that is the same in every run, as that of packed weights is.
+pub struct FixedMap(Option<OnceLock<[u64; TENSOR_MAP_WORDS]>>);
+
+impl FixedMap {
+    pub fn of(map: &TensorMap) -> Self {
+        let has_one_shape = map.sizes.iter().chain(&map.strides).all(|dim| dim.as_const().is_some());
+        Self((has_one_shape && matches!(map.base, Pointer::Packed(_))).then(OnceLock::new))
+    }
+}
+
 /// One kernel, ready to launch.
 pub(super) struct BoundKernel {
     code: Code,
@@ -94,22 +106,27 @@ impl Bound {
         self.kernels.is_empty()
     }
 
-    /// Adds a kernel after the others. `addresses` go with [`Launch::memory`].
+    /// Adds a kernel after the others. `addresses` go with [`Launch::memory`], and `fixed_maps` with its maps.
     pub fn push(
         &mut self,
         launch: &Launch,
         code: Code,
         mut addresses: impl Iterator<Item = Result<Address>>,
+        fixed_maps: &[FixedMap],
         bindings: &Bindings,
     ) -> Result<()> {
-        const TENSOR_MAP_WORDS: usize = 16;
         let blocks = bindings.capacity(&launch.blocks)?;
         let blocks = i32::try_from(blocks)
             .map_err(|_| Error::Device(format!("a layer needs {blocks} thread blocks, more than a GPU can launch")))?;
         let mut words = self.spare_words.pop().unwrap_or_default();
         words.clear();
-        for (map, base) in launch.maps.iter().zip(&mut addresses) {
-            words.extend(tensor_map::encode(map, base?, &|dim| bindings.value(dim))?);
+        for ((map, fixed), base) in launch.maps.iter().zip(fixed_maps).zip(&mut addresses) {
+            let encoded = match fixed.0.as_ref().and_then(OnceLock::get) {
+                Some(encoded) => *encoded,
+                None => tensor_map::encode(map, base?, &|dim| bindings.value(dim))?,
+            };
+            fixed.0.as_ref().inspect(|kept| _ = kept.get_or_init(|| encoded));
+            words.extend(encoded);
         }
         for address in addresses {
             words.push(address?);
@@ -137,7 +154,13 @@ impl Bound {
     /// # Safety
     /// The functions' modules and all memory that the kernels use stay live until they have run.
     pub unsafe fn launch(&self, stream: &Stream, early: bool) -> Result<()> {
-        let _entered = stream.gpu.enter()?;
+        // SAFETY: the same promise.
+        unsafe { self.launch_in(&stream.gpu.enter()?, stream, early) }
+    }
+
+    /// # Safety
+    /// As for [`Bound::launch`], and the context that was entered is the stream's.
+    pub unsafe fn launch_in(&self, _: &super::Entered, stream: &Stream, early: bool) -> Result<()> {
         // SAFETY: the same promise.
         self.kernels.iter().try_for_each(|kernel| unsafe { kernel.launch(stream, early) })
     }

@@ -20,5 +20,5 @@ pub use context::{Context, Entered, current_device};
 pub use cublas::has_cublas;
 pub use gpu::{CudaVersion, Gpu, driver_version, why_no_gpu};
 pub use graph::{GraphBuilder, LaunchGraph};
-pub use kernel::{Bound, Code, Function, Module};
+pub use kernel::{Bound, Code, FixedMap, Function, Module};
 pub use resources::{Memory, Stream};

@@ -75,10 +75,11 @@ impl<'a> Job<'a> {
     /// # Safety
     /// For this and the next methods: every buffer has its full size, and outlives the work.
     unsafe fn launch_one_by_one(self, bound: &mut Bound, stream: &Stream) -> Result<()> {
+        let entered = stream.gpu.enter()?;
         for layer in self.layers() {
             self.bind(layer, bound)?;
             // SAFETY: the caller vouches for the memory.
-            unsafe { bound.launch(stream, self.starts_early()) }?;
+            unsafe { bound.launch_in(&entered, stream, self.starts_early()) }?;
         }
         Ok(())
     }
