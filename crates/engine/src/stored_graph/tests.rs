@@ -75,14 +75,7 @@ fn sample() -> Result<Graph> {
         (Op::If(nested(vec![passing(std::slice::from_ref(&ty), &[0]); 2])), vec![truth, x]),
         (Op::Loop { carried: 1, body: nested(vec![body]) }, vec![count, truth, x, truth]),
         (
-            Op::Plugin(Plugin {
-                name,
-                version,
-                namespace,
-                state: vec![1, 2].into(),
-                outputs,
-                aliases: [(0, 0)].into(),
-            }),
+            Op::Plugin(Plugin { name, version, namespace, state: vec![1, 2].into(), outputs, aliases: [].into() }),
             vec![x],
         ),
         (Op::BindSizes { symbols: vec![found] }, vec![list]),
