@@ -9,7 +9,7 @@ use super::{Case, Cases};
 const ONE_CODE_OFF: f64 = 0.125 / tk_reference::compare::ELEMENT_ALLOWANCE;
 
 impl Case {
-    fn to_fp8(&mut self, x: ValueId) -> Result<ValueId> {
+    fn codes_of(&mut self, x: ValueId) -> Result<ValueId> {
         self.map(&[x], vec![Scalar::Input(0), Scalar::Cast(fp8::E4M3, step(0))])
     }
 
@@ -20,7 +20,7 @@ impl Case {
     /// Rounds to a whole number, and then to FP8 and back.
     fn whole_codes(&mut self, x: ValueId) -> Result<ValueId> {
         let whole = self.unary(Unary::Round, x)?;
-        let codes = self.to_fp8(whole)?;
+        let codes = self.codes_of(whole)?;
         self.widened(codes)
     }
 
@@ -61,7 +61,7 @@ impl Cases {
             let values: Vec<f32> = sizes.chain([448.0, 1e9, f32::INFINITY]).flat_map(|size| [size, -size]).collect();
             let x = c.input(&[values.len()]);
             c.inputs[0] = Tensor::new([values.len()], values);
-            let codes = c.to_fp8(x)?;
+            let codes = c.codes_of(x)?;
             // A product makes the case run for every target.
             let matrix = c.input(&[4, 8]);
             Ok(vec![codes, c.widened(codes)?, c.dense(matrix, 8)?])
@@ -72,7 +72,7 @@ impl Cases {
                 x = c.whole_codes(x)?;
                 x = c.fp8_conv(x, filters, geometry)?;
             }
-            Ok(vec![c.to_fp8(x)?])
+            Ok(vec![c.codes_of(x)?])
         })?;
         self.add("fp8 gated product", |c| {
             let x = c.typed_input(DType::F32, &[300, 1008], &[], 3.0);
@@ -89,7 +89,7 @@ impl Cases {
             c.tolerance = ONE_CODE_OFF;
             let x = c.input(&[2, 150, 192]);
             let normed = c.add(Op::Normalize { first_axis: 2, epsilon: 1e-5, centre: true }, &[x])?;
-            let codes = c.to_fp8(normed)?;
+            let codes = c.codes_of(normed)?;
             let x = c.widened(codes)?;
             let mut heads = |order: [usize; 4]| {
                 let projected = c.fp8_dense(x, 192)?;
@@ -108,7 +108,7 @@ impl Cases {
             let mixed = c.add(Op::MatMul, &[shares, values])?;
             let mixed = c.transpose(mixed, &[0, 2, 1, 3])?;
             let mixed = c.reshape(mixed, &[2, 150, 192])?;
-            let codes = c.to_fp8(mixed)?;
+            let codes = c.codes_of(mixed)?;
             let mixed = c.widened(codes)?;
             let projected = c.fp8_dense(mixed, 192)?;
             Ok(vec![c.binary(Binary::Add, projected, normed)?])
