@@ -39,7 +39,8 @@ fn switches(source: &str) -> Vec<(String, String)> {
     let constants = source.lines().filter_map(|line| line.strip_prefix("constexpr int ")?.strip_suffix(';'));
     let is_switch = |setting: &&str| setting.ends_with(" = 0") || setting.ends_with(" = 1") || setting.contains("KIND");
     let settings = constants.flat_map(|list| list.split(", ")).filter(is_switch);
-    let types = source.lines().filter(|line| line.starts_with("using Operand "));
+    // INT8 and FP8 operands are both bytes, and differ in the type of their sum.
+    let types = source.lines().filter(|line| line.starts_with("using Operand ") || line.starts_with("using Sum "));
     settings.chain(types).chain([""]).map(|setting| (template.into(), setting.into())).collect()
 }
 
