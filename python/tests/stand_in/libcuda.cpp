@@ -1,7 +1,7 @@
 // A stand-in for NVIDIA's driver, so that the code around the kernels is tested without a GPU.
 //
-// Device memory is host memory, and copies really copy. Kernels and graphs are counted, and compute nothing. As in the
-// real driver, an object belongs to the context that made it, and a destroyed context's handle is used again.
+// Device memory is host memory, and copies really copy. Kernels compute nothing, unless this is built with EMULATES. As
+// in the real driver, an object belongs to the context that made it, and a destroyed context's handle is used again.
 //
 // To add a function that only needs counting, write one NO_OP, CREATES or DESTROYS line at the end of this file.
 // Otherwise begin its body with CALL() or CALL_IN_CONTEXT(). __init__.py has the settings and the counters.
@@ -10,6 +10,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <set>
@@ -17,10 +18,19 @@
 #include <string>
 #include <vector>
 
+#include "emulator/driver.h"
+
 namespace {
 
 using Status = int;
 using Handle = uintptr_t;
+using Work = std::function<void()>;
+
+#ifdef EMULATES
+constexpr bool EMULATES_KERNELS = true;
+#else
+constexpr bool EMULATES_KERNELS = false;
+#endif
 
 constexpr Status SUCCESS = 0;
 constexpr Status INVALID_VALUE = 1;
@@ -28,6 +38,7 @@ constexpr Status OUT_OF_MEMORY = 2;
 constexpr Status NOT_INITIALIZED = 3;
 constexpr Status NO_DEVICE = 100;
 constexpr Status INVALID_DEVICE = 101;
+constexpr Status INVALID_IMAGE = 200;
 constexpr Status INVALID_CONTEXT = 201;
 constexpr Status INVALID_HANDLE = 400;
 constexpr Status CONTEXT_IS_DESTROYED = 709;
@@ -50,6 +61,15 @@ struct Object {
   std::string kind;
   Handle context = 0;
   size_t bytes = 0;
+  // Of a graph: the work of each node. Nodes are added in an order in which they can run.
+  std::map<Handle, Work> nodes;
+  // Of a module.
+  void* library = nullptr;
+};
+
+struct Function {
+  Handle module;
+  emulator::Kernel const* kernel;
 };
 
 std::vector<std::string> setting(char const* name, char const* otherwise) {
@@ -70,6 +90,7 @@ struct Driver {
   uint64_t last_context_id = 0;
   // Memory is filed under its address.
   std::map<Handle, Object> objects;
+  std::map<Handle, Function> functions;
   Handle last_handle = 1000;
   // By stream, the graph that it is capturing.
   std::map<Handle, Handle> capturing;
@@ -133,7 +154,8 @@ Status create(Handle* handle, char const* kind) {
 Status allocate(Handle* address, size_t bytes, char const* kind) {
   void* memory = nullptr;
   if (posix_memalign(&memory, ALIGNMENT, bytes) != 0) return OUT_OF_MEMORY;
-  *address = Handle(std::memset(memory, 0, bytes));
+  // To a kernel that runs, what nothing has written is NaN.
+  *address = Handle(std::memset(memory, EMULATES_KERNELS ? 0xff : 0, bytes));
   driver.objects[*address] = {kind, current(), bytes};
   return SUCCESS;
 }
@@ -150,6 +172,26 @@ Object const* allocation_at(Handle address, size_t bytes) {
   if (found == driver.objects.begin()) return nullptr;
   --found;
   return address + bytes <= found->first + found->second.bytes ? &found->second : nullptr;
+}
+
+Handle add_node(Handle graph, Work work) {
+  driver.objects.at(graph).nodes[++driver.last_handle] = work;
+  return driver.last_handle;
+}
+
+// Does the work, unless the stream is capturing it.
+Status submit(Handle stream, Work work) {
+  if (driver.capturing.count(stream)) add_node(driver.capturing[stream], work);
+  else work();
+  return SUCCESS;
+}
+
+Work bind_kernel(Handle function, emulator::Grid const& grid, void** arguments) {
+#ifdef EMULATES
+  return emulator::bind(driver.functions.at(function).kernel, grid, arguments[0]);
+#else
+  return [] {};
+#endif
 }
 
 void start_context(Handle handle) {
@@ -187,6 +229,7 @@ char const* error_name(Status status) {
   CALL();                 \
   TRY(check_context(__func__))
 #define USE(handle, kind) TRY(check_object(handle, kind, __func__))
+#define USE_FUNCTION(handle) USE(driver.functions[handle].module, "module")
 #define USE_MEMORY(address, bytes) \
   if (!allocation_at(address, bytes)) return misuse(INVALID_VALUE, __func__)
 
@@ -421,16 +464,14 @@ Status cuMemcpyHtoDAsync_v2(Handle to, void const* from, size_t bytes, Handle st
   CALL_IN_CONTEXT();
   USE(stream, "stream");
   USE_MEMORY(to, bytes);
-  std::memcpy((void*)to, from, bytes);
-  return SUCCESS;
+  return submit(stream, [=] { std::memcpy((void*)to, from, bytes); });
 }
 
 Status cuMemcpyDtoHAsync_v2(void* to, Handle from, size_t bytes, Handle stream) {
   CALL_IN_CONTEXT();
   USE(stream, "stream");
   USE_MEMORY(from, bytes);
-  std::memcpy(to, (void*)from, bytes);
-  return SUCCESS;
+  return submit(stream, [=] { std::memcpy(to, (void*)from, bytes); });
 }
 
 Status cuMemcpyDtoDAsync_v2(Handle to, Handle from, size_t bytes, Handle stream) {
@@ -438,16 +479,14 @@ Status cuMemcpyDtoDAsync_v2(Handle to, Handle from, size_t bytes, Handle stream)
   USE(stream, "stream");
   USE_MEMORY(to, bytes);
   USE_MEMORY(from, bytes);
-  std::memmove((void*)to, (void*)from, bytes);
-  return SUCCESS;
+  return submit(stream, [=] { std::memmove((void*)to, (void*)from, bytes); });
 }
 
 Status cuMemsetD8Async(Handle to, unsigned char value, size_t bytes, Handle stream) {
   CALL_IN_CONTEXT();
   USE(stream, "stream");
   if (bytes > 0) USE_MEMORY(to, bytes);
-  std::memset((void*)to, value, bytes);
-  return SUCCESS;
+  return submit(stream, [=] { std::memset((void*)to, value, bytes); });
 }
 
 // Streams and events. All work has ended when its call returns.
@@ -516,25 +555,81 @@ Status cuFuncGetAttribute(int* value, int, Handle) {
   return SUCCESS;
 }
 
-Status cuModuleGetFunction(Handle* function, Handle module, char const*) {
+Status cuFuncSetAttribute(Handle function) {
   CALL_IN_CONTEXT();
-  USE(module, "module");
-  // A function lives as long as its module, so one handle serves for both.
-  *function = module;
+  USE_FUNCTION(function);
   return SUCCESS;
 }
 
+Status cuModuleLoadData(Handle* module, char const* image) {
+  CALL_IN_CONTEXT();
+  void* library = EMULATES_KERNELS ? emulator::load_module(image) : nullptr;
+  if (EMULATES_KERNELS && !library) return INVALID_IMAGE;
+  create(module, "module");
+  driver.objects[*module].library = library;
+  return SUCCESS;
+}
+
+Status cuModuleGetFunction(Handle* function, Handle module, char const* name) {
+  CALL_IN_CONTEXT();
+  USE(module, "module");
+  *function = ++driver.last_handle;
+  driver.functions[*function] = {module, EMULATES_KERNELS ? emulator::find_kernel(driver.objects[module].library, name) : nullptr};
+  return SUCCESS;
+}
+
+Status cuTensorMapEncodeTiled(emulator::TensorMap* map, int type, unsigned rank, char const* base, uint64_t const* sizes,
+                              uint64_t const* strides, unsigned const* box) {
+  CALL_IN_CONTEXT();
+  bool const fits = describe_tensor(*map, type, rank, base, sizes, strides) && describe_box(*map, box);
+  return fits ? SUCCESS : misuse(INVALID_VALUE, __func__);
+}
+
+Status cuTensorMapEncodeIm2col(emulator::TensorMap* map, int type, unsigned rank, char const* base, uint64_t const* sizes,
+                               uint64_t const* strides, int const* lower, int const* upper, unsigned channels, unsigned pixels,
+                               unsigned const* steps) {
+  CALL_IN_CONTEXT();
+  bool const fits = describe_tensor(*map, type, rank, base, sizes, strides) && describe_im2col(*map, lower, upper, channels, pixels, steps);
+  return fits ? SUCCESS : misuse(INVALID_VALUE, __func__);
+}
+
 struct LaunchConfig {
-  unsigned grid[3];
-  unsigned block[3];
-  unsigned shared_bytes;
+  emulator::Grid grid;
   Handle stream;
 };
 
-Status cuLaunchKernelEx(LaunchConfig const* config, Handle function, void**, void**) {
+Status cuLaunchKernelEx(LaunchConfig const* config, Handle function, void** arguments, void**) {
   CALL_IN_CONTEXT();
-  USE(function, "module");
+  USE_FUNCTION(function);
   USE(config->stream, "stream");
+  return submit(config->stream, bind_kernel(function, config->grid, arguments));
+}
+
+struct KernelNode {
+  Handle function;
+  emulator::Grid grid;
+  void** arguments;
+};
+
+Status cuGraphAddKernelNode_v2(Handle* node, Handle graph, void*, size_t, KernelNode const* params) {
+  CALL_IN_CONTEXT();
+  USE(graph, "graph");
+  *node = add_node(graph, bind_kernel(params->function, params->grid, params->arguments));
+  return SUCCESS;
+}
+
+Status cuGraphExecKernelNodeSetParams_v2(Handle graph, Handle node, KernelNode const* params) {
+  CALL_IN_CONTEXT();
+  USE(graph, "executable graph");
+  driver.objects[graph].nodes.at(node) = bind_kernel(params->function, params->grid, params->arguments);
+  return SUCCESS;
+}
+
+Status cuGraphInstantiateWithFlags(Handle* executable, Handle graph) {
+  CALL_IN_CONTEXT();
+  USE(graph, "graph");
+  create(executable, "executable graph");
+  driver.objects[*executable].nodes = driver.objects[graph].nodes;
   return SUCCESS;
 }
 
@@ -561,6 +656,7 @@ Status cuGraphLaunch(Handle graph, Handle stream) {
   CALL_IN_CONTEXT();
   USE(graph, "executable graph");
   USE(stream, "stream");
+  for (auto const& [node, work] : driver.objects[graph].nodes) submit(stream, work);
   return SUCCESS;
 }
 
@@ -598,8 +694,6 @@ Status cuGraphLaunch(Handle graph, Handle stream) {
 
 CREATES(cuEventCreate, "event")
 CREATES(cuGraphCreate, "graph")
-CREATES(cuGraphInstantiateWithFlags, "executable graph")
-CREATES(cuModuleLoadData, "module")
 CREATES(cuStreamCreate, "stream")
 
 DESTROYS(cuEventDestroy_v2, "event")
@@ -611,17 +705,14 @@ DESTROYS(cuModuleUnload, "module")
 DESTROYS(cuStreamDestroy_v2, "stream")
 
 ADDS_NODE(cuGraphAddChildGraphNode)
-ADDS_NODE(cuGraphAddKernelNode_v2)
 ADDS_NODE(cuGraphAddMemcpyNode)
 ADDS_NODE(cuGraphAddMemsetNode)
 ADDS_NODE(cuGraphConditionalHandleCreate)
 
 NO_OP_ON(cuEventQuery, "event")
 NO_OP_ON(cuEventSynchronize, "event")
-NO_OP_ON(cuFuncSetAttribute, "module")
 NO_OP_ON(cuGraphAddDependencies, "graph")
 NO_OP_ON(cuGraphAddDependencies_v2, "graph")
-NO_OP_ON(cuGraphExecKernelNodeSetParams_v2, "executable graph")
 NO_OP_ON(cuGraphExecUpdate_v2, "executable graph")
 NO_OP_ON(cuGraphNodeSetEnabled, "executable graph")
 NO_OP_ON(cuStreamQuery, "stream")
@@ -629,8 +720,6 @@ NO_OP_ON(cuStreamUpdateCaptureDependencies, "stream")
 NO_OP_ON(cuStreamWaitEvent, "stream")
 
 NO_OP(cuCtxSynchronize)
-NO_OP(cuTensorMapEncodeIm2col)
-NO_OP(cuTensorMapEncodeTiled)
 NO_OP(cuThreadExchangeStreamCaptureMode)
 
 }  // extern "C"
