@@ -176,7 +176,7 @@ DEVICE void finish(const Args& a, const State& state, const Query& query, int fi
         UNROLL for (int w = 0; w < run.WORDS; w++) run.words[w] = pair(column / 8).words[w];
       }
       const Place own = place(column + threadIdx.x % 4 * V);
-      if constexpr (QUANTIZES) {
+      if constexpr (HAS_EPILOGUE) {
         Wide<T> values[LANES];
         UNROLL for (int l = 0; l < LANES; l++) values[l] = run[l];
         Tail::finish(a, own, Tail::load(a, own), values);

@@ -33,7 +33,7 @@ template <class T, class Join> DEVICE void join_team(T (&slots)[SLOTS], Join joi
 DEVICE const next::Args& map_args(const Args& a) { return reinterpret_cast<const next::Args&>(a); }
 #endif
 
-// A map makes the input. It is then always CACHED, so that each element is made once.
+// A map makes the input. Rows that are read twice, or stored, are then CACHED, so that each element is made once.
 #ifdef HAS_MAKER
 DEVICE Lanes<Input, V> read(const Args& a, const Place& p) {
   return next::Tail::compute(map_args(a), p, next::Tail::load(map_args(a), p), {});

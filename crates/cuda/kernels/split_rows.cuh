@@ -133,11 +133,11 @@ DEVICE void join_cluster(Summary*, Summary*) {}
 DEVICE void leave_cluster() {}
 #endif
 
-template <class Total> DEVICE void write_totals(const Share& share, const Total* totals) {
+template <class Total, class T = Result> DEVICE void write_totals(const Share& share, const Total* totals) {
   if (share.member != 0 || share.part != 0 || !share.has_run()) return;
   Place place = locate(share.a, share.outer, 0, share.run());
   place.count = SLOTS;
-  Result results[SLOTS];
+  T results[SLOTS];
   UNROLL for (int slot = 0; slot < SLOTS; slot++)
     results[slot] = totals[share.run_in_slab * SLOTS + slot].result(share.a.items() * SLOT_WIDTH);
   Tail::finish(share.a, place, Tail::load(share.a, place), results, Tail::load_columns(share.a, place));

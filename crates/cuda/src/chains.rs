@@ -1,6 +1,6 @@
 //! Pairs of kernels that one launch can run, with the tensor between them kept on the chip.
 
-use tk_ir::Origin;
+use tk_ir::{Op, Origin};
 use tk_passes::{Home, Kernel, Program, View};
 
 use crate::families::{self, Chain, Setting};
@@ -41,7 +41,9 @@ impl<'a> Finder<'a> {
         };
         let read_meanwhile = count(readers, position + 1, last + 1) > 1;
         let waits = count(&self.impure, position, last) > 0;
-        (!read_meanwhile && !waits && second.outputs.len() == 1).then_some(())?;
+        // Long rows have scratch, which a chain does without.
+        let has_one_result = second.outputs.len() == 1 || matches!(second.op, Op::Reduce { .. });
+        (!read_meanwhile && !waits && has_one_result).then_some(())?;
         let keeps_input = readers.last() > Some(&last) || self.program.buffers[link.buffer.0].home != Home::Arena;
         let whole = Kernel {
             name: Origin::joined([&first.name, &second.name]),

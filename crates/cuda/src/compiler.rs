@@ -140,5 +140,9 @@ pub fn compile<'a>(
         observer.progress(phase, done.fetch_add(1, Ordering::Relaxed) + 1, distinct.len())?;
         Ok((key.clone(), image))
     });
+    // A worker that waited for another pool would start more of its own pool's jobs meanwhile, each deeper in its stack.
+    if rayon::current_thread_index().is_some() {
+        return compiled.collect();
+    }
     tk_engine::thread_pool()?.install(|| compiled.collect())
 }

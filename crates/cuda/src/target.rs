@@ -61,7 +61,7 @@ impl Target for GpuTarget<'_> {
         true
     }
 
-    fn quantizes_attention(&self) -> bool {
+    fn ends_attention_with_map(&self) -> bool {
         true
     }
 
@@ -140,6 +140,11 @@ impl Target for GpuTarget<'_> {
             (Op::BlockMatMul(_), _) => is_bare_operand(view),
             (Op::RoutedMatMul(_), _) => reads_routed(op, input, view) && (input > 0 || self.is_operand_type(view)),
             (Op::Attention { .. }, ..3) => aligned(3) && self.is_operand_type(view),
+            // A bias that is gathered by position comes with its heads innermost.
+            (Op::Attention { .. }, _) => {
+                view.rank() < 2
+                    || (view.rank() - 2..view.rank()).any(|axis| view.is_unit(axis) || view.strides[axis].is(0))
+            }
             (Op::BitCast { .. }, _) => view.dtype == view.logical,
             _ if is_instruction(op) => is_bare_operand(view),
             _ => !has_dedicated_kernel(op) || is_plain(view),

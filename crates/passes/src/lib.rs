@@ -65,6 +65,7 @@ pub fn optimize(graph: &Graph, symbols: &[Symbol], target: &dyn Target) -> Resul
         )?;
     }
     graph = pass("simplify", rewrite(&graph, rules::simplify))?;
+    graph = pass("absorb_pad", rewrite(&graph, rules::absorb_pad))?;
     if graph.values().any(|value| matches!(graph.ty(value).dtype, DType::I8 | DType::U8)) {
         if target.sums_integers_in_floats() {
             graph =
@@ -86,7 +87,7 @@ pub fn optimize(graph: &Graph, symbols: &[Symbol], target: &dyn Target) -> Resul
         graph = pass("fuse_group_norm", rewrite(&graph, rules::fuse_group_norm))?;
     }
     if target.launches_are_costly() {
-        graph = pass("gather_turned_halves", rewrite(&graph, rules::gather_turned_halves))?;
+        graph = pass("gather_turned", rewrite(&graph, rules::gather_turned))?;
     }
     graph = pass("split_before_concat", rewrite(&graph, rules::split_before_concat))?;
     graph = pass("map_before_concat", rewrite(&graph, rules::map_before_concat))?;
@@ -101,7 +102,9 @@ pub fn optimize(graph: &Graph, symbols: &[Symbol], target: &dyn Target) -> Resul
         "fuse_attention",
         rewrite(&graph, |rewriter, node| rules::fuse_attention(rewriter, node, target, &bands)),
     )?;
-    if has(&graph, |op| matches!(op, Op::Attention(_))) {
+    let has_attention = has(&graph, |op| matches!(op, Op::Attention(_)));
+    if has_attention {
+        graph = pass("read_wide_heads", rewrite(&graph, rules::read_wide_heads))?;
         graph = pass("stack_grouped_heads", rewrite(&graph, rules::stack_grouped_heads))?;
     }
     if target.prefers_tensor_core_forms() {
@@ -114,6 +117,7 @@ pub fn optimize(graph: &Graph, symbols: &[Symbol], target: &dyn Target) -> Resul
             "map_before_views",
             rewrite(&graph, |rewriter, node| rules::map_before_views(rewriter, node, target)),
         )?;
+        graph = pass("merge_moved_maps", rules::merge_maps(&graph))?;
     }
     if target.channel_alignment() > 1 || target.picks_channels() {
         graph = pass("fold_channels", rules::fold_channels(&graph, target.picks_channels()))?;
@@ -124,10 +128,14 @@ pub fn optimize(graph: &Graph, symbols: &[Symbol], target: &dyn Target) -> Resul
     if target.launches_are_costly() {
         graph = pass("inline_formulas", rewrite(&graph, rules::inline_formulas))?;
     }
+    if has_attention && target.keeps_attention_structure() {
+        graph = pass("inline_score_operands", rewrite(&graph, rules::inline_score_operands))?;
+    }
     if target.launches_are_costly() && has(&graph, |op| matches!(op, Op::Append(_))) {
         graph = pass("append_map", rewrite(&graph, rules::append_map))?;
     }
-    pass("merge_siblings", rules::merge_siblings(&graph, target))
+    graph = pass("merge_siblings", rules::merge_siblings(&graph, target))?;
+    pass("join_axes_last", rewrite(&graph, rules::join_axes_last))
 }
 
 /// [`optimize`], then fusion of epilogues, precision and layout.

@@ -1,7 +1,7 @@
 //! What the graph alone tells of how large its values can be, and so whether FP16 holds them.
 
 use half::f16;
-use tk_ir::{Binary, Expr, Graph, Node, Op, ReduceKind, Result, Scalar, Tensor, Unary, ValueId};
+use tk_ir::{Binary, Expr, ExprId, Graph, Node, Op, ReduceKind, Result, Scalar, Tensor, Unary, ValueId};
 
 use crate::Constants;
 use crate::constants::is_view;
@@ -23,18 +23,39 @@ fn peak_of(tensor: &Tensor) -> f64 {
     if peak.is_nan() { f64::INFINITY } else { peak.into() }
 }
 
-/// Whether the result is about as large as the inputs.
+/// Whether the step multiplies or divides by much, or brings in a large number. `reads` says which steps read a tensor.
+fn has_large_factor(expr: &Expr, step: &Scalar, reads: &[bool]) -> bool {
+    /// The coordinates of a resize are computed from the images' sizes.
+    const LONGEST_AXIS: f64 = 65536.0;
+    let is_on_data = step.operands().iter().any(|id| reads[id.index()]);
+    let limit = if is_on_data || matches!(step, Scalar::Select(..)) { MODERATE } else { LONGEST_AXIS };
+    let is_large =
+        |id: &ExprId| matches!(expr[*id], Scalar::Const(own) if own.dtype.is_float() && own.to_f64().abs() > limit);
+    let is_small_divisor = |id: &ExprId| !matches!(expr[*id], Scalar::Const(by) if by.to_f64().abs() >= 1.0);
+    step.operands().iter().any(is_large) || matches!(step, Scalar::Binary(Binary::Div, _, by) if is_small_divisor(by))
+}
+
+/// Whether the result is about as large as the inputs. A power or an exponential may grow until a function saturates
+/// it, as in GELU and Mish.
 fn keeps_magnitude(expr: &Expr) -> bool {
-    expr.steps.iter().all(|step| match step {
-        Scalar::Unary(op, _) => !matches!(op, Unary::Exp | Unary::Expm1 | Unary::Sinh | Unary::Cosh | Unary::Tan),
-        Scalar::Binary(Binary::Mul, a, b) => a != b,
-        Scalar::Binary(Binary::Div, _, divisor) => {
-            matches!(expr[*divisor], Scalar::Const(by) if by.to_f64().abs() >= 1.0)
+    let mut reads: Vec<bool> = Vec::with_capacity(expr.steps.len());
+    let mut grows: Vec<bool> = Vec::with_capacity(expr.steps.len());
+    for step in &expr.steps {
+        if has_large_factor(expr, step, &reads) {
+            return false;
         }
-        Scalar::Binary(op, ..) => *op != Binary::Pow,
-        Scalar::Const(literal) => !literal.dtype.is_float() || literal.to_f64().abs() <= 256.0,
-        _ => true,
-    })
+        let of_operands = |flags: &[bool]| step.operands().iter().any(|id| flags[id.index()]);
+        reads.push(matches!(step, Scalar::Input(_) | Scalar::Load(..)) || of_operands(&reads));
+        grows.push(match step {
+            Scalar::Unary(Unary::Sigmoid | Unary::Tanh | Unary::Erf, _) => false,
+            Scalar::Unary(Unary::Exp | Unary::Expm1 | Unary::Sinh | Unary::Cosh | Unary::Tan, _) => true,
+            Scalar::Binary(Binary::Mul, a, b) if a == b => true,
+            Scalar::Binary(Binary::Pow, ..) => true,
+            _ => of_operands(&grows),
+        });
+    }
+    let is_large_literal = matches!(expr[expr.root()], Scalar::Const(own) if own.to_f64().abs() > MODERATE);
+    !grows[expr.root().index()] && !is_large_literal
 }
 
 pub fn passes_through(op: &Op) -> bool {
@@ -60,7 +81,8 @@ pub fn long_sums(graph: &Graph, constant: &[bool]) -> Vec<bool> {
         };
         long[output] = match &node.op {
             Op::MatMul => !any(constant, &node.inputs[..2]) && !any(&shares, &node.inputs[..2]),
-            Op::Reduce { kind: ReduceKind::Sum, .. } | Op::Cumulate { .. } => !constant[output],
+            Op::Reduce { kind: ReduceKind::Sum, .. } => !constant[output] && !any(&shares, &node.inputs),
+            Op::Cumulate { .. } => !constant[output],
             Op::Map { expr, .. } => keeps_length(expr, &|input| long[node.inputs[input].index()]),
             op => passes_through(op) && any(&long, &node.inputs),
         };

@@ -1,7 +1,7 @@
 //! Which tensors are stored in 16 bits.
 //!
-//! Only the operands of convolutions and products are, and what flows from one such layer to the next
-//! through ops that keep its magnitude. Whatever feeds a norm, a softmax, a sum or an output stays wide, and so do
+//! Only the operands of convolutions and products are, and what flows to one such layer from another, or from a
+//! norm, through ops that keep its magnitude. Whatever feeds a norm, a softmax, a sum or an output stays wide, and so do
 //! sums that no weights bound, with the products that read them. The exception is an image that is known to be moderate
 //! on its way to a norm, where the memory traffic matters most.
 
@@ -164,7 +164,8 @@ pub fn assign(graph: &Graph, constant: &[bool], target: &dyn Target) -> Result<P
     let mut needs_wide = vec![false; count];
     for (node, &math) in graph.nodes().iter().zip(&math) {
         let flows = passes_through(&node.op) && node.inputs.iter().any(|input| from_product[input.index()]);
-        let starts = (operand_count(&node.op) > 0 && math == narrow) && !sums_bytes(graph, node);
+        let multiplies = operand_count(&node.op) > 0 && math == narrow && !sums_bytes(graph, node);
+        let starts = multiplies || matches!(node.op, Op::Normalize { .. });
         node.outputs.iter().for_each(|output| from_product[output.index()] = flows || starts);
     }
     let mut feeds_products = vec![false; count];

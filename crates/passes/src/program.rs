@@ -72,7 +72,7 @@ pub trait Target {
         false
     }
 
-    /// The channels of a pixel are padded to a multiple of this many bytes.
+    /// The channels of a pixel, and for tensor cores the rows that a product reads, are padded to a multiple of this many bytes.
     fn channel_alignment(&self) -> usize {
         1
     }
@@ -94,8 +94,8 @@ pub trait Target {
         false
     }
 
-    /// Whether its attention takes an epilogue that makes 8-bit codes of the result alone.
-    fn quantizes_attention(&self) -> bool {
+    /// Whether its attention takes an epilogue. No map is moved through views to become one.
+    fn ends_attention_with_map(&self) -> bool {
         false
     }
 

@@ -206,6 +206,7 @@ pub fn estimated_saving(chain: &Chain, setting: &Setting) -> Option<f64> {
             Some(CLEAR_WIN * apart - together).filter(|&saving| saving > 0.0)
         }
         (Tactic::Separable(_), second) => (separable::repeats(first, &second?)? <= 2).then_some(LAUNCH_CLOCKS),
+        (Tactic::Rows(_), _) if split_rows::is_likely_faster(second, setting) => None,
         _ => Some(LAUNCH_CLOCKS),
     }
 }

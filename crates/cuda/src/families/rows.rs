@@ -164,19 +164,23 @@ fn requantization(map: &Kernel) -> Option<&Expr> {
 /// A kernel over rows can compute a map as it reads. A norm can also store its result a second time, as codes.
 pub fn can_chain(first: &Kernel, second: &Kernel) -> bool {
     match (&first.op, &second.op) {
-        (Op::Map { .. }, Op::Normalize { .. } | Op::Softmax { .. }) => true,
+        (Op::Map { .. }, Op::Normalize { .. } | Op::Softmax { .. } | Op::Reduce { .. }) => true,
         (Op::Normalize { .. }, _) => requantization(second).is_some(),
         _ => false,
     }
 }
 
 pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
-    let layout = BlockRows::of(Parts::of(kernel, setting));
+    let parts = Parts::of(kernel, setting);
+    let layout = BlockRows::of(parts);
     let rows = setting.size(&layout.rows());
     let items = setting.size(&layout.items()).max(1);
     let largest = if layout.along { 512 } else { 128 };
     let teams = (0..10).map(|power| 1usize << power).filter(|&team| team <= items.next_power_of_two().min(largest));
-    let teams = teams.filter(|&team| layout.maker.is_none() || layout.cached(team) > 0);
+    // A reduction reads each element once, so it need not keep what a map makes.
+    let reads_once =
+        matches!(parts.kernel.op, Op::Reduce { .. }) && setting.chain.is_some_and(|chain| !chain.keeps_input);
+    let teams = teams.filter(|&team| layout.maker.is_none() || reads_once || layout.cached(team) > 0);
     let estimate = |team: usize| {
         let share = items.div_ceil(team);
         let threads = if layout.along { team.max(128) } else { (team * 4).max(128) };

@@ -49,6 +49,7 @@ const RANDOM_FP32: Mode = Mode { tolerance: 2e-5, ..FP32 };
 const RANDOM_GRAPHS: u64 = 12;
 /// When they are asked for by name.
 const MANY_RANDOM_GRAPHS: u64 = 150;
+const TRIALS_PER_THREAD: usize = 8;
 
 /// One case with one tactic for each of its kernels.
 struct Trial<'a> {
@@ -203,6 +204,11 @@ fn broken_trials<'a>(cases: &'a [Case], arch: Arch, filter: &str) -> Result<Vec<
 }
 
 impl Trial<'_> {
+    /// The work for the host: the plan, and the outputs to expect.
+    fn prepare(&self) -> Result<((Lowered, Plan), &[Tensor])> {
+        Ok((self.build()?, self.case.expected()?))
+    }
+
     /// Any message from the compiler is a failure: it may have serialized the tensor cores.
     fn build(&self) -> Result<(Lowered, Plan)> {
         let mut lowered = lower(self.case, self.mode, self.arch)?;
@@ -311,11 +317,11 @@ pub fn selftest(
     let trials = all;
     tk_ir::ensure!(!trials.is_empty(), "no test's name contains {filter:?}");
     let trials = trials.get(first..).unwrap_or_default();
-    let built: Vec<_> = trials
-        .par_iter()
-        .with_max_len(1)
-        .map(|trial| Ok::<_, tk_engine::Error>((trial.build()?, trial.case.expected()?)))
-        .collect();
+    // In batches, so that results come while the rest compile.
+    let pool = tk_engine::thread_pool()?;
+    let built = trials
+        .chunks(TRIALS_PER_THREAD * pool.current_num_threads())
+        .flat_map(|batch| pool.install(|| batch.par_iter().with_max_len(1).map(Trial::prepare).collect::<Vec<_>>()));
     let mut failures = 0;
     for (position, (trial, built)) in trials.iter().zip(built).enumerate() {
         let tolerance = trial.mode.tolerance.max(trial.case.tolerance);

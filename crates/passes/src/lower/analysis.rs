@@ -5,7 +5,7 @@ use tk_ir::{Graph, Node, Op, Source, ValueId};
 use crate::Target;
 use crate::constants::is_view;
 use crate::rewrite::Uses;
-use crate::rules::integers::{byte_operands, quantizer};
+use crate::rules::integers::byte_operands;
 use crate::rules::{gated_halves, is_loaded};
 
 pub fn takes_image(op: &Op) -> bool {
@@ -28,6 +28,24 @@ pub fn wants_channels_last(graph: &Graph) -> Vec<bool> {
     wants
 }
 
+/// For each value, whether a product with weights reads its last axis as rows.
+pub fn wants_aligned_rows(graph: &Graph) -> Vec<bool> {
+    let mut wants = vec![false; graph.values().len()];
+    let row = |value: ValueId| graph.ty(value).shape.last();
+    for node in graph.nodes().iter().rev() {
+        match node.op {
+            Op::MatMul if graph.ty(node.inputs[1]).rank() == 2 => wants[node.inputs[0].index()] = true,
+            Op::Reshape { .. } | Op::Transpose { .. } | Op::Slice { .. }
+                if row(node.inputs[0]) == row(node.outputs[0]) =>
+            {
+                wants[node.inputs[0].index()] |= wants[node.outputs[0].index()]
+            }
+            _ => {}
+        }
+    }
+    wants
+}
+
 /// The node whose kernel a `Map` ends.
 #[derive(Clone)]
 pub struct Anchor {
@@ -43,11 +61,10 @@ pub struct Epilogues {
     pub deferred: Vec<bool>,
 }
 
-/// Whether the node's kernel can end with this map.
-fn takes(graph: &Graph, node: &Node, map: &Node, target: &dyn Target) -> bool {
-    let quantizes =
-        matches!(node.op, Op::Attention(_)) && target.quantizes_attention() && quantizer(graph, map).is_some();
-    quantizes || node.inputs.first().is_some_and(|&input| target.takes_epilogue(&node.op, graph.ty(input).dtype))
+/// Whether the node's kernel can end with a map.
+fn takes(graph: &Graph, node: &Node, target: &dyn Target) -> bool {
+    let ends_attention = matches!(node.op, Op::Attention(_)) && target.ends_attention_with_map();
+    ends_attention || node.inputs.first().is_some_and(|&input| target.takes_epilogue(&node.op, graph.ty(input).dtype))
 }
 
 /// A map that could end several kernels ends the one that can start last, so that the others run beside it.
@@ -84,7 +101,7 @@ pub fn epilogues(graph: &Graph, constant: &[bool], target: &dyn Target) -> Epilo
                 && uses.is_private(value)
                 && graph.ty(value).shape == *shape
                 && !is_loaded(expr, &node.inputs, value)
-                && takes(graph, producer, node, target);
+                && takes(graph, producer, target);
             fuses.then_some((depths[value.index()], id.index()))
         };
         if let Some((_, anchor)) = node.inputs.iter().filter_map(anchor).max() {

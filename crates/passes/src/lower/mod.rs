@@ -8,7 +8,7 @@ mod analysis;
 mod drafts;
 mod elide;
 
-use tk_ir::{DType, Dim, Expr, Graph, Node, Op, Origin, Result, Scalar, Type, ValueId};
+use tk_ir::{DType, Dim, Expr, Graph, Node, Op, Origin, Result, Scalar, ValueId};
 
 use crate::constants::{constant_values, is_view};
 use crate::precision::{self, Precisions, operand_count};
@@ -24,6 +24,7 @@ struct Lowering<'a> {
     constant: Vec<bool>,
     precisions: Precisions,
     wants_channels_last: Vec<bool>,
+    wants_aligned_rows: Vec<bool>,
     slots: Vec<Option<SlotId>>,
     /// The copies made for kernels that could not read a value as it lay.
     conversions: std::collections::HashMap<(ValueId, Vec<usize>, DType), SlotId>,
@@ -39,6 +40,7 @@ pub fn lower(graph: Graph, target: &dyn Target) -> Result<Program> {
         precisions: precision::assign(&graph, &constant, target)?,
         constant,
         wants_channels_last: analysis::wants_channels_last(&graph),
+        wants_aligned_rows: analysis::wants_aligned_rows(&graph),
         slots: vec![None; graph.values().len()],
         conversions: Default::default(),
         drafts: Drafts::default(),
@@ -75,20 +77,42 @@ fn channels_last(rank: usize) -> Vec<usize> {
     [0].into_iter().chain(2..rank).chain([1]).collect()
 }
 
+/// Queries outside heads, as the product after attention reads them.
+const ATTENTION_ORDER: [usize; 4] = [0, 2, 1, 3];
+
+/// The order in memory that the axes of a computed value are likely to get, outermost first.
+pub fn natural_order(graph: &Graph, value: ValueId) -> Vec<usize> {
+    const MOST_MAPS: usize = 8;
+    let shape = &graph.ty(value).shape;
+    let before_map = |node: &&Node| {
+        let source = node.inputs.iter().find(|&&input| graph.ty(input).shape == *shape);
+        graph.producer(*source.filter(|_| matches!(node.op, Op::Map { .. }))?)
+    };
+    match std::iter::successors(graph.producer(value), before_map).take(MOST_MAPS).last().map(|node| &node.op) {
+        Some(op) if analysis::takes_image(op) => channels_last(shape.len()),
+        Some(Op::Attention(_)) => ATTENTION_ORDER.into(),
+        _ => row_major(shape.len()),
+    }
+}
+
 impl Lowering<'_> {
     fn slot(&mut self, value: ValueId) -> SlotId {
         *self.slots[value.index()]
             .get_or_insert_with(|| self.drafts.row_major(Home::Constant(value), self.graph.ty(value)))
     }
 
-    fn activation(&mut self, ty: &Type, order: &[usize], stored: DType) -> SlotId {
-        let padded = ty.rank() > 2 && order == channels_last(ty.rank());
+    fn activation(&mut self, value: ValueId, order: &[usize], stored: DType) -> SlotId {
+        let ty = self.graph.ty(value);
+        let holds_pixels = ty.rank() > 2 && order == channels_last(ty.rank());
+        let holds_rows =
+            self.wants_aligned_rows[value.index()] && order.last().is_some_and(|axis| axis + 1 == ty.rank());
+        let padded = holds_pixels || (holds_rows && self.target.prefers_tensor_core_forms());
         let multiple = if padded { (self.target.channel_alignment() / stored.size()).max(1) } else { 1 };
         self.drafts.buffer(Home::Arena, ty, stored, order, multiple)
     }
 
     fn define(&mut self, value: ValueId, order: &[usize]) -> SlotId {
-        let slot = self.activation(self.graph.ty(value), order, self.precisions.storage[value.index()]);
+        let slot = self.activation(value, order, self.precisions.storage[value.index()]);
         self.slots[value.index()] = Some(slot);
         slot
     }
@@ -204,7 +228,7 @@ impl Lowering<'_> {
         let stored = if input < operand_count(&node.op) && ty.dtype == DType::F32 { math } else { ty.dtype };
         let key = (value, order, stored);
         if !self.conversions.contains_key(&key) {
-            let copy = self.activation(ty, &key.1, stored);
+            let copy = self.activation(value, &key.1, stored);
             self.drafts.copy(Origin::helper(format!("{} (input {input})", node.name)), slot, copy);
             self.conversions.insert(key.clone(), copy);
         }
@@ -223,7 +247,7 @@ impl Lowering<'_> {
             let order = match node.op {
                 _ if analysis::takes_image(&node.op) && node.outputs.len() == 1 => channels_last(rank),
                 Op::Append(ref append) => return self.define_cache(value, append.axis),
-                Op::Attention { .. } => vec![0, 2, 1, 3],
+                Op::Attention { .. } => ATTENTION_ORDER.into(),
                 Op::Map { .. } | Op::Reduce { .. } | Op::Softmax { .. } | Op::Normalize { .. } => {
                     self.inherited_order(node)
                 }

@@ -1,8 +1,7 @@
 //! Rewrites that save launches and reads in the step of a decoder.
 
-use tk_ir::{Append, Attention, Band, Binary, DType, Dim, Expr, Literal, Node, Op, Result, Scalar, Unary, ValueId};
+use tk_ir::{Append, Attention, Band, Binary, DType, Dim, Expr, Literal, Node, Op, Result, Scalar, ValueId};
 
-use super::simplify::cut;
 use crate::Rewriter;
 use crate::trace::decline;
 
@@ -21,33 +20,6 @@ pub fn append_map(rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueId
     inputs.push(rewriter.get(starts));
     let name = tk_ir::Origin::joined([&map.name, &node.name]);
     rewriter.add(&name, Op::Append(Append { expr: expr.clone(), ..append.clone() }), &inputs).map(Some)
-}
-
-/// Makes `concat(-high, low)` of a tensor's halves, as rotary embeddings are spelled, a map that merges with its reader.
-pub fn gather_turned_halves(rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueId>> {
-    let (&Op::Concat { axis }, &[negated, low]) = (&node.op, &node.inputs[..]) else { return Ok(None) };
-    let graph = rewriter.old;
-    let Some(Node { op: Op::Map { expr, .. }, inputs, .. }) = graph.producer(negated) else { return Ok(None) };
-    let &[Scalar::Input(0), Scalar::Unary(Unary::Neg, _)] = &expr.steps[..] else { return Ok(None) };
-    let shape = &graph.ty(node.outputs[0]).shape;
-    let Some((whole, half)) = cut(graph, inputs[0], axis) else { return Ok(None) };
-    let are_halves = cut(graph, low, axis) == Some((whole, Dim::ZERO))
-        && graph.ty(whole).shape == *shape
-        && graph.ty(low).shape[axis] == half
-        && shape[axis] == &half * 2;
-    let Some(half) = half.as_usize().filter(|_| are_halves) else { return Ok(None) };
-
-    let mut expr = Expr::default();
-    let mut place: Vec<_> = (0..shape.len()).map(|axis| expr.push(Scalar::Index(axis))).collect();
-    let half = integer(&mut expr, half);
-    let is_low = expr.push(Scalar::Binary(Binary::Less, place[axis], half));
-    let [above, below] = [Binary::Add, Binary::Sub].map(|op| expr.push(Scalar::Binary(op, place[axis], half)));
-    place[axis] = expr.push(Scalar::Select(is_low, above, below));
-    let partner = expr.push(Scalar::Load(0, place));
-    let opposite = expr.push(Scalar::Unary(Unary::Neg, partner));
-    expr.push(Scalar::Select(is_low, opposite, partner));
-    let whole = rewriter.get(whole);
-    rewriter.add(&node.name, Op::Map { shape: shape.clone(), expr }, &[whole]).map(Some)
 }
 
 /// With one query, the heads that share their keys become the queries of one head, so that the cache is read once.

@@ -1,5 +1,5 @@
-//! Moves a `Map` back through the reshapes and transposes between it and a heavy op, whose epilogue it can then be.
-//! The map's other operands are rearranged the opposite way, which costs nothing.
+//! Moves a `Map` back through the reshapes and transposes between it and a heavy op, whose epilogue it can then be,
+//! or another map, with which it can then merge. The map's other operands are rearranged the opposite way, which costs nothing.
 
 use tk_ir::{Dim, Expr, Node, Op, Origin, Result, ValueId};
 
@@ -10,7 +10,7 @@ use crate::{BufferId, Rewriter, Target, View};
 /// Window partitions take three views, and nothing real takes many more.
 const LONGEST_CHAIN: usize = 6;
 
-/// A heavy op, and the views that lead from it to a map's input, nearest the map first.
+/// A heavy op or a map, and the views that lead from it to a map's input, nearest the map first.
 struct Chain<'a> {
     anchor: &'a Node,
     views: Vec<&'a Node>,
@@ -24,6 +24,7 @@ fn chain_to<'a>(rewriter: &Rewriter<'a>, mut value: ValueId, target: &dyn Target
         value = *node.inputs.first()?;
         match node.op {
             Op::Reshape { .. } | Op::Transpose { .. } if views.len() < LONGEST_CHAIN => views.push(node),
+            Op::Map { .. } if !views.is_empty() => return Some(Chain { anchor: node, views }),
             Op::Map { .. } | Op::Concat { .. } => return None,
             _ => {
                 let takes_epilogue = node.outputs.len() == 1 && target.takes_epilogue(&node.op, graph.ty(value).dtype);
@@ -129,6 +130,7 @@ pub fn map_before_views(rewriter: &mut Rewriter, node: &Node, target: &dyn Targe
         // It is an epilogue already.
         return Ok(None);
     }
-    let latest = chains.iter().max_by_key(|(_, chain)| chain.anchor.outputs[0]);
+    let is_heavy = |chain: &Chain| !matches!(chain.anchor.op, Op::Map { .. });
+    let latest = chains.iter().max_by_key(|(_, chain)| (is_heavy(chain), chain.anchor.outputs[0]));
     latest.map_or(Ok(None), |(subject, chain)| apply(rewriter, node, expr, *subject, chain))
 }

@@ -31,7 +31,7 @@ fn literal(tensor: &Tensor) -> Option<Literal> {
 }
 
 /// Turns uniform constants into literals, and drops repeated and unread inputs.
-fn simplify_map(
+pub fn simplify_map(
     rewriter: &mut Rewriter,
     name: &Origin,
     shape: &[Dim],
@@ -92,7 +92,7 @@ fn simplify_map(
 }
 
 /// The value before an expand that a map's own broadcasting does as well.
-fn unexpanded(graph: &Graph, value: ValueId) -> ValueId {
+pub fn unexpanded(graph: &Graph, value: ValueId) -> ValueId {
     let Some(Node { op: Op::Expand { shape }, inputs, .. }) = graph.producer(value) else { return value };
     let plain = graph.ty(inputs[0]).shape.iter().zip(shape).all(|(size, full)| size.is(1) || size == full);
     if plain { inputs[0] } else { value }

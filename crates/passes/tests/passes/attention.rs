@@ -108,3 +108,94 @@ fn the_heads_of_one_query_that_share_keys_are_stacked() {
     let attention = kernels.iter().find(|kernel| matches!(kernel.op, Op::Attention(_))).unwrap();
     assert_eq!(attention.inputs[0].shape, [2, 2, 2, 8].map(Dim::from));
 }
+
+/// Causal or windowed attention over 512 keys, of which the first and the last hundred are padding.
+fn padded_attention(seen: &str, masked: &str) -> Vec<tk_passes::Kernel> {
+    const LONG: usize = 512;
+    let positions = || Tensor::new([LONG], (0..LONG as i64).collect());
+    let real = Tensor::new([LONG], (0..LONG).map(|key| f32::from((100..412).contains(&key))).collect());
+    let model = Model::new(&[1, 2, LONG, 8], 1.0)
+        .constant("keys", positions())
+        .constant("queries", positions().reshaped([LONG, 1]).unwrap())
+        .constant("reach", Tensor::scalar(20i64))
+        .constant("real", real)
+        .layers("top = ReduceMax x; limit = Mul top 0.5; is_real = Greater real limit")
+        .layers("t = Transpose x perm=0,1,3,2; s = MatMul x t; apart = Sub keys queries; distance = Abs apart")
+        .layers(&format!("near = {seen}; seen = And near is_real; {masked}; p = Softmax masked; y = MatMul p x"));
+    model.program("y", &EXACT).kernels.into_iter().filter(|kernel| matches!(kernel.op, Op::Attention(_))).collect()
+}
+
+#[test]
+fn a_finite_mask_with_padding_keeps_its_band_and_its_hidden_rows() {
+    let added = "mask = Where seen 0 -3e38; masked = Add s mask";
+    for (seen, masked, expected) in [
+        ("LessOrEqual keys queries", added, band(None, Some(0))),
+        ("LessOrEqual distance reach", added, band(Some(-20), Some(20))),
+        ("Less distance reach", "masked = Where seen s -3e38", band(Some(-19), Some(19))),
+    ] {
+        let kernel = &padded_attention(seen, masked)[0];
+        assert!(matches!(&kernel.op, Op::Attention(op) if op.band == expected), "{:?}", kernel.op);
+        assert!(kernel.epilogue.is_some());
+        // Inside the band, all that is left is the padding.
+        assert_eq!(kernel.inputs[3].elements(), 512.into());
+    }
+    // Here a row's hidden keys do not all tie.
+    let uneven = "low = Where is_real 0 -1e38; mask = Where near low -3e38; masked = Add s mask";
+    let kernel = &padded_attention("LessOrEqual keys queries", uneven)[0];
+    assert!(matches!(&kernel.op, Op::Attention(op) if op.band.is_unlimited()));
+}
+
+#[test]
+fn a_bias_of_small_parts_is_never_written() {
+    let model = heads()
+        .weights("by_row", &[8, 5])
+        .weights("by_column", &[8, 8])
+        .sizes("rows", &[8, LENGTH as i64, 5, 1])
+        .sizes("columns", &[8, LENGTH as i64, 1, 8])
+        .sizes("whole", &[2, 4, LENGTH as i64, LENGTH as i64])
+        .layers("r = MatMul x by_row; c = MatMul v by_column; rr = Reshape r rows; cc = Reshape c columns")
+        .layers("grid = Add rr cc; bias = Reshape grid whole; masked = Add s bias");
+    assert_eq!(fused(model).1, 5);
+
+    let model = heads().weights("bias", &[4, LENGTH, LENGTH]).weights("shifts", &[2, 1, 1, LENGTH]);
+    let padding = "top = ReduceMax x; real = Less shifts top; mask = Where real bias -3e38; masked = Add s mask";
+    assert_eq!(fused(model.layers(padding)).1, 5);
+}
+
+/// Self-attention with three heads of `width`, which `bmm` takes as a part of the batch.
+fn joined_heads(width: usize, queries: &str) -> Model {
+    let all = 3 * width;
+    let mut model = Model::new(&[2, 10, all], 1.0)
+        .weights("wq wk wv wo", &[all, all])
+        .weights("bias", &[all])
+        .sizes("split", &[2, 10, 3, width as i64])
+        .sizes("joined", &[6, 10, width as i64])
+        .sizes("apart", &[2, 3, 10, width as i64])
+        .sizes("whole", &[2, 10, all as i64]);
+    for name in ["q", "k", "v"] {
+        model = model.layers(&format!(
+            "{name}0 = MatMul x w{name}; {name}1 = Add {name}0 bias; {name}2 = Reshape {name}1 split; \
+             {name}3 = Transpose {name}2 perm=0,2,1,3; {name} = Reshape {name}3 joined"
+        ));
+    }
+    model
+        .layers(&format!(
+            "own = {queries}; t = Transpose k perm=0,2,1; s = MatMul own t; p = Softmax s; a = MatMul p v"
+        ))
+        .layers("b = Reshape a apart; c = Transpose b perm=0,2,1,3; d = Reshape c whole; y = MatMul d wo")
+}
+
+#[test]
+fn heads_that_were_joined_with_the_batch_are_not_copied() {
+    let model = joined_heads(8, "Identity q");
+    assert_eq!((model.kernels("y").as_str(), model.copies("y")), ("MatMul Attention MatMul", 0));
+}
+
+#[test]
+fn heads_of_any_width_fuse() {
+    let model = joined_heads(6, "Identity q");
+    assert_eq!((model.kernels("y").as_str(), model.copies("y")), ("MatMul Attention MatMul", 0));
+    for queries in ["Tanh q", "Softmax q"] {
+        assert!(joined_heads(6, queries).kernels("y").ends_with("Attention MatMul"), "{queries}");
+    }
+}

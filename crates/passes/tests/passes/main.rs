@@ -6,6 +6,8 @@ mod attention;
 mod forms;
 mod fp8;
 mod packed_weights;
+mod pads;
+mod views;
 
 use insta::assert_snapshot;
 use tk_import::{Axis, Input, Network, NetworkLayer, Settings};
@@ -53,7 +55,7 @@ impl Target for Gpu {
         true
     }
 
-    fn quantizes_attention(&self) -> bool {
+    fn ends_attention_with_map(&self) -> bool {
         true
     }
 

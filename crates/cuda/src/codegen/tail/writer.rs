@@ -4,6 +4,7 @@ use tk_ir::{Binary, DType, Dim, ExprId, Scalar, fp8};
 use tk_passes::View;
 
 use super::Tail;
+use super::lanes::{self, Varies};
 use super::requantization::Requantization;
 use crate::codegen::{Domain, Source, access_width, emit, expression, stored_type, value_type};
 
@@ -36,8 +37,8 @@ impl Tail {
             let (value, varies) = writer.step(position);
             let ty = writer.type_of(ExprId(position as u32));
             let statement = format!("    [[maybe_unused]] const {ty} t{position} = {ty}({value});\n");
-            // The address of a later load may depend on it.
-            if varies == Varies::Not {
+            // The address of a later load may depend on what it is in the first lane.
+            if varies != Varies::ByLane {
                 writer.loads += &statement;
             }
             lane_code += &statement;
@@ -64,7 +65,7 @@ impl Tail {
         );
         emit!(
             source,
-            "  static DEVICE Operands load(const Args& a, const Place& p) {{\n    Operands o{{}};\n{loads}    return o;\n  }}"
+            "  static DEVICE Operands load(const Args& a, const Place& p) {{\n    [[maybe_unused]] constexpr int l = 0;\n    Operands o{{}};\n{loads}    return o;\n  }}"
         );
         emit!(source, "  struct alignas(16) Columns {{\n{column_fields}  }};");
         emit!(source, "  static constexpr bool HAS_COLUMNS = {};", !column_fields.is_empty());
@@ -89,13 +90,6 @@ impl Tail {
         emit!(source, "    ::store<{}>(a.out + {offset}, {stride}, p.count, values);\n  }}", domain.width(&output));
         emit!(source, "  static DEVICE void finish({parameters}) {{ store(a, p, compute(a, p, o, result, c)); }}\n}};");
     }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Varies {
-    /// The same in every lane of a run, and known before the op's result.
-    Not,
-    ByLane,
 }
 
 struct Writer<'a> {
@@ -134,7 +128,7 @@ impl Writer<'_> {
             Scalar::Input(k) => return self.input(position, *k),
             Scalar::Load(k, coordinates) => return self.gather(position, *k, coordinates),
             Scalar::Index(axis) if self.domain.is_lane_axis(*axis) => {
-                return (self.domain.position(*axis, "l"), Varies::ByLane);
+                return (self.domain.position(*axis, "l"), lanes::position(self.domain, *axis));
             }
             Scalar::Index(axis) => self.domain.position(*axis, "0"),
             Scalar::Size(dim) => self.source.long_size(dim),
@@ -164,8 +158,7 @@ impl Writer<'_> {
             }
             Scalar::Cast(to, x) => expression::cast(dtype(x), *to, &name(x)),
         };
-        let varies = step.operands().iter().any(|id| self.varies[id.index()] == Varies::ByLane);
-        (value, if varies { Varies::ByLane } else { Varies::Not })
+        (value, lanes::computed(expr, step, &self.varies, self.domain.lanes))
     }
 
     fn is_loaded_byte(&self, id: ExprId) -> bool {
@@ -214,7 +207,7 @@ impl Writer<'_> {
         self.operand(position, k, &offset, self.domain.lane_stride(&view), self.domain.width(&view), "true")
     }
 
-    /// A load at computed coordinates. It is a wide one if the lanes differ in nothing but their own position.
+    /// A load at computed coordinates. It is a wide one if the lanes read neighbours along one axis.
     fn gather(&mut self, position: usize, k: usize, coordinates: &[ExprId]) -> (String, Varies) {
         let view = self.tail.inputs[k].as_ref().expect("the result is never loaded");
         let domain = self.domain;
@@ -222,15 +215,28 @@ impl Writer<'_> {
             Scalar::Index(own) if domain.shape[own].proves_le(&view.shape[axis]) => Some(own),
             _ => None,
         };
-        let varying: Vec<usize> =
-            (0..view.rank()).filter(|&axis| self.varies[coordinates[axis].index()] == Varies::ByLane).collect();
-        let wide = varying.len() <= 1 && varying.iter().all(|&axis| own_axis(axis).is_some());
+        let varies = |axis: usize| self.varies[coordinates[axis].index()];
+        let moves = |&axis: &usize| varies(axis) != Varies::Not && !view.shape[axis].is(1);
+        let varying: Vec<usize> = (0..view.rank()).filter(moves).collect();
+        // What to flip a lane's number by, if no lane's coordinate needs clamping.
+        let flip_along = |axis: usize| match varies(axis) {
+            _ if own_axis(axis).is_some() => Some(0),
+            Varies::Counting { flip, end } => Dim::from(end?).proves_le(&view.shape[axis]).then_some(flip),
+            _ => None,
+        };
+        let flip = match varying[..] {
+            [] => Some(0),
+            [axis] => flip_along(axis),
+            _ => None,
+        };
+        let wide = flip.is_some();
         let mut offset = String::from("(0");
         for axis in (0..view.rank()).filter(|&axis| !view.shape[axis].is(1)) {
             let id = coordinates[axis].0;
             let ty = self.type_of(coordinates[axis]);
             let coordinate = match own_axis(axis) {
                 Some(own) => domain.position(own, if wide { "0" } else { "l" }),
+                None if wide && varying.contains(&axis) => format!("idx(t{id} - {})", flip.unwrap_or(0)),
                 None => {
                     format!("idx(greatest<{ty}>(least<{ty}>(t{id}, {}), 0))", self.source.size(&view.shape[axis] - 1))
                 }
@@ -251,6 +257,10 @@ impl Writer<'_> {
             .filter(|axis| !varying.contains(axis) && !view.shape[*axis].is(1))
             .map(|axis| &view.strides[axis]);
         let width = if stride.is(1) { access_width(view, domain.lanes, others.chain([&domain.stretch])) } else { 1 };
-        self.operand(position, k, &offset, stride, width, &present)
+        let (element, varies) = self.operand(position, k, &offset, stride, width, &present);
+        match flip {
+            Some(flip @ 1..) if varies == Varies::ByLane => (format!("o.v{position}[l ^ {flip}]"), varies),
+            _ => (element, varies),
+        }
     }
 }

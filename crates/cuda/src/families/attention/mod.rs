@@ -119,12 +119,16 @@ impl<'a> Heads<'a> {
 
         let tail = Tail::of(self.kernel);
         let domain = |shape: &[Dim], lanes: usize| Domain::new(shape, (0..4).map(|axis| vec![axis]).collect(), lanes);
-        // An epilogue makes codes, of results that were rounded like the operands.
-        let quantizes = self.kernel.epilogue.is_some();
-        let rounded = if quantizes { self.format.dtype() } else { tail.output.dtype };
+        // An epilogue gets results that were rounded like the operands.
+        let has_epilogue = self.kernel.epilogue.is_some();
+        let rounded = if has_epilogue { self.format.dtype() } else { tail.output.dtype };
         let is_wide = rounded.size() == 2 && domain(&tail.output.shape, 8).width(&tail.output) == 8;
         let results = domain(&tail.output.shape, if is_wide { 8 } else { 2 });
-        source.constants([("V", results.lanes), ("SCORE_ROWS", self.score_rows()), ("QUANTIZES", quantizes.into())]);
+        source.constants([
+            ("V", results.lanes),
+            ("SCORE_ROWS", self.score_rows()),
+            ("HAS_EPILOGUE", has_epilogue.into()),
+        ]);
         emit!(source, "using Operand = {};", stored_type(self.format.dtype()));
         emit!(source, "using Output = {};", stored_type(rounded));
         emit!(source, "DEVICE float scale() {{ return {}; }}", float_literal(self.op.scale));

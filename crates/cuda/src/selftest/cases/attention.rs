@@ -1,6 +1,6 @@
 //! Attention, spelled out as exporters do.
 
-use tk_ir::{Binary, DType, Expr, Literal, Op, Result, Scalar, Unary, ValueId};
+use tk_ir::{Binary, DType, Expr, Literal, Op, Result, Scalar, Tensor, Unary, ValueId};
 
 use super::builder::step;
 use super::{Case, Cases};
@@ -16,6 +16,10 @@ enum Masking {
     Window(i64),
     /// A bias for each head, one for each pair of images, and a soft cap.
     BiasedAndCapped,
+    /// As a window, but with a finite mask that also hides the first keys, and so some rows whole.
+    Padded(i64),
+    /// The keys are a grid with rows of this length, and a bias is the sum of one by row and one by column.
+    Grid(usize),
 }
 
 struct AttentionCase {
@@ -30,7 +34,7 @@ struct AttentionCase {
 
 const BATCH: usize = 2;
 const ALL_KEYS: i64 = 1 << 20;
-const CASES: [AttentionCase; 13] = [
+const CASES: [AttentionCase; 16] = [
     AttentionCase { name: "attention", heads: [3, 3], queries: 197, keys: 197, width: 64, masking: Masking::Nothing },
     AttentionCase {
         name: "attention masked",
@@ -105,6 +109,23 @@ const CASES: [AttentionCase; 13] = [
         masking: Masking::Nothing,
     },
     AttentionCase {
+        name: "attention padded",
+        heads: [2, 1],
+        queries: 520,
+        keys: 520,
+        width: 24,
+        masking: Masking::Padded(90),
+    },
+    AttentionCase {
+        name: "attention on a grid",
+        heads: [2, 2],
+        queries: 70,
+        keys: 140,
+        width: 32,
+        masking: Masking::Grid(14),
+    },
+    AttentionCase { name: "attention 30", heads: [2, 2], queries: 64, keys: 65, width: 30, masking: Masking::Nothing },
+    AttentionCase {
         name: "decoding attention",
         heads: [8, 2],
         queries: 1,
@@ -140,22 +161,28 @@ impl Case {
         self.reshape(repeated, &[BATCH, all, layer.keys, layer.width])
     }
 
-    fn window_mask(&mut self, layer: &AttentionCase, back: i64) -> Result<ValueId> {
+    /// Whether each query sees each key.
+    fn sees_keys(&mut self, layer: &AttentionCase, back: i64) -> Result<ValueId> {
         let past = (layer.keys - layer.queries) as i64;
         let mut expr = Expr::default();
         let [query, key] = [0, 1].map(|axis| expr.push(Scalar::Index(axis)));
         let [low, high] =
             [past - back, past].map(|limit| expr.push(Scalar::Const(Literal::integer(DType::I64, limit))));
         let distance = expr.push(Scalar::Binary(Binary::Sub, key, query));
-        let mut is_seen = expr.push(Scalar::Binary(Binary::LessEqual, distance, high));
+        let is_earlier = expr.push(Scalar::Binary(Binary::LessEqual, distance, high));
         if back < ALL_KEYS {
             let is_recent = expr.push(Scalar::Binary(Binary::LessEqual, low, distance));
-            is_seen = expr.push(Scalar::Binary(Binary::And, is_seen, is_recent));
+            expr.push(Scalar::Binary(Binary::And, is_earlier, is_recent));
         }
-        let [seen, hidden] =
-            [0.0, f64::NEG_INFINITY].map(|entry| expr.push(Scalar::Const(Literal::float(DType::F32, entry))));
-        expr.push(Scalar::Select(is_seen, seen, hidden));
+        let expr = expr.rooted_at(if back < ALL_KEYS { expr.root() } else { is_earlier });
         self.add(Op::Map { shape: vec![layer.queries.into(), layer.keys.into()], expr }, &[])
+    }
+
+    fn add_mask(&mut self, scores: ValueId, is_seen: ValueId, fill: f32) -> Result<ValueId> {
+        let [seen, hidden] = [0.0, fill].map(|entry| Scalar::Const(Literal::float(DType::F32, entry.into())));
+        let mask =
+            self.map(&[is_seen], vec![Scalar::Input(0), seen, hidden, Scalar::Select(step(0), step(1), step(2))])?;
+        self.binary(Binary::Add, scores, mask)
     }
 
     fn masked(&mut self, scores: ValueId, layer: &AttentionCase) -> Result<ValueId> {
@@ -174,8 +201,32 @@ impl Case {
                 self.map(&[scores, is_kept], vec![Scalar::Input(0), Scalar::Input(1), fill, select])
             }
             Masking::Window(back) => {
-                let mask = self.window_mask(layer, back)?;
-                self.binary(Binary::Add, scores, mask)
+                let is_seen = self.sees_keys(layer, back)?;
+                self.add_mask(scores, is_seen, f32::NEG_INFINITY)
+            }
+            Masking::Padded(back) => {
+                let is_real = (0..layer.keys).map(|key| f32::from(key >= layer.keys / 4)).collect();
+                let is_real = self.graph.add_constant("", Tensor::new([layer.keys], is_real));
+                let limit = self.typed_input(DType::F32, &[1], &[], 0.4);
+                let limit = self.unary(Unary::Sigmoid, limit)?;
+                let test = Expr {
+                    steps: vec![Scalar::Input(0), Scalar::Input(1), Scalar::Binary(Binary::Less, step(0), step(1))],
+                };
+                let is_real = self.add(Op::Map { shape: vec![layer.keys.into()], expr: test }, &[limit, is_real])?;
+                let is_near = self.sees_keys(layer, back)?;
+                let is_seen = self.binary(Binary::And, is_near, is_real)?;
+                self.add_mask(scores, is_seen, f32::MIN)
+            }
+            Masking::Grid(columns) => {
+                let grid = [BATCH * shape[1], layer.queries, layer.keys / columns, columns];
+                let by_row = self.input(&[grid[0], grid[1], grid[2], 1]);
+                let by_column = self.input(&[grid[0], grid[1], 1, grid[3]]);
+                let sum = Expr {
+                    steps: vec![Scalar::Input(0), Scalar::Input(1), Scalar::Binary(Binary::Add, step(0), step(1))],
+                };
+                let bias = self.add(Op::Map { shape: grid.map(Into::into).into(), expr: sum }, &[by_row, by_column])?;
+                let bias = self.reshape(bias, &shape)?;
+                self.binary(Binary::Add, scores, bias)
             }
             Masking::BiasedAndCapped => {
                 let by_head = self.weights(&shape[1..], 1);

@@ -1,6 +1,6 @@
 //! Element-wise ops, gathers and transposes.
 
-use tk_ir::{Binary, DType, Expr, Op, Result, Scalar, Unary};
+use tk_ir::{Binary, DType, Expr, Literal, Op, Result, Scalar, Unary};
 
 use super::Cases;
 use super::builder::step;
@@ -25,6 +25,30 @@ impl Cases {
             ] {
                 let [a, b] = [100.0, 20.0].map(|scale| c.typed_input(dtype, &[7, 12], &[], scale));
                 outputs.push(c.binary(op, a, b)?);
+            }
+            Ok(outputs)
+        })?;
+        self.add("gathers along a row", |c| {
+            let x = c.input(&[5, 48]);
+            let mut outputs = Vec::new();
+            // Neighbours stay together in the first of each pair, and the last passes the row's end.
+            for steps in [
+                &[(Binary::Add, 24), (Binary::Rem, 48)][..],
+                &[(Binary::Add, 6), (Binary::Rem, 48)],
+                &[(Binary::Xor, 1)],
+                &[(Binary::Xor, 9)],
+                &[(Binary::Div, 8)],
+                &[(Binary::Div, 3)],
+                &[(Binary::Add, 8)],
+            ] {
+                let mut expr = Expr::default();
+                let [row, column] = [0, 1].map(|axis| expr.push(Scalar::Index(axis)));
+                let column = steps.iter().fold(column, |column, &(op, by)| {
+                    let by = expr.push(Scalar::Const(Literal::integer(DType::I64, by)));
+                    expr.push(Scalar::Binary(op, column, by))
+                });
+                expr.push(Scalar::Load(0, vec![row, column]));
+                outputs.push(c.add(Op::Map { shape: c.shape(x), expr }, &[x])?);
             }
             Ok(outputs)
         })

@@ -88,6 +88,12 @@ impl Cases {
             let residual = c.input(&[700, 328]);
             Ok(vec![c.binary(Binary::Add, y, residual)?])
         })?;
+        self.add("product of padded rows", |c| {
+            let x = c.input(&[150, 90]);
+            let y = c.dense(x, 180)?;
+            let y = c.dense(y, 45)?;
+            Ok(vec![c.dense(y, 8)?])
+        })?;
         self.add("product gated", |c| {
             let x = c.input(&[150, 1000]);
             let gate = c.dense(x, 352)?;

@@ -1,6 +1,6 @@
 //! Reductions, softmax and norms.
 
-use tk_ir::{Binary, DType, Op, ReduceKind, Result, Tensor};
+use tk_ir::{Binary, DType, Op, ReduceKind, Result, Tensor, Unary};
 
 use super::Cases;
 
@@ -51,6 +51,20 @@ impl Cases {
                 ])
             })?;
         }
+        self.add("reductions of maps", |c| {
+            let mut outputs = Vec::new();
+            for (shape, axis) in [([3, 17, 30], 2), ([2, 2100, 12], 1)] {
+                let x = c.input(&shape);
+                let squares = c.binary(Binary::Mul, x, x)?;
+                outputs.push(c.add(Op::Reduce { kind: ReduceKind::Sum, axes: vec![axis] }, &[squares])?);
+                let kept = c.unary(Unary::Abs, x)?;
+                outputs.extend([
+                    kept,
+                    c.add(Op::Reduce { kind: ReduceKind::ArgMax { last: false }, axes: vec![axis] }, &[kept])?,
+                ]);
+            }
+            Ok(outputs)
+        })?;
         self.add("residuals and norms", |c| {
             let x = c.input(&[5, 17, 200]);
             let added = c.input(&[17, 200]);

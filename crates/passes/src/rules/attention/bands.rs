@@ -66,6 +66,8 @@ enum Known {
     Nothing,
     Number(f64),
     Linear(Linear),
+    /// The absolute value of it.
+    Distance(Linear),
     Banded(Banded),
 }
 
@@ -171,6 +173,18 @@ fn linear_binary(op: Binary, a: &Linear, b: &Linear) -> Option<Known> {
         Binary::Less => holds_where(b.plus(a, -1)?.plus(&Linear::constant(1), -1)?),
         _ => None,
     }
+}
+
+/// Where `|from| op limit` holds, or with `is_second` where `limit op |from|` does.
+fn compare_distance(op: Binary, from: &Linear, limit: &Known, is_second: bool) -> Option<Known> {
+    let is_strict = match op {
+        Binary::Less => !is_second,
+        Binary::LessEqual => is_second,
+        _ => return None,
+    };
+    let reach = limit.linear()?.plus(&Linear::constant(i64::from(is_strict)), -1)?;
+    let band = reach.plus(from, -1)?.band()?.intersection(&reach.plus(from, 1)?.band()?);
+    Some(Known::Banded(Banded { band, inside: Some(f64::from(!is_second)), outside: f64::from(is_second) }))
 }
 
 /// What a constant holds, by its own positions.
@@ -329,6 +343,11 @@ impl Question<'_> {
                 (Scalar::Cast(to, _), _) => apply(&operands, &|x| cast(x[0]?, *to)),
                 (Scalar::Unary(Unary::Not, _), _) if dtype == DType::Bool => apply(&operands, &|x| Some(1.0 - x[0]?)),
                 (Scalar::Unary(Unary::Neg, _), _) => apply(&operands, &|x| Some(-x[0]?)),
+                (Scalar::Unary(Unary::Abs, _), [Known::Linear(from)]) => Known::Distance(from.clone()),
+                (Scalar::Binary(op, ..), [Known::Distance(from), limit] | [limit, Known::Distance(from)]) => {
+                    let is_second = matches!(operands[1], Known::Distance(_));
+                    compare_distance(*op, from, limit, is_second).unwrap_or(Known::Nothing)
+                }
                 (Scalar::Binary(op, ..), [a, b]) if matches!(a, Known::Linear(_)) || matches!(b, Known::Linear(_)) => {
                     let both = a.linear().zip(b.linear()).filter(|_| counts_exactly(dtype));
                     both.and_then(|(a, b)| linear_binary(*op, &a, &b)).unwrap_or(Known::Nothing)

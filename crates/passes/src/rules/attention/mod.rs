@@ -1,16 +1,24 @@
 //! Recognizes attention that an exporter spelled out as products, masks and a softmax.
 
 mod bands;
+mod masks;
+mod operands;
 mod scores;
+mod widths;
 
 use tk_ir::{Attention, Band, DType, Dim, Node, Op, Origin, Result, Scalar, Unary, ValueId};
 
+use super::view_chains::innermost_joined;
 use super::{Operand, is_loaded, plain_operands};
 use crate::constants::is_view;
 use crate::trace::{decline, require};
 use crate::{BufferId, Rewriter, Target, View};
 pub use bands::BandFinder;
-use scores::{Link, Scores, plain_masking, take_band, with_rank_4};
+use masks::{InsideBand, mend_hidden_rows};
+pub use operands::inline_score_operands;
+use scores::{Link, Scores, WithoutBand, plain_masking, take_band};
+use widths::Widening;
+pub use widths::read_wide_heads;
 
 /// The most nodes between two of attention's heavy ops.
 const LONGEST_PATH: usize = 12;
@@ -129,6 +137,8 @@ struct Found<'a> {
     links: Vec<Link<'a>>,
     queries: ValueId,
     transposed_keys: ValueId,
+    /// Of the keys and of the values, if the target has no kernel for their own widths.
+    widenings: Option<[Widening; 2]>,
 }
 
 fn find<'a>(rewriter: &Rewriter<'a>, node: &Node, target: &dyn Target) -> Option<Found<'a>> {
@@ -157,11 +167,14 @@ fn find<'a>(rewriter: &Rewriter<'a>, node: &Node, target: &dyn Target) -> Option
     let is_supported = matches!(ty.dtype, DType::F16 | DType::BF16 | DType::F32);
     require(is_alike && is_supported, node, "queries, keys and values differ in type or in their leading axes")?;
     let [key_width, value_width] = [operands[0], operands[2]].map(|own| own.shape[ty.rank() - 1].as_usize());
-    let has_kernel = target.fuses_attention(key_width?, value_width?);
+    let widths = [key_width?, value_width?];
+    require(!widths.contains(&0), node, "its heads are empty")?;
+    let widenings = (!target.fuses_attention(widths[0], widths[1])).then(|| widths.map(Widening::of));
+    let has_kernel = widenings.is_none_or(|[keys, values]| target.fuses_attention(keys.wide, values.wide));
     require(has_kernel, node, "the target has no kernel for these head widths in this precision")?;
     let name = Origin::joined(matcher.nodes.iter().rev().map(|node| &node.name).chain([&node.name]));
     require(!name.layers().any(|layer| target.keeps_fp32(layer)), node, "a part of it is pinned to FP32")?;
-    Some(Found { name, scale: matcher.scale as f32, zero_nan, product, links, queries, transposed_keys })
+    Some(Found { name, scale: matcher.scale as f32, zero_nan, product, links, queries, transposed_keys, widenings })
 }
 
 /// If each head of `[b, h, t, d]` is a repeat of one of fewer heads, the new value that holds those, and their number.
@@ -187,14 +200,33 @@ fn before_repeat(rewriter: &Rewriter, heads: ValueId) -> Option<(ValueId, usize)
     (is_one_axis && repeats_whole_heads).then_some((inputs[0], all / repeats))
 }
 
-/// Queries, keys or values with their leading axes as a batch and heads.
-fn with_heads(rewriter: &mut Rewriter, name: &Origin, old: ValueId) -> Result<ValueId> {
-    let value = rewriter.get(old);
-    let shape = &rewriter.old.ty(old).shape;
-    match shape.split_last_chunk::<3>() {
-        Some((batch @ [_, _, ..], rest)) => rewriter.reshape(name, value, [&[Dim::product(batch)], &rest[..]].concat()),
-        _ => with_rank_4(rewriter, name, value),
+/// The leading axes of the old values as a batch and heads. Where an exporter joined those two, they are split again.
+fn batch_and_heads(rewriter: &Rewriter, values: ValueId, target: &dyn Target) -> [Dim; 2] {
+    let shape = &rewriter.old.ty(values).shape;
+    let (heads, batch) = shape[..shape.len() - 2].split_last().expect("attention has a leading axis");
+    let joined =
+        innermost_joined(rewriter.old, values).filter(|_| batch.is_empty() && target.keeps_attention_structure());
+    match joined.and_then(|own| Some([heads.exact_div(&own)?, own])) {
+        Some(split) if split[1].as_const().is_some() => split,
+        _ => [Dim::product(batch), heads.clone()],
     }
+}
+
+/// The queries, the transposed keys and the values as new values, with heads that the target takes.
+fn wide_operands(rewriter: &mut Rewriter, found: &Found, values: ValueId) -> Result<Vec<ValueId>> {
+    let operands = [found.queries, found.transposed_keys, values];
+    let Some([of_keys, of_values]) = found.widenings else { return Ok(operands.map(|old| rewriter.get(old)).into()) };
+    let last = rewriter.old.ty(values).rank() - 1;
+    let widenings = [of_keys, of_keys, of_values];
+    let axes = [last, last - 1, last];
+    let paths = [0, 1, 2].map(|at| widenings[at].path(rewriter, operands[at], axes[at]));
+    // One product may make all three, and would run twice if only some took a wider one.
+    let all_widen = of_keys.narrow == of_values.narrow && paths.iter().all(|path| path.product(rewriter).is_some());
+    widenings
+        .iter()
+        .zip(&paths)
+        .map(|(widening, path)| widening.widen(rewriter, &found.name, path, all_widen))
+        .collect()
 }
 
 pub fn fuse_attention(
@@ -206,13 +238,18 @@ pub fn fuse_attention(
     let Some(found) = find(rewriter, node, target) else { return Ok(None) };
     let name = &found.name;
     let product = rewriter.old.ty(found.product.outputs[0]);
-    let queries = with_heads(rewriter, name, found.queries)?;
-    let transposed_keys = with_heads(rewriter, name, found.transposed_keys)?;
-    let mut keys = rewriter.transpose(name, transposed_keys, &[0, 1, 3, 2])?;
-    let mut values = with_heads(rewriter, name, node.inputs[1])?;
+    let leading = batch_and_heads(rewriter, node.inputs[1], target);
+    let mut operands = wide_operands(rewriter, &found, node.inputs[1])?;
+    for operand in &mut operands {
+        let own = &rewriter.new.ty(*operand).shape;
+        *operand = rewriter.reshape(name, *operand, [&leading, &own[own.len() - 2..]].concat())?;
+    }
+    let queries = operands[0];
+    let mut keys = rewriter.transpose(name, operands[1], &[0, 1, 3, 2])?;
+    let mut values = operands[2];
     let shape = [&rewriter.new.ty(queries).shape[..3], &rewriter.new.ty(values).shape[2..3]].concat();
 
-    let (band, scores) = if target.keeps_attention_structure() {
+    let (band, scores, hides_rows) = if target.keeps_attention_structure() {
         if let Some((few_keys, heads)) = before_repeat(rewriter, keys)
             && let Some((few_values, _)) = before_repeat(rewriter, values).filter(|found| found.1 == heads)
         {
@@ -222,8 +259,9 @@ pub fn fuse_attention(
                 *all = rewriter.reshape(name, few, shape)?;
             }
         }
-        let (band, links) = take_band(rewriter, &found.links, [&shape[2], &shape[3]], finder);
-        (band, Scores::compose(rewriter, &links, &shape))
+        let WithoutBand { band, links, hides_rows } = take_band(rewriter, &found.links, &shape, finder);
+        let scores = Scores::compose(rewriter, &links, &shape, &InsideBand { band: &band, finder })?;
+        (band, scores, hides_rows)
     } else {
         let Some(mask) = plain_masking(rewriter, &found.links, &product.shape).filter(|_| product.rank() <= 4) else {
             return Ok(decline(
@@ -231,9 +269,15 @@ pub fn fuse_attention(
                 "the target's kernel takes a scale and one mask, and more is done to these scores",
             ));
         };
-        (Band::default(), Scores::plain(rewriter, name, mask, product.dtype)?)
+        (Band::default(), Scores::plain(rewriter, name, mask, product.dtype)?, None)
     };
     let op = Op::Attention(Attention { scale: found.scale, scores: scores.expr, band, zero_nan: found.zero_nan });
-    let attended = rewriter.add(name, op, &[&[queries, keys, values], &scores.operands[..]].concat())?;
+    let mut attended = rewriter.add(name, op, &[&[queries, keys, values], &scores.operands[..]].concat())?;
+    if let Some(masking) = hides_rows {
+        attended = mend_hidden_rows(rewriter, &node.name, &masking, values, attended)?;
+    }
+    if let Some([_, widening]) = found.widenings {
+        attended = rewriter.narrow(name, attended, 3, Dim::ZERO, widening.narrow.into())?;
+    }
     rewriter.reshape(name, attended, rewriter.old.ty(node.outputs[0]).shape.clone()).map(Some)
 }

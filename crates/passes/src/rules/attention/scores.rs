@@ -1,13 +1,18 @@
 //! Turns the maps between attention's first product and its softmax into a scale, a band and one expression.
 
-use tk_ir::{Band, Binary, DType, Dim, Expr, ExprId, Literal, Node, Op, Origin, PlainMask, Result, Scalar, ValueId};
+use tk_ir::{
+    Band, Binary, DType, Dim, Expr, ExprId, Literal, Node, Op, Origin, PlainMask, Result, Scalar, Type, ValueId,
+};
 
 use super::bands::BandFinder;
-use crate::Rewriter;
-use crate::rules::{Operand, binary_forms, plain_operands};
+use super::masks::{InsideBand, adds_only};
+use crate::rules::{Operand, binary_forms, is_loaded, plain_operands};
+use crate::{BufferId, Rewriter, View};
 
 /// Adding this to a score gives the same as putting it in the score's place.
 const ABSORBS_SCORES: f64 = -1e30;
+/// With fewer queries, mending the rows that a finite mask hides whole costs more than a band saves.
+const FEWEST_MENDED_QUERIES: i64 = 512;
 
 /// A map on the way from the product to the softmax, and which of its inputs holds the scores.
 #[derive(Clone, Copy)]
@@ -95,15 +100,33 @@ fn hiding(rewriter: &Rewriter, link: &Link, finder: &BandFinder) -> Option<Hidin
     (hiding.with <= least).then_some(hiding)
 }
 
-/// The band of the links' masks, and the links that still act inside it. `[queries, keys]` are the scores' sizes.
-pub fn take_band<'a>(
-    rewriter: &Rewriter,
-    links: &[Link<'a>],
-    [queries, keys]: [&Dim; 2],
-    finder: &BandFinder,
-) -> (Band, Vec<Link<'a>>) {
+pub struct WithoutBand<'a> {
+    pub band: Band,
+    /// Those that still act inside the band.
+    pub links: Vec<Link<'a>>,
+    /// A finite mask that may hide a row whole. The band gives such a row another result.
+    pub hides_rows: Option<Masking>,
+}
+
+/// Whether the rows that the link hides whole can be found, and are worth it. `shape` is `[b, h, s, t]`.
+fn can_mend(rewriter: &Rewriter, link: &Link, fill: f64, shape: &[Dim], finder: &BandFinder) -> bool {
+    let queries = &shape[2];
+    // With a cache, a run may have one query, and the mean of the values would cost as much as its attention.
+    let are_many =
+        queries.bounds().1 >= FEWEST_MENDED_QUERIES && (queries.as_const().is_some() || *queries == shape[3]);
+    let ties = match link.masking() {
+        Some(Masking::Added(mask)) => adds_only(rewriter, mask, fill, finder),
+        _ => true,
+    };
+    are_many && ties && fill <= ABSORBS_SCORES && rewriter.old.ty(link.map.outputs[0]).shape == shape
+}
+
+/// Takes the band out of the links' masks. `shape` is `[b, h, s, t]`.
+pub fn take_band<'a>(rewriter: &Rewriter, links: &[Link<'a>], shape: &[Dim], finder: &BandFinder) -> WithoutBand<'a> {
+    let [queries, keys] = [&shape[2], &shape[3]];
     let mut band = Band::default();
     let mut kept = Vec::new();
+    let mut hides_rows = None;
     let masks = links.iter().filter(|link| link.map.inputs.len() > 1).count();
     for (at, link) in links.iter().enumerate() {
         // A finite mask ties with the others in a row that they hide whole, and then every key counts.
@@ -112,15 +135,18 @@ pub fn take_band<'a>(
                 || (masks == 1 && !hiding.acts_inside && hiding.band.reaches_every_query(queries, keys))
         };
         let lasts = links[at + 1..].iter().all(Link::keeps_keys_hidden);
-        match hiding(rewriter, link, finder).filter(|hiding| lasts && is_exact(hiding)) {
+        let is_last = masks == 1 && at + 1 == links.len();
+        let is_mendable = |hiding: &Hiding| is_last && can_mend(rewriter, link, hiding.with, shape, finder);
+        match hiding(rewriter, link, finder).filter(|hiding| lasts && (is_exact(hiding) || is_mendable(hiding))) {
             Some(hiding) => {
+                hides_rows = link.masking().filter(|_| !is_exact(&hiding));
                 band = band.intersection(&hiding.band);
                 kept.extend(hiding.acts_inside.then_some(*link));
             }
             None => kept.push(*link),
         }
     }
-    (band, kept)
+    WithoutBand { band, links: kept, hides_rows }
 }
 
 /// An expression on the scores, and the new values that it reads after them.
@@ -135,7 +161,7 @@ pub fn with_rank_4(rewriter: &mut Rewriter, name: &Origin, value: ValueId) -> Re
     rewriter.reshape(name, value, shape)
 }
 
-fn size_step(size: &Dim) -> Scalar {
+pub fn size_step(size: &Dim) -> Scalar {
     size.as_const().map_or(Scalar::Size(size.clone()), |size| Scalar::Const(Literal::integer(DType::I64, size)))
 }
 
@@ -155,9 +181,20 @@ fn coordinates(expr: &mut Expr, own: &[Dim], shape: &[Dim]) -> Vec<ExprId> {
     found
 }
 
+/// The shape in which an operand that is broadcast to `own` broadcasts to `shape`, which is a reshape of that.
+pub fn lined_up_shape(operand: &Type, own: &[Dim], shape: &[Dim]) -> Option<Vec<Dim>> {
+    (Dim::product(own) == Dim::product(shape)).then_some(())?;
+    let row_major: Vec<usize> = (0..operand.rank()).collect();
+    let stretched = View::dense(BufferId(0), operand, &row_major, 1).0.broadcast_to(own);
+    let seen = stretched.apply(&Op::Reshape { shape: shape.to_vec() })?;
+    let sizes =
+        shape.iter().zip(&seen.strides).map(|(size, stride)| if stride.is(0) { Dim::ONE } else { size.clone() });
+    Some(sizes.collect::<Vec<_>>()).filter(|sizes| Dim::product(sizes) == operand.elements())
+}
+
 impl Scores {
     /// All the links as one expression over `shape`, which is `[b, h, s, t]`.
-    pub fn compose(rewriter: &mut Rewriter, links: &[Link], shape: &[Dim]) -> Self {
+    pub fn compose(rewriter: &mut Rewriter, links: &[Link], shape: &[Dim], inside: &InsideBand) -> Result<Self> {
         let mut expr = Expr::identity();
         let mut operands = Vec::new();
         let mut score = expr.root();
@@ -170,27 +207,35 @@ impl Scores {
                 false => coordinates(&mut expr, own, shape),
             };
             let mut numbers = Vec::new();
+            let mut reads = Vec::new();
             for &input in &link.map.inputs {
-                if input != link.scores {
+                let number = operands.len() + 1;
+                let mut read = Scalar::Input(number);
+                if is_loaded(steps, &link.map.inputs, input) {
                     operands.push(rewriter.get(input));
+                } else if input != link.scores {
+                    operands.push(inside.simplify(rewriter, input)?);
                 }
-                numbers.push(operands.len());
+                if let Some(operand) = operands.last_mut().filter(|_| input != link.scores && !lines_up) {
+                    let ty = rewriter.new.ty(*operand);
+                    match lined_up_shape(ty, own, shape).filter(|_| !is_loaded(steps, &link.map.inputs, input)) {
+                        Some(lined_up) => *operand = rewriter.reshape(&link.map.name, *operand, lined_up)?,
+                        // A load clamps its coordinates, which broadcasts an axis of size 1.
+                        None => read = Scalar::Load(number, at[at.len().saturating_sub(ty.rank())..].to_vec()),
+                    }
+                }
+                numbers.push(number);
+                reads.push(read);
             }
-            let graph = rewriter.old;
             score = expr.inline(steps, |expr, step| match step {
                 Scalar::Input(input) if link.map.inputs[input] == link.scores => score,
-                Scalar::Input(input) if lines_up => expr.push(Scalar::Input(numbers[input])),
-                // A load clamps its coordinates, which broadcasts an axis of size 1.
-                Scalar::Input(input) => {
-                    let rank = graph.ty(link.map.inputs[input]).rank();
-                    expr.push(Scalar::Load(numbers[input], at[at.len() - rank..].to_vec()))
-                }
+                Scalar::Input(input) => expr.push(reads[input].clone()),
                 Scalar::Load(input, coordinates) => expr.push(Scalar::Load(numbers[input], coordinates)),
                 Scalar::Index(axis) => at[axis],
                 step => expr.push(step),
             });
         }
-        Self { expr: expr.rooted_at(score), operands }
+        Ok(Self { expr: expr.rooted_at(score), operands })
     }
 
     /// The links as a [`PlainMask`] of `dtype`, for a target that has nothing else.
