@@ -5,76 +5,31 @@
 // groups, padding and element types are theirs alone. The arithmetic is mma.sync with TENSOR_CORES, and FMA otherwise;
 // both leave the sums in the same registers.
 //
+// With TAPS > 1, a step's rows of A are a strip of pixels that serves that many taps along the window's last axis, each
+// with a tile of B of its own. A tap reads the strip from a later row on, and reads zeros where it would leave the line.
+//
 // Where the results are too few to fill the GPU, K is shared out too, and the parts are added in a fixed order:
 //   WARPS_K         sets of warps take turns with a step's slices of 32 bytes, and meet in shared memory
 //   PARTIAL, FINAL  `a.parts()` blocks take a range of steps each, and meet in scratch memory in a second launch
 
 #include "fragments.cuh"
 #include "mma.cuh"
+#include "tiled_loads.cuh"
 
 enum Stage { WHOLE, PARTIAL, FINAL };
-constexpr int BK = ROW_BYTES / sizeof(Operand);
 constexpr int SLICE_BYTES = 32;
 constexpr int OWN_SLICES = ROW_BYTES / SLICE_BYTES / WARPS_K;
-constexpr int STAGE_BYTES = (BM + BN) * ROW_BYTES;
+constexpr int STAGE_BYTES = (A_ROWS + TAPS * BN) * ROW_BYTES;
+constexpr int ZEROS_AT = STAGES * STAGE_BYTES;  // with strips, 16 bytes of zeros follow the ring
 constexpr int SLABS = BM / WARPS_M / 16;
 constexpr int COLUMNS = BN / WARPS_N;
 constexpr int TEAM = THREADS / WARPS_K;  // the threads that hold one copy of the tile's sums
 using Sums = Fragments<SLABS, COLUMNS>;
 constexpr int QUADS = SLABS * COLUMNS / 8;  // a thread's sums, in fours
 
-// Where a byte of a row lies in a tile. Pieces of 16 bytes change places, so that eight rows fall in different banks.
-DEVICE int swizzled(int row, int byte) {
-  const int turn = ROW_BYTES == 64 ? row / 2 % 4 : row % 8;
-  return row * ROW_BYTES + (byte ^ turn * 16);
-}
-
-// One thread's part in loading ROWS rows. Neighbouring threads take neighbouring pieces of a row, or with
-// `From::ACROSS` the same piece of neighbouring rows.
-template <class From, int ROWS, bool PERMUTED> struct Loader {
-  static constexpr int W = From::WIDTH;
-  static constexpr int PIECES = BK / W;
-  static constexpr int PER_ROW = From::ACROSS ? greatest(THREADS / ROWS, 1) : least(PIECES, THREADS);
-  static constexpr int AT_ONCE = THREADS / PER_ROW;
-  static constexpr int PASSES = (ROWS + AT_ONCE - 1) / AT_ONCE;
-  static constexpr int TURNS = (PIECES + PER_ROW - 1) / PER_ROW;
-  using Stored = typename From::Stored;
-  // What cp.async cannot copy waits in registers while the step before it is multiplied.
-  static constexpr bool DIRECT = copies_directly<W, Operand, Stored>;
-  typename From::Row rows[PASSES];
-  Lanes<Stored, W> waiting[DIRECT ? 1 : TURNS * PASSES];
-
-  static DEVICE int slot(int pass) { return pass * AT_ONCE + (From::ACROSS ? threadIdx.x % AT_ONCE : threadIdx.x / PER_ROW); }
-
-  DEVICE Loader(const Args& a, idx batch, idx first) {
-    UNROLL for (int pass = 0; pass < PASSES; pass++)
-      rows[pass] = From::row(a, batch, first + (PERMUTED ? column_in_slot(slot(pass)) : slot(pass)));
-  }
-
-  // Calls `visit(number, pass, first element, place in the tile)` for each of this thread's pieces.
-  template <class Visit> static DEVICE void each_piece(char* tile, Visit visit) {
-    const int member = From::ACROSS ? threadIdx.x / AT_ONCE : threadIdx.x % PER_ROW;
-    UNROLL for (int number = 0; number < TURNS * PASSES; number++) {
-      const int piece = member + number / PASSES * PER_ROW;
-      const int pass = number % PASSES;
-      if ((PIECES % PER_ROW && piece >= PIECES) || (ROWS % AT_ONCE && slot(pass) >= ROWS)) continue;
-      visit(number, pass, piece * W, reinterpret_cast<Operand*>(tile + swizzled(slot(pass), piece * W * sizeof(Operand))));
-    }
-  }
-
-  DEVICE void start(const Args& a, char* tile, idx step) {
-    each_piece(tile, [&](int number, int pass, int k, Operand* to) {
-      bool inside;
-      const Stored* from = From::base(a) + From::element(a, rows[pass], step * BK + k, inside);
-      if constexpr (DIRECT) copy_to_shared<W>(to, from, inside);
-      else waiting[number] = load_for_shared<W>(from, inside);
-    });
-  }
-
-  DEVICE void finish(char* tile) const {
-    if constexpr (!DIRECT) each_piece(tile, [&](int number, int, int, Operand* to) { store_converted(to, waiting[number]); });
-  }
-};
+#ifdef HAS_SECOND_PRODUCT
+#include "tiled_chain.cuh"
+#endif
 
 // A warp's place in the block.
 struct Warp {
@@ -90,17 +45,37 @@ struct Warp {
   }
 };
 
+// Which taps of the rows that this lane names to ldmatrix lie inside their line.
+struct LineEnds {
+  u32 taps[SLABS];
+  u32 zeros;
+
+  DEVICE LineEnds(const Args& a, idx first_row, char* ring) : zeros(shared_address(ring) + ZEROS_AT) {
+    if constexpr (TAPS > 1) {
+      if (threadIdx.x == 0) *reinterpret_cast<uint4*>(ring + ZEROS_AT) = {};
+      UNROLL for (int slab = 0; slab < SLABS; slab++) {
+        idx row = first_row + slab * 16 + threadIdx.x % 16;
+        taps[slab] = taps_inside<TAPS, DILATION>(take_digit(row, a.line()) - PAD, a.line());
+      }
+    }
+  }
+
+  DEVICE u32 or_zeros(u32 address, int slab, int tap) const { return TAPS == 1 || (taps[slab] >> tap & 1) ? address : zeros; }
+};
+
 // One slice of a warp's operands, as mma.sync takes them.
 template <class T> struct TensorCoreSlice {
   u32 left[SLABS][4];
   u32 right[COLUMNS / 16][4];
 
-  DEVICE TensorCoreSlice(const char* stage, const Warp& warp, int slice) {
+  DEVICE TensorCoreSlice(const char* stage, const Warp& warp, const LineEnds& ends, int slice) {
     const int lane = threadIdx.x % WARP_SIZE;
-    const int byte = (slice * WARPS_K + warp.part_of_k) * SLICE_BYTES;
-    const u32 rows = shared_address(stage) + swizzled(warp.first_row + lane % 16, byte + lane / 16 * 16);
-    const u32 columns = shared_address(stage) + swizzled(BM + warp.first_column + lane / 16 * 8 + lane % 8, byte + lane / 8 % 2 * 16);
-    UNROLL for (int slab = 0; slab < SLABS; slab++) load_matrices(left[slab], rows + slab * 16 * ROW_BYTES);
+    const int tap = slice / OWN_SLICES;
+    const int byte = (slice % OWN_SLICES * WARPS_K + warp.part_of_k) * SLICE_BYTES;
+    const u32 rows = shared_address(stage) + swizzled(warp.first_row + tap * DILATION + lane % 16, byte + lane / 16 * 16);
+    const int first_column = A_ROWS + tap * BN + warp.first_column;
+    const u32 columns = shared_address(stage) + swizzled(first_column + lane / 16 * 8 + lane % 8, byte + lane / 8 % 2 * 16);
+    UNROLL for (int slab = 0; slab < SLABS; slab++) load_matrices(left[slab], ends.or_zeros(rows + slab * 16 * ROW_BYTES, slab, tap));
     UNROLL for (int n = 0; n < COLUMNS / 16; n++) load_matrices(right[n], columns + n * 16 * ROW_BYTES);
   }
 
@@ -154,10 +129,11 @@ template <class T = Operand, class Meanwhile>
 DEVICE void multiply(const Args& a, const Tile& tile, const Warp& warp, char* ring, Sums& sums, Meanwhile meanwhile) {
   const int first_step = STAGE == PARTIAL ? tile.part * a.part_steps() : 0;
   const int steps = STAGE == PARTIAL ? least<idx>(a.steps() - first_step, a.part_steps()) : a.steps();
-  Loader<A, BM, false> left(a, tile.batch, tile.first_row);
-  Loader<B, BN, true> right(a, tile.batch, tile.first_column);
+  InputLoader<A_ROWS> left(a, tile.batch, tile.first_row - PAD);
+  Loader<B, BN, true, TAPS> right(a, tile.batch, tile.first_column);
+  const LineEnds ends(a, tile.first_row + warp.first_row, ring);
   const auto rows_in = [&](int slot) { return ring + slot * STAGE_BYTES; };
-  const auto columns_in = [&](int slot) { return rows_in(slot) + BM * ROW_BYTES; };
+  const auto columns_in = [&](int slot) { return rows_in(slot) + A_ROWS * ROW_BYTES; };
   const auto load_early = [&](auto& loader, char* to, int step) {
     if (step >= steps) return;
     loader.start(a, to, first_step + step);
@@ -204,15 +180,16 @@ DEVICE void multiply(const Args& a, const Tile& tile, const Warp& warp, char* ri
   };
   if constexpr (TENSOR_CORES) {
     // The next slice comes from shared memory while this one is multiplied, also across the barrier.
-    TensorCoreSlice<T> current(rows_in(0), warp, 0);
+    constexpr int SLICES = TAPS * OWN_SLICES;
+    TensorCoreSlice<T> current(rows_in(0), warp, ends, 0);
 #pragma unroll 1
     for (int step = 0; step < steps; step++) {
-      UNROLL for (int slice = 0; slice < OWN_SLICES; slice++) {
+      UNROLL for (int slice = 0; slice < SLICES; slice++) {
         if (slice == 0) start_loads(step);
-        if (slice + 1 == OWN_SLICES) turn_ring(step);
-        const TensorCoreSlice<T> next(rows_in(slot), warp, (slice + 1) % OWN_SLICES);
+        if (slice + 1 == SLICES) turn_ring(step);
+        const TensorCoreSlice<T> upcoming(rows_in(slot), warp, ends, (slice + 1) % SLICES);
         current.multiply(sums);
-        current = next;
+        current = upcoming;
       }
     }
   } else {
@@ -275,6 +252,12 @@ DEVICE void run(const Args& a) {
     if (warp.part_of_k > 0) return;
     UNROLL for (int part = 1; part < WARPS_K; part++) add_sums(sums, in_shared(part));
   }
+#ifdef HAS_SECOND_PRODUCT
+  next::Stage second;
+  second.take<EARLY>(a, rows, sums, operands);
+  second.finish(reinterpret_cast<const next::Args&>(a), rows);
+#else
   if constexpr (STAGE == PARTIAL) store_sums(in_scratch(tile.part), sums);
   else sums.finish<EARLY>(a, tile.batch, rows, first_column, operands);
+#endif
 }

@@ -47,6 +47,8 @@ pub const TEMPLATES: &[(&str, &str)] = templates!(
     "stem",
     "taps",
     "tiled",
+    "tiled_chain",
+    "tiled_loads",
     "wgmma",
     "wgmma_tiles",
     "window"

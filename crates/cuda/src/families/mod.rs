@@ -28,6 +28,10 @@ pub use dedicated::handles as has_dedicated_kernel;
 pub use product::GATE_COLUMNS;
 use product::Product;
 pub use skinny::{reads_routed, row_stride as skinny_row_stride, takes_blocks};
+use tiled::Partner;
+
+/// The least that a launch of its own costs.
+const LAUNCH_CLOCKS: f64 = 1500.0;
 
 /// Two kernels that one launch runs, with the tensor between them kept on the chip.
 #[derive(Clone)]
@@ -161,6 +165,12 @@ fn chain_candidates(Chain { parts: [first, second], keeps_input, whole }: &Chain
         (Some(first), Some(second)) if wgmma::can_chain(&first, &second) => {
             wrap(wgmma::candidates(&first, Some(&second)), Tactic::Wgmma)
         }
+        (Some(first), Some(second)) if tiled::can_chain(&first, &second) => {
+            wrap(tiled::candidates(&first, Partner::Second(&second)), Tactic::Tiled)
+        }
+        (_, Some(second)) if tiled::takes_prologue(first, &second) && !keeps_input => {
+            wrap(tiled::candidates(&second, Partner::Prologue(first)), Tactic::Tiled)
+        }
         (Some(first), None) if !keeps_input => wrap(stem::candidates(&first, Some(second)), Tactic::Stem),
         _ => Vec::new(),
     }
@@ -175,34 +185,37 @@ pub fn can_run(chain: &Chain, setting: &Setting) -> bool {
         || !chain_candidates(chain, &setting).is_empty()
 }
 
-/// The clocks of two wgmma products apart and as a chain, by the cost model.
-fn wgmma_clocks(chain: &Chain, setting: &Setting) -> Option<(f64, f64)> {
+/// The clocks of two products apart and as a chain, by the cost model.
+fn product_clocks(chain: &Chain, setting: &Setting) -> Option<(f64, f64)> {
+    let estimate = |product: &Product, second: Option<&Product>| match setting.arch.has_wgmma() {
+        true => wgmma::estimate(product, second),
+        false => Some(tiled::estimate(product, second.map_or(Partner::Nothing, Partner::Second))? + LAUNCH_CLOCKS),
+    };
     let [first, second] = &chain.parts;
     let chained = setting.with_chain(Some(chain));
     let apart = setting.with_chain(None);
-    let alone = |kernel| wgmma::estimate(&Product::of(kernel, &apart)?, None);
-    let together = wgmma::estimate(&Product::of(first, &chained)?, Some(&Product::of(second, &chained)?))?;
+    let alone = |kernel| estimate(&Product::of(kernel, &apart)?, None);
+    let together = estimate(&Product::of(first, &chained)?, Some(&Product::of(second, &chained)?))?;
     Some((alone(first)? + alone(second)?, together))
 }
 
 /// Whether the setting's chain is so sure to lose to its parts that one candidate is enough to show it.
 pub fn is_hopeless_chain(setting: &Setting) -> bool {
     const CLEAR_LOSS: f64 = 1.15;
-    let clocks = setting.chain.and_then(|chain| wgmma_clocks(chain, setting));
+    let clocks = setting.chain.and_then(|chain| product_clocks(chain, setting));
     clocks.is_some_and(|(apart, together)| together > CLEAR_LOSS * apart)
 }
 
 /// The clocks that a chain saves, by the cost models, if it is likely to save any.
 pub fn estimated_saving(chain: &Chain, setting: &Setting) -> Option<f64> {
-    /// The least that a launch of its own costs.
-    const LAUNCH_CLOCKS: f64 = 1500.0;
-    /// The wgmma model is rough, so a chain must be under this share of its parts.
+    /// The models of products are rough, so a chain must be under this share of its parts.
     const CLEAR_WIN: f64 = 0.9;
     let [first, second] = &chain.parts;
     let chained = setting.with_chain(Some(chain));
     match (chain_candidates(chain, &chained).first()?, Product::of(second, &chained)) {
-        (Tactic::Wgmma(_), _) => {
-            let (apart, together) = wgmma_clocks(chain, setting)?;
+        // Only timing shows whether a prologue gains: no model of a map goes with those of products.
+        (Tactic::Wgmma(_) | Tactic::Tiled(_), _) => {
+            let (apart, together) = product_clocks(chain, setting)?;
             Some(CLEAR_WIN * apart - together).filter(|&saving| saving > 0.0)
         }
         (Tactic::Separable(_), second) => (separable::repeats(first, &second?)? <= 2).then_some(LAUNCH_CLOCKS),
@@ -266,7 +279,7 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Tactic> {
             }
             skinny.truncate(3);
             let mut fast = wrap(wgmma::candidates(&product, None), Tactic::Wgmma);
-            let tiled = wrap(tiled::candidates(&product), Tactic::Tiled);
+            let tiled = wrap(tiled::candidates(&product, Partner::Nothing), Tactic::Tiled);
             fast.splice(0..0, wrap(stem::candidates(&product, None), Tactic::Stem));
             // The general family gets an early place: it wins on small layers, and checks the others.
             let early = if fast.is_empty() { tiled.len() } else { tiled.len().min(1) };
@@ -308,7 +321,13 @@ fn emit_family(kernel: &Kernel, tactic: &Tactic, setting: &Setting, source: Sour
         Tactic::Rows(config) => rows::emit(kernel, config, setting, source),
         Tactic::SplitRows(config) => split_rows::emit(kernel, config, source),
         Tactic::Skinny(config) => skinny::emit(kernel, config, setting, source),
-        Tactic::Tiled(config) => tiled::emit(&Product::of(kernel, setting)?, config, source),
+        Tactic::Tiled(config) => {
+            match (Product::of(first, setting), second.and_then(|own| Product::of(own, setting))) {
+                (Some(first), Some(second)) => tiled::emit(&first, Partner::Second(&second), config, source),
+                (None, Some(second)) => tiled::emit(&second, Partner::Prologue(first), config, source),
+                (first, None) => tiled::emit(&first?, Partner::Nothing, config, source),
+            }
+        }
         Tactic::Separable(config) => separable::emit(first, &Product::of(second?, setting)?, config, source),
         Tactic::Stem(config) => stem::emit(&Product::of(first, setting)?, second, config, source),
         Tactic::Wgmma(config) => {

@@ -28,7 +28,7 @@ fn nvrtc_compiles_every_family_for_every_target() {
     let targets = ["sm_75", "sm_80", "sm_86", "sm_89", "sm_100", "sm_120", "compute_80"].map(|name| (name, FP16, 1));
     compiles(&targets, &["network", "attention masked", "conv uint8 fp16", "4 bits in blocks of 32"]);
     compiles(&targets, &["experts of 32 odd rows", "experts in FP8"]);
-    compiles(&targets[..2], &["conv separable", "conv uint8 bottleneck"]);
+    compiles(&targets[..2], &["conv separable", "conv uint8 bottleneck", "conv bottlenecks", "conv prologues"]);
     compiles(&[targets[1], targets[3], targets[5]], &["fp8 convolutions"]);
     compiles(&[("sm_90", TF32, 1), ("sm_90", BF16, 1), ("sm_80", TF32, 1)], &["conv 3x3 residual", "attention masked"]);
 }
@@ -40,7 +40,9 @@ fn switches(source: &str) -> Vec<(String, String)> {
     let is_switch = |setting: &&str| setting.ends_with(" = 0") || setting.ends_with(" = 1") || setting.contains("KIND");
     let settings = constants.flat_map(|list| list.split(", ")).filter(is_switch);
     // INT8 and FP8 operands are both bytes, and differ in the type of their sum.
-    let types = source.lines().filter(|line| line.starts_with("using Operand ") || line.starts_with("using Sum "));
+    let types = source
+        .lines()
+        .filter(|line| ["using Operand ", "using Sum ", "#define "].iter().any(|start| line.starts_with(start)));
     settings.chain(types).chain([""]).map(|setting| (template.into(), setting.into())).collect()
 }
 
@@ -155,10 +157,17 @@ fn fp8_weights_and_quantized_experts_stay_packed() {
 fn each_kind_of_chain_is_tried() {
     let cases = cases::all().unwrap();
     let targets = [(Arch::parse("sm_90").unwrap(), FP16, 2)];
-    let kinds =
-        [("bottlenecks", "Wgmma"), ("uint8 bottleneck", "Wgmma"), ("pooled", "Stem"), ("separable", "Separable")];
-    for (name, family) in kinds {
-        let trial = &trials(&cases, &targets, name).unwrap()[0];
+    let kinds = [
+        ("sm_90", "bottlenecks", "Wgmma"),
+        ("sm_90", "uint8 bottleneck", "Wgmma"),
+        ("sm_90", "pooled", "Stem"),
+        ("sm_90", "separable", "Separable"),
+        ("sm_90", "prologues", "Tiled"),
+        ("sm_80", "bottlenecks", "Tiled"),
+        ("sm_75", "uint8 bottleneck", "Tiled"),
+    ];
+    for (target, name, family) in kinds {
+        let trial = &trials(&cases, &[(Arch::parse(target).unwrap(), FP16, 2)], name).unwrap()[0];
         let mut lowered = lower(trial.case, trial.mode, trial.arch).unwrap();
         lowered.adopt(&trial.choices).unwrap();
         let mut chained = trial.choices.tactics[0].iter().enumerate().filter(|(at, _)| lowered.chain(*at).is_some());
@@ -166,6 +175,8 @@ fn each_kind_of_chain_is_tried() {
     }
     let norms = trials(&cases, &[(targets[0].0, FP32, 1)], "residuals and norms").unwrap();
     assert_eq!(norms[0].choices.chains.len(), 2);
+    let reductions = trials(&cases, &[(targets[0].0, FP32, 1)], "reductions of maps").unwrap();
+    assert_eq!(reductions[0].choices.chains.len(), 4);
 }
 
 #[test]

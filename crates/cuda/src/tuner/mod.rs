@@ -45,7 +45,8 @@ fn time(lowered: &Lowered, gpu: &Arc<Gpu>, contests: &mut [&mut Contest], observ
         let name = &contest.kernel.name;
         let candidates = &contest.candidates;
         // The others must agree with the general family, if it takes part.
-        let reference = candidates.iter().position(|tactic| matches!(tactic, Tactic::Tiled(_))).unwrap_or(0);
+        let is_general = |tactic: &Tactic| matches!(tactic, Tactic::Tiled(config) if config.is_plain());
+        let reference = candidates.iter().position(is_general).unwrap_or(0);
         let times = bench.race(&lowered.program, contest.kernel, contest.setting.sizes, launches, reference)?;
         for (tactic, time) in candidates.iter().zip(&times) {
             match time {

@@ -122,6 +122,11 @@ impl Tail {
         [&self.output].into_iter().chain(read).map(|view| view.broadcast_to(shape)).collect()
     }
 
+    /// Whether it reads each tensor at the output's position, and never asks which that is.
+    pub fn is_in_step(&self) -> bool {
+        !self.expr.steps.iter().any(|step| matches!(step, Scalar::Load(..) | Scalar::Index(_)))
+    }
+
     /// The axes whose positions the expression uses.
     pub fn pinned_axes(&self) -> Vec<usize> {
         self.expr

@@ -1,7 +1,10 @@
 //! The general implicit GEMM, on mma.sync or FMA (`tiled.cuh`).
 
+mod chain;
 mod operands;
+mod prologue;
 mod search;
+mod strips;
 
 use serde::{Deserialize, Serialize};
 use tk_ir::{Dim, Op};
@@ -11,7 +14,9 @@ use super::product::Product;
 use crate::arch::Arch;
 use crate::codegen::{Grid, Source};
 use crate::launch::Launch;
-pub use search::candidates;
+pub use prologue::applies as takes_prologue;
+pub use search::{candidates, estimate};
+use strips::Strips;
 
 /// The most sums that the blocks of a split leave in scratch memory: about two small tiles for each SM.
 const MOST_PARTIAL_SUMS: usize = 1 << 20;
@@ -29,6 +34,25 @@ pub struct Config {
     stages: usize,
     /// The blocks that share a tile's steps. With more than one, a second launch adds their sums.
     split: usize,
+    #[serde(default)]
+    strips: bool,
+    /// In a chain, the columns of the second product that a warp makes at a time.
+    #[serde(default)]
+    next: Option<usize>,
+}
+
+/// What one launch does besides the product.
+#[derive(Clone, Copy)]
+pub enum Partner<'a> {
+    Nothing,
+    /// The map that makes its input.
+    Prologue(&'a Kernel),
+    /// The pointwise product that reads its result.
+    Second(&'a Product<'a>),
+}
+
+pub fn can_chain(first: &Product, second: &Product) -> bool {
+    chain::first_width(first, second).is_some()
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,8 +72,25 @@ impl Config {
         (self.warps_k - 1) * self.rows * self.columns * 4
     }
 
-    fn shared_bytes(&self) -> usize {
-        (self.stages * (self.rows + self.columns) * self.row_bytes).max(self.meeting_bytes())
+    /// Whether it is the family's simplest form, which the others are checked against.
+    pub fn is_plain(&self) -> bool {
+        !self.strips
+    }
+
+    fn strips(&self, product: &Product) -> Strips {
+        self.strips.then(|| Strips::of(product)).flatten().unwrap_or(Strips::NONE)
+    }
+
+    /// The rows of A and of B in a stage.
+    fn stage_rows(&self, product: &Product) -> [usize; 2] {
+        let strips = self.strips(product);
+        [strips.rows(self.rows), strips.taps * self.columns]
+    }
+
+    fn shared_bytes(&self, product: &Product) -> usize {
+        let zeros = if self.strips { 16 } else { 0 };
+        let ring = self.stages * self.stage_rows(product).iter().sum::<usize>() * self.row_bytes;
+        (ring + zeros).max(self.meeting_bytes())
     }
 
     fn tiles(&self, product: &Product) -> Dim {
@@ -57,7 +98,8 @@ impl Config {
     }
 
     fn steps(&self, product: &Product) -> Dim {
-        (&product.channels * product.taps()).ceil_div(self.row_bytes / product.format.size())
+        (&product.channels * (product.taps() / self.strips(product).taps))
+            .ceil_div(self.row_bytes / product.format.size())
     }
 
     /// The split in a run. Larger shapes than those tuned for fill the GPU with less, and must fit in the scratch.
@@ -83,33 +125,50 @@ pub fn scratch_bytes(kernel: &Kernel, arch: Arch) -> Option<Dim> {
     (is_narrow && !has_better && terms.bounds().1 >= FEWEST_SPLIT_TERMS).then(|| (MOST_PARTIAL_SUMS * 4).into())
 }
 
-fn emit_stage(product: &Product, config: &Config, stage: Stage, mut source: Source) -> Option<Launch> {
+fn emit_stage(
+    product: &Product,
+    partner: Partner,
+    config: &Config,
+    stage: Stage,
+    mut source: Source,
+) -> Option<Launch> {
+    let strips = config.strips(product);
+    let loaded = strips.as_loaded(product);
     let parts = config.parts(product);
     let steps = config.steps(product);
     source.constants([("BM", config.rows), ("BN", config.columns), ("STAGE", stage as usize)]);
     source.constants([("WARPS_M", config.warps_m), ("WARPS_N", config.warps_n), ("WARPS_K", config.warps_k)]);
     source.constants([("ROW_BYTES", config.row_bytes), ("STAGES", config.stages)]);
+    source.constants([("A_ROWS", strips.rows(config.rows)), ("TAPS", strips.taps), ("DILATION", strips.dilation)]);
+    source.constants([("PAD", strips.pad)]);
     source.constants([("TENSOR_CORES", product.tensor_cores), ("HAS_BIAS", product.packed)]);
     source.sizes([
         ("row_tiles", product.rows.ceil_div(config.rows)),
         ("column_tiles", product.columns.ceil_div(config.columns)),
     ]);
-    source.sizes([("depth", &product.channels * product.taps()), ("part_steps", steps.ceil_div(&parts))]);
+    source.sizes([("line", product.input().shape.last()?)]);
+    source.sizes([("depth", &product.channels * loaded.taps()), ("part_steps", steps.ceil_div(&parts))]);
     source.sizes([("steps", &steps), ("parts", &parts)]);
     let scratch = if stage == Stage::Whole { &product.tail.output } else { product.kernel.outputs.get(1)? };
     source.pointer("scratch", product.format.sum_type(), scratch);
     product.declare_results(&mut source, product.lanes(config.columns / config.warps_n));
-    operands::declare_input(product, &mut source);
-    operands::declare_weights(product, config.row_bytes, &mut source);
+    operands::declare_weights(product, config.row_bytes, strips.taps, &mut source);
+    match partner {
+        Partner::Prologue(map) => prologue::declare(map, &loaded, &mut source),
+        _ => operands::declare_input(&loaded, strips.pad > 0, &mut source),
+    }
+    if let Partner::Second(second) = partner {
+        chain::declare(second, config.columns, config.next?, &mut source)?;
+    }
     let blocks = config.tiles(product) * if stage == Stage::Partial { parts } else { Dim::ONE };
-    let shared_bytes = if stage == Stage::Final { config.meeting_bytes() } else { config.shared_bytes() };
+    let shared_bytes = if stage == Stage::Final { config.meeting_bytes() } else { config.shared_bytes(product) };
     Some(source.finish("tiled", Grid { shared_bytes, ..Grid::new(blocks, config.threads()) }))
 }
 
-pub fn emit(product: &Product, config: &Config, source: Source) -> Option<Launch> {
+pub fn emit(product: &Product, partner: Partner, config: &Config, source: Source) -> Option<Launch> {
     if config.split == 1 {
-        return emit_stage(product, config, Stage::Whole, source);
+        return emit_stage(product, partner, config, Stage::Whole, source);
     }
-    let before = emit_stage(product, config, Stage::Partial, source.for_earlier_stage())?;
-    Some(Launch { before: Some(Box::new(before)), ..emit_stage(product, config, Stage::Final, source)? })
+    let before = emit_stage(product, partner, config, Stage::Partial, source.for_earlier_stage())?;
+    Some(Launch { before: Some(Box::new(before)), ..emit_stage(product, partner, config, Stage::Final, source)? })
 }

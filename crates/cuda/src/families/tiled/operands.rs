@@ -118,11 +118,15 @@ fn window_addressing(product: &Product, window: &Window, source: &mut Source, co
     code.row += &format!("    r.offset += row * {};\n", source.size(&input.strides[0]));
 }
 
-pub fn declare_input(product: &Product, source: &mut Source) {
+/// With `starts_early`, a strip has rows before the first.
+pub fn declare_input(product: &Product, starts_early: bool, source: &mut Source) {
     let input = product.input();
     let axis = product.channel_axis;
     let mut code =
         Addressing { fields: String::new(), row: "    r.inside = row < a.rows();\n".into(), element: String::new() };
+    if starts_early {
+        code.row += "    r.inside &= row >= 0;\n    row = greatest<idx>(row, 0);\n";
+    }
     if !product.batch_axes.is_empty() {
         code.row += &walk(source, input, &product.batch_axes, "batch", "r.offset");
     } else if !product.batch.is(1) {
@@ -148,7 +152,11 @@ pub fn declare_input(product: &Product, source: &mut Source) {
     );
 }
 
-pub fn declare_weights(product: &Product, row_bytes: usize, source: &mut Source) {
+/// Each of the `strip_taps` taps that share a strip has its own stretch of a row of weights.
+pub fn declare_weights(product: &Product, row_bytes: usize, strip_taps: usize, source: &mut Source) {
+    let depth = product.channels.as_usize().unwrap_or(0) * product.taps() / strip_taps;
+    let tap_pitch = depth.next_multiple_of(row_bytes.max(128) / product.format.size());
+    source.sizes([("tap_pitch", if strip_taps > 1 { tap_pitch } else { 0 })]);
     let mut code =
         Addressing { fields: String::new(), row: "    r.inside = row < a.columns();\n".into(), element: String::new() };
     let has_whole_steps = product.channels.proves_multiple((row_bytes.max(128) / product.format.size()) as i64);
@@ -162,9 +170,10 @@ pub fn declare_weights(product: &Product, row_bytes: usize, source: &mut Source)
     if product.packed {
         let [groups, columns, channels] =
             [&product.batch, &product.columns, &product.channels].map(|dim| dim.constant_term() as usize);
-        let pitch = (channels * product.taps()).next_multiple_of(row_bytes.max(128) / product.format.size());
+        let pitch = strip_taps * tap_pitch;
+        let in_row = |tap: usize| tap % strip_taps * tap_pitch + tap / strip_taps * channels;
         let packed = product
-            .pack(groups * columns * pitch, |group, column, tap| (group * columns + column) * pitch + tap * channels);
+            .pack(groups * columns * pitch, |group, column, tap| (group * columns + column) * pitch + in_row(tap));
         source.pointer("b", product.format.dtype(), packed);
         code.row += &format!("    r.offset = (batch * a.columns() + row) * {};\n", source.size(pitch));
         code.element += "    offset += k;\n";

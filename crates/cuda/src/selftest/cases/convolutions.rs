@@ -120,6 +120,24 @@ impl Cases {
             let y = c.binary(Binary::Add, y, x)?;
             Ok(vec![c.conv(y, 8, SQUARE)?])
         })?;
+        self.add("conv prologues", |c| {
+            let x = c.typed_input(DType::F32, &[2, 16, 13, 15], &[3], 1.0);
+            let x = c.conv(x, 72, SQUARE)?;
+            let mut outputs = Vec::new();
+            for (filters, geometry) in [(40, POINT), (24, SQUARE), (16, &[taps(1), taps(7).dilated(3)])] {
+                // The shift shows whether padding stays zero.
+                let shift = c.weights(&[72, 1, 1], 1);
+                let shifted = c.binary(Binary::Add, x, shift)?;
+                let activated = c.relu(shifted)?;
+                outputs.push(c.conv(activated, filters, geometry)?);
+            }
+            let gates = c.input(&[2, 72, 1, 1]);
+            let gated = c.binary(Binary::Mul, x, gates)?;
+            outputs.push(c.conv(gated, 200, POINT)?);
+            let rows = c.input(&[3, 50, 136]);
+            outputs.push(c.dense(rows, 48)?);
+            Ok(outputs)
+        })?;
         for (name, dtype) in [("conv uint8", DType::U8), ("conv int8", DType::I8)] {
             self.add(name, |c| {
                 let mut codes = c.typed_input(dtype, &[2, 144, 13, 18], &[], 127.0);
