@@ -31,7 +31,15 @@ def _build():
     (folder / "kernels").mkdir(parents=True, exist_ok=True)
     compiler = ["c++", "-std=c++17", "-Wall", "-Werror", "-Wno-parentheses", "-O2", "-shared", "-fPIC"]
     parts = [HERE / f"{name}.cpp" for name in ("threads", "scalar", "memory", "matrices")]
-    flags = ["-DEMULATES", "-mf16c", "-fno-strict-aliasing", "-Wl,-soname,libcuda.so.1"]
+    flags = [
+        "-DEMULATES",
+        "-mf16c",
+        "-fopenmp-simd",
+        "-flto",
+        "-fno-semantic-interposition",
+        "-fno-strict-aliasing",
+        "-Wl,-soname,libcuda.so.1",
+    ]
     subprocess.run([*compiler, *flags, driver, *parts, "-o", folder / "libcuda.so.1"], check=True)
     paths = {"PYTHON": sys.executable, "TRANSLATOR": HERE / "translate.py", "KERNELS_FOLDER": folder / "kernels"}
     macros = [f'-D{name}="{path}"' for name, path in paths.items()]

@@ -55,10 +55,9 @@ struct Product {
   void read_fragment(WarpOperands const& lanes, int first, int rows, Element element, Row* to) const {
     int const per_word = 4 / element.bytes;
     for (int row = 0; row < rows; row++) {
-      for (int at = 0; at < k; at++) {
-        int const word = at / per_word;
+      for (int word = 0; word * per_word < k; word++) {
         uint32_t const bits = lanes[row % 8 * 4 + word % 4][first + word / 4 * (rows / 8) + row / 8].bits;
-        to[row][at] = element.value(bits >> at % per_word * 8 * element.bytes);
+        for (int at = 0; at < per_word; at++) to[row][word * per_word + at] = element.value(bits >> at * 8 * element.bytes);
       }
     }
   }
@@ -76,8 +75,9 @@ struct Product {
         int const line = is_transposed ? at : row;
         uint32_t const within = is_transposed ? row / panel * leading_pitch + row % panel * element.bytes : at * element.bytes;
         uint32_t const address = swizzled(start + line / 8 * group_pitch + line % 8 * row_bytes + within, row_bytes);
-        uint32_t bits = 0;
-        std::memcpy(&bits, shared_pointer(address), element.bytes);
+        // An element is the low bits of the word that starts at it.
+        uint32_t bits;
+        std::memcpy(&bits, shared_pointer(address), sizeof bits);
         to[row - first_row][at] = element.value(bits);
       }
     }
@@ -88,6 +88,7 @@ struct Product {
       for (int column = 0; column < n; column++) {
         // Sums of 32 products of bytes are exact in a float.
         float sum = 0;
+#pragma omp simd reduction(+ : sum) simdlen(8)
         for (int at = 0; at < k; at++) sum += rows[row][at] * columns[column][at];
         Operand const& place = lanes[row % 8 * 4 + column % 8 / 2][column / 8 * (m / 4) + row / 8 * 2 + column % 2];
         if (sums_integers) place.set(int(sum) + (adds ? place.get<int>() : 0));

@@ -10,8 +10,10 @@
 emulator::Index threadIdx, blockIdx, blockDim, gridDim;
 
 // Saves the registers that a callee must keep and the stack pointer, and continues on another stack.
-extern "C" void switch_stacks(void** from, void* to);
+extern "C" [[gnu::visibility("hidden")]] void switch_stacks(void** from, void* to);
 asm(R"(.text
+.globl switch_stacks
+.hidden switch_stacks
 switch_stacks:
   push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15
   mov %rsp, (%rdi)

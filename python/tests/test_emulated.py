@@ -1,0 +1,57 @@
+"""The GPU kernels' results, on an emulated GPU. This is a sample; `scripts/emulate` runs the whole self-test."""
+
+import numpy as np
+import pytest
+from conftest import command, model, random
+from onnx.reference import ReferenceEvaluator
+from stand_in import emulator
+
+pytestmark = pytest.mark.skipif(not emulator.is_available(), reason="the emulator needs Linux and F16C")
+
+
+@pytest.fixture
+def emulate(monkeypatch):
+    def install(capability):
+        for name, value in emulator.environment(capability).items():
+            monkeypatch.setenv(name, value)
+
+    return install
+
+
+@pytest.mark.parametrize(
+    ("capability", "trials"),
+    [
+        (90, "is noticed"),
+        (90, "gathers along a row"),
+        (90, "reductions of maps"),
+        (90, "conv 3x3 narrow fp16"),
+        (90, "conv 1x1 deep fp16 sm_90"),
+        (90, "attention on a grid fp16"),
+        (90, "attention padded fp16 sm_90"),
+        (90, "4 bits in blocks of 32 fp16 sm_90"),
+        (80, "conv prologues fp16 sm_80"),
+        (75, "conv dense block fp16"),
+    ],
+)
+def test_the_self_test_passes(emulate, capability, trials):
+    emulate(capability)
+    lines = command("selftest", trials).stdout.splitlines()
+    assert lines
+    assert all(line.startswith("ok ") for line in lines)
+
+
+@pytest.mark.parametrize("capability", [80, 90])
+def test_a_tuned_engine_agrees_with_onnx_s_evaluator(emulate, capability):
+    graph = """g (float[N,16,12,W] x) => (float[N,32,12,W] y) {
+        p = Pad(x, pads) a = Conv(p, wide) r = Relu(a) y = Conv(r, pointwise)
+    }"""
+    weights = {"wide": random(24, 16, 3, 3) / 12, "pointwise": random(32, 24, 1, 1) / 5}
+    path = model(graph, pads=np.int64([0, 0, 1, 2, 0, 0, 1, 0]), **weights)
+    emulate(capability)
+    build = command(f"--onnx={path}", "--fp16", "--shapes=x:3x16x12x19", "--saveEngine=m.engine", "--skipInference")
+    assert "disagrees" not in build.stdout + build.stderr
+
+    np.save("x.npy", random(3, 16, 12, 19))
+    command("run", "m.engine", "--inputs=x.npy", "--outputs=y.npy")
+    [expected] = ReferenceEvaluator(str(path)).run(None, {"x": np.load("x.npy")})
+    np.testing.assert_allclose(np.load("y.npy"), expected, atol=5e-3)
