@@ -18,14 +18,16 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
+import field_models
 import onnx
+import survey_models
 import torch
-from field_models import MODELS
 from speed import ALLOWED_ERROR, HERE, output_of, worst_error
 from torch import Tensor, nn
 
-#: Its transformers code only exports through torch.export.
-DYNAMO_MODELS = {"llama_prefill"}
+MODELS = field_models.MODELS | survey_models.MODELS
+#: These go through torch.export, as some must.
+DYNAMO_MODELS = {"llama_prefill", "eva02", "t5_encoder", "modernbert", "qwen3_prefill", "flux"}
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
@@ -115,7 +117,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("job", choices=["export", "peers", "speed"])
     parser.add_argument("--dir", type=Path, default=Path(tempfile.gettempdir(), "field"))
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(field_models.MODELS))
+    parser.add_argument("--survey", action="store_const", const=list(survey_models.MODELS), dest="models")
     parser.add_argument("--backend", choices=["cpu", "cuda"], default="cuda", help="for export and speed")
     parser.add_argument("--peers", type=Path, default=HERE / "field_h100.json")
     parser.add_argument("--command", type=Path, default=HERE.parent / "target/release/tensorkiln")
@@ -126,6 +129,8 @@ def main() -> None:
             export(name, args.dir / name, args.backend)
     elif args.job == "peers":
         print(json.dumps({name: round(peer_ms(name), 4) for name in args.models}, indent=2))
+    elif untimed := set(args.models) - json.loads(args.peers.read_text()).keys():
+        parser.error(f"{args.peers} has no time for {', '.join(sorted(untimed))}; the `peers` job measures them")
     else:
         with tempfile.TemporaryDirectory() as scratch:
             speedups = [speedup(args, name, Path(scratch)) for name in args.models]
