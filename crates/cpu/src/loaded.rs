@@ -9,9 +9,12 @@ use tk_passes::{BufferId, Constants, Home, View};
 
 use crate::kernels::{self, Choice, Stages};
 use crate::legalize::CpuProgram;
-use crate::memory::Memory;
+use crate::memory::{Memory, trim_heap};
 use crate::pool::Pool;
 use crate::stage::{Machine, Stage};
+
+/// Trimming walks the whole process's heap, which a small model should not pay for.
+const WORTH_TRIMMING_BYTES: usize = 32 << 20;
 
 pub struct LoadedProgram {
     pub program: CpuProgram,
@@ -155,6 +158,9 @@ impl Loader {
     pub fn finish(mut self, pool: Arc<Pool>) -> Result<LoadedModel> {
         // Runs read only some rows of a large table, such as that of the embeddings.
         self.plain.values().for_each(|tensor| tk_engine::release_mapped(tensor.bytes()));
+        if self.packed_bytes >= WORTH_TRIMMING_BYTES {
+            trim_heap();
+        }
         let memory = Memory::new(self.packed_bytes)?;
         let stages = self.packings.iter().flat_map(|packing| &packing.stages.stages);
         let scratch_bytes = stages.map(Stage::scratch_bytes).max().unwrap_or(0);

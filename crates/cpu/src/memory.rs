@@ -6,6 +6,15 @@ use tk_engine::{Address, Error, Result};
 
 const HUGE_PAGE: usize = 2 << 20;
 
+/// Returns the heap's free pages to the system. glibc keeps those of large temporaries, and a [`Memory`] cannot use them.
+pub fn trim_heap() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it has no preconditions, and touches no live allocation.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// Page-aligned bytes that start as zeros and cost nothing until they are touched.
 #[derive(Default)]
 pub struct Memory {

@@ -9,7 +9,7 @@ mod rescale;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use tk_ir::{Binary, DType, Graph, Node, Op, Origin, Result, Scalar, Source, Tensor, Unary, ValueId, fp8, memory};
+use tk_ir::{Binary, DType, Dim, Graph, Node, Op, Origin, Result, Scalar, Source, Tensor, Unary, ValueId, fp8, memory};
 
 pub use ranges::{Calibration, Ranges, read_cache, write_cache};
 pub use rescale::{rescalable, rescale};
@@ -149,6 +149,34 @@ fn is_worth_it(rewriter: &Rewriter, node: &Node) -> Option<usize> {
         .then_some(axis)
 }
 
+/// The multiply-adds of a product with weights, where each size that may vary is small.
+fn typical_work(graph: &Graph, node: &Node, axis: usize) -> f64 {
+    const TYPICAL_SIZE: i64 = 64;
+    let typical =
+        |size: Dim| size.substitute(&|symbol| TYPICAL_SIZE.clamp(symbol.min, symbol.max).into()).constant_term() as f64;
+    let weights = graph.ty(node.inputs[1]);
+    typical(graph.ty(node.outputs[0]).elements()) * typical(weights.elements()) / typical(weights.shape[axis].clone())
+}
+
+/// The positions of the products that are worth quantizing, each with the axis of its weights' channels.
+fn worthy_layers(rewriter: &Rewriter, codes: Codes) -> BTreeMap<usize, usize> {
+    /// Of the mean layer's work. A classifier's head rounds the result as much as a whole block does.
+    const NEGLIGIBLE_SHARE: f64 = 0.01;
+    let nodes = rewriter.old.nodes();
+    let mut layers: BTreeMap<usize, usize> = nodes
+        .iter()
+        .enumerate()
+        .filter_map(|(position, node)| Some((position, is_worth_it(rewriter, node)?)))
+        .collect();
+    // In INT8, a float layer would also keep the tensors around it from being codes.
+    if codes == Codes::Fp8 {
+        let work = |position: usize, axis: usize| typical_work(rewriter.old, &nodes[position], axis);
+        let mean = layers.iter().map(|(&position, &axis)| work(position, axis)).sum::<f64>() / layers.len() as f64;
+        layers.retain(|&position, &mut axis| work(position, axis) >= NEGLIGIBLE_SHARE * mean);
+    }
+    layers
+}
+
 impl Quantizer {
     /// `tensor_of` gives the name of a layer's output. Layers among `fp32_layers` stay as they are.
     pub fn new(
@@ -172,12 +200,13 @@ impl Quantizer {
             };
             Some((value, Site { name, is_unsigned: unsigned[value.index()] }))
         };
+        let worthy = worthy_layers(&rewriter, codes);
         let mut layers = BTreeMap::new();
         let mut sites = BTreeMap::new();
         let mut waiting = HashMap::new();
         for (position, node) in graph.nodes().iter().enumerate() {
             let is_pinned = node.name.layers().any(|layer| fp32_layers.iter().any(|pinned| pinned == layer));
-            if let Some(axis) = is_worth_it(&rewriter, node).filter(|_| !is_pinned)
+            if let Some(&axis) = worthy.get(&position).filter(|_| !is_pinned)
                 && let Some((value, site)) = site(node.inputs[0], node)
             {
                 layers.insert(position, coded(&Constants::new(&graph).get(node.inputs[1])?, axis, codes)?);

@@ -4,6 +4,7 @@
 
 use tk_ir::{Binary, DType, Dim, Expr, ExprId, Graph, Literal, Node, Op, Result, Scalar, ValueId};
 
+use super::simplify::{simplify_map, unexpanded};
 use crate::Rewriter;
 
 /// A formula is computed again for each element of each reader, so it must be short.
@@ -79,7 +80,9 @@ pub fn inline_formulas(rewriter: &mut Rewriter, node: &Node) -> Result<Option<Va
     let formula_of =
         |input: usize| formula(&rewriter.new, inputs[input]).filter(|_| !rewriter.is_constant(node.inputs[input]));
     let formulas: Vec<Option<Formula>> = (0..inputs.len()).map(formula_of).collect();
-    if formulas.iter().all(Option::is_none) {
+    // An earlier map may have turned out to be the same along an axis.
+    let reads_repeats = inputs.iter().any(|&input| unexpanded(&rewriter.new, input) != input);
+    if formulas.iter().all(Option::is_none) && !reads_repeats {
         return Ok(None);
     }
     let mut kept = Vec::new();
@@ -100,6 +103,5 @@ pub fn inline_formulas(rewriter: &mut Rewriter, node: &Node) -> Result<Option<Va
             _ => Scalar::Input(position),
         })
     });
-    let op = Op::Map { shape: shape.clone(), expr: expr.rooted_at(root) };
-    rewriter.add(&node.name, op, &kept).map(Some)
+    simplify_map(rewriter, &node.name, shape, &expr.rooted_at(root), &kept).map(Some)
 }

@@ -1,6 +1,6 @@
 //! Local clean-ups: ops that do nothing, literals, and joins of what was split.
 
-use tk_ir::{DType, Dim, Expr, Graph, Literal, Node, Op, Origin, Result, Scalar, Tensor, ValueId};
+use tk_ir::{Binary, DType, Dim, Expr, ExprId, Graph, Literal, Node, Op, Origin, Result, Scalar, Tensor, ValueId};
 
 use crate::Rewriter;
 
@@ -30,6 +30,20 @@ fn literal(tensor: &Tensor) -> Option<Literal> {
     }
 }
 
+/// An earlier step with this one's value. Exporters spell a mask that hides nothing as `position >= 0`.
+fn identical_step(expr: &mut Expr, step: &Scalar) -> Option<ExprId> {
+    let truth = Scalar::Const(Literal::integer(DType::Bool, 1));
+    let zero = Scalar::Const(Literal::integer(DType::I64, 0));
+    match *step {
+        Scalar::Binary(Binary::LessEqual, a, b) if expr[a] == zero && matches!(expr[b], Scalar::Index(_)) => {
+            Some(expr.push(truth))
+        }
+        Scalar::Binary(Binary::And, a, b) if expr[a] == truth => Some(b),
+        Scalar::Binary(Binary::And, a, b) if expr[b] == truth => Some(a),
+        _ => None,
+    }
+}
+
 /// Turns uniform constants into literals, and drops repeated and unread inputs.
 pub fn simplify_map(
     rewriter: &mut Rewriter,
@@ -49,10 +63,15 @@ pub fn simplify_map(
     };
     let root = expr.inline(&old.rooted_at(old.root()), |expr, step| {
         let known = if let Scalar::Input(k) | Scalar::Load(k, _) = step {
-            graph.constant(inputs[k]).and_then(literal)
+            graph
+                .constant(if step == Scalar::Input(k) { unexpanded(graph, inputs[k]) } else { inputs[k] })
+                .and_then(literal)
         } else {
             None
         };
+        if let Some(same) = identical_step(expr, &step) {
+            return same;
+        }
         expr.push(match (known, step) {
             (Some(literal), _) => Scalar::Const(literal),
             (_, Scalar::Input(k)) => Scalar::Input(position(unexpanded(graph, inputs[k]))),

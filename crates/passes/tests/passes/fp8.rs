@@ -59,3 +59,13 @@ fn a_model_s_own_fp8_nodes_reach_the_kernels_through_casts() {
         );
     }
 }
+
+#[test]
+fn a_layer_with_next_to_no_work_is_not_rounded() {
+    let model = Model::new(&[1, 400, 32], 1.0).weights("body head", &[32, 32]);
+    let graph = model.layers("h = MatMul x body; m = ReduceMean h axes=1; y = MatMul m head").graph("y");
+    let eligible = |codes| {
+        Quantizer::new(&graph, &|layer| Some(layer.into()), &[], codes).unwrap().coverage(&Default::default()).1
+    };
+    assert_eq!([Codes::Fp8, Codes::Int8].map(eligible), [1, 2]);
+}
