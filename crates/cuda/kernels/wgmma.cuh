@@ -1,10 +1,12 @@
-// Convolutions and GEMMs with constant weights on sm_90a.
+// Convolutions and GEMMs on sm_90a.
 //
 // One producer thread feeds a ring of stages by TMA, and GROUPS warpgroups multiply, each SLABS slabs of 64 rows by BN
-// columns. A step is ROW_BYTES of channels, and its rows of A come in one of three ways:
+// columns. A step is ROW_BYTES of channels, and its rows of A come in one of four ways:
 //   MATRIX  plain rows
 //   IM2COL  the pixels under one tap
 //   HALO    a patch of one plane with its border, which serves every tap in that plane; a slab is 8 by 8 pixels
+//   BATCHED plain rows of one matrix of a batch. The "weights" are an activation too: K-major, or with TRANSPOSED_B in
+//           square panels whose columns are neighbours
 // Blocks are persistent. With ALTERNATE each warpgroup has tiles of its own, so that one's epilogue overlaps the
 // other's products. With SPLIT > 1 the blocks of a cluster share one tile's steps (split-K), and then its columns: each
 // adds up the parts of its own, in a fixed order. Resident weights are loaded once per block.
@@ -57,6 +59,7 @@ DEVICE void produce(const Args& a, const Shared& shared, int first_step, int ste
     barrier_expect(shared.full[slot], A_BYTES + B_BYTES);
     load_weight_box(a, shared.b + weight_slot * B_PITCH, shared.full[slot], tile, step);
   };
+  if constexpr (MODE == BATCHED) wait_for_inputs();
   // Weights do not depend on the kernels before this one, so they load while those still run.
   Step step = first;
 #pragma unroll 1
@@ -96,7 +99,9 @@ DEVICE void produce(const Args& a, const Shared& shared, int first_step, int ste
 
 // Issues one step's products. A descriptor counts addresses in units of 16 bytes.
 DEVICE void multiply(Sums& sums, u32 rows, u32 weights, int first_slab) {
-  const u64 right = descriptor<ROW_BYTES>(weights, 8 * ROW_BYTES);
+  const u64 right = TRANSPOSED_B ? transposed_descriptor(weights, BK * ROW_BYTES) : descriptor<ROW_BYTES>(weights, 8 * ROW_BYTES);
+  // How far B moves on for each byte of K.
+  constexpr int B_STRIDE = TRANSPOSED_B ? BK : 1;
   u64 left[SLABS];
   UNROLL for (int s = 0; s < SLABS; s++) {
     const int slab = first_slab + s;
@@ -108,7 +113,7 @@ DEVICE void multiply(Sums& sums, u32 rows, u32 weights, int first_slab) {
     const int shift = (tap / TAPS_X * DILATION_Y * PATCH_X + tap % TAPS_X * DILATION_X) * ROW_BYTES;
     UNROLL for (int k = 0; k < ROW_BYTES; k += 32) {
       UNROLL for (int s = 0; s < SLABS; s++)
-        wgmma(sums.sums[s], left[s] + (shift + k) / 16, right + (tap * BN * ROW_BYTES + k) / 16);
+        wgmma(sums.sums[s], left[s] + (shift + k) / 16, right + (tap * BN * ROW_BYTES + k * B_STRIDE) / 16);
     }
   }
   wgmma_commit();
@@ -182,7 +187,7 @@ DEVICE void consume(const Args& a, const Shared& shared, int warpgroup, int step
     UNROLL for (int r = 0; r < 2 * SLABS; r++)
       rows[r] = tile.row_at(a, first_slab + r / 2, threadIdx.x % 128 / 32 * 16 + r % 2 * 8 + threadIdx.x % 32 / 4);
     Sums sums;
-    sums.start(a.bias + tile.group * a.bias_pitch(), tile.column, SPLIT == 1 || blockIdx.z == 0);
+    sums.start(a.bias + tile.group * a.bias_pitch(), tile.column, MODE != BATCHED && (SPLIT == 1 || blockIdx.z == 0));
     if (!STAGES_WEIGHTS && is_first) wait_for_inputs();
 #ifdef CHAINED
     const next::Vectors next_vectors{vectors.start + vectors.BYTES};

@@ -5,7 +5,7 @@
 // to the taps that the phase uses. With PANELED the weights outgrow L2, so all rows of one panel of columns come before
 // those of the next.
 
-enum Mode { MATRIX, IM2COL, HALO };
+enum Mode { MATRIX, IM2COL, HALO, BATCHED };
 constexpr int BK = ROW_BYTES / sizeof(Operand);
 constexpr int TEAM = ALTERNATE ? 1 : GROUPS;  // the warpgroups that share a tile
 constexpr int BM = TEAM * SLABS * 64;
@@ -22,7 +22,7 @@ constexpr int OWN_COLUMNS = BN;
 
 struct Tile {
   idx column_tile;
-  idx group = 0;
+  idx group = 0;  // or the matrix of a batch
   idx column;  // in its group
   idx row;
   idx plane;  // the image and z together
@@ -47,6 +47,10 @@ struct Tile {
       column = take_digit(group, a.group_tiles()) * BN;
     }
     row = rest * BM;
+    if constexpr (MODE == BATCHED) {
+      row = take_digit(rest, quotient(a.rows() + BM - 1, BM)) * BM;
+      group = rest;
+    }
     if constexpr (MODE == HALO) {
       x = take_digit(rest, a.tiles_x()) * 8 * SLABS_X;
       y = take_digit(rest, a.tiles_y()) * 8 * SLABS_Y;
@@ -105,6 +109,13 @@ struct Step {
 // `shifts` has four bits for each of an axis's `phases`.
 DEVICE int take_shift(idx& phase, idx phases, idx shifts) { return SHIFTED ? shifts >> 4 * take_digit(phase, phases) & 15 : 0; }
 
+// A box of the tile's matrix in a batch of two axes. An operand repeats along an axis whose bit in MOVES is clear.
+template <int MOVES> DEVICE void load_in_batch(const Args& a, u32 to, const TensorMap& map, u32 barrier, const Tile& tile, int x, int y) {
+  idx outer = tile.group;
+  const idx inner = take_digit(outer, a.inner_batch());
+  load_box(to, map, barrier, x, y, MOVES & 1 ? inner : 0, MOVES & 2 ? outer : 0);
+}
+
 DEVICE void load_rows(const Args& a, u32 to, u32 barrier, const Tile& tile, const Step& step) {
   const int channel = tile.group * a.group_channels() + step.block * BK;
   // The first pixel's window, and this step's place in it.
@@ -116,6 +127,7 @@ DEVICE void load_rows(const Args& a, u32 to, u32 barrier, const Tile& tile, cons
   const int dy = step.tap_y * a.dilation_y() + take_shift(phase, a.phases_y(), a.shifts_y());
   const int dz = step.tap_z * a.dilation_z() + take_shift(phase, a.phases_z(), a.shifts_z());
   if constexpr (MODE == MATRIX) load_box(to, a.input, barrier, channel, tile.row);
+  else if constexpr (MODE == BATCHED) load_in_batch<A_MOVES>(a, to, a.input, barrier, tile, step.block * BK, tile.row);
   else if constexpr (MODE == HALO && VOLUME) load_box(to, a.input, barrier, channel, x + dx, y + dy, z + dz, tile.image);
   else if constexpr (MODE == HALO) load_box(to, a.input, barrier, channel, x + dx, y + dy, tile.image);
   else if constexpr (VOLUME) load_voxels(to, a.input, barrier, channel, x, y, z, tile.image, dx, dy, dz);
@@ -124,5 +136,12 @@ DEVICE void load_rows(const Args& a, u32 to, u32 barrier, const Tile& tile, cons
 
 DEVICE void load_weight_box(const Args& a, u32 to, u32 barrier, const Tile& tile, const Step& step) {
   const int slot = tile.group * a.group_slots() + tile.column;
-  load_box(to, a.weights, barrier, step.block * BK, slot, step.tap * TAPS_X * TAPS_Y);
+  if constexpr (TRANSPOSED_B) {
+    UNROLL for (int column = 0; column < BN; column += BK)
+      load_in_batch<B_MOVES>(a, to + column * ROW_BYTES, a.weights, barrier, tile, tile.column + column, step.block * BK);
+  } else if constexpr (MODE == BATCHED) {
+    load_in_batch<B_MOVES>(a, to, a.weights, barrier, tile, step.block * BK, tile.column);
+  } else {
+    load_box(to, a.weights, barrier, step.block * BK, slot, step.tap * TAPS_X * TAPS_Y);
+  }
 }

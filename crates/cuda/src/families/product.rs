@@ -68,6 +68,8 @@ pub struct Product<'a> {
     /// Whether the weights are packed at load.
     pub packed: bool,
     phases: Option<Phases>,
+    /// Whether B's columns can be permuted, so that a thread's results are a wide run.
+    permutes_columns: bool,
 }
 
 pub struct PackedMatrix {
@@ -202,7 +204,13 @@ impl<'a> Product<'a> {
             channel_axis,
             packed,
             phases,
+            permutes_columns: true,
         })
+    }
+
+    /// The same product for a kernel that takes B as it lies.
+    pub fn with_columns_in_order(&self) -> Self {
+        Self { permutes_columns: false, ..self.clone() }
     }
 
     /// The same transposed convolution with a window that leaves out each phase's unused taps, if that is smaller.
@@ -351,7 +359,11 @@ impl<'a> Product<'a> {
     /// The widest run of columns for a thread whose warp has `columns` of them.
     pub fn lanes(&self, columns: usize) -> usize {
         let output = &self.tail.output;
-        let widest = if output.is_unit(self.channel_axis) { (16 / output.dtype.size()).max(2) } else { 2 };
+        let widest = if output.is_unit(self.channel_axis) && self.permutes_columns {
+            (16 / output.dtype.size()).max(2)
+        } else {
+            2
+        };
         let widest = if self.kernel.is_gated() { widest.min(GATE_COLUMNS / 4) } else { widest };
         widest.min(1 << (columns / 4).trailing_zeros())
     }

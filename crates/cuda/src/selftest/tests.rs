@@ -180,6 +180,13 @@ fn each_kind_of_chain_is_tried() {
 }
 
 #[test]
+fn deep_products_of_two_activations_run_on_wgmma() {
+    let cases = cases::all().unwrap();
+    let trials = trials(&cases, &[(Arch::parse("sm_90").unwrap(), FP16, 1)], "product of activations").unwrap();
+    assert_eq!(trials[0].choices.tactics[0].iter().filter(|tactic| matches!(tactic, Tactic::Wgmma(_))).count(), 3);
+}
+
+#[test]
 fn the_workspace_limit_rules_out_tactics_or_names_the_layer() {
     let cases = cases::all().unwrap();
     let limited = |name: &str, workspace_limit| {

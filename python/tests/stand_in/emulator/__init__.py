@@ -35,7 +35,7 @@ def _build():
         "-DEMULATES",
         "-mf16c",
         "-fopenmp-simd",
-        "-flto",
+        "-flto=auto",
         "-fno-semantic-interposition",
         "-fno-strict-aliasing",
         "-Wl,-soname,libcuda.so.1",

@@ -129,7 +129,7 @@ Instruction mma(Product product) {
 Instruction wgmma(std::string const& text) {
   Product const product(text);
   bool const has_registers = contains(text, "}, {");
-  bool const is_transposed = has_registers && contains(text, ", 1, 1, 1;");
+  bool const is_transposed = contains(text, has_registers ? ", 1, 1, 1;" : ", 1, 1, 0, 1;");
   return for_whole_warp([=](WarpOperands const& lanes) {
     static Row rows[16];
     static Row columns[256];

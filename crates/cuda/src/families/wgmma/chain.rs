@@ -23,7 +23,11 @@ pub fn first_width(first: &TmaProduct, second: &Product) -> Option<usize> {
 pub fn applies(first: &Product, second: &Product) -> bool {
     let (Some(problem), Some(_)) = (TmaProduct::of(first, None), TmaProduct::of(second, None)) else { return false };
     let plain = [first, second].iter().all(|product| {
-        !product.has_phases() && !product.kernel.is_gated() && product.batch.is(1) && product.format.size() <= 2
+        product.packed
+            && !product.has_phases()
+            && !product.kernel.is_gated()
+            && product.batch.is(1)
+            && product.format.size() <= 2
     });
     let alike = first.channel_axis == second.channel_axis;
     plain && alike && second.window.is_none() && problem.columns % 8 == 0 && first_width(&problem, second).is_some()

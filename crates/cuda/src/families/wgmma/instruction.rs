@@ -10,6 +10,7 @@ pub enum Operands {
     Registers,
     /// With the columns of B as neighbours, which only 16-bit types allow.
     RegistersAndTransposed,
+    SharedAndTransposed,
 }
 
 pub fn declare_instruction(source: &mut Source, format: Format, columns: usize, operands: Operands) {
@@ -26,9 +27,10 @@ pub fn declare_instruction(source: &mut Source, format: Format, columns: usize, 
         |items: std::ops::Range<usize>, item: &dyn Fn(usize) -> String| items.map(item).collect::<Vec<_>>().join(", ");
     let number = |i: usize| format!("%{i}");
     let constraint = if format.sum_type().is_integer() { "r" } else { "f" };
-    let (parameter, a, a_operands) = match operands {
-        Operands::Shared => ("u64 a", number(sums + 1), "\"l\"(a)".into()),
-        _ => (
+    let is_a_shared = matches!(operands, Operands::Shared | Operands::SharedAndTransposed);
+    let (parameter, a, a_operands) = match is_a_shared {
+        true => ("u64 a", number(sums + 1), "\"l\"(a)".into()),
+        false => (
             "const u32 (&a)[4]",
             format!("{{{}}}", list(sums + 1..sums + 5, &number)),
             list(0..4, &|i| format!("\"r\"(a[{i}])")),
@@ -37,12 +39,13 @@ pub fn declare_instruction(source: &mut Source, format: Format, columns: usize, 
     let layouts = match operands {
         _ if format.size() != 2 => "",
         Operands::Shared => ", 0, 0",
+        Operands::SharedAndTransposed => ", 0, 1",
         Operands::Registers => ", 0",
         Operands::RegistersAndTransposed => ", 1",
     };
     let d = list(0..sums, &number);
     let d_operands = list(0..sums, &|i| format!("\"+{constraint}\"(d[{i}])"));
-    let adds = sums + if operands == Operands::Shared { 2 } else { 5 };
+    let adds = sums + if is_a_shared { 2 } else { 5 };
     // Without ADDS, the products replace the sums.
     emit!(source, "template <bool ADDS = true> DEVICE void wgmma(Sum (&d)[{sums}], {parameter}, u64 b) {{");
     emit!(

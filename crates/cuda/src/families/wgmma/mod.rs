@@ -1,5 +1,6 @@
-//! Convolutions and products with constant weights on sm_90a (`wgmma.cuh`).
+//! Convolutions and products on sm_90a (`wgmma.cuh`).
 
+mod batched;
 mod chain;
 mod instruction;
 mod search;
@@ -11,6 +12,7 @@ use tk_passes::View;
 use super::product::{PhaseShifts, Product, slot_of_column};
 use crate::codegen::{Grid, Source};
 use crate::launch::{Launch, TensorMap, Traversal};
+use batched::Batched;
 pub use chain::applies as can_chain;
 pub use instruction::{Operands, declare_instruction};
 pub use search::{candidates, estimate};
@@ -23,6 +25,7 @@ enum Mode {
     Matrix,
     Im2col,
     Halo,
+    Batched,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -69,6 +72,8 @@ struct TmaProduct<'a> {
     /// The groups of a convolution. `channels` and `columns` are those of one.
     groups: usize,
     shifts: Option<&'a PhaseShifts>,
+    /// If B is not weights.
+    batched: Option<Batched>,
 }
 
 /// The product with each phase's own window, where tiles can keep to one phase and the shifts fit four bits each.
@@ -86,7 +91,8 @@ fn with_problem<T>(
 ) -> Option<T> {
     match with_shifted_phases(product) {
         Some((shifted, shifts)) => work(&TmaProduct { shifts: Some(&shifts), ..TmaProduct::of(&shifted, second)? }),
-        None => work(&TmaProduct::of(product, second)?),
+        None if product.packed => work(&TmaProduct::of(product, second)?),
+        None => work(&TmaProduct::of(&product.with_columns_in_order(), second)?),
     }
 }
 
@@ -94,15 +100,17 @@ impl<'a> TmaProduct<'a> {
     fn of(product: &'a Product<'a>, second: Option<&'a Product<'a>>) -> Option<Self> {
         let input = product.input();
         let format = product.format;
+        let batched = Batched::of(product);
+        let has_aligned_groups = product.batch.is(1) || product.channels.proves_multiple(16 / format.size() as i64);
         let usable = product.setting.arch.has_wgmma()
             && product.tensor_cores
-            && product.packed
-            && (product.batch.is(1) || product.channels.proves_multiple(16 / format.size() as i64))
+            && (batched.is_some() || (product.packed && has_aligned_groups))
             && !product.scatters;
         let forward = input
             .shape
             .iter()
             .zip(&input.strides)
+            .skip(product.batch_axes.len())
             .all(|(size, stride)| size.is(1) || (stride.bounds().0 >= 0 && !stride.is(0)));
         let aligned = input.dtype == format.dtype() && input.is_aligned(product.channel_axis, 16 / format.size());
         (usable && forward && aligned && !product.setting.needs_long_positions(product.kernel)).then_some(())?;
@@ -130,7 +138,7 @@ impl<'a> TmaProduct<'a> {
                 ..plain
             })
         };
-        let is_image = product.channel_axis == 1 && matches!(input.rank(), 3..=5);
+        let is_image = batched.is_none() && product.channel_axis == 1 && matches!(input.rank(), 3..=5);
         let spatial = input.rank().max(4) - 2;
         let axes: Option<Vec<Axis>> = is_image.then(|| (0..spatial).map(axis).collect());
         let axes = axes.filter(|axes| axes.iter().all(|axis| axis.fits_im2col(product, spatial)));
@@ -142,8 +150,9 @@ impl<'a> TmaProduct<'a> {
             columns: product.columns.as_usize().filter(|&columns| columns > 0)?,
             row_stride,
             axes,
-            groups: product.batch.as_usize()?,
+            groups: if batched.is_some() { 1 } else { product.batch.as_usize()? },
             shifts: None,
+            batched,
         })
     }
 
@@ -191,15 +200,21 @@ impl<'a> TmaProduct<'a> {
         let all = self.column_tiles(config);
         // With a narrower panel, a wave would read more rows than it saves in weights.
         let widest = (PANEL_BYTES / tile_bytes).max(self.product.setting.arch.multiprocessors.isqrt());
-        let moves_freely = !config.resident && config.next.is_none();
+        let moves_freely = !config.resident && config.next.is_none() && self.matrices().is(1);
         (moves_freely && all > widest).then(|| all.div_ceil(all.div_ceil(widest)))
+    }
+
+    /// How many products of two activations there are.
+    fn matrices(&self) -> Dim {
+        if self.batched.is_some() { self.product.batch.clone() } else { Dim::ONE }
     }
 
     fn tiles(&self, config: &Config) -> Dim {
         let depth = self.axes.as_ref().and_then(|axes| axes.get(2)).map_or(Dim::ONE, |z| z.output.clone());
         let planes = depth * &self.product.input().shape[0];
         let patches = self.patch_counts(config).map(|counts| Dim::product(&counts) * planes);
-        patches.unwrap_or_else(|| self.product.rows.ceil_div(config.rows())) * self.column_tiles(config)
+        patches.unwrap_or_else(|| self.product.rows.ceil_div(config.rows()) * self.matrices())
+            * self.column_tiles(config)
     }
 
     /// The bytes of A and of B in one step.
@@ -249,6 +264,9 @@ impl<'a> TmaProduct<'a> {
         let (outer, traversal) = match (config.mode, &self.axes) {
             (Mode::Matrix, _) => {
                 (vec![(self.product.rows.clone(), self.row_stride.clone()?)], Traversal::Tiled(vec![config.rows()]))
+            }
+            (Mode::Batched, _) => {
+                return Some(self.batched.as_ref()?.map_of_a(self.product, self.row_stride.as_ref()?, config));
             }
             (_, None) => return None,
             (_, Some(axes)) => {
@@ -393,10 +411,13 @@ fn emit_problem(problem: &TmaProduct, config: &Config, mut source: Source) -> Op
     let lanes = product.lanes(config.columns);
     let (threads, resident_blocks, registers) = config.register_budget(problem);
     source.map("input", problem.input_map(config)?);
-    source.map(
-        "weights",
-        problem.weight_map([config.row_bytes, config.columns, problem.taps_per_step(config)], lanes, problem.channels),
-    );
+    let weight_box = [config.row_bytes, config.columns, problem.taps_per_step(config)];
+    let map_of_b = match &problem.batched {
+        Some(batched) => batched.map_of_b(product, config),
+        None => problem.weight_map(weight_box, lanes, problem.channels),
+    };
+    source.map("weights", map_of_b);
+    batched::declare(problem.batched.as_ref(), &mut source);
     source.constants([
         ("MODE", config.mode as usize),
         ("GROUPS", config.groups),
@@ -427,7 +448,9 @@ fn emit_problem(problem: &TmaProduct, config: &Config, mut source: Source) -> Op
     source.sizes([("steps", problem.steps(config)), ("channel_blocks", problem.channel_blocks(config))]);
     source.sizes([("column_tiles", problem.column_tiles(config))]);
     product.declare_results(&mut source, lanes);
-    declare_instruction(&mut source, product.format, config.columns, Operands::Shared);
+    let is_transposed = problem.batched.as_ref().is_some_and(|batched| batched.is_transposed);
+    let operands = if is_transposed { Operands::SharedAndTransposed } else { Operands::Shared };
+    declare_instruction(&mut source, product.format, config.columns, operands);
     if let Some(second) = second {
         source.begin_next();
         chain::declare(second, config.next?, (config.columns, lanes), product.setting.chain?.keeps_input, &mut source)?;

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::batched::PANEL;
 use super::chain::{Next, first_width};
 use super::{Config, Mode, TmaProduct, with_problem};
 use crate::codegen::Tail;
@@ -25,7 +26,8 @@ const L2_BYTES_PER_CLOCK: f64 = 5200.0;
 impl TmaProduct<'_> {
     fn modes(&self) -> Vec<Mode> {
         let Some(axes) = self.axes.as_ref().filter(|_| self.row_stride.is_none()) else {
-            return self.row_stride.iter().map(|_| Mode::Matrix).collect();
+            let mode = if self.batched.is_some() { Mode::Batched } else { Mode::Matrix };
+            return self.row_stride.iter().map(|_| mode).collect();
         };
         let overlaps = axes[..2].iter().all(|axis| axis.stride == 1) && (2..=25).contains(&self.plane_taps());
         [Mode::Im2col].into_iter().chain(overlaps.then_some(Mode::Halo)).collect()
@@ -35,11 +37,14 @@ impl TmaProduct<'_> {
     fn shapes(&self) -> Vec<Config> {
         let needed = (self.channels * self.product.format.size()).next_multiple_of(32);
         let fitting = [128, 64, 32].into_iter().filter(|&bytes| needed.next_multiple_of(bytes) * 3 <= needed * 4);
+        let has_panels = self.batched.as_ref().is_some_and(|batched| batched.is_transposed);
+        let fitting = fitting.filter(|&bytes| !has_panels || bytes == PANEL * self.product.format.size());
         let keeps_to_a_phase =
             |columns: &usize| self.shifts.is_none_or(|shifts| shifts.columns.is_multiple_of(*columns));
         let widths = COLUMNS
             .into_iter()
             .filter(keeps_to_a_phase)
+            .filter(|columns| !has_panels || columns.is_multiple_of(PANEL))
             .filter(|columns| columns.is_multiple_of(self.product.column_multiple()))
             .filter(|&columns| {
                 !self.product.shares_matrix() || self.product.lanes(columns) == self.product.widest_lanes()
@@ -127,7 +132,7 @@ impl TmaProduct<'_> {
             splits.flat_map(|split| (1..=shape.register_budget(self).1).map(move |blocks| (split, blocks)))
         {
             let rounds = if split > 1 { 1 } else { tiles.div_ceil(sms * blocks_per_sm) };
-            for resident in [false, true].into_iter().take(if rounds > 1 { 2 } else { 1 }) {
+            for resident in [false, true].into_iter().take(if rounds > 1 && self.batched.is_none() { 2 } else { 1 }) {
                 let deepest = (rounds * steps.div_ceil(split)).min(if rounds > 1 { 8 } else { 18 });
                 let configs = (steps.div_ceil(split).min(2)..=deepest).rev().map(|stages| Config {
                     split,

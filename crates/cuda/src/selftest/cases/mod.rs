@@ -12,7 +12,7 @@ mod rows;
 use std::sync::OnceLock;
 
 use fastrand::Rng;
-use tk_ir::{Binary, Graph, Op, Result, Tensor, Unary, ValueId};
+use tk_ir::{Binary, DType, Graph, Op, Result, Tensor, Unary, ValueId};
 
 pub struct Case {
     pub name: String,
@@ -111,6 +111,19 @@ impl Cases {
         self.add("product of wide weights", |c| {
             let x = c.input(&[140, 1040]);
             Ok(vec![c.dense(x, 5200)?])
+        })?;
+        self.add("product of activations", |c| {
+            let a = c.typed_input(DType::F32, &[2, 3, 150, 264], &[2], 0.25);
+            let a = c.unary(Unary::Abs, a)?;
+            let by_column = c.input(&[2, 1, 72, 264]);
+            let by_column = c.unary(Unary::Neg, by_column)?;
+            let by_column = c.add(Op::Expand { shape: [2, 3, 72, 264].map(Into::into).into() }, &[by_column])?;
+            let by_column = c.transpose(by_column, &[0, 1, 3, 2])?;
+            let by_row = c.input(&[2, 3, 264, 200]);
+            let by_row = c.unary(Unary::Neg, by_row)?;
+            let single = c.input(&[264, 80]);
+            let single = c.unary(Unary::Neg, single)?;
+            [by_column, by_row, single].into_iter().map(|b| c.add(Op::MatMul, &[a, b])).collect()
         })?;
         self.add("product batched", |c| {
             let inputs = [c.input(&[2, 3, 37, 50]), c.input(&[2, 3, 50, 21])];
