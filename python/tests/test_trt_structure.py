@@ -178,10 +178,12 @@ def test_a_long_short_term_memory():
     np.testing.assert_allclose(n.run(layer), np.stack(steps, 1), 1e-4, 1e-5)
 
 
-def test_a_mixture_of_experts():
-    n, (gate, up, down), chosen = Network(), random(3, 5, 4, 4), np.int32([[[0, 4], [2, 1], [3, 0]]] * 2)
+@pytest.mark.parametrize("last", [0, -1, 5])
+def test_a_mixture_of_experts(last):
+    n, (gate, up, down), chosen = Network(), random(3, 5, 4, 4), np.int32([[[0, 4], [2, 1], [3, last]]] * 2)
     layer = n.moe(X, chosen, scores := random(2, 3, 2))
     layer.set_gated_weights(*map(n.tensor, (gate, up, down)), trt.MoEActType.SILU)
+    scores, chosen = np.where(chosen == chosen % 5, scores, 0), chosen % 5
     gates, ups = (np.einsum("bti,btkij->btkj", X, weights[chosen]) for weights in (gate, up))
     expected = np.einsum("btk,btki,btkij->btj", scores, gates * sigmoid(gates) * ups, down[chosen])
     np.testing.assert_allclose(n.run(layer), expected, 1e-4, 1e-4)

@@ -107,7 +107,8 @@ impl Quantizer<'_> {
     }
 
     fn graph(&self, graph: &Graph) -> Result<Graph> {
-        let graph = rewrite(&rules::sink_weights(graph)?, |rewriter, node| self.product(rewriter, node))?;
+        let graph = rewrite(&rules::sink_weights(graph)?, rules::route_product)?;
+        let graph = rewrite(&graph, |rewriter, node| self.product(rewriter, node))?;
         let mut rewriter = Rewriter::new(&graph)?;
         for node in graph.nodes() {
             let within = |nested: &Nested| {

@@ -65,6 +65,9 @@ pub fn optimize(graph: &Graph, symbols: &[Symbol], target: &dyn Target) -> Resul
         )?;
     }
     graph = pass("simplify", rewrite(&graph, rules::simplify))?;
+    if has(&graph, rules::may_gather_matrices) {
+        graph = pass("route_product", rewrite(&graph, rules::route_product))?;
+    }
     graph = pass("absorb_pad", rewrite(&graph, rules::absorb_pad))?;
     if graph.values().any(|value| matches!(graph.ty(value).dtype, DType::I8 | DType::U8)) {
         if target.sums_integers_in_floats() {

@@ -7,6 +7,7 @@ mod forms;
 mod fp8;
 mod packed_weights;
 mod pads;
+mod routes;
 mod views;
 
 use insta::assert_snapshot;

@@ -1,4 +1,4 @@
-//! `IMoELayer`. Every expert is computed for every token, and the scores choose among the results.
+//! `IMoELayer`. Each token has a row for each expert that it chose, which meets that expert's matrices.
 
 use tensorkiln::{DType, Result};
 use tk_ir::ensure;
@@ -27,7 +27,7 @@ const fn setter(text: &'static str, first: usize) -> Member {
     method(text, apply).at_input(first)
 }
 
-/// The values `[experts, tokens, inner]` after the round trip through codes that the layer asks for.
+/// The values `[tokens, choices, 1, inner]` after the round trip through codes that the layer asks for.
 fn quantized(site: &Site, values: String, dtype: DType) -> Result<String> {
     let codes = site.layer.get("quantization_to_type").dtype()?;
     let rounded = match site.dims("quantization_block_shape")[..] {
@@ -35,7 +35,7 @@ fn quantized(site: &Site, values: String, dtype: DType) -> Result<String> {
         [] => round_trip(site, &values, site.key(SCALE)?, codes),
         [1, 1, 1, block @ (1..)] => {
             let types = [codes, site.layer.get("dyn_q_output_scale_type").dtype()?];
-            let blocks = quantize_blocks(site, &values, &[(2, block)], site.optional_key(SCALE), types)?;
+            let blocks = quantize_blocks(site, &values, &[(3, block)], site.optional_key(SCALE), types)?;
             site.op("Mul", &[&site.cast(&blocks.codes, DType::F32), &blocks.units])
         }
         _ => return Err(unsupported!("blocks that do not lie along the last axis alone")),
@@ -49,15 +49,18 @@ fn experts(site: &Site) -> Result<Vec<String>> {
         return Ok(vec![site.stand_in(x.dtype, x.shape.clone())]);
     }
     ensure!(site.optional(WEIGHTS).is_some(), "its experts have no weights");
+    let rows = |value: &str| site.along("Flatten", &[value], -1);
+    let asked = rows(&site.indices(1)?);
+    let last = site.op("Sub", &[&site.size(site.key(WEIGHTS)?, 0), &site.number(1)]);
+    let chosen = site.op("Min", &[&site.op("Max", &[&asked, &site.number(0)]), &last]);
+    let of_chosen = |stack: &str| site.op("Gather", &[&site.cast(stack, x.dtype), &chosen]);
     let project = |values: &str, which: usize| -> Result<String> {
-        let product = site.op("MatMul", &[values, &site.cast(site.key(WEIGHTS + which)?, x.dtype)]);
-        let bias =
-            site.optional(BIASES + which).map(|bias| site.listed("Unsqueeze", &site.cast(&bias.key, x.dtype), [1]));
+        let product = site.op("MatMul", &[values, &of_chosen(site.key(WEIGHTS + which)?)]);
+        let bias = site.optional(BIASES + which).map(|bias| site.listed("Unsqueeze", &of_chosen(&bias.key), [2]));
         Ok(bias.map_or(product.clone(), |bias| site.op("Add", &[&product, &bias])))
     };
-    let rows = |value: &str| site.along("Flatten", &[value], -1);
     let number = |value: f32| site.scalar(value.into(), x.dtype);
-    let tokens = rows(&x.key);
+    let tokens = site.listed("Unsqueeze", &rows(&x.key), [1, 2]);
     let mut gate = project(&tokens, 0)?;
     let mut up = project(&tokens, 1)?;
     let limit = site.float("swiglu_param_limit");
@@ -72,14 +75,13 @@ fn experts(site: &Site) -> Result<Vec<String>> {
     let inner = site.op("Mul", &[&gate, &site.op("Add", &[&up, &number(site.float("swiglu_param_beta"))])]);
     let results = project(&quantized(site, inner, x.dtype)?, 2)?;
 
-    let numbers = site.on_axis(&site.count_to(&site.size(site.key(WEIGHTS)?, 0)), 0, 3);
-    let is_chosen = site.op("Equal", &[&numbers, &rows(&site.indices(1)?)]);
-    let scores = site.op("Where", &[&is_chosen, &rows(&site.cast(site.key(2)?, x.dtype)), &number(0.0)]);
-    let shares = site.listed("ReduceSum", &scores, [2]);
-    // An expert that was not chosen may overflow, and must not spoil the sum.
+    let exists = site.op("Equal", &[&asked, &chosen]);
+    let scores = site.op("Where", &[&exists, &rows(&site.cast(site.key(2)?, x.dtype)), &number(0.0)]);
+    let shares = site.listed("Unsqueeze", &scores, [2, 3]);
+    // An expert with no share may overflow, and must not spoil the sum.
     let weighted = site
         .op("Where", &[&site.op("Equal", &[&shares, &number(0.0)]), &shares, &site.op("Mul", &[&results, &shares])]);
-    Ok(vec![site.op("Reshape", &[&site.listed("ReduceSum", &weighted, [0]), &site.op("Shape", &[&x.key])])])
+    Ok(vec![site.op("Reshape", &[&site.listed("ReduceSum", &weighted, [1]), &site.op("Shape", &[&x.key])])])
 }
 
 pub(super) const CLASSES: &[Class] = &[layer(
