@@ -176,7 +176,8 @@ fn each_kind_of_chain_is_tried() {
     let norms = trials(&cases, &[(targets[0].0, FP32, 1)], "residuals and norms").unwrap();
     assert_eq!(norms[0].choices.chains.len(), 2);
     let reductions = trials(&cases, &[(targets[0].0, FP32, 1)], "reductions of maps").unwrap();
-    assert_eq!(reductions[0].choices.chains.len(), 4);
+    // The fourth map is an output too, and its rows are too long to be held in registers.
+    assert_eq!(reductions[0].choices.chains.len(), 3);
 }
 
 #[test]

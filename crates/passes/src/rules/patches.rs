@@ -1,6 +1,6 @@
 //! A convolution whose large windows tile the image (a patch embedding) is a matrix product.
 
-use tk_ir::{Dim, Node, Op, Result, ValueId};
+use tk_ir::{Node, Op, Result, ValueId};
 
 use crate::Rewriter;
 use crate::trace::decline;
@@ -17,26 +17,28 @@ pub fn patches_as_product(rewriter: &mut Rewriter, node: &Node) -> Result<Option
             && window.pads[axis].is(0)
             && image[axis + 2] == &window.output[axis] * window.kernel[axis]
     };
-    if window.kernel.len() != 2 || window.taps() < FEWEST_TAPS {
+    if window.taps() < FEWEST_TAPS {
         return Ok(None);
     }
     if super::integers::sums_bytes(rewriter.old, node) {
         return Ok(decline(node, "it multiplies 8-bit codes"));
     }
-    if !tiles(0) || !tiles(1) {
+    let spatial = window.kernel.len();
+    if !(0..spatial).all(tiles) {
         return Ok(decline(node, "its windows do not tile the image"));
     }
     let name = &node.name;
     let mut inputs = rewriter.inputs(node);
-    let [batch, filters, rows, columns] = [0, 1, 2, 3].map(|axis| output[axis].clone());
-    let [height, width] = [0, 1].map(|axis| Dim::from(window.kernel[axis]));
     let inner = &image[1] * window.taps();
-    let split = vec![batch.clone(), image[1].clone(), rows.clone(), height, columns.clone(), width];
-    let split = rewriter.reshape(name, inputs[0], split)?;
-    let patches = rewriter.transpose(name, split, &[0, 2, 4, 1, 3, 5])?;
-    inputs[0] = rewriter.reshape(name, patches, vec![batch, rows, columns, inner.clone()])?;
-    let weights = rewriter.reshape(name, inputs[1], vec![filters, inner])?;
+    let in_windows = output[2..].iter().zip(&window.kernel).flat_map(|(count, &taps)| [count.clone(), taps.into()]);
+    let split = rewriter.reshape(name, inputs[0], image[..2].iter().cloned().chain(in_windows).collect())?;
+    // The batch and the windows' places are now the even axes, and the channels and the taps the odd ones.
+    let every_other = |first: usize| (first..2 + 2 * spatial).step_by(2);
+    let patches = rewriter.transpose(name, split, &every_other(0).chain(every_other(1)).collect::<Vec<_>>())?;
+    inputs[0] = rewriter.reshape(name, patches, [&output[..1], &output[2..], std::slice::from_ref(&inner)].concat())?;
+    let weights = rewriter.reshape(name, inputs[1], vec![output[1].clone(), inner])?;
     inputs[1] = rewriter.transpose(name, weights, &[1, 0])?;
     let product = rewriter.add(name, Op::MatMul, &inputs)?;
-    rewriter.transpose(name, product, &[0, 3, 1, 2]).map(Some)
+    let channels_first: Vec<usize> = [0, spatial + 1].into_iter().chain(1..=spatial).collect();
+    rewriter.transpose(name, product, &channels_first).map(Some)
 }

@@ -1,7 +1,10 @@
 //! Local clean-ups: ops that do nothing, literals, and joins of what was split.
 
-use tk_ir::{Binary, DType, Dim, Expr, ExprId, Graph, Literal, Node, Op, Origin, Result, Scalar, Tensor, ValueId};
+use tk_ir::{
+    Binary, DType, Dim, Expr, ExprId, Graph, Literal, Node, Op, Origin, ReduceKind, Result, Scalar, Tensor, ValueId,
+};
 
+use super::{Operand, binary_forms};
 use crate::Rewriter;
 
 pub fn simplify(rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueId>> {
@@ -14,8 +17,23 @@ pub fn simplify(rewriter: &mut Rewriter, node: &Node) -> Result<Option<ValueId>>
             Ok(Some(inputs[0]))
         }
         Op::Concat { axis } => simplify_concat(rewriter, &node.name, *axis, &inputs).map(Some),
+        &Op::Softmax { axis, .. } => {
+            let Some(logits) = before_shift(rewriter.old, node.inputs[0], axis) else { return Ok(None) };
+            let logits = rewriter.get(logits);
+            rewriter.add(&node.name, node.op.clone(), &[logits]).map(Some)
+        }
         _ => Ok(None),
     }
+}
+
+/// The `x` of `x - max(x)` along the axis. A softmax subtracts that itself.
+fn before_shift(graph: &Graph, shifted: ValueId, axis: usize) -> Option<ValueId> {
+    let &[(Binary::Sub, logits, Operand::Value(peak))] = &binary_forms(graph.producer(shifted)?)[..] else {
+        return None;
+    };
+    let reduction = graph.producer(peak)?;
+    let is_peak = matches!(&reduction.op, Op::Reduce { kind: ReduceKind::Max, axes } if axes[..] == [axis]);
+    (is_peak && reduction.inputs == [logits] && graph.ty(logits) == graph.ty(shifted)).then_some(logits)
 }
 
 fn literal(tensor: &Tensor) -> Option<Literal> {

@@ -199,3 +199,48 @@ fn heads_of_any_width_fuse() {
         assert!(joined_heads(6, queries).kernels("y").ends_with("Attention MatMul"), "{queries}");
     }
 }
+
+#[test]
+fn a_peak_that_is_subtracted_before_the_softmax_is_dropped() {
+    let shifted = |axis: i64| {
+        let layers = format!("peak = ReduceMax s axes={axis}; d = Sub s peak; p = Softmax d; y = MatMul p v");
+        heads().layers(&layers).kernels("y")
+    };
+    assert!(shifted(-1).contains("Attention"));
+    assert!(shifted(-2).contains("Softmax"));
+}
+
+#[test]
+fn the_batch_may_be_joined_with_the_heads_in_the_first_product_alone() {
+    let sizes = |sizes: &[i64]| Tensor::new([sizes.len()], sizes.to_vec());
+    let model = heads().constant("joined", sizes(&[8, -1, 8])).constant("apart", sizes(&[2, 4, 40, 40]));
+    let model = model.weights("slopes", &[8, 1, LENGTH]).layers(
+        "q3 = Reshape x joined; k3 = Reshape k joined; t3 = Transpose k3 perm=0,2,1; s3 = MatMul q3 t3; \
+         biased = Add s3 slopes; masked = Reshape biased apart",
+    );
+    assert_eq!(fused(model).1, 4);
+}
+
+#[test]
+fn a_sink_becomes_the_first_key() {
+    let band_with = |mask: Tensor| {
+        let bounds = |bound: i64| Tensor::new([1], vec![bound]);
+        let model = heads().constant("mask", mask).weights("sinks", &[2, 4, LENGTH, 1]).weights("bias", &[LENGTH]);
+        let model = model.constant("first", bounds(0)).constant("last", bounds(-1)).layers(
+            "biased = Add s bias; masked = Add biased mask; all = Concat masked sinks axis=3; p = Softmax all; \
+             kept = Slice p first last last; y = MatMul kept v",
+        );
+        let band_of = |kernel: &tk_passes::Kernel| match &kernel.op {
+            Op::Attention(op) => Some(op.band.clone()),
+            _ => None,
+        };
+        model.program("y", &EXACT).kernels.iter().find_map(band_of).expect("it fuses")
+    };
+    let within = |seen: std::ops::RangeInclusive<i64>| {
+        band_with(matrix(|diagonal| if seen.contains(&diagonal) { 0.0 } else { f32::NEG_INFINITY }))
+    };
+    assert_eq!(within(-99..=0), band(None, Some(1)));
+    // These bands would hide the sink from some queries.
+    assert!(within(-7..=0).is_unlimited());
+    assert!(within(-99..=-3).is_unlimited());
+}

@@ -155,3 +155,11 @@ fn ranges_of_dynamic_length_are_computed_by_their_readers() {
     let picked = model.layers("i = ArgMax x axis=1; y = Gather r i");
     assert_eq!(picked.kernels("y"), "Map Reduce Map");
 }
+
+#[test]
+fn patches_of_a_video_or_a_sound_are_a_product() {
+    let video = Model::new(&[2, 3, 4, 8, 16], 1.0).weights("w", &[5, 3, 2, 4, 8]).weights("b", &[5]);
+    assert_eq!(video.layers("y = Conv x w b strides=2,4,8").kernels("y"), "MatMul");
+    let sound = Model::new(&[2, 3, 192], 1.0).weights("w", &[5, 3, 64]);
+    assert_eq!(sound.layers("y = Conv x w strides=64").kernels("y"), "MatMul");
+}

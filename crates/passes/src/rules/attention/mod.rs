@@ -4,9 +4,10 @@ mod bands;
 mod masks;
 mod operands;
 mod scores;
+mod sinks;
 mod widths;
 
-use tk_ir::{Attention, Band, DType, Dim, Node, Op, Origin, Result, Scalar, Unary, ValueId};
+use tk_ir::{Attention, Band, DType, Dim, Node, Op, Origin, Result, Scalar, Type, Unary, ValueId};
 
 use super::view_chains::innermost_joined;
 use super::{Operand, is_loaded, plain_operands};
@@ -30,6 +31,8 @@ struct Matcher<'a, 'b> {
     values: Option<&'a Dim>,
     /// The nodes found so far, last first.
     nodes: Vec<&'a Node>,
+    /// Whether the softmax's last weight is dropped.
+    has_sink: bool,
 }
 
 impl<'a> Matcher<'a, '_> {
@@ -101,12 +104,25 @@ impl<'a> Matcher<'a, '_> {
                 weights = unguarded;
                 zero_nan = true;
             } else {
-                (self.regroups_heads(node) || self.unary_link(node)?.is_cast()).then_some(())?;
+                let drops_sink = !self.has_sink && sinks::drops_last_column(node, self.shape(*node.inputs.first()?));
+                (drops_sink || self.regroups_heads(node) || self.unary_link(node)?.is_cast()).then_some(())?;
+                self.has_sink |= drops_sink;
                 weights = node.inputs[0];
                 is_shared |= !self.rewriter.uses.is_private(weights);
             }
         }
         None
+    }
+
+    /// The keys' scores among a softmax's input, and the sinks.
+    fn without_sinks(&mut self, logits: ValueId) -> Option<(ValueId, Option<ValueId>)> {
+        if !self.has_sink {
+            return Some((logits, None));
+        }
+        let node = self.private_producer(logits)?;
+        let (&Op::Concat { axis }, &[scores, sinks]) = (&node.op, &node.inputs[..]) else { return None };
+        self.nodes.push(node);
+        (self.shape(sinks)[axis..] == [Dim::ONE]).then_some((scores, Some(sinks)))
     }
 
     /// The product that `scores` come from, and the maps in between, first first.
@@ -137,6 +153,7 @@ struct Found<'a> {
     links: Vec<Link<'a>>,
     queries: ValueId,
     transposed_keys: ValueId,
+    sinks: Option<ValueId>,
     /// Of the keys and of the values, if the target has no kernel for their own widths.
     widenings: Option<[Widening; 2]>,
 }
@@ -146,11 +163,13 @@ fn find<'a>(rewriter: &Rewriter<'a>, node: &Node, target: &dyn Target) -> Option
     let graph = rewriter.old;
     let ty = graph.ty(node.outputs[0]);
     let values = graph.ty(node.inputs[1]).shape.iter().nth_back(1);
-    let mut matcher = Matcher { rewriter, scale: 1.0, values, nodes: Vec::new() };
+    let mut matcher = Matcher { rewriter, scale: 1.0, values, nodes: Vec::new(), has_sink: false };
     let (softmax, zero_nan) = matcher.softmax(node)?;
     require(ty.rank() >= 3, node, "it has no axis of heads or of a batch")?;
+    let (scores, sinks) = matcher.without_sinks(softmax.inputs[0])?;
+    require(sinks.is_none() || target.keeps_attention_structure(), node, "the target's kernel takes no sinks")?;
     let (product, mut links) = matcher
-        .path_to_product(softmax.inputs[0], &mut (4 * LONGEST_PATH))
+        .path_to_product(scores, &mut (4 * LONGEST_PATH))
         .or_else(|| decline(node, "the scores do not come from an unshared product"))?;
     matcher.nodes.extend(links.iter().rev().map(|link| link.map));
     matcher.nodes.push(product);
@@ -161,12 +180,11 @@ fn find<'a>(rewriter: &Rewriter<'a>, node: &Node, target: &dyn Target) -> Option
     let transposed_keys = matcher.unscaled(product.inputs[1]);
 
     let operands = [queries, transposed_keys, node.inputs[1]].map(|value| graph.ty(value));
-    let is_alike = operands.iter().all(|own| {
-        own.dtype == ty.dtype && own.rank() == ty.rank() && own.shape[..ty.rank() - 2] == ty.shape[..ty.rank() - 2]
-    });
+    let matrices = |own: &Type| Dim::product(&own.shape[..own.rank() - 2]);
+    let is_alike = operands.iter().all(|own| own.dtype == ty.dtype && own.rank() >= 3 && matrices(own) == matrices(ty));
     let is_supported = matches!(ty.dtype, DType::F16 | DType::BF16 | DType::F32);
     require(is_alike && is_supported, node, "queries, keys and values differ in type or in their leading axes")?;
-    let [key_width, value_width] = [operands[0], operands[2]].map(|own| own.shape[ty.rank() - 1].as_usize());
+    let [key_width, value_width] = [operands[0], operands[2]].map(|own| own.shape[own.rank() - 1].as_usize());
     let widths = [key_width?, value_width?];
     require(!widths.contains(&0), node, "its heads are empty")?;
     let widenings = (!target.fuses_attention(widths[0], widths[1])).then(|| widths.map(Widening::of));
@@ -174,7 +192,17 @@ fn find<'a>(rewriter: &Rewriter<'a>, node: &Node, target: &dyn Target) -> Option
     require(has_kernel, node, "the target has no kernel for these head widths in this precision")?;
     let name = Origin::joined(matcher.nodes.iter().rev().map(|node| &node.name).chain([&node.name]));
     require(!name.layers().any(|layer| target.keeps_fp32(layer)), node, "a part of it is pinned to FP32")?;
-    Some(Found { name, scale: matcher.scale as f32, zero_nan, product, links, queries, transposed_keys, widenings })
+    Some(Found {
+        name,
+        scale: matcher.scale as f32,
+        zero_nan,
+        product,
+        links,
+        queries,
+        transposed_keys,
+        sinks,
+        widenings,
+    })
 }
 
 /// If each head of `[b, h, t, d]` is a repeat of one of fewer heads, the new value that holds those, and their number.
@@ -216,9 +244,9 @@ fn batch_and_heads(rewriter: &Rewriter, values: ValueId, target: &dyn Target) ->
 fn wide_operands(rewriter: &mut Rewriter, found: &Found, values: ValueId) -> Result<Vec<ValueId>> {
     let operands = [found.queries, found.transposed_keys, values];
     let Some([of_keys, of_values]) = found.widenings else { return Ok(operands.map(|old| rewriter.get(old)).into()) };
-    let last = rewriter.old.ty(values).rank() - 1;
+    let last = operands.map(|operand| rewriter.old.ty(operand).rank() - 1);
     let widenings = [of_keys, of_keys, of_values];
-    let axes = [last, last - 1, last];
+    let axes = [last[0], last[1] - 1, last[2]];
     let paths = [0, 1, 2].map(|at| widenings[at].path(rewriter, operands[at], axes[at]));
     // One product may make all three, and would run twice if only some took a wider one.
     let all_widen = of_keys.narrow == of_values.narrow && paths.iter().all(|path| path.product(rewriter).is_some());
@@ -259,8 +287,17 @@ pub fn fuse_attention(
                 *all = rewriter.reshape(name, few, shape)?;
             }
         }
-        let WithoutBand { band, links, hides_rows } = take_band(rewriter, &found.links, &shape, finder);
-        let scores = Scores::compose(rewriter, &links, &shape, &InsideBand { band: &band, finder })?;
+        let WithoutBand { mut band, links, hides_rows } = Some(take_band(rewriter, &found.links, &shape, finder))
+            .filter(|taken| found.sinks.is_none() || sinks::sees_sink(taken))
+            .unwrap_or_else(|| WithoutBand { band: Band::default(), links: found.links.clone(), hides_rows: None });
+        let mut scores = Scores::compose(rewriter, &links, &shape, &InsideBand { band: &band, finder })?;
+        if let Some(old) = found.sinks {
+            let column = rewriter.get(old);
+            let column = rewriter.reshape(name, column, [&shape[..3], &[Dim::ONE]].concat())?;
+            sinks::score_sink_first(rewriter, &mut scores, &mut band, column);
+            keys = sinks::after_zeros(rewriter, name, keys)?;
+            values = sinks::after_zeros(rewriter, name, values)?;
+        }
         (band, scores, hides_rows)
     } else {
         let Some(mask) = plain_masking(rewriter, &found.links, &product.shape).filter(|_| product.rank() <= 4) else {
