@@ -2,6 +2,7 @@
 
 use tk_ir::{Binary, DType, Dim, Op, Result, Symbol, Tensor, ensure, memory};
 
+use super::assignment::assign_slice;
 use super::{Operator, one};
 use crate::build::{Builder, Ex, Logic, Ratio, Val};
 use crate::call::Call;
@@ -137,10 +138,12 @@ pub fn scatter(
     b.reshape(&result, &x.shape)
 }
 
+const REDUCTIONS: &str = "none add mul min max mean";
+
 /// A scatter with the layer's `reduction`.
 fn reducing(b: &mut Builder, n: &Call, places: &[Dim], coordinates: &[Ex]) -> Result<Val> {
     let [x, _, updates] = n.inputs()?;
-    let combine = match n.choice("reduction", "none add mul min max mean")? {
+    let combine = match n.choice("reduction", REDUCTIONS)? {
         "none" => None,
         "add" => Some(Binary::Add),
         "mul" => Some(Binary::Mul),
@@ -175,6 +178,11 @@ fn scatter_elements(b: &mut Builder, n: &Call) -> Result<Val> {
 fn scatter_nd(b: &mut Builder, n: &Call) -> Result<Val> {
     let [x, indices] = n.inputs()?;
     let coordinates = listed_coordinates(b, indices, &x.shape)?;
+    if n.choice("reduction", REDUCTIONS)? == "none"
+        && let Some(assigned) = assign_slice(b, x, indices, n.input(2)?)?
+    {
+        return Ok(assigned);
+    }
     reducing(b, n, &indices.shape[..indices.rank() - 1], &coordinates)
 }
 

@@ -1,6 +1,7 @@
 //! The operators. Each module lists its own, with the attributes that they honour.
 
 mod alias;
+mod assignment;
 mod attention;
 mod blocks;
 mod contrib;

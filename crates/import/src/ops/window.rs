@@ -210,6 +210,20 @@ fn columns_to_image(b: &mut Builder, n: &Call) -> Result<Val> {
     let places: Vec<Dim> = places.collect();
     let taps = Dim::product(&block);
     b.require(&Dim::product(&places), &x.shape[2], "the number of blocks does not suit the image")?;
+    let tiles = |axis: usize| {
+        block[axis] == window.strides[axis].into()
+            && window.dilations[axis] == 1
+            && window.pads[axis].is(0)
+            && image[axis] == &places[axis] * &block[axis]
+    };
+    let spatial = block.len();
+    if (0..spatial).all(tiles) && rows.exact_div(&taps).is_some() {
+        let leading = [batch, rows.floor_div(&taps)];
+        let split = b.reshape(x, &[&leading[..], &block, &places].concat())?;
+        let interleaved = (2..2 + spatial).flat_map(|tap_axis| [tap_axis + spatial, tap_axis]);
+        let pixels = b.transpose(&split, &(0..2).chain(interleaved).collect::<Vec<_>>())?;
+        return b.reshape(&pixels, &[&leading[..], &image].concat());
+    }
     let place = Ex::index(2).coordinates(&places);
     let tap = (Ex::index(1) % &taps).coordinates(&block);
     let at = (0..block.len())

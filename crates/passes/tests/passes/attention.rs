@@ -47,6 +47,17 @@ fn constant_masks_become_bands() {
 }
 
 #[test]
+fn a_mask_that_is_stored_for_each_of_a_batch_becomes_a_band_if_all_agree() {
+    let with = |reaches: [i64; 2]| {
+        let masks = reaches.map(|reach| matrix(|diagonal| if diagonal <= reach { 0.0 } else { f32::MIN }).to_f32());
+        let mask = Tensor::new([2, 1, LENGTH, LENGTH], masks.concat());
+        fused(heads().constant("mask", mask).layers("masked = Add s mask")).0.band
+    };
+    assert_eq!(with([0, 0]), band(None, Some(0)));
+    assert!(with([0, 1]).is_unlimited());
+}
+
+#[test]
 fn computed_masks_become_bands() {
     let positions = || Tensor::new([LENGTH], (0..LENGTH as i64).collect());
     let compared = heads()

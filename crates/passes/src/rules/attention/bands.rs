@@ -197,7 +197,7 @@ enum Contents {
         first: i64,
         step: i64,
     },
-    /// A matrix, with rows as queries and columns as keys.
+    /// A matrix, with rows as queries and columns as keys, perhaps repeated for a batch or for heads.
     Banded(Banded),
 }
 
@@ -239,7 +239,11 @@ fn contents(tensor: &Tensor) -> Contents {
                 Contents::Other
             }
         }
-        [_, columns] => banded_matrix(&values, columns).map_or(Contents::Other, Contents::Banded),
+        [.., rows, columns] => {
+            let matrix = &values[..rows * columns];
+            let is_repeated = values.chunks(matrix.len()).all(|other| other == matrix);
+            banded_matrix(matrix, columns).filter(|_| is_repeated).map_or(Contents::Other, Contents::Banded)
+        }
         _ => Contents::Other,
     }
 }
@@ -313,7 +317,7 @@ impl Question<'_> {
             (Contents::Progression { first, step }, [Some(at)]) => {
                 Linear::constant(first).plus(at, step).map(Known::Linear)
             }
-            (Contents::Banded(own), [Some(row), Some(column)]) => {
+            (Contents::Banded(own), [.., Some(row), Some(column)]) => {
                 let diagonal = column.plus(row, -1).filter(|diagonal| diagonal.queries == -1 && diagonal.keys == 1)?;
                 let shifted = |limit: Option<Dim>| limit.map(|limit| limit - &diagonal.offset);
                 Some(Known::Banded(Banded {
