@@ -15,7 +15,8 @@ def run(node, x, updates, **constants):
     proto = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> g ({declared}) => (y) {{ y = {node} }}')
     proto.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in constants.items())
     engine = tensorkiln.build(proto.SerializeToString(), backend="cpu")
-    return engine.run({"x": x, "u": updates})["y"], "Scatter" in str(engine.profile({"x": x, "u": updates}))
+    inputs = {"x": x, "u": updates}
+    return engine.run(inputs)["y"], any(layer.kind == "Scatter" for layer in engine.profile(inputs))
 
 
 @pytest.mark.parametrize(
