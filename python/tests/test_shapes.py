@@ -144,3 +144,14 @@ def test_a_signal_shorter_than_a_frame_is_refused():
     assert engine(random(1, 8, 1)).shape == (1, 1, 5, 2)
     with pytest.raises(tensorkiln.Error, match="shorter than a frame"):
         engine(random(1, 7, 1))
+
+
+@pytest.mark.parametrize("added", [(8,), (2, 8), (40, 1, 8), (40, 2, 8)])
+def test_a_product_on_time_first_takes_its_rows_along_the_time(added):
+    x, weights, operand = random(2, 40, 16), random(16, 8), random(*added)
+    graph = "t = Transpose<perm=[1,0,2]>(x) p = MatMul(t, w) r = Relu(p) y = Add(r, c)"
+    source = model(f"g (float[2,40,16] x) => (float[40,2,8] y) {{ {graph} }}", w=weights, c=operand)
+    engine = tensorkiln.build(source, backend="cpu")
+    expected = np.maximum(x.swapaxes(0, 1) @ weights, 0) + operand
+    np.testing.assert_allclose(engine.run({"x": x})["y"], expected, 1e-5, 1e-5)
+    assert "-> f32 2x40x8" in str(engine.profile())

@@ -10,6 +10,7 @@ use tk_passes::{Buffer, BufferId, Constants, Epilogue, Home, Kernel, Program, Ta
 
 use crate::kernels::integer::{MOST_DEPTH, MOST_TAPS, is_byte, reads_codes};
 use crate::kernels::{AXES, packed_inputs, plain_mask, scalar};
+use crate::row_order::lengthen_runs;
 use crate::simd::Half;
 use crate::{map, storage};
 
@@ -286,6 +287,7 @@ impl CpuProgram {
 
     /// Adds a vector kernel with one output.
     fn add_fused(&mut self, mut kernel: Kernel) {
+        lengthen_runs(&mut kernel);
         let result_type = kernel.inputs[0].logical;
         let is_coded = reads_codes(&kernel);
         // Codes are read as they are, but for the weights of a depthwise convolution.

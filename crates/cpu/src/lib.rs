@@ -21,6 +21,7 @@ mod map;
 mod memory;
 mod picks;
 mod pool;
+mod row_order;
 mod schedule;
 mod simd;
 mod slices;
