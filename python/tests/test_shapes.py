@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 from conftest import command, model, random
+from onnx.reference import ReferenceEvaluator
 
 import tensorkiln
 
@@ -155,3 +156,14 @@ def test_a_product_on_time_first_takes_its_rows_along_the_time(added):
     expected = np.maximum(x.swapaxes(0, 1) @ weights, 0) + operand
     np.testing.assert_allclose(engine.run({"x": x})["y"], expected, 1e-5, 1e-5)
     assert "-> f32 2x40x8" in str(engine.profile())
+
+
+@pytest.mark.parametrize(("mode", "scale", "passes"), [("linear", 2, 1), ("linear", 4.5, 2), ("cubic", 2, 2)])
+def test_a_large_resize_takes_one_axis_at_a_time(mode, scale, passes):
+    graph = f'g (float[1,3,6,8] x) => (float[1,3,H,W] y) {{ y = Resize<mode="{mode}">(x, , scales) }}'
+    source = model(graph, scales=np.float32([1, 1, scale, scale]))
+    engine = tensorkiln.build(source, backend="cpu")
+    inputs = {"x": random(1, 3, 6, 8)}
+    [expected] = ReferenceEvaluator(str(source)).run(None, inputs)
+    np.testing.assert_allclose(engine.run(inputs)["y"], expected, 1e-5, 1e-5)
+    assert len(engine.profile()) == passes

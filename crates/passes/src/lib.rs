@@ -113,6 +113,9 @@ pub fn optimize(graph: &Graph, symbols: &[Symbol], target: &dyn Target) -> Resul
     if target.prefers_tensor_core_forms() {
         graph = pass("gather_rolls", rewrite(&graph, rules::gather_rolls))?;
     }
+    if !target.launches_are_costly() && has(&graph, rules::may_blend_rows) {
+        graph = pass("separate_axes", rewrite(&graph, rules::separate_axes))?;
+    }
     graph = pass("merge_maps", rules::merge_maps(&graph))?;
     graph = pass("map_before_reshape", rewrite(&graph, rules::map_before_reshape))?;
     if target.prefers_tensor_core_forms() {
