@@ -43,7 +43,9 @@ def translate(source, capability):
     text = without_asm(re.sub(r"#pragma.*", "", text))
     dynamic = r"extern __shared__ (?:__align__\(\d+\) )?(\w+) (\w+)\[\];"
     text = re.sub(dynamic, r"\1* const \2 = (\1*)emulator::shared_memory();", text)
-    for name, argument in re.findall(r"__global__ void[^{]*?(\w+)\(const (?:__grid_constant__ )?\s*(\w+) \w+\)", text):
+    for name, argument in re.findall(
+        r"__global__ void[^{]*?(\w+)\((?:const )?(?:__grid_constant__ )?\s*(\w+) \w+\)", text
+    ):
         run = f"[](void const* argument) {{ {name}(*({argument} const*)argument); }}"
         text += f'\nextern "C" emulator::Kernel const emulated_{name}{{{run}, sizeof({argument})}};'
     # Blocks take turns, so they can all use the same variable.
