@@ -1,5 +1,6 @@
 """The layers that take several tensors, make shapes or hold other layers, against NumPy."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from conftest import random
@@ -203,3 +204,27 @@ def test_efficient_suppression_by_its_creator():
     layer = n.api.add_plugin_v2([n.tensor(boxes), n.tensor(np.float32([[[0.7], [0.8], [0.9]]]))], plugin)
     count, kept = n.run(layer.get_output(0), layer.get_output(1))
     assert count.item() == 2 and (kept[0, :2] == boxes[0, [2, 1]]).all()
+
+
+@pytest.mark.parametrize("rounding", ["none", "static", "blocks"])
+def test_experts_with_biases_and_rounded_activations(rounding):
+    def through_fp8(values, unit):
+        return (values / unit).astype(ml_dtypes.float8_e4m3fn).astype(np.float32) * unit
+
+    n, (gate, up, down), biases = Network(), random(3, 5, 4, 4), random(3, 5, 4)
+    chosen, scores = np.int32([[[0, 4], [2, 1], [3, 0]]] * 2), random(2, 3, 2)
+    layer = n.moe(X, chosen, scores)
+    layer.set_gated_weights(*map(n.tensor, (gate, up, down)), trt.MoEActType.SILU)
+    layer.set_gated_biases(*map(n.tensor, biases))
+    gates = np.einsum("bti,btkij->btkj", X, gate[chosen]) + biases[0][chosen]
+    inner = gates * sigmoid(gates) * (np.einsum("bti,btkij->btkj", X, up[chosen]) + biases[1][chosen])
+    scale = np.array(0.5, np.float32)
+    if rounding == "static":
+        layer.set_quantization_static(n.tensor(scale), trt.DataType.FP8)
+        inner = through_fp8(inner, scale)
+    elif rounding == "blocks":
+        layer.set_quantization_dynamic_dbl_q(n.tensor(scale), trt.DataType.FP8, (1, 1, 1, 2), trt.DataType.FLOAT)
+        pairs = inner.reshape(2, 3, 2, 2, 2)
+        inner = through_fp8(pairs, np.abs(pairs).max(-1, keepdims=True) / 448).reshape(inner.shape)
+    results = np.einsum("btki,btkij->btkj", inner, down[chosen]) + biases[2][chosen]
+    np.testing.assert_allclose(n.run(layer), np.einsum("btk,btkj->btj", scores, results), 1e-4, 1e-4)
