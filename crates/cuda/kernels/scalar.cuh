@@ -126,3 +126,12 @@ DEVICE float quick_erf(float x) {
   const float log2_erfc = t * (-1.62727087f + t * (-0.92360252f + t * (-0.13662182f + t * 0.01912576f)));
   return copysignf(1 - quick_exp2(log2_erfc), x);
 }
+
+// GELU is `max(x, 0) - |x| * erfc(|x| / sqrt(2)) / 2`. The polynomial is the one above, with those factors in it.
+DEVICE float quick_gelu(float x) {
+  const float t = fminf(fabsf(x), 8.f);
+  const float log2_tail = -1 + t * (-1.15065427f + t * (-0.46180126f + t * (-0.04830311f + t * 0.00478144f)));
+  return maximum(x, 0.f) - t * quick_exp2(log2_tail);
+}
+
+DEVICE float quick_one_plus_tanh(float x) { return 2 * quick_reciprocal(1 + quick_exp2(-2 * LOG2_E * x)); }

@@ -1,5 +1,6 @@
 //! The epilogue that ends every kernel: a scalar expression over its result and other tensors, and the store.
 
+mod activations;
 mod lanes;
 mod requantization;
 mod writer;

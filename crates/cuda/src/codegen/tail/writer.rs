@@ -3,9 +3,9 @@
 use tk_ir::{Binary, DType, Dim, ExprId, Scalar, fp8};
 use tk_passes::View;
 
-use super::Tail;
 use super::lanes::{self, Varies};
 use super::requantization::Requantization;
+use super::{Tail, activations};
 use crate::codegen::{Domain, Source, access_width, emit, expression, stored_type, value_type};
 
 impl Tail {
@@ -124,6 +124,9 @@ impl Writer<'_> {
         // Approximate functions will do where the result is rounded far more coarsely.
         let quick = matches!(stored, DType::F16 | DType::BF16)
             || (self.tail.is_sum && matches!(stored, DType::I8 | DType::U8 | fp8::E4M3));
+        if let Some((function, x)) = activations::quick_form(expr, ExprId(position as u32)).filter(|_| quick) {
+            return (format!("{function}({})", name(&x)), lanes::computed(expr, step, &self.varies, self.domain.lanes));
+        }
         let value = match step {
             Scalar::Input(k) => return self.input(position, *k),
             Scalar::Load(k, coordinates) => return self.gather(position, *k, coordinates),
