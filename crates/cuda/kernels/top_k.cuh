@@ -48,6 +48,25 @@ template <class T> DEVICE Key key_of(T x, idx position) {
   return key;
 }
 
+// One warp finds the bin that holds the `wanted`-th key, and how many keys the bins before it hold.
+DEVICE void find_bin(const u32* histogram, u32 wanted, u32& bin, u32& keys_below) {
+  constexpr int OWN_BINS = RADIX / WARP_SIZE;
+  const int first = threadIdx.x * OWN_BINS;
+  u32 own = 0;
+  UNROLL for (int i = 0; i < OWN_BINS; i++) own += histogram[first + i];
+  u32 through_own = own;
+  UNROLL for (int distance = 1; distance < WARP_SIZE; distance *= 2) {
+    const u32 earlier = __shfl_up_sync(ALL_LANES, through_own, distance);
+    if (threadIdx.x >= distance) through_own += earlier;
+  }
+  u32 below = through_own - own;
+  if (below >= wanted || through_own < wanted) return;
+  int at = first;
+  while (below + histogram[at] < wanted) below += histogram[at++];
+  bin = at;
+  keys_below = below;
+}
+
 // The radix select: finds a key that exactly k of the row's keys do not exceed.
 DEVICE Key select_threshold(const Args& a, const Stored* row) {
   __shared__ u32 histogram[RADIX];
@@ -69,13 +88,7 @@ DEVICE Key select_threshold(const Args& a, const Stored* row) {
       if (!(key < low) && !(high < key)) atomicAdd(histogram + key.digit(place), 1u);
     }
     __syncthreads();
-    if (threadIdx.x == 0) {
-      u32 digit = 0;
-      u32 below = 0;
-      while (below + histogram[digit] < wanted) below += histogram[digit++];
-      chosen_digit = digit;
-      keys_below = below;
-    }
+    if (threadIdx.x < WARP_SIZE) find_bin(histogram, wanted, chosen_digit, keys_below);
     __syncthreads();
     wanted -= keys_below;
     candidates = histogram[chosen_digit];
