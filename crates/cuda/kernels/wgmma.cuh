@@ -4,7 +4,8 @@
 // columns. A step is ROW_BYTES of channels, and its rows of A come in one of four ways:
 //   MATRIX  plain rows
 //   IM2COL  the pixels under one tap
-//   HALO    a patch of one plane with its border, which serves every tap in that plane; a slab is 8 by 8 pixels
+//   HALO    a patch of one plane with its border, which serves every tap in that plane. A slab is 8 by 8 pixels,
+//           or 64 of one line
 //   BATCHED plain rows of one matrix of a batch. The "weights" are an activation too: K-major, or with TRANSPOSED_B in
 //           square panels whose columns are neighbours
 // Blocks are persistent. With ALTERNATE each warpgroup has tiles of its own, so that one's epilogue overlaps the
@@ -105,8 +106,8 @@ DEVICE void multiply(Sums& sums, u32 rows, u32 weights, int first_slab) {
   u64 left[SLABS];
   UNROLL for (int s = 0; s < SLABS; s++) {
     const int slab = first_slab + s;
-    const int first_row = MODE == HALO ? slab / SLABS_X * 8 * PATCH_X + slab % SLABS_X * 8 : slab * 64;
-    left[s] = descriptor<ROW_BYTES>(rows + first_row * ROW_BYTES, (MODE == HALO ? PATCH_X : 8) * ROW_BYTES);
+    const int first_row = MODE == HALO ? slab / SLABS_X * SLAB_HEIGHT * PATCH_X + slab % SLABS_X * SLAB_WIDTH : slab * 64;
+    left[s] = descriptor<ROW_BYTES>(rows + first_row * ROW_BYTES, (MODE == HALO && SLAB_HEIGHT > 1 ? PATCH_X : 8) * ROW_BYTES);
   }
   wgmma_fence();
   UNROLL for (int tap = 0; tap < TAPS_X * TAPS_Y; tap++) {

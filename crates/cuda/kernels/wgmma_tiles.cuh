@@ -10,8 +10,9 @@ constexpr int BK = ROW_BYTES / sizeof(Operand);
 constexpr int TEAM = ALTERNATE ? 1 : GROUPS;  // the warpgroups that share a tile
 constexpr int BM = TEAM * SLABS * 64;
 constexpr int SLABS_Y = TEAM * SLABS / SLABS_X;
-constexpr int PATCH_X = 8 * SLABS_X + (TAPS_X - 1) * DILATION_X;
-constexpr int PATCH_Y = 8 * SLABS_Y + (TAPS_Y - 1) * DILATION_Y;
+constexpr int SLAB_HEIGHT = 64 / SLAB_WIDTH;
+constexpr int PATCH_X = SLAB_WIDTH * SLABS_X + (TAPS_X - 1) * DILATION_X;
+constexpr int PATCH_Y = SLAB_HEIGHT * SLABS_Y + (TAPS_Y - 1) * DILATION_Y;
 
 // How far apart the column tiles' weights lie. In a chain, every column tile repeats the whole first product.
 #ifdef CHAINED
@@ -52,8 +53,8 @@ struct Tile {
       group = rest;
     }
     if constexpr (MODE == HALO) {
-      x = take_digit(rest, a.tiles_x()) * 8 * SLABS_X;
-      y = take_digit(rest, a.tiles_y()) * 8 * SLABS_Y;
+      x = take_digit(rest, a.tiles_x()) * SLAB_WIDTH * SLABS_X;
+      y = take_digit(rest, a.tiles_y()) * SLAB_HEIGHT * SLABS_Y;
     } else if constexpr (MODE == IM2COL) {
       rest = row;
       x = take_digit(rest, a.out_x());
@@ -67,8 +68,8 @@ struct Tile {
   // The row of the product that is row `r` of slab `slab`. One past the last stands for none.
   DEVICE idx row_at(const Args& a, int slab, int r) const {
     if constexpr (MODE != HALO) return row + slab * 64 + r;
-    const idx own_x = x + slab % SLABS_X * 8 + r % 8;
-    const idx own_y = y + slab / SLABS_X * 8 + r / 8;
+    const idx own_x = x + slab % SLABS_X * SLAB_WIDTH + r % SLAB_WIDTH;
+    const idx own_y = y + slab / SLABS_X * SLAB_HEIGHT + r / SLAB_WIDTH;
     return own_x < a.out_x() && own_y < a.out_y() ? (plane * a.out_y() + own_y) * a.out_x() + own_x : a.rows();
   }
 };

@@ -79,9 +79,13 @@ pub fn patch_shapes(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
         window.kernel[axis] > window.strides[axis] && window.dilations[axis] <= 2 && window.taps() <= MOST_UNROLLED_TAPS
     };
     let rank = window.kernel.len();
+    let tiles: &[_] = match rank {
+        1 => &[(1, 1), (1, 2), (1, 4), (1, 8), (1, 16)],
+        _ => &[(1, 1), (1, 2), (2, 2), (4, 1), (2, 4), (4, 2), (4, 4)],
+    };
     let mut shapes = Vec::new();
     for lanes in [widest, widest / 2, widest / 4].into_iter().filter(|&lanes| lanes == widest || lanes >= 2) {
-        for (tile_y, tile_x) in [(1, 1), (1, 2), (2, 2), (4, 1), (2, 4), (4, 2), (4, 4)] {
+        for &(tile_y, tile_x) in tiles {
             let config = Config { lanes, tile_y, tile_x };
             let pays_across = tile_x == 1 || overlaps(rank - 1);
             let pays_down = tile_y == 1 || (rank > 1 && overlaps(rank - 2));
@@ -99,12 +103,18 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
     /// Costs are in units of one load instruction.
     const COST_OF_ELEMENT: f64 = 0.3;
     const COST_OF_RESULT: f64 = 4.0;
-    // The inputs that a 3-tap window reads along one axis, for each output.
-    let reads = |tile: usize| 1.0 + 2.0 / tile as f64;
+    // The inputs that are read along one axis, for each output. An image's window counts as 3 by 3.
+    let taps = match window(kernel).as_ref().map(|window| &window.kernel[..]) {
+        Some(&[taps]) => [1, taps],
+        _ => [3, 3],
+    };
+    let reads = |taps: usize, tile: usize| 1.0 + (taps - 1) as f64 / tile as f64;
     let estimate = |config: Config| {
         let threads = (setting.size(&kernel.outputs[0].elements()) / config.results()).max(1) as f64;
         let shortage = ((setting.arch.multiprocessors * THREADS_TO_FILL_SM) as f64 / threads).max(1.0);
-        let loads = reads(config.tile_y) * reads(config.tile_x) * (COST_OF_ELEMENT + 1.0 / config.lanes as f64);
+        let loads = reads(taps[0], config.tile_y)
+            * reads(taps[1], config.tile_x)
+            * (COST_OF_ELEMENT + 1.0 / config.lanes as f64);
         ((COST_OF_RESULT + loads) * shortage, config)
     };
     let estimates = patch_shapes(kernel, setting).into_iter().map(estimate).collect();

@@ -172,10 +172,16 @@ impl<'a> TmaProduct<'a> {
         self.channel_blocks(config) * self.product.taps() / self.taps_per_step(config)
     }
 
+    /// In halo mode, the pixels across a slab. An image of one line has no room for squares.
+    fn slab_width(&self) -> usize {
+        if self.axes.as_ref().is_some_and(|axes| axes[1].output.is(1)) { 64 } else { 8 }
+    }
+
     /// In halo mode: the output pixels of a tile, and the input pixels of its patch, along x and y.
     fn patch(&self, config: &Config) -> Option<([usize; 2], [usize; 2])> {
         let axes = self.axes.as_ref().filter(|_| config.mode == Mode::Halo)?;
-        let tile = [8 * config.slabs_x, config.rows() / 8 / config.slabs_x];
+        let across = self.slab_width() * config.slabs_x;
+        let tile = [across, config.rows() / across];
         Some((tile, [0, 1].map(|at| tile[at] + (axes[at].taps - 1) * axes[at].dilation)))
     }
 
@@ -416,6 +422,7 @@ fn emit_problem(problem: &TmaProduct, config: &Config, mut source: Source) -> Op
         Some(batched) => batched.map_of_b(product, config),
         None => problem.weight_map(weight_box, lanes, problem.channels),
     };
+    source.streams(&map_of_b.base);
     source.map("weights", map_of_b);
     batched::declare(problem.batched.as_ref(), &mut source);
     source.constants([

@@ -86,7 +86,7 @@ impl TmaProduct<'_> {
                     blocks_per_sm: 1,
                     next: None,
                 };
-                let across = [1, 2, 4].into_iter().filter(|&slabs_x| {
+                let across = [1, 2, 3, 4].into_iter().filter(|&slabs_x| {
                     slabs_x == 1 || (mode == Mode::Halo && shape.rows().is_multiple_of(slabs_x * 64))
                 });
                 let cheapest = across

@@ -45,6 +45,8 @@ const SINGLE_LAYERS: &[SingleLayer] = &[
     single("conv stem 3x3", &[1, 3, 33, 70], 13, HALVING),
     single("conv stem grey", &[2, 1, 21, 30], 32, &[taps(5), taps(3).dilated(2)]),
     single("conv 1-D", &[3, 40, 77], 24, &[taps(5)]),
+    single("conv 1-D long", &[2, 32, 1500], 32, &[taps(11).dilated(3)]),
+    single("conv 1-D depthwise", &[2, 40, 333], 40, &[taps(31)]).groups(40),
     single("conv 3-D", &[1, 16, 5, 6, 7], 20, &[taps(3), taps(2).strided(2), taps(3).dilated(2)]),
     single("conv grouped", &[2, 36, 9, 8], 30, SQUARE).groups(3),
     single("conv 3-D dense", &[2, 32, 7, 18, 19], 40, &[taps(3); 3]),
