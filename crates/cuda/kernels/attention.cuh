@@ -4,7 +4,8 @@
 // queries, each taking its part of every chunk, and merge their results at the end.
 //
 // Where the queries are too few to fill the GPU, `a.shares()` blocks take a range of the keys each. They leave their
-// states in scratch memory (SHARE), and a second launch merges those in a fixed order (JOIN).
+// states in scratch memory (SHARE), and a second launch merges those in a fixed order (JOIN). The CLUSTER blocks of a
+// cluster share the keys likewise, and need no second launch.
 
 #include "mma.cuh"
 
@@ -22,6 +23,7 @@ constexpr int STAGE_BYTES = KEYS * (KEY_PITCH + VALUE_PITCH);
 constexpr bool TF32 = same_type<Operand, float>;
 
 #include "online_softmax.cuh"
+#include "few_queries.cuh"
 
 // Rows from `first` on; what lies past the last row or the width is zero.
 template <int ROWS, int WIDTH, int PITCH> DEVICE void load_rows(char* to, const Operand* from, idx stride, idx first, idx rows) {
@@ -35,6 +37,14 @@ template <int ROWS, int WIDTH, int PITCH> DEVICE void load_rows(char* to, const 
     const idx offset = inside ? (first + row) * stride + column : 0;
     copy_to_shared<PER_PIECE>(reinterpret_cast<Operand*>(to + row * PITCH) + column, from + offset, inside);
   }
+}
+
+// Starts a chunk's rows on their way to L2.
+template <int WIDTH> DEVICE void prefetch_rows(const Operand* from, idx stride, idx first, idx rows) {
+  constexpr int PIECE = PREFETCHED_BYTES / sizeof(Operand);
+  constexpr int PIECES = (WIDTH + PIECE - 1) / PIECE;
+  for (int piece = threadIdx.x; piece < least<idx>(KEYS, rows - first) * PIECES; piece += THREADS)
+    prefetch_piece(from + (first + piece / PIECES) * stride + piece % PIECES * PIECE);
 }
 
 DEVICE void load_operand(u32 (&to)[4], u32 address) {
@@ -129,19 +139,21 @@ DEVICE void run(const Args& a) {
   const int part = threadIdx.x / 32 / (QUERIES / 16);
   const Query own{batch, head, first_query + slab * 16 + lane / 4};
   Chunks chunks(a, first_query, QUERIES);
-  if constexpr (STAGE == SHARE) {
-    const int count = chunks.end - chunks.first;
-    chunks.end = chunks.first + quotient(count * (share + 1), a.shares());
-    chunks.first += quotient(count * share, a.shares());
-  }
+  if constexpr (STAGE == SHARE) chunks.keep_share(share, a.shares());
+  if constexpr (CLUSTER > 1) chunks.keep_share(blockIdx.z, CLUSTER);
   if (only_joins) chunks.end = chunks.first;
+  const Operand* const all_keys = a.k + batch * a.k_batch() + key_head * a.k_head();
+  const Operand* const all_values = a.v + batch * a.v_batch() + key_head * a.v_head();
+  // Most of a cache was written long before the kernel that this one waits for.
+  if (CLUSTER > 1 && chunks.first < chunks.end) {
+    prefetch_rows<KEY_WIDTH>(all_keys, a.k_row(), chunks.first * KEYS, a.keys());
+    prefetch_rows<VALUE_WIDTH>(all_values, a.v_row(), chunks.first * KEYS, a.keys());
+  }
   const auto load_chunk = [&](idx chunk) {
     char* const stage = ring + chunk % STAGES * STAGE_BYTES;
     if (chunk < chunks.end) {
-      const Operand* keys = a.k + batch * a.k_batch() + key_head * a.k_head();
-      const Operand* values = a.v + batch * a.v_batch() + key_head * a.v_head();
-      load_rows<KEYS, KEY_WIDTH, KEY_PITCH>(stage, keys, a.k_row(), chunk * KEYS, a.keys());
-      load_rows<KEYS, VALUE_WIDTH, VALUE_PITCH>(stage + KEYS * KEY_PITCH, values, a.v_row(), chunk * KEYS, a.keys());
+      load_rows<KEYS, KEY_WIDTH, KEY_PITCH>(stage, all_keys, a.k_row(), chunk * KEYS, a.keys());
+      load_rows<KEYS, VALUE_WIDTH, VALUE_PITCH>(stage + KEYS * KEY_PITCH, all_values, a.v_row(), chunk * KEYS, a.keys());
     }
     commit_copies();
   };
@@ -182,7 +194,11 @@ DEVICE void run(const Args& a) {
     UNROLL for (int n = 0; n < OWN_KEYS; n += 16) add_values(state, scores + n / 2, values + n * VALUE_PITCH);
   }
   await_copies<0>();
-  if (only_joins) merge_states(state, shared_states, part, SPLIT, a.shares());
+  if (only_joins) merge_states(state, shared_states, blockIdx.z * SPLIT + part, PARTS, a.shares());
+  if constexpr (QUERIES == 16 && STAGE != SHARE) {
+    merge_and_finish(a, state, reinterpret_cast<float*>(shared), Query{batch, head, first_query});
+    return;
+  }
   if constexpr (SPLIT > 1) merge_parts(state, reinterpret_cast<float*>(shared), part);
   if (part > 0) return;
   if constexpr (STAGE == SHARE) store_state(shared_states + share * STATE_FLOATS, state);

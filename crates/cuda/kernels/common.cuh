@@ -79,19 +79,22 @@ DEVICE void wait_for_inputs() {
 #endif
 }
 
-// Starts a range on its way to L2, from sm_90 on. Its start and its length are multiples of 16 bytes.
-DEVICE void prefetch_range(const void* start, u32 bytes) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(bytes));
-#endif
-}
+// Starts the piece of memory around an address on its way to L2.
+constexpr u32 PREFETCHED_BYTES = 64;
+DEVICE void prefetch_piece(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
-// The same for this block's share of a range.
+// The same for this block's share of a range, whose start and length are multiples of 16 bytes.
 DEVICE void prefetch_share(const u8* start, u32 bytes) {
   const u32 blocks = gridDim.x * gridDim.z;
   const u32 share = ((bytes + blocks - 1) / blocks + 127) / 128 * 128;
   const u32 first = (blockIdx.x * gridDim.z + blockIdx.z) * share;
-  if (threadIdx.x == 0 && first < bytes) prefetch_range(start + first, least(share, bytes - first));
+  const u32 own = first < bytes ? least(share, bytes - first) : 0;
+#if __CUDA_ARCH__ >= 900
+  if (threadIdx.x == 0 && own > 0) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start + first), "r"(own));
+#else
+#pragma unroll 1
+  for (u32 at = threadIdx.x * PREFETCHED_BYTES; at < own; at += blockDim.x * PREFETCHED_BYTES) prefetch_piece(start + first + at);
+#endif
 }
 
 template <class T> DEVICE T widen(T x) { return x; }
@@ -326,6 +329,14 @@ template <int RANK> struct PlaceOf {
 
 // The 32-bit address that PTX instructions on shared memory take.
 DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
+
+// From sm_90 on: waits for all threads of the cluster, and gives the same place in another of its blocks' shared memory.
+DEVICE void meet_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+template <class T> DEVICE const T* in_cluster(const T* own, int block) {
+  const T* other;
+  asm volatile("mapa.u64 %0, %1, %2;" : "=l"(other) : "l"(own), "r"(block));
+  return other;
+}
 
 // The row that holds a column in a matrix of weights that is packed for runs of LANES results. See fragments.cuh.
 template <int LANES> DEVICE idx slot_of_column(idx column) {

@@ -62,14 +62,16 @@ template <class To, class From, int W> DEVICE void store_converted(To* to, const
 }
 
 // Copies W elements to shared memory, or zeros if they are not `inside`. Finish with `await_copies`.
-template <int W, class To, class From> DEVICE void copy_to_shared(To* to, const From* from, bool inside) {
+template <int W, class To, class From> DEVICE void copy_to_shared(To* to, const From* from, bool inside, bool is_wanted = true) {
   constexpr int BYTES = W * sizeof(To);
   if constexpr (!copies_directly<W, To, From>) {
-    store_converted(to, load_for_shared<W>(from, inside));
+    if (is_wanted) store_converted(to, load_for_shared<W>(from, inside));
   } else if constexpr (BYTES == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(inside ? 16 : 0) : "memory");
+    asm volatile("{.reg .pred p; setp.ne.u32 p, %3, 0; @p cp.async.cg.shared.global [%0], [%1], 16, %2;}"
+                 ::"r"(shared_address(to)), "l"(from), "r"(inside ? 16 : 0), "r"(u32(is_wanted)) : "memory");
   } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(to)), "l"(from), "n"(BYTES), "r"(inside ? BYTES : 0) : "memory");
+    asm volatile("{.reg .pred p; setp.ne.u32 p, %4, 0; @p cp.async.ca.shared.global [%0], [%1], %2, %3;}"
+                 ::"r"(shared_address(to)), "l"(from), "n"(BYTES), "r"(inside ? BYTES : 0), "r"(u32(is_wanted)) : "memory");
   }
 }
 

@@ -30,6 +30,12 @@ struct Chunks {
     end = quotient(keys + KEYS - 1, KEYS);
     if constexpr (HAS_LOW) first = least<idx>(quotient(greatest<idx>(first_query + a.band_low(), 0), KEYS), end);
   }
+
+  DEVICE void keep_share(int share, int shares) {
+    const int count = end - first;
+    end = first + quotient(count * (share + 1), shares);
+    first += quotient(count * share, shares);
+  }
 };
 
 // The masks, biases and caps: a generated expression on the scores, in `namespace next`.
@@ -45,14 +51,20 @@ struct ScoreExpression {
   DEVICE ScoreExpression(const Args& all, const Query& query, idx first_key)
       : a(reinterpret_cast<const next::Args&>(all)), query(query), first_key(first_key) {}
 
-  DEVICE next::Place place(int j, int h) const {
+  DEVICE next::Place place(int j, int h, bool is_inside = false) const {
     const idx key = first_key + 8 * j + quad_column();
-    return {{query.batch, query.head, least<idx>(query.row + 8 * h, a.queries() - 1), key}, int(least<idx>(a.keys() - key, 2))};
+    return {{query.batch, query.head, least<idx>(query.row + 8 * h, a.queries() - 1), key}, is_inside ? 2 : int(least<idx>(a.keys() - key, 2))};
   }
 
-  DEVICE void load() {
+  DEVICE void load_all(bool is_inside) {
     UNROLL for (int i = 0; i < OWN_KEYS / 8 * SCORE_ROWS; i++)
-      operands[i / SCORE_ROWS][i % SCORE_ROWS] = next::Tail::load(a, place(i / SCORE_ROWS, i % SCORE_ROWS));
+      operands[i / SCORE_ROWS][i % SCORE_ROWS] = next::Tail::load(a, place(i / SCORE_ROWS, i % SCORE_ROWS, is_inside));
+  }
+
+  // All chunks but the last need no test for the end of the keys.
+  DEVICE void load() {
+    if (first_key + OWN_KEYS <= a.keys()) load_all(true);
+    else load_all(false);
   }
 
   DEVICE void apply(float (&scores)[OWN_KEYS / 2]) const {
@@ -126,12 +138,17 @@ struct State {
       float tops[2] = {scores[in_row(h, 0)], scores[in_row(h, 1)]};
       UNROLL for (int i = 2; i < OWN_KEYS / 4; i++) tops[i % 2] = fmaxf(tops[i % 2], scores[in_row(h, i)]);
       const float top = across_quad(fmaxf(tops[0], tops[1]), [](float x, float y) { return fmaxf(x, y); });
-      const float shift = raise(h, factor * top);
+      float shift = raise(h, factor * top);
+      // Masks reach -3.4e38. Where one decides the peak, the subtraction must come before the product.
+      constexpr float FAR_PEAK = 1024;
+      if (ScoreExpression::EXISTS && __ballot_sync(ALL_LANES, fabsf(shift) > FAR_PEAK)) {
+        UNROLL for (int i = 0; i < OWN_KEYS / 4; i++) scores[in_row(h, i)] -= shift;
+        shift = 0;
+      }
       float totals[2] = {total[h], 0};
       UNROLL for (int i = 0; i < OWN_KEYS / 4; i++) {
         float& score = scores[in_row(h, i)];
-        // Masks reach -3.4e38, so there the subtraction must come first.
-        score = quick_exp2(ScoreExpression::EXISTS ? (score - shift) * LOG2_E : score * (factor * LOG2_E) - shift * LOG2_E);
+        score = quick_exp2(score * (factor * LOG2_E) - shift * LOG2_E);
         totals[i % 2] += score;
       }
       total[h] = totals[0] + totals[1];
@@ -152,16 +169,28 @@ DEVICE void transpose_quad(u32 (&words)[4]) {
   }
 }
 
+// Whether a row with this total of weights is zeros.
+DEVICE bool is_blank(const Args& a, float total) { return (ZERO_NAN && !(total > 0)) || a.keys() == 0; }
+
+template <class T, int LANES> DEVICE void store_run(const Args& a, const Place& place, const Lanes<T, LANES>& run) {
+  if constexpr (HAS_EPILOGUE) {
+    Wide<T> values[LANES];
+    UNROLL for (int l = 0; l < LANES; l++) values[l] = run[l];
+    Tail::finish(a, place, Tail::load(a, place), values);
+  } else {
+    Tail::store(a, place, run);
+  }
+}
+
 // Divides the sums by their weights' totals and stores OWN_VALUES columns from `first_column` on, in runs of V.
 template <class T = Output, int LANES = V>
 DEVICE void finish(const Args& a, const State& state, const Query& query, int first_column) {
   UNROLL for (int h = 0; h < 2; h++) {
     const float total = across_quad(state.total[h], [](float x, float y) { return x + y; });
-    const bool is_blank = (ZERO_NAN && !(total > 0)) || a.keys() == 0;
     const float factor = 1 / total;
     const auto pair = [&](int j) {
       if (8 * j >= OWN_VALUES) return Lanes<T, 2>{};
-      return is_blank ? Lanes<T, 2>{} : pack<T, 2>({state.sums[4 * j + 2 * h] * factor, state.sums[4 * j + 2 * h + 1] * factor});
+      return is_blank(a, total) ? Lanes<T, 2>{} : pack<T, 2>({state.sums[4 * j + 2 * h] * factor, state.sums[4 * j + 2 * h + 1] * factor});
     };
     const auto place = [&](int column) {
       const bool exists = query.row + 8 * h < a.queries() && column < OWN_VALUES;
@@ -175,14 +204,7 @@ DEVICE void finish(const Args& a, const State& state, const Query& query, int fi
       } else {
         UNROLL for (int w = 0; w < run.WORDS; w++) run.words[w] = pair(column / 8).words[w];
       }
-      const Place own = place(column + threadIdx.x % 4 * V);
-      if constexpr (HAS_EPILOGUE) {
-        Wide<T> values[LANES];
-        UNROLL for (int l = 0; l < LANES; l++) values[l] = run[l];
-        Tail::finish(a, own, Tail::load(a, own), values);
-      } else {
-        Tail::store(a, own, run);
-      }
+      store_run(a, place(column + threadIdx.x % 4 * V), run);
     }
   }
 }

@@ -1,233 +1,35 @@
 // One block's tile of a product whose time is that of reading the weights. These are floats, or 4- or 8-bit codes.
 //
-// The weights are the 16-row operand of mma.sync and go from memory straight to registers; eight rows of the input are
-// its columns. A block makes SLABS slabs of weight rows by TILES tiles of input rows. Its warps take turns along K, and
-// their sums meet in shared memory in a fixed order.
+// The weights are the 16-row operand of mma.sync, and eight rows of the input are its columns. A block makes SLABS slabs
+// of weight rows by TILES tiles of input rows. Its warps take turns along K, and their sums meet in shared memory in a
+// fixed order.
 //
 // A thread reads 16 bytes of a weight row at a step, and the input at the same positions of K. That is not the order
 // of K that mma.sync describes, but a sum does not care. DEPTH steps of weights are on their way at any time.
+//
+// With RING they come by cp.async, with the input, through slots of shared memory that are each thread's own. Loads into
+// registers share a few scoreboards, so that waiting for the oldest is waiting for newer ones too.
 
-#include "mma.cuh"
+#include "skinny_operands.cuh"
 
-constexpr int WARPS = THREADS / WARP_SIZE;
-constexpr int RUN = 128 / BITS;                     // the weights in a thread's 16 bytes
-constexpr int WORDS = RUN * sizeof(Operand) / 4;    // the registers that they fill once widened
-constexpr bool QUANTIZED = BITS < 16;
-constexpr int ROWS = 8 * TILES;
-constexpr int HALVES = GATED ? 2 : 1;               // a gated slab has eight rows of each half
-constexpr int COLUMNS = 16 * SLABS / HALVES;
-constexpr int PITCH = 16 * SLABS + 4;               // of the partial sums, so that a warp's stores use all banks
-constexpr int AHEAD = greatest(least(DEPTH, 32 / (TILES * WORDS)), 1);  // the steps of input that are on their way
+using Sums = float[SLABS][TILES][4];
+using WeightRows = idx[SLABS][2];
 
-// The row of the weights that holds a column of the result, or of one of its halves.
-DEVICE idx weight_row(const Args& a, idx column, int half) {
-  if constexpr (GATED) {
-    const idx within = take_digit(column, a.gate_run());
-    column = (2 * column + half) * a.gate_run() + within;
-  }
-  return slot_of_column<SLOT_LANES>(column);
-}
+DEVICE idx run_at(int step) { return step * (WARPS * 4) + threadIdx.x / WARP_SIZE * 4 + threadIdx.x % 4; }
 
-#if __CUDA_ARCH__ >= 700
-#define WITHOUT_L1 ".L1::no_allocate"
-#else
-#define WITHOUT_L1 ""
-#endif
-
-// Pairs of FP16 numbers. As a term, the sign bits are zeros that change no product.
-constexpr u32 ONES = 0x3c003c00;
-constexpr u32 SIGNS = 0x80008000;
-
-DEVICE u32 fma_pair(u32 x, u32 factor, u32 term) {
-  u32 y;
-  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(y) : "r"(x), "r"(factor), "r"(term));
-  return y;
-}
-
-// Two of a word's four FP8 (E4M3) codes in FP16, divided by FP8_UNIT. That leaves FP16's range to the scale.
-constexpr float FP8_UNIT = 256;
-DEVICE u32 fp8_pair(u32 word, int pair) {
-#if CONVERTS_FP8
-  constexpr u32 INVERSE_UNITS = 0x1c001c00;
-  u32 values;
-  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(values) : "h"(u16(word >> 16 * pair)));
-  return fma_pair(values, INVERSE_UNITS, SIGNS);
-#else
-  // The exponents' biases differ by 8, so the bits only have to move.
-  const u32 high_bytes = __byte_perm(word, 0, pair ? 0x3424 : 0x1404);
-  const u32 magnitudes = (high_bytes >> 1) & 0x3f803f80;
-  // A NaN is all ones, so it alone carries into the exponent's top bit.
-  const u32 nans = (magnitudes + 0x00800080) & 0x40004000;
-  return (high_bytes & SIGNS) | magnitudes | nans;
-#endif
-}
-
-DEVICE u32 float_operand(float x) { return TENSOR_CORES ? round_tf32(__float_as_uint(x)) : __float_as_uint(x); }
-
-// A register of a run of floats, in the operands' type.
-template <class T> DEVICE u32 operand_word(const Lanes<T, RUN>& lanes, int w) {
-  if constexpr (same_type<Operand, float>) return float_operand(lanes[w]);
-  else if constexpr (same_type<Operand, T>) return lanes.words[w];
-  else return narrow_pair<Chosen<same_type<Operand, half>, half, bf16>>(lanes[2 * w], lanes[2 * w + 1]);
-}
-
-// How many of a run's numbers lie within K.
-DEVICE int length_of(const Args& a, idx run) { return RAGGED ? int(least<idx>(a.depth() - run * RUN, RUN)) : RUN; }
-
-// One step of one row of weights.
-struct Weights {
-  u32 words[4];
-  Lanes<Scale, 1> scale;
-  Lanes<Scale, 1> zero;
-
-  template <class T = Weight> DEVICE void load(const Args& a, idx row, idx run) {
-    const bool inside = run < a.runs();
-    UNROLL for (int w = 0; w < 4; w++) words[w] = 0;
-    const u8* from = a.weights + (u64(row) * a.row_runs() + run) * 16;
-    if constexpr (CONSTANT_WEIGHTS) {
-      // Nothing reads them twice, so they leave L1 to the input. With `.nc`, ptxas would move the first loads after the
-      // wait for the inputs.
-      if (inside) asm volatile("ld.global" WITHOUT_L1 ".v4.u32 {%0, %1, %2, %3}, [%4];"
-                               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "l"(from));
-    } else if constexpr (sizeof(T) == 1) {
-      const auto codes = ::load<16, 16>(from, 1, inside ? 16 : 0);
-      UNROLL for (int w = 0; w < 4; w++) words[w] = codes.words[w];
-    } else {
-      const T* first = reinterpret_cast<const T*>(a.weights) + u64(row) * a.depth() + run * RUN;
-      const auto floats = ::load<RUN, WEIGHT_WIDTH>(first, 1, inside ? length_of(a, run) : 0);
-      UNROLL for (int w = 0; w < 4; w++) words[w] = operand_word(floats, w);
-    }
-    if constexpr (QUANTIZED) {
-      const idx at = row * a.row_blocks() + run / BLOCK_RUNS;
-      scale = ::load<1, 1>(a.scales + at, 1, inside);
-      if constexpr (HAS_ZEROS) zero = ::load<1, 1>(a.zeros + at, 1, inside);
-    }
-  }
-
-  // Two codes as exact FP16 numbers. A code in the low bits of the FP16 number 1024 is 1024 more than itself.
-  DEVICE u32 steps_of(int pair) const {
-    constexpr u32 HIGH_BYTES_OF_1024 = 0x64646464;
-    // The second of two 4-bit codes is 16 times as large: (1, 1/16).
-    constexpr u32 FACTORS = BITS == 4 ? 0x2c003c00 : ONES;
-    // Without zero points: (-1032, -72) and (-1152, -1152). With them: (-1024, -64) and (-1024, -1024).
-    constexpr u32 TERMS = BITS == 4 ? (HAS_ZEROS ? 0xd400e400 : 0xd480e408) : (HAS_ZEROS ? 0xe400e400 : 0xe480e480);
-    const u32 word = words[pair * BITS / 16];
-    const int low = pair * BITS / 4 % 4;
-    const int high = BITS == 4 ? low : low + 1;
-    const u32 bytes = __byte_perm(word, HIGH_BYTES_OF_1024, 0x4040 + low + (high << 8));
-    return IS_FP8 ? fp8_pair(word, pair % 2) : fma_pair(BITS == 4 ? bytes & 0xfff0ff0f : bytes, FACTORS, TERMS);
-  }
-
-  template <class T = Operand> DEVICE void widen(u32 (&to)[WORDS]) const {
-    if constexpr (QUANTIZED) {
-      const float unit = IS_FP8 ? FP8_UNIT * scale[0] : scale[0];
-      const float zero_point = HAS_ZEROS ? zero[0] : 0;
-      UNROLL for (int pair = 0; pair < RUN / 2; pair++) {
-        u32 steps = steps_of(pair);
-        if constexpr (same_type<T, half>) {
-          const auto twice = [](float x) { return narrow_pair<half>(x, x); };
-          if constexpr (HAS_ZEROS) steps = fma_pair(steps, ONES, twice(-zero_point));
-          to[pair] = fma_pair(steps, twice(unit), SIGNS);
-        } else {
-          const Lanes<half, 2> exact{{steps}};
-          const float low = (exact[0] - zero_point) * unit;
-          const float high = (exact[1] - zero_point) * unit;
-          if constexpr (same_type<T, bf16>) {
-            to[pair] = narrow_pair<bf16>(low, high);
-          } else {
-            to[2 * pair] = float_operand(low);
-            to[2 * pair + 1] = float_operand(high);
-          }
-        }
-      }
-    } else {
-      UNROLL for (int w = 0; w < WORDS; w++) to[w] = words[w % 4];
-    }
-  }
-};
-
-// One step of this thread's row in each tile.
-struct Inputs {
-  Lanes<Input, RUN> of[TILES];
-
-  template <class Rows> DEVICE void load(const Args& a, const Rows& rows, idx run) {
-    UNROLL for (int tile = 0; tile < TILES; tile++) {
-      const bool inside = rows.has_own(a, tile) && run < a.runs();
-      of[tile] = ::load<RUN, INPUT_WIDTH>(a.input + rows.own_start(a, tile) + run * RUN, 1, inside ? length_of(a, run) : 0);
-    }
-  }
-
-  DEVICE u32 word(int tile, int w) const { return operand_word(of[tile], w); }
-};
-
-// What mma.sync does, in plain FMA: for exact FP32, and for cards without it. Each group of four threads holds two rows
-// of `left` and one column of `right`, and each of its members sums two columns.
-template <class T> DEVICE void mma_by_shuffles(float* sums, const u32 (&left)[4], const u32 (&right)[2]) {
-  constexpr int LANES = 4 / sizeof(T);
-  const int group = threadIdx.x % WARP_SIZE / 4;
-  const int member = threadIdx.x % 4;
-  UNROLL for (int i = 0; i < 8; i++) {
-    const int holder = i / 2;
-    const int w = i % 2;
-    Lanes<T, LANES> rows[2];
-    Lanes<T, LANES> columns[2];
-    UNROLL for (int h = 0; h < 2; h++) {
-      rows[h].words[0] = __shfl_sync(ALL_LANES, left[2 * w + h], 4 * group + holder);
-      columns[h].words[0] = __shfl_sync(ALL_LANES, right[w], 4 * (2 * member + h) + holder);
-    }
-    UNROLL for (int s = 0; s < 4; s++) {
-      UNROLL for (int l = 0; l < LANES; l++) sums[s] += rows[s / 2][l] * columns[s % 2][l];
-    }
-  }
-}
-
-template <class T = Operand>
-DEVICE void multiply(float (&sums)[SLABS][TILES][4], const Weights (&weights)[SLABS][2], const Inputs& inputs) {
-  UNROLL for (int slab = 0; slab < SLABS; slab++) {
-    u32 pairs[2][WORDS];
-    UNROLL for (int h = 0; h < 2; h++) weights[slab][h].widen(pairs[h]);
-    UNROLL for (int w = 0; w < WORDS; w += 2) {
-      const u32 left[4] = {pairs[0][w], pairs[1][w], pairs[0][w + 1], pairs[1][w + 1]};
-      UNROLL for (int tile = 0; tile < TILES; tile++) {
-        const u32 right[2] = {inputs.word(tile, w), inputs.word(tile, w + 1)};
-        if constexpr (TENSOR_CORES) mma<T>(sums[slab][tile], left, right[0], right[1]);
-        else mma_by_shuffles<T>(sums[slab][tile], left, right);
-      }
-    }
-  }
-}
-
-// `rows` names the block's rows: `at(place)` is one of the product's, or not under `a.rows()` where there is none. A
-// thread's own row in a tile is at place `8 * tile + threadIdx.x % WARP_SIZE / 4`; `has_own` says if that is there, and
-// `own_start` where it starts in the input. The first weights are loaded before the inputs are waited for.
-template <class Rows> DEVICE void multiply_tile(const Args& a, const Rows& rows, idx first_weight_row, idx first_column) {
-  extern __shared__ float partial_sums[];
-  const int warp = threadIdx.x / WARP_SIZE;
-  const int group = threadIdx.x % WARP_SIZE / 4;
-  const int member = threadIdx.x % 4;
-  const auto run_at = [&](int step) { return (step * WARPS + warp) * 4 + member; };
-  const auto own_column = [&](int slab, int h) { return GATED ? 8 * slab + group : 16 * slab + 8 * h + group; };
-
-  idx weight_rows[SLABS][2];
-  UNROLL for (int i = 0; i < 2 * SLABS; i++) {
-    const idx column = least<idx>(first_column + own_column(i / 2, i % 2), a.columns() - 1);
-    weight_rows[i / 2][i % 2] = first_weight_row + weight_row(a, column, i % 2);
-  }
+// Both ways to add up the products call `meanwhile` once they have waited for the inputs.
+template <class Rows, class Meanwhile>
+DEVICE void multiply_from_registers(const Args& a, const Rows& rows, const WeightRows& weight_rows, Sums& sums, Meanwhile meanwhile) {
+  constexpr int AHEAD = greatest(least(DEPTH, 32 / (TILES * WORDS)), 1);  // the steps of input that are on their way
   Weights weights[DEPTH][SLABS][2];
   const auto load_weights = [&](int slot, int step) {
     UNROLL for (int i = 0; i < 2 * SLABS; i++) weights[slot][i / 2][i % 2].load(a, weight_rows[i / 2][i % 2], run_at(step));
   };
   UNROLL for (int step = 0; step < DEPTH; step++) load_weights(step, step);
-
-  // An item is two neighbouring results.
-  const auto place_of = [&](int item) { return locate(a, rows.at(item / (COLUMNS / 2)), first_column + item % (COLUMNS / 2) * 2); };
-  constexpr int ITEMS = ROWS * COLUMNS / 2;
   wait_for_inputs();
   Inputs inputs[AHEAD];
   UNROLL for (int step = 0; step < AHEAD; step++) inputs[step].load(a, rows, run_at(step));
-  const Tail::Operands first_operands = Tail::load(a, place_of(threadIdx.x % ITEMS));
-
-  float sums[SLABS][TILES][4] = {};
+  meanwhile();
 #pragma unroll 1
   for (int first = 0; first * WARPS * 4 < a.runs(); first += DEPTH) {
     UNROLL for (int slot = 0; slot < DEPTH; slot++) {
@@ -236,6 +38,127 @@ template <class Rows> DEVICE void multiply_tile(const Args& a, const Rows& rows,
       inputs[slot % AHEAD].load(a, rows, run_at(first + slot + AHEAD));
     }
   }
+}
+
+// One thread's step in the ring. Each of its pieces lies beside those of the other threads.
+struct Slot {
+  static constexpr int INPUT_PIECES = RUN * sizeof(Input) / 16;
+  static constexpr int PIECES = 2 * SLABS + TILES * INPUT_PIECES;
+  static constexpr int SCALE_WORDS = QUANTIZED * (1 + HAS_ZEROS);  // for one row
+  static constexpr int BYTES = THREADS * (16 * PIECES + 4 * 2 * SLABS * SCALE_WORDS);
+  u8* start;
+
+  DEVICE Slot(void* ring, int slot) : start(static_cast<u8*>(ring) + slot * BYTES) {}
+  DEVICE u8* piece(int at) const { return start + 16 * (at * THREADS + threadIdx.x); }
+  DEVICE u8* scale_word(int row, int at) const { return start + 16 * PIECES * THREADS + 4 * ((row * SCALE_WORDS + at) * THREADS + threadIdx.x); }
+
+  // The scale, and after it the zero point.
+  static DEVICE const u8* scale_in_memory(const Args& a, idx row, idx run, int at) {
+    return reinterpret_cast<const u8*>((at ? a.zeros : a.scales) + (row * a.row_blocks() + quotient(run, BLOCK_RUNS)));
+  }
+  // cp.async moves at least a word, so a 16-bit scale brings its neighbour along.
+  static DEVICE u32 place_in_word(const u8* scale) { return u32(u64(scale)) & (4 - sizeof(Scale)); }
+
+  DEVICE void copy_weights(const Args& a, const WeightRows& rows, idx run) const {
+    UNROLL for (int i = 0; i < 2 * SLABS; i++) {
+      const idx row = rows[i / 2][i % 2];
+      copy_to_shared<16>(piece(i), a.weights + (u64(row) * a.row_runs() + run) * 16, run < a.runs());
+      UNROLL for (int at = 0; at < SCALE_WORDS; at++) {
+        const u8* from = scale_in_memory(a, row, run, at);
+        copy_to_shared<4>(scale_word(i, at), from - place_in_word(from), run < a.runs());
+      }
+    }
+  }
+
+  // What stands for a row that is not there reaches only that row's sums.
+  template <class Rows> DEVICE void copy_inputs(const Args& a, const Rows& rows, idx run) const {
+    UNROLL for (int tile = 0; tile < TILES; tile++) {
+      if (!rows.has_own(a, tile)) continue;
+      const u8* from = reinterpret_cast<const u8*>(a.input + rows.own_start(a, tile) + run * RUN);
+      UNROLL for (int at = 0; at < INPUT_PIECES; at++)
+        copy_to_shared<16>(piece(2 * SLABS + tile * INPUT_PIECES + at), from + 16 * at, run < a.runs());
+    }
+  }
+
+  DEVICE void read_piece(u32* words, int at) const {
+    const auto bytes = load<16, 16>(piece(at), 1, 16);
+    UNROLL for (int w = 0; w < 4; w++) words[w] = bytes.words[w];
+  }
+
+  DEVICE void read_weights(const Args& a, const WeightRows& rows, idx run, Weights (&weights)[SLABS][2]) const {
+    UNROLL for (int i = 0; i < 2 * SLABS; i++) {
+      Weights& own = weights[i / 2][i % 2];
+      read_piece(own.words, i);
+      UNROLL for (int at = 0; at < SCALE_WORDS; at++) {
+        const u8* from = scale_word(i, at) + place_in_word(scale_in_memory(a, rows[i / 2][i % 2], run, at));
+        (at ? own.zero : own.scale) = load<1, 1>(reinterpret_cast<const Scale*>(from), 1, 1);
+      }
+    }
+  }
+
+  template <class Rows> DEVICE void read_inputs(const Args& a, const Rows& rows, Inputs& inputs) const {
+    UNROLL for (int i = 0; i < TILES * INPUT_PIECES; i++) {
+      if (rows.has_own(a, i / INPUT_PIECES)) read_piece(inputs.of[i / INPUT_PIECES].words + i % INPUT_PIECES * 4, 2 * SLABS + i);
+    }
+  }
+};
+
+template <class Rows, class Meanwhile>
+DEVICE void multiply_from_ring(const Args& a, const Rows& rows, const WeightRows& weight_rows, void* ring, Sums& sums, Meanwhile meanwhile) {
+  const int steps = quotient(a.runs() + WARPS * 4 - 1, WARPS * 4);
+#pragma unroll 1
+  for (int step = 0; step < least(DEPTH, steps); step++) Slot(ring, step).copy_weights(a, weight_rows, run_at(step));
+  wait_for_inputs();
+  UNROLL for (int step = 0; step < DEPTH; step++) {
+    if (step < steps) Slot(ring, step).copy_inputs(a, rows, run_at(step));
+    commit_copies();
+  }
+  meanwhile();
+  Inputs inputs = {};
+  int at = 0;
+#pragma unroll 1
+  for (int step = 0; step < steps; step++) {
+    const Slot slot(ring, at);
+    at = at + 1 == DEPTH ? 0 : at + 1;
+    await_copies<DEPTH - 1>();
+    Weights weights[SLABS][2];
+    slot.read_weights(a, weight_rows, run_at(step), weights);
+    slot.read_inputs(a, rows, inputs);
+    if (step + DEPTH < steps) {
+      slot.copy_weights(a, weight_rows, run_at(step + DEPTH));
+      slot.copy_inputs(a, rows, run_at(step + DEPTH));
+    }
+    commit_copies();
+    multiply(sums, weights, inputs);
+  }
+  // The partial sums take the ring's place.
+  __syncthreads();
+}
+
+// `rows` names the block's rows: `at(place)` is one of the product's, or not under `a.rows()` where there is none. A
+// thread's own row in a tile is at place `8 * tile + threadIdx.x % WARP_SIZE / 4`; `has_own` says if that is there, and
+// `own_start` where it starts in the input. The first weights are loaded before the inputs are waited for.
+template <class Rows> DEVICE void multiply_tile(const Args& a, const Rows& rows, idx first_weight_row, idx first_column) {
+  extern __shared__ __align__(16) float partial_sums[];
+  const int warp = threadIdx.x / WARP_SIZE;
+  const int group = threadIdx.x % WARP_SIZE / 4;
+  const int member = threadIdx.x % 4;
+  const auto own_column = [&](int slab, int h) { return GATED ? 8 * slab + group : 16 * slab + 8 * h + group; };
+
+  WeightRows weight_rows;
+  UNROLL for (int i = 0; i < 2 * SLABS; i++) {
+    const idx column = least<idx>(first_column + own_column(i / 2, i % 2), a.columns() - 1);
+    weight_rows[i / 2][i % 2] = first_weight_row + weight_row(a, column, i % 2);
+  }
+
+  // An item is two neighbouring results.
+  const auto place_of = [&](int item) { return locate(a, rows.at(item / (COLUMNS / 2)), first_column + item % (COLUMNS / 2) * 2); };
+  constexpr int ITEMS = ROWS * COLUMNS / 2;
+  Tail::Operands first_operands;
+  const auto load_operands = [&] { first_operands = Tail::load(a, place_of(threadIdx.x % ITEMS)); };
+  Sums sums = {};
+  if constexpr (RING) multiply_from_ring(a, rows, weight_rows, partial_sums, sums, load_operands);
+  else multiply_from_registers(a, rows, weight_rows, sums, load_operands);
 
   const auto partial = [&](int from, int row, int half, int column) -> float& {
     return partial_sums[(from * ROWS + row) * PITCH + half * COLUMNS + column];

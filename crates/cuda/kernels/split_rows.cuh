@@ -119,12 +119,8 @@ DEVICE void summarize_part(const Share& share, Summary* totals, Summary* staging
 #if __CUDA_ARCH__ >= 900
 // Joins the `parts` of the cluster's blocks. They must then stay until `leave_cluster`, since others read them.
 DEVICE void join_cluster(Summary* totals, Summary* parts) {
-  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-  join_rows(totals, CLUSTER, [&](int row, int block) {
-    Summary* remote;
-    asm volatile("mapa.u64 %0, %1, %2;" : "=l"(remote) : "l"(parts + row), "r"(block));
-    return *remote;
-  });
+  meet_cluster();
+  join_rows(totals, CLUSTER, [&](int row, int block) { return *in_cluster(parts + row, block); });
   asm volatile("barrier.cluster.arrive;" ::: "memory");
 }
 DEVICE void leave_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }

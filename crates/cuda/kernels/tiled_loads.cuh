@@ -32,6 +32,13 @@ template <int ROWS, int W, bool ACROSS> struct Share {
   }
 };
 
+// One of `count` even parts of a step's loads. It takes no branch to leave out one that is not wanted.
+struct Portion {
+  int number = 0;
+  int count = 1;
+  bool is_wanted = true;
+};
+
 // Loads TILES tiles of ROWS rows, whose elements lie `a.tap_pitch()` apart along K.
 template <class From, int ROWS, bool PERMUTED, int TILES = 1> struct Loader {
   static constexpr int W = From::WIDTH;
@@ -47,12 +54,13 @@ template <class From, int ROWS, bool PERMUTED, int TILES = 1> struct Loader {
       rows[pass] = From::row(a, batch, first + (PERMUTED ? column_in_slot(Own::slot(pass)) : Own::slot(pass)));
   }
 
-  DEVICE void start(const Args& a, char* tiles, idx step) {
+  DEVICE void start(const Args& a, char* tiles, idx step, Portion portion = {}) {
     UNROLL for (int tile = 0; tile < TILES; tile++) {
       Own::each_piece(tiles + tile * ROWS * ROW_BYTES, [&](int number, int pass, int k, Operand* to) {
+        if ((tile * Own::COUNT + number) * portion.count / (TILES * Own::COUNT) != portion.number) return;
         bool inside;
         const Stored* from = From::base(a) + From::element(a, rows[pass], step * BK + k + tile * a.tap_pitch(), inside);
-        if constexpr (DIRECT) copy_to_shared<W>(to, from, inside);
+        if constexpr (DIRECT) copy_to_shared<W>(to, from, inside, portion.is_wanted);
         else waiting[tile][number] = load_for_shared<W>(from, inside);
       });
     }
@@ -70,6 +78,7 @@ template <class From, int ROWS, bool PERMUTED, int TILES = 1> struct Loader {
 // Makes ROWS rows of A with the map in `namespace next`, on their way through the registers.
 template <int ROWS> struct InputLoader {
   static constexpr int W = 16 / sizeof(Operand);
+  static constexpr bool DIRECT = false;
   using Own = Share<ROWS, W, false>;
   // So all of a thread's pieces have the same channels.
   static_assert(Own::TURNS == 1);
@@ -83,7 +92,7 @@ template <int ROWS> struct InputLoader {
     UNROLL for (int pass = 0; pass < Own::PASSES; pass++) rows[pass] = next::locate_row(a, first + Own::slot(pass));
   }
 
-  DEVICE void start(const Args&, char* tile, idx step) {
+  DEVICE void start(const Args&, char* tile, idx step, Portion = {}) {
     k = step * BK + Own::member() * W;
     Own::each_piece(tile, [&](int, int pass, int, Operand*) { operands[pass] = next::Tail::load(a, next::locate(a, rows[pass], k)); });
     by_channel = next::Tail::load_columns(a, next::locate_channels(a, k));

@@ -134,7 +134,7 @@ impl Arch {
         self.version >= 89
     }
 
-    pub fn has_bulk_prefetch(&self) -> bool {
+    pub fn has_clusters(&self) -> bool {
         self.version >= 90
     }
 
@@ -153,6 +153,11 @@ impl Arch {
     /// tensors, and a large L2 keeps each line in both of its halves.
     pub fn kept_in_l2(&self) -> usize {
         ((self.generation().l2_kib << 10) / 6).next_power_of_two() / 2
+    }
+
+    /// The most weights that one layer fetches into L2 for the next.
+    pub fn prefetched_bytes(&self) -> usize {
+        (self.generation().l2_kib << 10) / 6
     }
 
     /// Operations in a clock of one SM as mma.sync reaches them, for operands of `bytes` on tensor cores or (`None`)

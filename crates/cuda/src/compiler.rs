@@ -16,6 +16,7 @@ macro_rules! templates {
 pub const TEMPLATES: &[(&str, &str)] = templates!(
     "attention",
     "attention_wgmma",
+    "few_queries",
     "online_softmax",
     "block_scan",
     "chain",
@@ -37,6 +38,7 @@ pub const TEMPLATES: &[(&str, &str)] = templates!(
     "service",
     "separable",
     "skinny",
+    "skinny_operands",
     "skinny_tile",
     "routed",
     "routes",

@@ -154,6 +154,10 @@ pub struct Launch {
     pub extents: Vec<Dim>,
     /// A launch of the same layer that must end before this one, and leaves its results in the layer's scratch.
     pub before: Option<Box<Launch>>,
+    /// Whether the first pointer and the first size are weights that it fetches into L2 for a later launch.
+    pub prefetches: bool,
+    /// The packed weights of a `Wgmma` or `Tiled` product. Those of a chain are its first product's.
+    pub streamed_weights: Option<Arc<Packing>>,
 }
 
 /// The most elements that 32-bit positions reach, with room for the overhang of tiles.
@@ -193,12 +197,12 @@ impl Launch {
         self.library.is_none().then_some(&self.source)
     }
 
-    /// The packed weights of a product. Those of a chain are its first product's.
-    pub fn streamed_weights(&self) -> Option<Arc<Packing>> {
-        let packing =
-            |pointer: &Pointer| if let Pointer::Packed(packing) = pointer { Some(packing.clone()) } else { None };
-        let by_tma = self.maps.iter().find_map(|map| packing(&map.base));
-        by_tma.or_else(|| packing(self.pointers.last()?))
+    /// If it prefetches, it takes these weights in place of those that it was made for.
+    pub fn redirect_prefetch(&mut self, weights: &mut Option<Arc<Packing>>) {
+        if let Some(weights) = weights.take_if(|_| self.prefetches) {
+            self.sizes[0] = weights.bytes().into();
+            self.pointers[0] = Pointer::Packed(weights);
+        }
     }
 
     /// The bases of the maps, then the pointers.

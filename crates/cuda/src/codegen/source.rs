@@ -66,6 +66,7 @@ pub struct Source {
     maps: Vec<TensorMap>,
     pointers: Vec<Pointer>,
     sizes: Vec<Dim>,
+    streamed_weights: Option<Arc<Packing>>,
 }
 
 impl Source {
@@ -88,7 +89,7 @@ impl Source {
         Self::new(form).with_long_positions(self.long_positions)
     }
 
-    /// Makes the kernel fetch a later kernel's weights into L2 as it starts. It needs sm_90.
+    /// Makes the kernel fetch a later kernel's weights into L2 as it starts.
     pub fn prefetching(mut self, weights: Option<Arc<Packing>>) -> Self {
         if let Some(weights) = weights {
             self.prologue = format!("prefetch_share(a.ahead, a.sizes[{}]); ", self.sizes.len());
@@ -96,6 +97,13 @@ impl Source {
             self.pointer("ahead", DType::U8, Pointer::Packed(weights));
         }
         self
+    }
+
+    /// Names the weights that an earlier kernel may prefetch for this one, if they are packed.
+    pub fn streams(&mut self, weights: &Pointer) {
+        if let Pointer::Packed(packing) = weights {
+            self.streamed_weights = Some(packing.clone());
+        }
     }
 
     pub fn has_long_positions(&self) -> bool {
@@ -200,7 +208,7 @@ impl Source {
             ),
             None => self.declarations(&self.scope),
         };
-        let Self { prologue, maps, pointers, sizes, .. } = self;
+        let Self { prologue, maps, pointers, sizes, streamed_weights, .. } = self;
         let source = format!(
             "using idx = {position};\nconstexpr bool BACKWARD = {backward};\n#include \"common.cuh\"\n#include \"scalar.cuh\"\n\
              constexpr int THREADS = {threads};\n{declarations}#include \"{template}.cuh\"\n\
@@ -219,6 +227,8 @@ impl Source {
             sizes,
             extents: Vec::new(),
             before: None,
+            prefetches: !prologue.is_empty(),
+            streamed_weights,
         }
     }
 }

@@ -39,6 +39,8 @@ pub fn emit(product: &Product) -> Option<Launch> {
         maps: Vec::new(),
         extents: Vec::new(),
         before: None,
+        prefetches: false,
+        streamed_weights: None,
         pointers: vec![input.into(), weights, bias, output.into()],
         sizes: vec![
             product.rows.clone(),

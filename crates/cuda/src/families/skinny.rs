@@ -22,6 +22,10 @@ const SHORTEST_DEPTH: usize = 256;
 const RUN_BYTES: usize = 16;
 /// The most registers for a thread's step of input.
 const MOST_INPUT_WORDS: usize = 64;
+/// A ring is sized so that this many warps share an SM.
+const RING_WARPS: usize = 16;
+const FEWEST_RING_STEPS: usize = 3;
+const MOST_RING_STEPS: usize = 8;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Config {
@@ -32,6 +36,9 @@ pub struct Config {
     warps: usize,
     /// The steps of weights that a thread has on their way.
     depth: usize,
+    /// Whether they come through shared memory.
+    #[serde(default)]
+    ring: bool,
 }
 
 struct Skinny<'a> {
@@ -123,9 +130,48 @@ impl<'a> Skinny<'a> {
         self.columns.ceil_div(16 * slabs / self.halves())
     }
 
+    /// The elements in one load of the input.
+    fn input_width(&self) -> usize {
+        let input = &self.kernel.inputs[0];
+        let strides = (0..input.rank() - 1).filter(|&axis| !input.shape[axis].is(1)).map(|axis| &input.strides[axis]);
+        access_width(input, self.run_length(), strides.chain([&self.depth]))
+    }
+
+    fn is_ragged(&self) -> bool {
+        !self.depth.proves_multiple(self.run_length() as i64)
+    }
+
+    /// The bytes of one thread's step in a ring, if cp.async can bring the operands as they are.
+    fn slot_bytes(&self, config: &Config) -> Option<usize> {
+        let input_bytes = self.kernel.inputs[0].dtype.size();
+        let weights = self.kernel.op.weights(&self.kernel.inputs);
+        let is_constant = |view: &View| matches!(self.setting.buffers[view.buffer.0].home, Home::Constant(_));
+        let is_whole = self.input_width() * input_bytes == RUN_BYTES && !self.is_ragged();
+        let is_packed =
+            self.kernel.op == Op::MatMul || self.blocks.is_some() || self.setting.constant(&weights[0]).is_some();
+        let applies = self.setting.arch.has_async_copies() && self.tensor_cores && is_whole && is_packed;
+        let scale_words = if self.blocks.is_some() { weights.len() - 1 } else { 0 };
+        let of_weights = 2 * config.slabs * (RUN_BYTES + scale_words * size_of::<u32>());
+        (applies && weights.iter().all(is_constant))
+            .then(|| of_weights + config.tiles * self.run_length() * input_bytes)
+    }
+
+    fn shared_bytes(&self, config: &Config) -> usize {
+        let partial_sums = config.warps * 8 * config.tiles * (16 * config.slabs + 4) * size_of::<f32>();
+        let slot_bytes = self.slot_bytes(config).filter(|_| config.ring).unwrap_or(0);
+        partial_sums.max(config.depth * config.warps * WARP_SIZE * slot_bytes)
+    }
+
+    /// The configuration with a ring in place of its registers, if those cannot hold all of its `steps` at once.
+    fn with_ring(&self, config: &Config, steps: usize) -> Option<Config> {
+        let room = self.setting.arch.shared_per_block() / (RING_WARPS * WARP_SIZE * self.slot_bytes(config)?);
+        // The next kernel must find room on the SM, to load its own first weights.
+        let applies = steps > config.depth && config.warps < RING_WARPS && room >= FEWEST_RING_STEPS;
+        applies.then(|| Config { depth: room.min(MOST_RING_STEPS).min(steps), ring: true, ..*config })
+    }
+
     fn declare_input(&self, source: &mut Source) -> Option<()> {
         let input = &self.kernel.inputs[0];
-        let last = input.rank() - 1;
         emit!(source, "using Operand = {};", stored_type(self.format.dtype()));
         emit!(source, "using Input = {};", stored_type(input.dtype));
         source.pointer("input", input.dtype, input);
@@ -137,9 +183,7 @@ impl<'a> Skinny<'a> {
             ]),
             None => source.sizes([("input_stride", row_stride(input)?)]),
         }
-        let strides = (0..last).filter(|&axis| !input.shape[axis].is(1)).map(|axis| &input.strides[axis]);
-        source.constants([("INPUT_WIDTH", access_width(input, self.run_length(), strides.chain([&self.depth])))]);
-        source.constants([("RAGGED", !self.depth.proves_multiple(self.run_length() as i64))]);
+        source.constants([("INPUT_WIDTH", self.input_width()), ("RAGGED", self.is_ragged().into())]);
         Some(())
     }
 
@@ -242,31 +286,25 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
     let most_tiles = (MOST_TILE_ROWS / 8).min(MOST_INPUT_WORDS / skinny.run_words());
     let tiles = wanted_rows.div_ceil(8).next_power_of_two().min(most_tiles);
     let mut estimates = Vec::new();
-    for (slabs, warps) in [1, 2, 4].into_iter().flat_map(|slabs| [(slabs, 8), (slabs, 4)]) {
+    for (slabs, warps) in [1, 2, 4].into_iter().flat_map(|slabs| [(slabs, 8), (slabs, 4)]).chain([(1, 16), (2, 16)]) {
         let steps = setting.size(&skinny.runs()).div_ceil(4 * warps).max(1);
         // The registers that hold the weights on their way leave room for two blocks on an SM.
         let most_steps = if skinny.blocks.is_some() || tiles * slabs > 4 { 4 } else { 8 } / slabs;
         // Plain FMA is slower than memory, and its code is long.
         let most_steps = if skinny.tensor_cores { most_steps } else { 1 };
-        let config = Config { slabs, tiles, warps, depth: steps.next_power_of_two().min(most_steps) };
-        if config.shared_bytes() > setting.arch.shared_per_block() {
-            continue;
-        }
+        let plain = Config { slabs, tiles, warps, depth: steps.next_power_of_two().min(most_steps), ring: false };
         // In units of a step of one slab: a block's fixed cost, its weights, and the input that it reads with them.
         let input = rows.min(8 * tiles) as f64 * 8.0 * skinny.format.size() as f64 / (16 * skinny.bits()) as f64;
         let block = 24.0 + (steps * warps) as f64 * (slabs as f64 + input / 2.0);
         let blocks = setting.size(&skinny.column_tiles(slabs)) * matrices * rows.div_ceil(8 * tiles);
         let in_turn = blocks.div_ceil(setting.arch.multiprocessors) as f64 * block;
-        let waiting = 48.0 * steps.div_ceil(config.depth) as f64;
-        estimates.push((in_turn + waiting, config));
+        let fits = |config: &Config| skinny.shared_bytes(config) <= setting.arch.shared_per_block();
+        for config in [plain.clone()].into_iter().chain(skinny.with_ring(&plain, steps)).filter(fits) {
+            let waiting = 48.0 * steps.div_ceil(config.depth) as f64;
+            estimates.push((in_turn + waiting, config));
+        }
     }
     ranked(estimates)
-}
-
-impl Config {
-    fn shared_bytes(&self) -> usize {
-        self.warps * 8 * self.tiles * (16 * self.slabs + 4) * size_of::<f32>()
-    }
 }
 
 pub fn emit(kernel: &Kernel, config: &Config, setting: &Setting, mut source: Source) -> Option<Launch> {
@@ -276,7 +314,7 @@ pub fn emit(kernel: &Kernel, config: &Config, setting: &Setting, mut source: Sou
     let row_tiles = routes.map_or_else(|| skinny.rows.ceil_div(tile_rows), |routes| routes.row_tiles(tile_rows));
     let before = routes.and_then(|routes| routes.sorting(tile_rows, source.for_earlier_stage())).map(Box::new);
     source.constants([("SLABS", config.slabs), ("TILES", config.tiles), ("DEPTH", config.depth)]);
-    source.constants([("GATED", kernel.is_gated()), ("TENSOR_CORES", skinny.tensor_cores)]);
+    source.constants([("GATED", kernel.is_gated()), ("TENSOR_CORES", skinny.tensor_cores), ("RING", config.ring)]);
     source.sizes([("rows", &skinny.rows), ("row_tiles", &row_tiles), ("columns", &skinny.columns)]);
     routes.inspect(|routes| routes.declare(&mut source));
     skinny.declare_input(&mut source)?;
@@ -286,8 +324,8 @@ pub fn emit(kernel: &Kernel, config: &Config, setting: &Setting, mut source: Sou
     let has_light_codes = config.tiles == 1 && skinny.run_words() <= 16;
     let is_light = config.tiles * config.slabs <= 4 && (skinny.blocks.is_none() || has_light_codes);
     let grid = Grid {
-        shared_bytes: config.shared_bytes(),
-        resident_blocks: if is_light { 512 } else { 256 } / threads,
+        shared_bytes: skinny.shared_bytes(config),
+        resident_blocks: (if is_light { 512 } else { 256 } / threads).max(1),
         ..Grid::new(row_tiles * skinny.column_tiles(config.slabs), threads)
     };
     Some(Launch { before, ..source.finish(if routes.is_some() { "routed" } else { "skinny" }, grid) })

@@ -1,5 +1,7 @@
 //! Generates the launches of a program, with the choices that depend on a layer's neighbours.
 
+use std::sync::Arc;
+
 use tk_engine::Result;
 use tk_passes::{Home, Kernel, View};
 
@@ -8,7 +10,7 @@ use super::lowered::Lowered;
 use super::stored::{ProfilePlan, stale};
 use crate::codegen::{Form, Source};
 use crate::families::{self, Setting, Tactic};
-use crate::launch::Launch;
+use crate::launch::{Launch, Packing};
 use crate::{control, dump};
 
 pub struct Emitted {
@@ -53,11 +55,11 @@ impl Lowered {
 
     /// Weights that cannot all stay in L2 are prefetched by the product before the one that needs them, so the
     /// kernels are emitted from the last to the first.
-    fn emit_at(&self, point: usize, tactics: &[Tactic]) -> Result<Vec<Option<Launch>>> {
+    pub fn emit_at(&self, point: usize, tactics: &[Tactic]) -> Result<Vec<Option<Launch>>> {
         let constants = self.program.buffers.iter().filter(|buffer| matches!(buffer.home, Home::Constant(_)));
         let weight_bytes: usize =
             constants.map(|buffer| buffer.len.constant_term() as usize * buffer.dtype.size()).sum();
-        let prefetches = self.arch.has_bulk_prefetch() && weight_bytes > 3 * self.arch.kept_in_l2();
+        let prefetches = weight_bytes > 3 * self.arch.kept_in_l2();
         let setting = self.setting(point);
         let directions = self.directions(&setting);
         let mut launches = Vec::new();
@@ -70,13 +72,17 @@ impl Lowered {
             if launch.is_none() && !matches!(tactic, Tactic::Host | Tactic::Instruction) {
                 return Err(stale());
             }
-            let own_weights = launch.as_ref().filter(|_| is_product).and_then(Launch::streamed_weights);
-            next_weights =
-                own_weights.filter(|weights| prefetches && weights.bytes() <= self.arch.kept_in_l2()).or(next_weights);
+            let own_weights = launch.as_ref().filter(|_| prefetches).and_then(|launch| self.prefetched_weights(launch));
+            next_weights = own_weights.or(next_weights);
             launches.push(launch);
         }
         launches.reverse();
         Ok(launches)
+    }
+
+    /// The launch's weights, if the product before it may fetch them into L2.
+    pub fn prefetched_weights(&self, launch: &Launch) -> Option<Arc<Packing>> {
+        launch.streamed_weights.clone().filter(|weights| weights.bytes() <= self.arch.prefetched_bytes())
     }
 
     /// To hit in L2, a kernel walks a large tensor backwards if the previous kernel walked it forwards.

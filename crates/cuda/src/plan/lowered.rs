@@ -82,6 +82,7 @@ fn larger_batch(graph: &Graph, symbols: &[Symbol], opt: &Sizes) -> Option<Sizes>
 }
 
 /// The program of one profile.
+#[derive(Clone)]
 pub struct Lowered {
     pub program: Program,
     pub arch: Arch,

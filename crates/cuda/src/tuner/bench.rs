@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tk_engine::Result;
 use tk_ir::{Op, Sizes};
-use tk_passes::{BufferId, Home, Kernel, Program};
+use tk_passes::{Buffer, BufferId, Home, Kernel, Program};
 
 use crate::arch::Arch;
 use crate::compiler::{self, Images};
@@ -24,12 +24,12 @@ const MOST_REPEATS: usize = 12;
 const REPLAYS: usize = 3;
 
 pub struct Bench {
-    stream: Stream,
-    service: Service,
-    modules: Modules,
-    images: Images,
+    pub stream: Stream,
+    pub service: Service,
+    pub modules: Modules,
+    pub images: Images,
     /// Whether kernels overlap by programmatic dependent launch, as they will in the model.
-    dependent_launch: bool,
+    pub dependent_launch: bool,
 }
 
 impl Bench {
@@ -38,6 +38,23 @@ impl Bench {
         let stream = Stream::new(gpu)?;
         let modules = Modules::new(gpu, &images)?;
         Ok(Self { stream, service, modules, images, dependent_launch: arch.has_dependent_launch() })
+    }
+
+    pub fn bytes_of(buffer: &Buffer, sizes: &Sizes) -> usize {
+        buffer.len.eval(sizes).unwrap_or(0).max(0) as usize * buffer.dtype.size()
+    }
+
+    /// Operands become random, and all else zero.
+    fn fill(&self, program: &Program, buffer: BufferId, memory: &Memory) -> Result<()> {
+        match Format::of_operand(program.buffers[buffer.0].dtype) {
+            Some(format) => self.service.fill_random(memory, format, buffer.0, &self.stream),
+            None => memory.clear(&self.stream),
+        }
+    }
+
+    pub fn filled(&self, program: &Program, buffer: BufferId, sizes: &Sizes) -> Result<Memory> {
+        let memory = Memory::new(&self.stream.gpu, Self::bytes_of(&program.buffers[buffer.0], sizes))?;
+        self.fill(program, buffer, &memory).map(|()| memory)
     }
 
     /// Each launch's microseconds, or `None` if its output differs from that of launch `reference`.
@@ -59,18 +76,6 @@ impl Bench {
         let layers =
             launches.iter().map(|launch| LoadedLayer::new(launch.clone(), &weights, &mut self.modules, &self.images));
         let layers = layers.collect::<Result<Vec<_>>>()?;
-        let fill = |buffer: BufferId, memory: &Memory| match Format::of_operand(program.buffers[buffer.0].dtype) {
-            Some(format) => self.service.fill_random(memory, format, buffer.0, &self.stream),
-            None => memory.clear(&self.stream),
-        };
-        let filled = |id: BufferId| {
-            let buffer = &program.buffers[id.0];
-            let memory = Memory::new(
-                &self.stream.gpu,
-                buffer.len.eval(sizes).unwrap_or(0).max(0) as usize * buffer.dtype.size(),
-            )?;
-            fill(id, &memory).map(|()| memory)
-        };
         let mut memories = HashMap::new();
         for view in kernel
             .reads()
@@ -78,7 +83,7 @@ impl Bench {
             .filter(|view| !matches!(program.buffers[view.buffer.0].home, Home::Constant(_)))
         {
             if let Entry::Vacant(entry) = memories.entry(view.buffer) {
-                entry.insert(filled(view.buffer)?);
+                entry.insert(self.filled(program, view.buffer, sizes)?);
             }
         }
         if let (Op::RoutedMatMul(_), [_, stack, .., choices]) = (&kernel.op, &kernel.inputs[..])
@@ -91,7 +96,7 @@ impl Bench {
         }
         let output = kernel.outputs[0].buffer;
         let got = &memories[&output];
-        let want = filled(output)?;
+        let want = self.filled(program, output, sizes)?;
         // Launches once, and gives a rough time. `None` if there is nothing to launch at these sizes.
         let run = |layer: &LoadedLayer, into: &Memory| -> Result<Option<(Bound, f32)>> {
             // A chain names the buffer between its parts even if it never stores there.
@@ -110,7 +115,7 @@ impl Bench {
         let mut times = Vec::new();
         let mut repeats = None;
         for layer in &layers {
-            fill(output, got)?;
+            self.fill(program, output, got)?;
             let (bound, rough) = match run(layer, got) {
                 Ok(Some(ran)) => ran,
                 Ok(None) => return Ok(vec![Some(0.0); layers.len()]),

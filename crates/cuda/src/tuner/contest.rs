@@ -17,7 +17,7 @@ pub struct Contest<'a> {
     pub key: String,
     pub kernel: &'a Kernel,
     pub setting: Setting<'a>,
-    /// Best guess first. After timing, only the winner is left.
+    /// Best guess first. After timing, only the winner is left, and behind it any runners-up.
     pub candidates: Vec<Tactic>,
     /// The winner's time, if it was ever measured.
     pub microseconds: Option<f32>,
@@ -74,7 +74,7 @@ impl<'a> Contest<'a> {
         let worth_timing = self.setting.size(&self.kernel.flops()) > 0
             && self.setting.size(&self.kernel.bytes()) >= FEWEST_TIMED_BYTES;
         match cached {
-            Some((candidate, time)) => self.settle(candidate, time),
+            Some((candidate, time)) => self.settle(&[candidate], time),
             // Most chains lose to their parts, so they get a smaller share of the build.
             None if worth_timing => {
                 let share = if self.setting.chain.is_some() { most.div_ceil(2) } else { most };
@@ -91,10 +91,15 @@ impl<'a> Contest<'a> {
         self.candidates.iter().map(|tactic| launch(tactic).expect("a candidate can be emitted")).collect()
     }
 
-    /// Makes this candidate the winner.
-    pub fn settle(&mut self, candidate: usize, microseconds: f32) {
-        self.candidates = vec![self.candidates.swap_remove(candidate)];
+    /// Keeps these candidates, of which the first is the winner.
+    pub fn settle(&mut self, candidates: &[usize], microseconds: f32) {
+        self.candidates = candidates.iter().map(|&candidate| self.candidates[candidate].clone()).collect();
         self.microseconds = Some(microseconds);
+    }
+
+    /// Makes this candidate the winner for good. The time stays, so that a build from the cache chooses the same chains.
+    pub fn crown(&mut self, candidate: usize) {
+        self.candidates = vec![self.candidates.swap_remove(candidate)];
     }
 
     pub fn cache_entry(&self) -> Option<(String, String)> {

@@ -4,6 +4,8 @@
 mod bench;
 mod chain_choice;
 mod contest;
+mod excerpt;
+mod in_model;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -23,7 +25,10 @@ use chain_choice::{Ends, best_chains};
 use contest::Contest;
 
 /// How many candidates each optimization level times.
-const TIMED_AT_LEVEL: [usize; 6] = [1, 4, 8, 11, 32, 64];
+const TIMED_AT_LEVEL: [usize; 6] = [1, 4, 8, 10, 32, 64];
+/// How many more than the fastest it times again in the model, and how much slower than that they may be.
+const RUNNERS_UP_AT_LEVEL: [usize; 6] = [0, 0, 0, 3, 6, 10];
+const RUNNER_UP_RATIO: f32 = 1.25;
 /// How many branches of a model may run side by side.
 const DEFAULT_LANES: usize = 8;
 const MOST_LANES: usize = 64;
@@ -33,7 +38,13 @@ const LEAST_GAIN: f32 = 0.02;
 const TILED_HANDICAP: f32 = 1.1;
 
 /// Compiles and times the candidates of each contest, and settles it.
-fn time(lowered: &Lowered, gpu: &Arc<Gpu>, contests: &mut [&mut Contest], observer: &dyn Observer) -> Result<()> {
+fn time(
+    lowered: &Lowered,
+    gpu: &Arc<Gpu>,
+    contests: &mut [&mut Contest],
+    runners_up: usize,
+    observer: &dyn Observer,
+) -> Result<()> {
     let launches: Vec<Vec<Launch>> =
         thread_pool()?.install(|| contests.par_iter().map(|contest| contest.launches()).collect());
     let sources =
@@ -68,9 +79,12 @@ fn time(lowered: &Lowered, gpu: &Arc<Gpu>, contests: &mut [&mut Contest], observ
             Tactic::Tiled(_) if has_wgmma => time * TILED_HANDICAP,
             _ => time,
         };
-        let (fastest, time) =
-            timed.min_by(|a, b| in_a_model(a).total_cmp(&in_a_model(b))).unwrap_or((reference, f32::MAX));
-        contest.settle(fastest, time);
+        let mut ranking: Vec<(usize, f32)> = timed.collect();
+        ranking.sort_by(|a, b| in_a_model(a).total_cmp(&in_a_model(b)));
+        let (fastest, time) = ranking.first().copied().unwrap_or((reference, f32::MAX));
+        let close = ranking.iter().skip(1).filter(|(_, own)| *own < time * RUNNER_UP_RATIO).take(runners_up);
+        let kept: Vec<usize> = [fastest].into_iter().chain(close.map(|&(candidate, _)| candidate)).collect();
+        contest.settle(&kept, time);
         observer.progress("Timing kernels", done + 1, total)?;
     }
     Ok(())
@@ -166,8 +180,7 @@ pub fn tune(
     })?;
     let mut untimed: Vec<&mut Contest> = contests.iter_mut().filter(|contest| contest.needs_timing).collect();
     if let Some(gpu) = gpu.filter(|_| !untimed.is_empty()) {
-        time(lowered, gpu, &mut untimed, observer)?;
-        timings.extend(untimed.iter().filter_map(|contest| contest.cache_entry()));
+        time(lowered, gpu, &mut untimed, RUNNERS_UP_AT_LEVEL[level], observer)?;
     }
 
     let is_timed = |point: &Point| point.chains.iter().any(|&chain| contests[chain].microseconds.is_some());
@@ -175,21 +188,36 @@ pub fn tune(
         true => winning_chains(&ends, &contests, &points),
         false => likely_chains(lowered, &ends, &chains, &points[0])?,
     };
-    let tactics_at = |point: &Point| {
+    let contests_at = |point: &Point| -> Vec<usize> {
         // A chain takes the place of its last kernel, and its first goes.
         let mut launches: Vec<Option<usize>> = point.kernels.iter().copied().map(Some).collect();
         for &chain in &chosen {
             launches[ends[chain].first] = None;
             launches[ends[chain].last] = Some(point.chains[chain]);
         }
-        launches.into_iter().flatten().map(|contest| contests[contest].candidates[0].clone()).collect()
+        launches.into_iter().flatten().collect()
     };
+    let by_point: Vec<Vec<usize>> = points.iter().map(contests_at).collect();
     let nested =
         lowered.nested.iter().map(|(_, inner)| tune(inner, gpu, options, timings, observer)).collect::<Result<_>>()?;
-    Ok(ProfilePlan {
+    let mut plan = ProfilePlan {
         lanes: options.max_aux_streams.map_or(DEFAULT_LANES, |aux| (aux as usize).min(MOST_LANES - 1) + 1),
         chains: chosen.iter().map(|&chain| ends[chain].last).collect(),
-        tactics: points.iter().map(tactics_at).collect(),
+        tactics: Vec::new(),
         nested,
-    })
+    };
+    if let Some(gpu) =
+        gpu.filter(|_| contests.iter().any(|contest| contest.candidates.len() > 1 && contest.needs_timing))
+    {
+        let mut joined = lowered.clone();
+        joined.adopt(&plan)?;
+        for (point, own) in by_point.iter().enumerate() {
+            let model = in_model::Model { lowered: &joined, point, lanes: plan.lanes, contests: own };
+            in_model::rematch(&model, gpu, &mut contests, observer)?;
+        }
+    }
+    timings.extend(contests.iter().filter(|contest| contest.needs_timing).filter_map(Contest::cache_entry));
+    let winner = |&contest: &usize| contests[contest].candidates[0].clone();
+    plan.tactics = by_point.iter().map(|own| own.iter().map(winner).collect()).collect();
+    Ok(plan)
 }

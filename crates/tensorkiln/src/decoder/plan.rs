@@ -20,7 +20,7 @@ pub const SAMPLING: usize = 2;
 
 /// The batches, new tokens and earlier positions to tune for. A run takes the nearest in work.
 const PROMPT_SIZES: [[i64; 3]; 3] = [[1, 32, 0], [1, 256, 0], [8, 512, 0]];
-const TOKEN_SIZES: [[i64; 3]; 3] = [[4, 1, 384], [16, 1, 384], [32, 1, 384]];
+const TOKEN_SIZES: [[i64; 3]; 4] = [[1, 1, 384], [4, 1, 384], [16, 1, 384], [32, 1, 384]];
 /// The batch, the tokens drawn before, and top-k.
 const SAMPLING_SIZES: [i64; 3] = [1, 1, 50];
 

@@ -134,8 +134,8 @@ Instruction memory_instruction(std::string const& text) {
   if (text.empty() || has("griddepcontrol") || has("prefetch") || has("setmaxnreg") || text.rfind("fence.", 0) == 0) {
     return [](Operand const*) {};
   }
-  if (has("cp.async.cg")) return [](Operand const* o) { copy_later(o[0], o[1], 16, o[2].bits); };
-  if (has("cp.async.ca")) return [](Operand const* o) { copy_later(o[0], o[1], o[2].bits, o[3].bits); };
+  if (has("cp.async.cg")) return [](Operand const* o) { if (o[3].bits) copy_later(o[0], o[1], 16, o[2].bits); };
+  if (has("cp.async.ca")) return [](Operand const* o) { if (o[4].bits) copy_later(o[0], o[1], o[2].bits, o[3].bits); };
   if (has("cp.async.commit_group")) return [](Operand const*) { own_copies().commit(); };
   if (has("cp.async.wait_group")) return [](Operand const* o) { own_copies().wait(o[0].bits); };
   if (has("cp.async.bulk.tensor")) return [is_im2col = has("im2col")](Operand const* o) { copy_tensor(o, is_im2col); };

@@ -88,6 +88,7 @@ Instruction scalar_instruction(std::string const& text) {
   if (has("fma.rn.f16x2")) {
     return on_halves([](auto half) { return to_half(std::fma(from_half(half(1)), from_half(half(2)), from_half(half(3)))); });
   }
+  if (has("lop3.b32") && has("0xea")) return [](Operand const* o) { o[0].set<uint32_t>((o[0].get<uint32_t>() & o[1].bits) | o[2].bits); };
   if (has("ex2.approx")) return [](Operand const* o) { o[0].set(std::exp2(o[0].get<float>())); };
   if (has("rcp.approx")) return [](Operand const* o) { o[0].set(1 / o[0].get<float>()); };
   return {};

@@ -39,6 +39,9 @@ pub struct Config {
     /// In a chain, the columns of the second product that a warp makes at a time.
     #[serde(default)]
     next: Option<usize>,
+    /// If blocks are persistent, how many an SM holds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    persistent: Option<usize>,
 }
 
 /// What one launch does besides the product.
@@ -74,7 +77,7 @@ impl Config {
 
     /// Whether it is the family's simplest form, which the others are checked against.
     pub fn is_plain(&self) -> bool {
-        !self.strips
+        !self.strips && self.persistent.is_none()
     }
 
     fn strips(&self, product: &Product) -> Strips {
@@ -142,13 +145,19 @@ fn emit_stage(
     source.constants([("A_ROWS", strips.rows(config.rows)), ("TAPS", strips.taps), ("DILATION", strips.dilation)]);
     source.constants([("PAD", strips.pad)]);
     source.constants([("TENSOR_CORES", product.tensor_cores), ("HAS_BIAS", product.packed)]);
+    source.constants([("PERSISTENT", config.persistent.is_some())]);
     source.sizes([
+        ("tiles", config.tiles(product)),
         ("row_tiles", product.rows.ceil_div(config.rows)),
         ("column_tiles", product.columns.ceil_div(config.columns)),
     ]);
     source.sizes([("line", product.input().shape.last()?)]);
     source.sizes([("depth", &product.channels * loaded.taps()), ("part_steps", steps.ceil_div(&parts))]);
-    source.sizes([("steps", &steps), ("parts", &parts)]);
+    let blocks = match config.persistent {
+        Some(per_sm) => config.tiles(product).minimum(per_sm * product.setting.arch.multiprocessors),
+        None => config.tiles(product) * if stage == Stage::Partial { parts.clone() } else { Dim::ONE },
+    };
+    source.sizes([("steps", &steps), ("parts", &parts), ("blocks", &blocks)]);
     let scratch = if stage == Stage::Whole { &product.tail.output } else { product.kernel.outputs.get(1)? };
     source.pointer("scratch", product.format.sum_type(), scratch);
     product.declare_results(&mut source, product.lanes(config.columns / config.warps_n));
@@ -160,9 +169,9 @@ fn emit_stage(
     if let Partner::Second(second) = partner {
         chain::declare(second, config.columns, config.next?, &mut source)?;
     }
-    let blocks = config.tiles(product) * if stage == Stage::Partial { parts } else { Dim::ONE };
+    let resident_blocks = config.persistent.unwrap_or(1);
     let shared_bytes = if stage == Stage::Final { config.meeting_bytes() } else { config.shared_bytes(product) };
-    Some(source.finish("tiled", Grid { shared_bytes, ..Grid::new(blocks, config.threads()) }))
+    Some(source.finish("tiled", Grid { shared_bytes, resident_blocks, ..Grid::new(blocks, config.threads()) }))
 }
 
 pub fn emit(product: &Product, partner: Partner, config: &Config, source: Source) -> Option<Launch> {

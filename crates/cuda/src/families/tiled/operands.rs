@@ -162,6 +162,7 @@ pub fn declare_weights(product: &Product, row_bytes: usize, strip_taps: usize, s
     let has_whole_steps = product.channels.proves_multiple((row_bytes.max(128) / product.format.size()) as i64);
     if product.shares_matrix() && has_whole_steps {
         let PackedMatrix { pointer, pitch, lanes } = product.pack_matrix();
+        source.streams(&pointer);
         source.pointer("b", product.format.dtype(), pointer);
         code.row += &format!("    r.offset = slot_of_column<{lanes}>(row) * {};\n", source.size(pitch));
         code.element += "    offset += k;\n";
@@ -174,6 +175,7 @@ pub fn declare_weights(product: &Product, row_bytes: usize, strip_taps: usize, s
         let in_row = |tap: usize| tap % strip_taps * tap_pitch + tap / strip_taps * channels;
         let packed = product
             .pack(groups * columns * pitch, |group, column, tap| (group * columns + column) * pitch + in_row(tap));
+        source.streams(&packed);
         source.pointer("b", product.format.dtype(), packed);
         code.row += &format!("    r.offset = (batch * a.columns() + row) * {};\n", source.size(pitch));
         code.element += "    offset += k;\n";

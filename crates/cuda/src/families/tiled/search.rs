@@ -9,7 +9,7 @@ use crate::families::product::Product;
 use crate::families::ranked;
 
 /// Rows, columns, and warps along the rows, the columns and K.
-const SHAPES: [[usize; 5]; 25] = [
+const SHAPES: [[usize; 5]; 30] = [
     [16, 32, 1, 2, 4],
     [32, 16, 2, 1, 4],
     [16, 64, 1, 4, 1],
@@ -23,14 +23,19 @@ const SHAPES: [[usize; 5]; 25] = [
     [32, 64, 1, 2, 4],
     [64, 64, 2, 2, 1],
     [64, 64, 2, 2, 2],
+    [64, 96, 2, 2, 2],
     [128, 16, 4, 1, 1],
     [128, 32, 4, 1, 1],
     [128, 64, 4, 1, 1],
     [128, 64, 2, 2, 2],
     [64, 128, 2, 2, 1],
+    [128, 80, 4, 1, 2],
     [128, 96, 2, 2, 1],
+    [128, 96, 2, 2, 2],
     [128, 128, 2, 4, 1],
     [128, 128, 2, 2, 1],
+    [128, 128, 2, 2, 2],
+    [128, 192, 2, 4, 1],
     [256, 32, 4, 1, 1],
     [256, 64, 4, 1, 1],
     [256, 128, 4, 2, 1],
@@ -180,7 +185,9 @@ impl<'a> Search<'a> {
         } else {
             0.0
         };
-        busy.max(waiting) + 0.25 * busy.min(waiting) + gathering
+        // What persistent blocks save in latency, they mostly lose by their fixed shares of the tiles.
+        let handicap = if config.persistent.is_some() { 1.05 } else { 1.0 };
+        handicap * (busy.max(waiting) + 0.25 * busy.min(waiting)) + gathering
     }
 
     /// The tiles, with one length of step and depth of ring.
@@ -197,6 +204,7 @@ impl<'a> Search<'a> {
             split: 1,
             strips: false,
             next: None,
+            persistent: None,
         };
         let shapes: Vec<Config> = match self.second.map(|second| chain::first_width(product, second)) {
             None => SHAPES.map(plain).into(),
@@ -215,6 +223,19 @@ impl<'a> Search<'a> {
             .into_iter()
             .filter(|&strips| if strips { has_strips } else { !has_strips || self.prologue.is_none() });
         ways.flat_map(|strips| shapes.iter().map(move |shape| Config { strips, ..shape.clone() })).collect()
+    }
+
+    /// With more blocks than this on an SM, they hide each other's first loads.
+    const MOST_PERSISTENT_BLOCKS: usize = 2;
+
+    fn made_persistent(&self, config: &Config) -> Option<Config> {
+        let arch = self.product.setting.arch;
+        let per_sm = self.blocks_per_sm(config);
+        let is_alone = self.second.is_none() && self.prologue.is_none() && config.split == 1 && config.warps_k == 1;
+        let loads_meanwhile = arch.has_async_copies() && self.piece >= 4 && !arch.has_wgmma();
+        let has_turns = self.product.setting.size(&config.tiles(self.product)) > per_sm * arch.multiprocessors;
+        let applies = is_alone && loads_meanwhile && has_turns && per_sm <= Self::MOST_PERSISTENT_BLOCKS;
+        applies.then(|| Config { persistent: Some(per_sm), ..config.clone() })
     }
 
     /// The shape with each length of step, depth of ring and split.
@@ -243,6 +264,8 @@ impl<'a> Search<'a> {
         }
         found.dedup();
         found.retain(|config| self.fits(config));
+        let persistent: Vec<Config> = found.iter().filter_map(|config| self.made_persistent(config)).collect();
+        found.extend(persistent);
         found
     }
 
@@ -263,8 +286,16 @@ pub fn candidates(product: &Product, partner: Partner) -> Vec<Config> {
     // The model is rough, so near twins of a better candidate make room for other shapes.
     let mut seen = HashMap::new();
     for (estimate, config) in &mut estimates {
-        let better: &mut i32 =
-            seen.entry((config.rows, config.columns, config.threads(), config.split > 1, config.strips)).or_default();
+        let better: &mut i32 = seen
+            .entry((
+                config.rows,
+                config.columns,
+                config.threads(),
+                config.split > 1,
+                config.strips,
+                config.persistent.is_some(),
+            ))
+            .or_default();
         *estimate *= 1.12f64.powi(*better);
         *better += 1;
     }

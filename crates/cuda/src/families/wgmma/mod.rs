@@ -435,6 +435,7 @@ fn emit_problem(problem: &TmaProduct, config: &Config, mut source: Source) -> Op
         ("ALTERNATE", config.alternate.into()),
         ("ROW_BYTES", config.row_bytes),
         ("SLABS_X", config.slabs_x),
+        ("SLAB_WIDTH", if config.mode == Mode::Halo { problem.slab_width() } else { 8 }),
     ]);
     source.constants([("SPLIT", config.split), ("REGISTERS", registers)]);
     let mut vectors = [product].into_iter().chain(second).flat_map(|product| product.tail.vectors());
