@@ -187,6 +187,9 @@ impl<'a> Tuner<'a> {
     fn estimate(&self, choice: Choice, window: &Window, channels: usize, output: &[usize]) -> Option<f64> {
         /// The cycles to find a tile.
         const TILE: f64 = 100.0;
+        /// The cycles to find one tap of a window that is rounded to BF16, and to copy one of very few channels.
+        const FIND_TAP: f64 = 6.0;
+        const SINGLE_FLOAT: f64 = 3.0;
         /// Fewer rows take as long as this many.
         const FEWEST_ROWS: usize = 4;
         /// Arithmetic and the streaming of weights overlap, but for this share of the shorter.
@@ -208,7 +211,10 @@ impl<'a> Tuner<'a> {
         let overhead = match choice {
             Choice::Direct => inputs / 2.0,
             Choice::Winograd(_) => transform * (inputs + outputs) + TILE / products,
-            Choice::Bf16 => 2.0 * inputs,
+            Choice::Bf16 if channels < lanes / 2 => FIND_TAP + SINGLE_FLOAT * channels as f64,
+            // A patch is rounded once for all taps.
+            Choice::Bf16 if micro.has_tiles() && channels.is_multiple_of(micro.step_multiple()) => 2.0 * inputs,
+            Choice::Bf16 => FIND_TAP + 2.0 * inputs,
         };
         let arithmetic = rows * (micro.multiply_adds(steps) * outputs / 2.0 + products * overhead) / threads;
         let bytes_per_cycle = if self.cold { 8.0 } else { 16.0 } * (threads / 2.0).sqrt();

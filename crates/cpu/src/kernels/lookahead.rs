@@ -3,32 +3,32 @@
 use std::ops::Range;
 
 use super::gemm::TILE_ROWS;
+use crate::simd::amx::SIDE;
 use crate::simd::{MAX_LANES, prefetch};
+
+const LINE_BYTES: usize = 64;
 
 /// Addresses to fetch into the cache, `step` bytes apart.
 #[derive(Clone, Copy)]
 pub struct Stream {
     next: *const u8,
     step: usize,
+    /// AMX takes this many whole lines at each of its steps.
+    lines: usize,
 }
 
 impl Stream {
     /// Stays at one address.
     #[inline(always)]
     pub fn idle(at: *const f32) -> Self {
-        Self { next: at.cast(), step: 0 }
+        Self { next: at.cast(), step: 0, lines: 0 }
     }
 
     /// Keeps pace with the weights that `rows` rows pass over.
     #[inline(always)]
     pub fn weights(next: *const f32, rows: usize) -> Self {
-        Self { next: next.cast(), step: 128usize.div_ceil(rows.div_ceil(TILE_ROWS).max(2)) }
-    }
-
-    /// Takes a new cache line with each fetch, unless it is idle.
-    #[inline(always)]
-    pub fn by_lines(self) -> Self {
-        Self { step: if self.step == 0 { 0 } else { 64 }, ..self }
+        let step = 128usize.div_ceil(rows.div_ceil(TILE_ROWS).max(2));
+        Self { next: next.cast(), step, lines: (2 * SIDE).div_ceil(rows.div_ceil(2 * SIDE).max(1)) }
     }
 
     /// How many activation fetches a product of this size makes. Each may take a cache line.
@@ -40,7 +40,27 @@ impl Stream {
     /// Covers as much of a run of floats as that many fetches can.
     #[inline(always)]
     pub fn over(start: *const f32, floats: usize, fetches: usize) -> Self {
-        Self { next: start.cast(), step: (floats * size_of::<f32>()).div_ceil(fetches.max(1)).min(64) }
+        Self {
+            next: start.cast(),
+            step: (floats * size_of::<f32>()).div_ceil(fetches.max(1)).min(LINE_BYTES),
+            lines: 0,
+        }
+    }
+
+    /// The same during AMX's product of this size.
+    #[inline(always)]
+    pub fn over_tiles(start: *const f32, floats: usize, [rows, depth, columns]: [usize; 3]) -> Self {
+        let steps = rows.div_ceil(2 * SIDE) * depth.div_ceil(SIDE) * columns.div_ceil(2 * SIDE);
+        let lines = (floats * size_of::<f32>() / LINE_BYTES).div_ceil(steps.max(1)).min(2 * SIDE);
+        Self { lines, ..Self::idle(start) }
+    }
+
+    #[inline(always)]
+    pub fn fetch_lines(&mut self) {
+        for _ in 0..self.lines {
+            prefetch(self.next);
+            self.next = self.next.wrapping_add(LINE_BYTES);
+        }
     }
 
     #[inline(always)]

@@ -10,6 +10,7 @@ pub mod integer;
 mod lookahead;
 mod micro;
 mod pack;
+mod patch;
 mod product;
 mod recurrent;
 mod reduce;

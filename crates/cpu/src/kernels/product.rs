@@ -3,7 +3,7 @@
 //! A row is an output pixel, and its depth runs over the taps and channels of its window. Windows
 //! inside the image are read in place through a table of offsets. Only those of a tile that meets the
 //! padding, or the end of a line, are first copied to scratch memory. A micro-kernel that does not read floats
-//! gets all rows of a block there, in its own form.
+//! gets all rows of a block there, in its own form, or with AMX the [`Patch`] that they share.
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -12,6 +12,7 @@ use super::finish::{Activation, Finish};
 use super::gemm::{Panels, Rows, Strip, TILE_ROWS, odd_lines};
 use super::lookahead::{Lookahead, Stream};
 use super::micro::{MicroKernel, round_to_bf16};
+use super::patch::Patch;
 use super::sliding::{Pixel, Sliding};
 use super::split::{Split, Work, blocks};
 use crate::simd::{MAX_LANES, Vector, copy, each_vector};
@@ -62,6 +63,8 @@ pub struct Product {
     block_rows: usize,
     /// The words from one encoded row to the next, for a micro-kernel that encodes them.
     encoded_pitch: Option<usize>,
+    /// With this, a block is a rectangle of outputs, and its patch takes the place of the encoded rows.
+    patch: Option<Patch>,
     /// Where the scratch memory holds the encoded rows, what the micro-kernel needs, and what the epilogue needs.
     encoded_start: usize,
     micro_start: usize,
@@ -130,7 +133,11 @@ impl Product {
             (None, Left::Matrix(..)) => 0,
         };
         let encoded_start = copied_rows * (pass_depth + MAX_LANES);
-        let micro_start = encoded_start + block_rows * encoded_pitch.unwrap_or(0);
+        let patch = match &left {
+            Left::Image(sliding) => Patch::new(sliding, micro, [channels.0, panels.columns], MAX_BLOCK_TILES),
+            Left::Matrix(..) => None,
+        };
+        let micro_start = encoded_start + patch.as_ref().map_or(block_rows * encoded_pitch.unwrap_or(0), Patch::words);
         let finish_start = micro_start + micro.scratch(pass_depth, rows, &panels);
         Self {
             left,
@@ -142,6 +149,7 @@ impl Product {
             pass_depth,
             block_rows,
             encoded_pitch,
+            patch,
             encoded_start,
             micro_start,
             finish_start,
@@ -162,6 +170,15 @@ impl Product {
     /// The floats from one copied window to the next. The extra line spreads rows over the cache sets.
     fn window_pitch(&self) -> usize {
         self.pass_depth + MAX_LANES
+    }
+
+    /// A task's rows. A part of a line would need a patch of its own, so tasks of several lines end with one.
+    #[inline(always)]
+    fn in_whole_lines(&self, rows: Range<usize>) -> Range<usize> {
+        let (Some(_), Left::Image(sliding)) = (&self.patch, &self.left) else { return rows };
+        let width = sliding.width();
+        let nearest = |row: usize| (row + width / 2) / width * width;
+        if self.finish.rows() >= 2 * width * self.split.rows { nearest(rows.start)..nearest(rows.end) } else { rows }
     }
 
     /// Computes some rows of some panels.
@@ -188,7 +205,14 @@ impl Product {
         panels: Range<usize>,
         frame: &Frame,
     ) {
-        for block in blocks(rows, self.block_rows, self.right.panels.micro.tile_rows()) {
+        let mut even = blocks(rows.clone(), self.block_rows, self.right.panels.micro.tile_rows());
+        let mut rest = rows;
+        while !rest.is_empty() {
+            let block = match (&self.patch, &self.left) {
+                (Some(patch), Left::Image(sliding)) => patch.first_rectangle(sliding, rest.clone()),
+                _ => even.next().expect("the blocks cover the rows"),
+            };
+            rest.start = block.end;
             self.block::<V>(group_and_matrix, block, panels.clone(), frame);
         }
     }
@@ -217,12 +241,15 @@ impl Product {
             let is_last = depth.end == panels.steps;
             let pieces = self.pieces::<V>(group, rows.clone(), depth.clone(), &mut storage, frame);
             let mut lookahead = Lookahead::idle(packed);
-            if self.resident {
-                let fetches = Stream::fetches(rows.len(), words.len(), panels.columns_of(own.clone()).len());
-                lookahead.activations = self.next_input(rows.clone(), fetches, frame);
-                lookahead.output = (rows.len(), 0);
-            } else {
-                lookahead.output = (TILE_ROWS, 0);
+            let own_columns = panels.columns_of(own.clone()).len();
+            lookahead.output = (if self.resident { rows.len() } else { TILE_ROWS }, 0);
+            if micro.has_tiles() && is_last {
+                let (start, floats) = self.next_input(rows.clone(), frame);
+                lookahead.activations = Stream::over_tiles(start, floats, [rows.len(), words.len(), own_columns]);
+            } else if self.resident {
+                let (start, floats) = self.next_input(rows.clone(), frame);
+                lookahead.activations =
+                    Stream::over(start, floats, Stream::fetches(rows.len(), words.len(), own_columns));
             }
             for panel in own.clone() {
                 let next = match panel + 1 {
@@ -266,9 +293,9 @@ impl Product {
         }
     }
 
-    /// What the block after `rows` reads that this one does not, supposing that it is as large.
+    /// What the block after `rows` reads that this one does not, supposing that it is as large: its start and its floats.
     #[inline(always)]
-    fn next_input(&self, rows: Range<usize>, fetches: usize, frame: &Frame) -> Stream {
+    fn next_input(&self, rows: Range<usize>, frame: &Frame) -> (*const f32, usize) {
         let (start, stride) = match &self.left {
             // Rows that are mostly skipped would fill the cache with what is never read.
             Left::Matrix(view, walk, _)
@@ -282,7 +309,7 @@ impl Product {
                 (sliding.input.floats(frame).wrapping_offset(newest), sliding.advance())
             }
         };
-        Stream::over(start, rows.len() * stride.max(0) as usize, fetches)
+        (start.cast_const(), rows.len() * stride.max(0) as usize)
     }
 
     /// Makes a part of the depth of a block's rows readable.
@@ -296,6 +323,26 @@ impl Product {
         frame: &Frame,
     ) -> &'a [Piece] {
         let first_channel = (group * self.channels.0) as isize * self.channels.1;
+        if let (Some(patch), Left::Image(sliding)) = (&self.patch, &self.left) {
+            let encoded = frame.scratch.add(self.encoded_start);
+            let width = rows.len().min(sliding.width());
+            let height = rows.len() / width;
+            if depth.start == 0 {
+                let image = sliding.input.floats(frame).wrapping_offset(first_channel).cast_const();
+                V::outlined(
+                    #[inline(always)]
+                    || patch.encode::<V>((sliding, image), sliding.pixel(rows.start), [width, height], encoded),
+                );
+            }
+            for (line, piece) in storage[..height].iter_mut().enumerate() {
+                piece.write(Piece {
+                    left: patch.line(encoded, line),
+                    offsets: patch.offsets_from(depth.start),
+                    rows: width,
+                });
+            }
+            return std::slice::from_raw_parts(storage.as_ptr().cast(), height);
+        }
         if let Some(pitch) = self.encoded_pitch {
             let left = Rows::new(frame.scratch.add(self.encoded_start), pitch);
             V::outlined(
@@ -495,7 +542,7 @@ impl Routine for Product {
         let (rows, panels) = self.split.part(task, self.finish.rows(), &self.right.panels, self.weights_stay);
         let (groups, rows, panels) = match frame.pixels {
             Some((start, end)) => (0..self.right.groups, start..end, 0..self.right.panels.count),
-            None => (group..group + 1, rows, panels),
+            None => (group..group + 1, self.in_whole_lines(rows), panels),
         };
         let _tiles = self.right.panels.micro.begin();
         for group in groups {

@@ -1,6 +1,7 @@
 //! BF16 arithmetic, on vectors and on AMX's tiles, and weights that stay in 16 bits.
 
 use tk_engine::Precision;
+use tk_ir::Window;
 
 use super::convolutions::{convolution, matrix_product};
 use super::*;
@@ -31,6 +32,42 @@ fn check_in_bf16((mut case, output): (Case, ValueId)) {
 fn bf16_convolutions_of_every_geometry() {
     println!("{:?}", Isa::detect());
     (0..120).for_each(|seed| check_in_bf16(convolution(Case::coarse(seed), seed, seed % 4 == 3)));
+}
+
+/// These suit AMX's patches: lines that are cut or joined, dilations, three axes, groups, and more than one pass.
+#[test]
+fn bf16_convolutions_of_whole_tiles_of_channels() {
+    struct Geometry {
+        image: &'static [usize],
+        kernel: &'static [usize],
+        dilation: usize,
+        groups: usize,
+        channels: usize,
+    }
+    let geometries = [
+        Geometry { image: &[41, 21], kernel: &[3, 3], dilation: 1, groups: 1, channels: 32 },
+        Geometry { image: &[9, 37], kernel: &[3, 1], dilation: 5, groups: 2, channels: 96 },
+        Geometry { image: &[3300], kernel: &[2], dilation: 3, groups: 1, channels: 32 },
+        Geometry { image: &[3, 4, 20], kernel: &[2, 2, 3], dilation: 2, groups: 1, channels: 32 },
+        Geometry { image: &[3, 22], kernel: &[3, 3], dilation: 1, groups: 1, channels: 192 },
+    ];
+    for (seed, Geometry { image, kernel, dilation, groups, channels }) in geometries.into_iter().enumerate() {
+        let mut case = Case::coarse(seed as u64);
+        let rank = image.len();
+        let x = case.input(&[&[2], image, &[groups * channels]].concat());
+        let x = case.add(Op::Transpose { perm: [0, rank + 1].into_iter().chain(1..=rank).collect() }, &[x]);
+        let weights = case.constant(&[&[groups * 35, channels], kernel].concat());
+        let window = Window {
+            kernel: kernel.to_vec(),
+            strides: vec![1; rank],
+            dilations: vec![dilation; rank],
+            pads: kernel.iter().map(|taps| (taps / 2 * dilation).into()).collect(),
+            output: image.iter().map(|&size| size.into()).collect(),
+        };
+        let y = case.add(Op::Conv { window, groups }, &[x, weights]);
+        let y = case.epilogue(y);
+        check_in_bf16((case, y));
+    }
 }
 
 #[test]

@@ -64,6 +64,11 @@ impl MicroKernel {
         if let Self::Bf16(tiles) | Self::Quads(tiles) = self { tiles } else { None }
     }
 
+    #[inline(always)]
+    pub fn has_tiles(self) -> bool {
+        self.tiles().is_some()
+    }
+
     /// The depth may be cut into passes at a multiple of this. But for blocks, it is also padded to one with zeros.
     #[inline(always)]
     pub fn step_multiple(self) -> usize {
@@ -87,7 +92,7 @@ impl MicroKernel {
             Self::Quads(_) => steps.div_ceil(4),
             Self::Blocks(form) => form.weight_words(steps),
         };
-        if self.tiles().is_some() { words.next_multiple_of(SIDE) } else { words }
+        if self.has_tiles() { words.next_multiple_of(SIDE) } else { words }
     }
 
     /// The words that [`MicroKernel::encode`] makes of this many floats. `None` if it reads floats where they lie.
@@ -108,7 +113,7 @@ impl MicroKernel {
     /// The rows that it multiplies at a time. Tiles read up to a multiple of this many, whatever those hold.
     #[inline(always)]
     pub fn tile_rows(self) -> usize {
-        if self.tiles().is_some() { 2 * SIDE } else { TILE_ROWS }
+        if self.has_tiles() { 2 * SIDE } else { TILE_ROWS }
     }
 
     /// How many multiply-adds of vectors take as long as this many steps do for one row and one vector of columns.
@@ -117,7 +122,7 @@ impl MicroKernel {
         const TILE_SPEEDUP: f64 = 4.0;
         match self {
             _ if self.widens() => steps as f64,
-            _ if self.tiles().is_some() => self.weight_words(steps) as f64 / TILE_SPEEDUP,
+            _ if self.has_tiles() => self.weight_words(steps) as f64 / TILE_SPEEDUP,
             _ => self.encoded_words(steps).unwrap_or(self.weight_words(steps)) as f64,
         }
     }
@@ -125,7 +130,7 @@ impl MicroKernel {
     pub fn panels(self, columns: usize, steps: usize, isa: Isa) -> Panels {
         let usual = Panels::new(columns, self.weight_words(steps), isa);
         let cut = match self {
-            _ if self.tiles().is_some() => usual.cut(2 * SIDE, SIDE),
+            _ if self.has_tiles() => usual.cut(2 * SIDE, SIDE),
             _ if self.widens() => usual.cut(usual.width, usual.width),
             Self::Blocks(_) => usual.cut(blocks::DOT_VECTORS * isa.lanes(), blocks::DOT_VECTORS * isa.lanes()),
             _ => usual,

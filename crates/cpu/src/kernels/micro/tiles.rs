@@ -4,8 +4,8 @@ use std::mem::MaybeUninit;
 
 use crate::kernels::gemm::Strip;
 use crate::kernels::lookahead::Lookahead;
-use crate::simd::Vector;
 use crate::simd::amx::{SIDE, TileUnit};
+use crate::simd::{Vector, prefetch};
 
 const WIDTH: usize = 2 * SIDE;
 /// The rows of sums that go through the epilogue together.
@@ -16,6 +16,7 @@ const WORD: isize = size_of::<f32>() as isize;
 struct Sums(MaybeUninit<[f32; WIDTH * WIDTH]>);
 
 /// The strip's depth counts words, and is a multiple of [`SIDE`]. With `CODES`, the words are quads of bytes.
+/// Otherwise it may have an offset for each [`SIDE`] words.
 ///
 /// # Safety
 /// As for [`Strip::multiply`], with the tiles configured. The left operand can be read up to a multiple of [`SIDE`] rows.
@@ -26,16 +27,13 @@ pub unsafe fn multiply<V: Vector, U: TileUnit, const CODES: bool>(strip: &Strip,
         || {
             let mut sums = Sums(MaybeUninit::uninit());
             let sums = sums.0.as_mut_ptr().cast::<f32>();
-            // Over all its rows, the strip fetches as many lines of weights as it reads.
-            let lines = WIDTH.div_ceil(rows.div_ceil(WIDTH));
-            ahead.weights = ahead.weights.by_lines();
             for first in (0..rows).step_by(WIDTH) {
                 let height = WIDTH.min(rows - first);
                 match (height > SIDE, strip.columns > SIDE) {
-                    (true, true) => block::<U, CODES, true, true>(strip, first, sums, lines, ahead),
-                    (true, false) => block::<U, CODES, true, false>(strip, first, sums, lines, ahead),
-                    (false, true) => block::<U, CODES, false, true>(strip, first, sums, lines, ahead),
-                    (false, false) => block::<U, CODES, false, false>(strip, first, sums, lines, ahead),
+                    (true, true) => block::<U, CODES, true, true>(strip, first, sums, ahead),
+                    (true, false) => block::<U, CODES, true, false>(strip, first, sums, ahead),
+                    (false, true) => block::<U, CODES, false, true>(strip, first, sums, ahead),
+                    (false, false) => block::<U, CODES, false, false>(strip, first, sums, ahead),
                 }
                 if CODES {
                     store_as_floats::<V>(strip, sums, first, height);
@@ -84,6 +82,17 @@ unsafe fn dot<U: TileUnit, const CODES: bool, const SUMS: usize, const LEFT: usi
     if CODES { U::dot_quads::<SUMS, LEFT, RIGHT>() } else { U::dot_bf16::<SUMS, LEFT, RIGHT>() }
 }
 
+/// Asks for a row of the output and of the addend.
+#[inline(always)]
+fn fetch_results<const WIDE: bool>(strip: &Strip, row: usize) {
+    for column in [0, SIDE].into_iter().take(1 + usize::from(WIDE)) {
+        prefetch(strip.output.at(row, column));
+        if !strip.addend.start.is_null() && strip.addend.start != strip.output.start {
+            prefetch(strip.addend.at(row, column));
+        }
+    }
+}
+
 /// Stores the bare products of the rows from `first` on, [`WIDTH`] apart. It is two tiles high if `TALL`, and two
 /// tiles wide if `WIDE`.
 #[inline(always)]
@@ -91,19 +100,21 @@ unsafe fn block<U: TileUnit, const CODES: bool, const TALL: bool, const WIDE: bo
     strip: &Strip,
     first: usize,
     sums: *mut f32,
-    lines: usize,
     ahead: &mut Lookahead,
 ) {
     let pitch = if WIDE { WIDTH } else { SIDE };
     let left_stride = strip.left.stride * WORD;
     let right_stride = pitch as isize * WORD;
+    let mut next_rows = first + WIDTH..first + WIDTH + if ahead.output.0 > 0 { WIDTH } else { 0 };
+    let rows_at_a_step = WIDTH.div_ceil((strip.depth / SIDE).max(1));
     U::zero::<0>();
     U::zero::<1>();
     U::zero::<2>();
     U::zero::<3>();
     for word in (0..strip.depth).step_by(SIDE) {
         let weights = strip.weights.add(word * pitch);
-        U::load::<4>(strip.left.at(first, word), left_stride);
+        let offset = if CODES || strip.offsets.is_null() { word as isize } else { *strip.offsets.add(word / SIDE) };
+        U::load::<4>(strip.left.at(first, 0).wrapping_offset(offset), left_stride);
         U::load::<6>(weights, right_stride);
         dot::<U, CODES, 0, 4, 6>();
         if WIDE {
@@ -111,13 +122,15 @@ unsafe fn block<U: TileUnit, const CODES: bool, const TALL: bool, const WIDE: bo
             dot::<U, CODES, 1, 4, 7>();
         }
         if TALL {
-            U::load::<5>(strip.left.at(first + SIDE, word), left_stride);
+            U::load::<5>(strip.left.at(first + SIDE, 0).wrapping_offset(offset), left_stride);
             dot::<U, CODES, 2, 5, 6>();
         }
         if TALL && WIDE {
             dot::<U, CODES, 3, 5, 7>();
         }
-        (0..lines).for_each(|_| ahead.weights.fetch());
+        ahead.weights.fetch_lines();
+        ahead.activations.fetch_lines();
+        next_rows.by_ref().take(rows_at_a_step).for_each(|row| fetch_results::<WIDE>(strip, row));
     }
     let stride = WIDTH as isize * WORD;
     U::store::<0>(sums, stride);
