@@ -110,10 +110,18 @@ def test_the_folder_names_the_end_and_the_context_length(caplog):
     assert tensorkiln.Decoder(engine("grouped")).context_length == decoders.POSITIONS
 
 
-def test_a_scattered_cache_bounds_the_context_or_is_refused_without_a_size():
-    decoder = tensorkiln.Decoder(engine("fixed"))
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_static_cache_bounds_the_context_and_is_kept_in_place(backend):
+    decoder = tensorkiln.Decoder(engine("fixed", backend))
     assert decoder.context_length == decoders.FIXED_ROOM
-    assert_greedy([prompt(9)], decoder.generate([prompt(9)], 50), decoders.FIXED_ROOM - 9, "cpu")
+    for prompts in [prompt(9), prompt(9)[::-1]], [prompt(9)]:
+        assert_greedy(prompts, decoder.generate(prompts, 50), decoders.FIXED_ROOM - 9, backend)
+    edited = [*prompt(9)[:6], *prompt(3)]
+    assert_greedy([edited], decoder.generate([edited], 4), 4, backend)
+    assert decoder.reused_tokens == 6
+
+
+def test_a_ring_of_open_size_is_refused():
     with pytest.raises(tensorkiln.Error, match=r'how long its state "past_key_values\.0\.key" is'):
         tensorkiln.Decoder(engine("ring"))
 

@@ -14,8 +14,10 @@ pub struct Growth {
     pub dtype: DType,
     /// Where each row of the batch goes on, if not after the past: an expression of the batch's axis, on these inputs.
     pub starts: Option<(Expr, Vec<ValueId>)>,
-    /// Whether the past is a buffer that has room for the new rows, as in `TensorScatter`. A step makes it just that long.
+    /// Whether the past is a buffer that has room for the new rows, as in `TensorScatter`. A step makes it just that long,
+    /// unless it has a fixed length.
     pub has_room: bool,
+    pub fixed_length: Option<i64>,
     /// The past, and what only leads from it to `joined`.
     path: Vec<ValueId>,
 }
@@ -24,7 +26,7 @@ pub struct State {
     pub input: usize,
     pub output: usize,
     pub kind: StateKind,
-    /// Present for a [`StateKind::Cache`].
+    /// Present for a cache.
     pub growth: Option<Growth>,
 }
 
@@ -113,12 +115,13 @@ fn growth(graph: &Graph, output: ValueId) -> Option<(usize, Growth)> {
     let path = through_casts(graph, past);
     let &Source::Input(input) = graph.source(*path.last()?) else { return None };
     let dtype = graph.ty(rows).dtype;
-    // A mask or the tokens may be handed on like this too.
-    let grows = axis > 0 && graph.ty(past).rank() > 2 && graph.ty(past).shape[axis].as_symbol().is_some();
     let room = room_in(graph, joined);
     let has_room = room.is_some();
-    let may_start_short = room.is_none_or(|room| room.bounds().0 <= 1);
-    (grows && may_start_short).then_some((input, Growth { joined, rows, axis, dtype, starts, has_room, path }))
+    let fixed_length = room.map(|room| room.bounds().0).filter(|&least| least > 1);
+    let takes_more = fixed_length.is_some() || graph.ty(past).shape[axis].as_symbol().is_some();
+    // A mask or the tokens may be handed on like this too.
+    let grows = axis > 0 && graph.ty(past).rank() > 2 && takes_more;
+    grows.then_some((input, Growth { joined, rows, axis, dtype, starts, has_room, fixed_length, path }))
 }
 
 /// The input that this output extends, if any.
@@ -141,9 +144,13 @@ impl Recognized {
             let value = graph.outputs()[output].value;
             // A past that anything else reads must be handed over whole.
             let is_private = |growth: &Growth| growth.path.iter().all(|value| readers[value.index()] == 1);
+            // A merged decoder's first branch makes a fixed cache whole.
+            let appends = |growth: &Growth| growth.fixed_length.is_none() || ports.branch_flag.is_none();
             let growth =
-                growth(graph, value).filter(|(own, growth)| *own == input && is_private(growth)).map(|found| found.1);
+                growth(graph, value).filter(|(own, growth)| *own == input && is_private(growth) && appends(growth));
+            let growth = growth.map(|found| found.1);
             let kind = match &growth {
+                Some(Growth { fixed_length: Some(_), .. }) => StateKind::StaticCache,
                 Some(_) => StateKind::Cache,
                 None if follows_tokens[value.index()] => StateKind::Carried,
                 None => StateKind::Fixed,

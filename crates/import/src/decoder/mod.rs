@@ -36,6 +36,8 @@ pub enum Padding {
 pub enum StateKind {
     /// A KV cache: the result of an [`tk_ir::Op::Append`], which must get the same memory in every step.
     Cache,
+    /// The same, of one length from the start. The model masks the rows that no step has written, so they must be finite.
+    StaticCache,
     /// Any other output that feeds an input, such as the state of a recurrent layer. It starts as zeros.
     Carried,
     /// What the prompt's step computes once, such as the keys and values of an encoder's output.

@@ -78,11 +78,17 @@ impl Timeline {
         }
     }
 
+    /// The length of a cache after this step.
+    fn length_of(&self, growth: &Growth) -> Dim {
+        growth.fixed_length.map_or_else(|| self.total(), Dim::from)
+    }
+
     /// A cache that has the rows after its past, or else from `starts` on.
-    fn append(&self, b: &mut Builder, rows: &Val, axis: usize, starts: Option<Val>) -> Result<Val> {
+    fn append(&self, b: &mut Builder, rows: &Val, growth: &Growth, starts: Option<Val>) -> Result<Val> {
+        let axis = growth.axis;
         b.require(&rows.shape[axis], &self.length, "a cache does not grow by one row for each token")?;
         let starts = starts.map_or_else(|| b.map(&rows.shape[..1], Ex::size(&self.past)), Ok)?;
-        let op = Append { shape: rows.shape.clone(), expr: Expr::identity(), axis, length: self.total() };
+        let op = Append { shape: rows.shape.clone(), expr: Expr::identity(), axis, length: self.length_of(growth) };
         b.add(Op::Append(op), &[rows, &starts])
     }
 }
@@ -166,8 +172,9 @@ impl StepBuilder<'_> {
             let Some(growth) = &state.growth else { continue };
             let past = &shape(state.input)[growth.axis];
             let shortest = i64::from(phase != Phase::Prompt || growth.has_room);
-            ensure!(past.bounds().0 <= shortest, "its profile must let the cache start empty");
-            replay.define(past, if growth.has_room { time.total() } else { time.past.clone() });
+            let may_start = past.bounds().0 <= shortest || growth.fixed_length.is_some();
+            ensure!(may_start, "its profile must let the cache start empty");
+            replay.define(past, if growth.has_room { time.length_of(growth) } else { time.past.clone() });
         }
         for state in self.recognized.states.iter().filter(|state| state.kind == StateKind::Carried) {
             let kept = &graph.ty(graph.outputs()[state.output].value).shape;
@@ -213,7 +220,7 @@ impl StepBuilder<'_> {
                 _ if is(self.ports.key_counts) => filled(&tokens.shape[..1], Ex::size(&time.total()))?,
                 // Nothing reads these any more.
                 _ if is(self.ports.branch_flag) || is(self.ports.scored_count) => given,
-                Some((_, StateKind::Cache)) if phase != Phase::First => given,
+                Some((_, StateKind::Cache | StateKind::StaticCache)) if phase != Phase::First => given,
                 Some(_) if phase == Phase::First => {
                     // An encoder's cache may share its length with the encoder's output, which is not empty.
                     for size in given.shape[1..].iter().filter(|size| !self.is_callers_size(graph, size)) {
@@ -257,7 +264,7 @@ impl StepBuilder<'_> {
                 // The rows must end within the cache, wherever the model says that they go.
                 if growth.has_room { replay.builder.each(starts.ex().clamp(0, &time.past)) } else { Ok(starts) }
             });
-            let cache = time.append(&mut replay.builder, rows, growth.axis, starts.transpose()?)?;
+            let cache = time.append(&mut replay.builder, rows, growth, starts.transpose()?)?;
             caches.insert(growth.joined, cache.clone());
             Ok(Some(cache))
         })?;
@@ -273,7 +280,7 @@ impl StepBuilder<'_> {
             let value = match &state.growth {
                 Some(growth) if phase == Phase::First => {
                     let rows = b.cast(&values[port.value], growth.dtype)?;
-                    time.append(&mut b, &rows, growth.axis, None)?
+                    time.append(&mut b, &rows, growth, None)?
                 }
                 Some(growth) => caches[&growth.joined].clone(),
                 None if state.kind == StateKind::Fixed && phase != Phase::First => continue,

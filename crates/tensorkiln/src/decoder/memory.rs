@@ -68,7 +68,7 @@ impl State {
 
     /// After a step that gave it a value.
     pub fn advance(&mut self) {
-        if self.kind != StateKind::Cache {
+        if matches!(self.kind, StateKind::Carried | StateKind::Fixed) {
             std::mem::swap(&mut self.value, &mut self.spare);
         }
     }
@@ -92,14 +92,17 @@ pub struct Results<'a> {
 impl Results<'_> {
     fn place_state(&mut self, state: usize, shape: &[usize], bytes: usize) -> Result<Address> {
         let State { kind, value, spare } = &mut self.states[state];
-        if *kind != StateKind::Cache {
-            return spare.reserve(shape, bytes, self.device);
-        }
-        if value.bytes() < bytes.max(1) {
+        let wanted = match kind {
+            StateKind::Carried | StateKind::Fixed => return spare.reserve(shape, bytes, self.device),
+            StateKind::StaticCache => bytes,
             // A request that may run long mostly ends sooner, so its caches start small and double.
-            let roomy = self.planned_positions.min(2 * self.positions.max(CACHE_GRANULE));
-            let capacity = roomy.max(self.positions).next_multiple_of(CACHE_GRANULE);
-            value.extend((bytes / self.positions * capacity).max(1), self.device, self.stream)?;
+            StateKind::Cache => {
+                let roomy = self.planned_positions.min(2 * self.positions.max(CACHE_GRANULE));
+                bytes / self.positions * roomy.max(self.positions).next_multiple_of(CACHE_GRANULE)
+            }
+        };
+        if value.bytes() < bytes.max(1) {
+            value.extend(wanted.max(1), self.device, self.stream)?;
         }
         Ok(value.address())
     }

@@ -210,8 +210,9 @@ impl Stepper {
             value.reserve(&shape, shape.iter().product::<usize>() * ty.dtype.size(), &self.device)?;
             value.clear(&self.stream)?;
         }
-        // A short row's cache has positions that no step writes. They get no weight, but must be finite.
-        if is_padded && self.loaded.steps.padding == Padding::Right {
+        // A short row's cache, and a static one, have positions that no step has written. They get no weight, but must be finite.
+        let has_gaps = is_padded && self.loaded.steps.padding == Padding::Right;
+        if has_gaps || (self.past == 0 && self.loaded.steps.states.contains(&StateKind::StaticCache)) {
             self.states.iter_mut().try_for_each(|state| state.value.clear(&self.stream))?;
         }
         Ok(())
