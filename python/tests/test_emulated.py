@@ -1,5 +1,7 @@
 """The GPU kernels' results, on an emulated GPU. This is a sample; `scripts/emulate` runs the whole self-test."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from conftest import command, model, random
@@ -29,6 +31,9 @@ def emulate(monkeypatch):
         (90, "attention on a grid fp16"),
         (90, "attention padded fp16 sm_90"),
         (90, "4 bits in blocks of 32 fp16 sm_90"),
+        (90, "decoding attention window fp16 sm_90"),
+        (90, "conv 1-D long fp16 sm_90"),
+        (90, "selection"),
         (80, "conv prologues fp16 sm_80"),
         (75, "conv dense block fp16"),
     ],
@@ -48,8 +53,14 @@ def test_a_tuned_engine_agrees_with_onnx_s_evaluator(emulate, capability):
     weights = {"wide": random(24, 16, 3, 3) / 12, "pointwise": random(32, 24, 1, 1) / 5}
     path = model(graph, pads=np.int64([0, 0, 1, 2, 0, 0, 1, 0]), **weights)
     emulate(capability)
-    build = command(f"--onnx={path}", "--fp16", "--shapes=x:3x16x12x19", "--saveEngine=m.engine", "--skipInference")
+    flags = [f"--onnx={path}", "--fp16", "--shapes=x:3x16x12x19", "--skipInference", "--timingCacheFile=t.cache"]
+    build = command(*flags, "--saveEngine=m.engine", "--verbose")
     assert "disagrees" not in build.stdout + build.stderr
+    assert "us in the model" in build.stdout
+
+    again = command(*flags, "--saveEngine=again.engine", "--verbose")
+    assert "us in the model" not in again.stdout
+    assert Path("again.engine").read_bytes() == Path("m.engine").read_bytes()
 
     np.save("x.npy", random(3, 16, 12, 19))
     command("run", "m.engine", "--inputs=x.npy", "--outputs=y.npy")

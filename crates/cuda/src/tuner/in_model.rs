@@ -100,14 +100,10 @@ fn launches_by_rank(model: &Model, contests: &[Contest], open: &BTreeSet<usize>)
 /// For some of a contest's candidates, the microseconds that a layer loses with each, against the first of them.
 type Losses<'a> = &'a mut dyn FnMut(&[usize]) -> Result<Vec<f32>>;
 
-/// The rank of the winner. Two graphs of the same kernels differ by chance, so a runner-up must win a second time.
-fn decide(contest: &Contest, losses: Losses, observer: &dyn Observer) -> Result<usize> {
-    let report = |rank: usize, loss: f32| {
-        let tactic = &contest.candidates[rank];
-        observer.log(Severity::Verbose, &format!("{}: {loss:+.2} us in the model with {tactic}", contest.kernel.name));
-    };
-    let least_gain = LEAST_GAIN * contest.microseconds.unwrap_or(0.0);
-    let ranks: Vec<usize> = (0..contest.candidates.len()).collect();
+/// The rank of the winner among `count`. Two graphs of the same kernels differ by chance, so a runner-up must save
+/// `least_gain` twice. `report` gets each runner-up's loss.
+fn decide(count: usize, least_gain: f32, losses: Losses, report: &dyn Fn(usize, f32)) -> Result<usize> {
+    let ranks: Vec<usize> = (0..count).collect();
     let first = losses(&ranks)?;
     ranks[1..].iter().for_each(|&rank| report(rank, first[rank]));
     let gainers = ranks.into_iter().filter(|&rank| -first[rank] > least_gain);
@@ -157,7 +153,13 @@ pub fn rematch(model: &Model, gpu: &Arc<Gpu>, contests: &mut [Contest], observer
                 let graphs = graphs.collect::<Result<Vec<_>>>()?;
                 Ok(excerpt.race(&graphs)?.iter().map(|loss| loss / layers as f32).collect())
             };
-            let winner = if layers > 0 { decide(&contests[contest], &mut losses, observer)? } else { 0 };
+            let Contest { kernel, candidates, microseconds, .. } = &contests[contest];
+            let report = |rank: usize, loss: f32| {
+                let line = format!("{}: {loss:+.2} us in the model with {}", kernel.name, candidates[rank]);
+                observer.log(Severity::Verbose, &line);
+            };
+            let least_gain = LEAST_GAIN * microseconds.unwrap_or(0.0);
+            let winner = if layers > 0 { decide(candidates.len(), least_gain, &mut losses, &report)? } else { 0 };
             winners.insert(contest, winner);
             observer.progress("Timing runners-up", winners.len(), open.len())?;
         }
@@ -170,7 +172,25 @@ pub fn rematch(model: &Model, gpu: &Arc<Gpu>, contests: &mut [Contest], observer
 
 #[cfg(test)]
 mod tests {
-    use super::{EXCERPT_MICROSECONDS, cut};
+    use super::{EXCERPT_MICROSECONDS, cut, decide};
+
+    /// The winner if the candidates take these times in the first race, and those in the second.
+    fn winner(races: [[f32; 3]; 2]) -> usize {
+        let mut races = races.into_iter();
+        let mut losses = |ranks: &[usize]| {
+            let times = races.next().expect("there are two races at most");
+            Ok(ranks.iter().map(|&rank| times[rank] - times[ranks[0]]).collect())
+        };
+        decide(3, 0.1, &mut losses, &|_, _| {}).unwrap()
+    }
+
+    #[test]
+    fn a_runner_up_must_win_twice_and_by_enough() {
+        assert_eq!(winner([[5.0, 4.5, 4.0], [5.0, 5.0, 4.8]]), 2);
+        assert_eq!(winner([[5.0, 4.5, 4.0], [5.0, 4.0, 5.2]]), 0);
+        assert_eq!(winner([[5.0, 4.95, 6.0], [5.0, 4.0, 4.0]]), 0);
+        assert_eq!(winner([[5.0, f32::NAN, 4.0], [5.0, 4.0, f32::NAN]]), 0);
+    }
 
     #[test]
     fn excerpts_cover_the_model_and_a_short_one_stays_whole() {
