@@ -1,5 +1,6 @@
 //! Compiles generated sources in parallel, through a cache in the user's cache folder.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -138,6 +139,9 @@ pub fn compile<'a>(
     observer: &dyn Observer,
 ) -> Result<Images> {
     let distinct: BTreeMap<String, &str> = sources.into_iter().map(|source| (key(source), source)).collect();
+    // Long sources are slow to compile, and one that started last would leave the other cores idle.
+    let mut distinct: Vec<(String, &str)> = distinct.into_iter().collect();
+    distinct.sort_by_key(|(_, source)| Reverse(source.len()));
     let done = AtomicUsize::new(0);
     let compiled = distinct.iter().par_bridge().map(|(key, source)| {
         let image = compile_one(arch, key, source, observer)?;
