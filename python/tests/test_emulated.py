@@ -66,3 +66,19 @@ def test_a_tuned_engine_agrees_with_onnx_s_evaluator(emulate, capability):
     command("run", "m.engine", "--inputs=x.npy", "--outputs=y.npy")
     [expected] = ReferenceEvaluator(str(path)).run(None, {"x": np.load("x.npy")})
     np.testing.assert_allclose(np.load("y.npy"), expected, atol=5e-3)
+
+
+def test_two_products_on_transposed_heads_build_and_agree(emulate):
+    graph = """g (float[4,40,48] x) => (float[4,3,40,16] y) {
+        m = MatMul(x, mix) s = Reshape(m, heads) t = Transpose<perm=[0,2,1,3]>(s)
+        a = MatMul(t, down) r = Relu(a) y = MatMul(r, up)
+    }"""
+    weights = {"mix": random(48, 48) / 7, "down": random(16, 8) / 4, "up": random(8, 16) / 3}
+    path = model(graph, heads=np.int64([4, 40, 3, 16]), **weights)
+    emulate(90)
+    command(f"--onnx={path}", "--fp16", "--builderOptimizationLevel=1", "--saveEngine=m.engine", "--skipInference")
+
+    np.save("x.npy", random(4, 40, 48))
+    command("run", "m.engine", "--inputs=x.npy", "--outputs=y.npy")
+    [expected] = ReferenceEvaluator(str(path)).run(None, {"x": np.load("x.npy")})
+    np.testing.assert_allclose(np.load("y.npy"), expected, atol=5e-3)

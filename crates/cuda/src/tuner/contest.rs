@@ -17,7 +17,8 @@ pub struct Contest<'a> {
     pub key: String,
     pub kernel: &'a Kernel,
     pub setting: Setting<'a>,
-    /// Best guess first. After timing, only the winner is left, and behind it any runners-up.
+    /// Best guess first. After timing, only the winner is left, and behind it any runners-up. A chain may have none at
+    /// some sizes.
     pub candidates: Vec<Tactic>,
     /// The winner's time, if it was ever measured.
     pub microseconds: Option<f32>,
@@ -79,7 +80,7 @@ impl<'a> Contest<'a> {
             None if worth_timing => {
                 let share = if self.setting.chain.is_some() { most.div_ceil(2) } else { most };
                 self.candidates.truncate(if families::is_hopeless_chain(&self.setting) { 1 } else { share });
-                self.needs_timing = most > 1 && (self.candidates.len() > 1 || is_in_chain);
+                self.needs_timing = most > 1 && self.candidates.len() > usize::from(!is_in_chain);
             }
             None => self.candidates.truncate(1),
         }

@@ -139,12 +139,20 @@ fn winning_chains(ends: &[Ends], contests: &[Contest], points: &[Point]) -> Vec<
 }
 
 /// The chains that the cost models favour at the sizes of the first point, as positions in `ends`.
-fn likely_chains(lowered: &Lowered, ends: &[Ends], chains: &[Chain], point: &Point) -> Result<Vec<usize>> {
+fn likely_chains(
+    lowered: &Lowered,
+    ends: &[Ends],
+    chains: &[Chain],
+    contests: &[Contest],
+    points: &[Point],
+) -> Result<Vec<usize>> {
+    let point = &points[0];
     let distinct: HashMap<usize, &Chain> = point.chains.iter().copied().zip(chains).collect();
     let estimate = |(contest, chain)| (contest, families::estimated_saving(chain, &lowered.setting(0)));
     let savings: HashMap<usize, Option<f64>> =
         thread_pool()?.install(|| distinct.into_par_iter().map(estimate).collect());
-    Ok(best_chains(ends, |chain| Some(savings[&point.chains[chain]]? as f32)))
+    let runs_at_all_points = |chain: usize| points.iter().all(|own| !contests[own.chains[chain]].candidates.is_empty());
+    Ok(best_chains(ends, |chain| Some(savings[&point.chains[chain]].filter(|_| runs_at_all_points(chain))? as f32)))
 }
 
 /// Without a GPU, what the timing cache lacks gets its best guess.
@@ -186,7 +194,7 @@ pub fn tune(
     let is_timed = |point: &Point| point.chains.iter().any(|&chain| contests[chain].microseconds.is_some());
     let chosen = match points.iter().any(is_timed) {
         true => winning_chains(&ends, &contests, &points),
-        false => likely_chains(lowered, &ends, &chains, &points[0])?,
+        false => likely_chains(lowered, &ends, &chains, &contests, &points)?,
     };
     let contests_at = |point: &Point| -> Vec<usize> {
         // A chain takes the place of its last kernel, and its first goes.

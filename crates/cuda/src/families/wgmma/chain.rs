@@ -30,7 +30,9 @@ pub fn applies(first: &Product, second: &Product) -> bool {
             && product.format.size() <= 2
     });
     let alike = first.channel_axis == second.channel_axis;
-    plain && alike && second.window.is_none() && problem.columns % 8 == 0 && first_width(&problem, second).is_some()
+    let can_load = problem.row_stride.is_some() || problem.axes.is_some();
+    let fits = problem.columns % 8 == 0 && first_width(&problem, second).is_some();
+    plain && alike && can_load && second.window.is_none() && fits
 }
 
 impl Next {
