@@ -21,6 +21,8 @@ constexpr int QUERIES = THREADS / 32 / SPLIT * 16;
 constexpr int OWN_KEYS = KEYS / SPLIT;
 constexpr int STAGE_BYTES = KEYS * (KEY_PITCH + VALUE_PITCH);
 constexpr bool TF32 = same_type<Operand, float>;
+// Blocks with narrow heads get 128 registers, which do not hold the queries beside 64 scores. They read them for each chunk.
+constexpr bool KEEPS_QUERIES = OWN_KEYS < 64 || VALUE_WIDTH > 64 || TF32;
 
 #include "online_softmax.cuh"
 #include "few_queries.cuh"
@@ -163,6 +165,9 @@ DEVICE void run(const Args& a) {
 
   State state;
   u32 query[KEY_STEPS][4];
+  const auto load_query = [&](int k) {
+    load_operand(query[k], shared_address(queries) + (slab * 16 + lane % 16) * KEY_PITCH + k * 32 + lane / 16 * 16);
+  };
 #pragma unroll 1
   for (idx chunk = chunks.first; chunk < chunks.end; chunk++) {
     const idx first_key = chunk * KEYS + part * OWN_KEYS;
@@ -171,9 +176,8 @@ DEVICE void run(const Args& a) {
     await_copies<STAGES - 2>();
     __syncthreads();
     load_chunk(chunk + STAGES - 1);
-    if (chunk == chunks.first) {
-      UNROLL for (int k = 0; k < KEY_STEPS; k++)
-        load_operand(query[k], shared_address(queries) + (slab * 16 + lane % 16) * KEY_PITCH + k * 32 + lane / 16 * 16);
+    if (KEEPS_QUERIES && chunk == chunks.first) {
+      UNROLL for (int k = 0; k < KEY_STEPS; k++) load_query(k);
     }
     if (first_key >= a.keys() || first_query + slab * 16 >= a.queries()) continue;
 
@@ -181,6 +185,7 @@ DEVICE void run(const Args& a) {
     const u32 keys = shared_address(stage) + (part * OWN_KEYS + lane / 16 * 8 + lane % 8) * KEY_PITCH + lane / 8 % 2 * 16;
     float scores[OWN_KEYS / 2] = {};
     UNROLL for (int k = 0; k < KEY_STEPS; k++) {
+      if constexpr (!KEEPS_QUERIES) load_query(k);
       UNROLL for (int n = 0; n < OWN_KEYS; n += 16) {
         u32 key[4];
         load_operand(key, keys + n * KEY_PITCH + k * 32);

@@ -2,6 +2,7 @@
 // In L1 they would not outlast the residuals that stream through it.
 
 template <int COUNT> struct Staged {
+  static constexpr int COLUMNS = COUNT;
   static constexpr int BYTES = COUNT / V * STAGED_PITCH;
   static_assert(!Tail::HAS_COLUMNS || sizeof(Tail::Columns) <= STAGED_PITCH);
   static constexpr int WARPGROUP_THREADS = 4 * WARP_SIZE;

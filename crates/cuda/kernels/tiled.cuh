@@ -31,6 +31,8 @@ constexpr int QUADS = SLABS * COLUMNS / 8;  // a thread's sums, in fours
 
 #ifdef HAS_SECOND_PRODUCT
 #include "tiled_chain.cuh"
+#elif defined HAS_NORM
+#include "norm_after.cuh"
 #endif
 
 // A warp's place in the block.
@@ -274,6 +276,10 @@ struct Results {
     next::Stage second;
     second.take<EARLY>(a, rows, sums, operands);
     second.finish(reinterpret_cast<const next::Args&>(a), rows);
+#elif defined HAS_NORM
+    next::Norm norm(reinterpret_cast<const next::Args&>(a), rows, 0);
+    norm.take<EARLY>(a, sums, operands, Sums::columns_in_memory(a, 0, 0));
+    norm.finish(a, 0, next::Values::columns_in_memory(norm.a, 0, 0));
 #else
     if constexpr (STAGE == PARTIAL) store_sums(in_scratch(a, tile.part), sums);
     else sums.finish<EARLY>(a, tile.batch, rows, first_column, operands);

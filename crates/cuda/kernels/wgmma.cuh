@@ -24,8 +24,17 @@ constexpr int A_PITCH = round_up(A_BYTES, SWIZZLE_ALIGNMENT);
 constexpr int B_PITCH = round_up(B_BYTES, SWIZZLE_ALIGNMENT);
 using Sums = Fragments<SLABS, BN>;
 
-#ifdef CHAINED
+#ifdef HAS_SECOND_PRODUCT
 #include "chain.cuh"
+#elif defined HAS_NORM
+#include "norm_after.cuh"
+namespace next {
+#include "staged.cuh"
+using Vectors = Staged<BN>;
+}
+#endif
+
+#ifdef CHAINED
 DEVICE const next::Args& next_args(const Args& a) { return reinterpret_cast<const next::Args&>(a); }
 constexpr int STAGED_BYTES = Staged<BN>::BYTES + next::Vectors::BYTES;
 #else
@@ -51,6 +60,9 @@ struct Shared {
   }
 };
 
+// Where the sizes are constants, this spares a block the code for later tiles.
+DEVICE bool has_one_tile(const Args& a) { return SPLIT > 1 || a.tiles() <= a.most_blocks(); }
+
 DEVICE void produce(const Args& a, const Shared& shared, int first_step, int steps) {
   const int stages = a.stages();
   const int early = least(stages, steps);
@@ -68,7 +80,7 @@ DEVICE void produce(const Args& a, const Shared& shared, int first_step, int ste
     load_weights(i, i, step);
     step.advance(a);
   }
-#ifdef CHAINED
+#ifdef HAS_SECOND_PRODUCT
   next::load_weights(next_args(a), shared.parts, shared.parts_full, tile.column_tile);
 #endif
   step = first;
@@ -92,7 +104,7 @@ DEVICE void produce(const Args& a, const Shared& shared, int first_step, int ste
       ring.advance(stages);
     }
     own += gridDim.x;
-    if (SPLIT > 1 || own >= a.tiles()) break;
+    if (has_one_tile(a) || own >= a.tiles()) break;
     tile = Tile(a, own);
     step = first;
   }
@@ -192,14 +204,14 @@ DEVICE void consume(const Args& a, const Shared& shared, int warpgroup, int step
     if (!STAGES_WEIGHTS && is_first) wait_for_inputs();
 #ifdef CHAINED
     const next::Vectors next_vectors{vectors.start + vectors.BYTES};
-    if (staged_tile < 0) next_vectors.fill(next_args(a), 0, tile.column_tile * next::CHUNKS * next::BN, warpgroup);
+    if (staged_tile < 0) next_vectors.fill(next_args(a), 0, tile.column_tile * next_vectors.COLUMNS, warpgroup);
 #endif
     if (staged_tile != tile.column_tile) vectors.fill(a, tile.group, tile.column, warpgroup);
     staged_tile = tile.column_tile;
     if (STAGES_WEIGHTS && is_first) wait_for_inputs();
     Sums::Operands operands;
     if constexpr (EARLY) Sums::load_operands(a, tile.group, rows, tile.column, operands, owned);
-#ifdef CHAINED
+#ifdef HAS_SECOND_PRODUCT
     next::Stage second(next_args(a), rows, tile.column_tile);
 #endif
     if (ALTERNATE && round > 0) barrier_wait(shared.turn[warpgroup], (round - 1) / 2 & 1);
@@ -221,15 +233,19 @@ DEVICE void consume(const Args& a, const Shared& shared, int warpgroup, int step
     if (SPLIT == 1 && signals) barrier_arrive(shared.empty[used]);
     if constexpr (ALTERNATE) ring.skip(steps, stages);
 
-#ifdef CHAINED
+#ifdef HAS_SECOND_PRODUCT
     second.take<EARLY>(a, sums, operands, vectors);
     barrier_wait(shared.parts_full, 0);
     second.finish(shared.parts, next_vectors);
+#elif defined HAS_NORM
+    next::Norm norm(next_args(a), rows, tile.column_tile);
+    norm.take<EARLY>(a, sums, operands, vectors);
+    norm.finish(a, round / (1 + ALTERNATE), next_vectors);
 #else
     if constexpr (SPLIT > 1) owned.exchange(sums, shared);
     sums.finish<EARLY>(a, tile.group, rows, tile.column, operands, vectors, owned);
 #endif
-    if constexpr (SPLIT > 1) break;
+    if (has_one_tile(a)) break;
     round += 1 + ALTERNATE;
   }
 }

@@ -14,8 +14,8 @@ constexpr int SLAB_HEIGHT = 64 / SLAB_WIDTH;
 constexpr int PATCH_X = SLAB_WIDTH * SLABS_X + (TAPS_X - 1) * DILATION_X;
 constexpr int PATCH_Y = SLAB_HEIGHT * SLABS_Y + (TAPS_Y - 1) * DILATION_Y;
 
-// How far apart the column tiles' weights lie. In a chain, every column tile repeats the whole first product.
-#ifdef CHAINED
+// How far apart the column tiles' weights lie. Before a second product, every column tile repeats the whole first one.
+#ifdef HAS_SECOND_PRODUCT
 constexpr int OWN_COLUMNS = 0;
 #else
 constexpr int OWN_COLUMNS = BN;

@@ -85,6 +85,8 @@ pub enum Pointer {
     /// With an offset in bytes.
     Buffer(BufferId, Dim),
     Packed(Arc<Packing>),
+    /// That of the kernel's lane.
+    Mailbox,
 }
 
 impl Pointer {
@@ -191,6 +193,10 @@ impl Launch {
             }
         }
         symbols
+    }
+
+    pub fn has_mailbox(&self) -> bool {
+        self.pointers.contains(&Pointer::Mailbox)
     }
 
     pub fn own_source(&self) -> Option<&str> {

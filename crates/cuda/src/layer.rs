@@ -13,6 +13,7 @@ use tk_passes::BufferId;
 use crate::compiler::{self, Images};
 use crate::driver::{Bound, Code, FixedMap, Gpu, Module, has_cublas};
 use crate::launch::{Launch, Pointer, SHORT_POSITIONS};
+use crate::mailbox::Mailboxes;
 use crate::plan::stale;
 use crate::weights::Weights;
 
@@ -71,6 +72,8 @@ pub struct LoadedLayer {
     pub buffers: Vec<BufferId>,
     /// If it is a plain copy, its source and destination. It has no work when the two share their memory.
     pub copies: Option<[BufferId; 2]>,
+    /// In the schedule. It decides which mailbox the layer has.
+    pub lane: usize,
 }
 
 impl LoadedLayer {
@@ -92,11 +95,16 @@ impl LoadedLayer {
             let fixed_maps = launch.maps.iter().map(FixedMap::of).collect();
             kernels.insert(0, LoadedKernel { launch, code, constants, fixed_maps });
         }
-        Ok(Self { kernels, symbols, buffers, copies: None })
+        Ok(Self { kernels, symbols, buffers, copies: None, lane: 0 })
     }
 
     pub fn is_library(&self) -> bool {
         self.kernels.iter().any(|kernel| kernel.launch.library.is_some())
+    }
+
+    /// Its lane, if it needs that lane's mailbox.
+    pub fn mailbox(&self) -> Option<usize> {
+        self.kernels.iter().any(|kernel| kernel.launch.has_mailbox()).then_some(self.lane)
     }
 
     /// How many of its kernels have work. They are the last ones, since a kernel only serves those after it.
@@ -114,7 +122,13 @@ impl LoadedLayer {
 
     /// Writes the layer's launches over `bound`. `base` says where a buffer that is not a constant starts. The caller
     /// has entered the GPU's context.
-    pub fn bind_into(&self, bound: &mut Bound, bindings: &Bindings, base: impl Fn(BufferId) -> Address) -> Result<()> {
+    pub fn bind_into(
+        &self,
+        bound: &mut Bound,
+        bindings: &Bindings,
+        mailboxes: &Mailboxes,
+        base: impl Fn(BufferId) -> Address,
+    ) -> Result<()> {
         bound.clear();
         for extent in self.kernels.iter().flat_map(|kernel| &kernel.launch.extents) {
             let elements = bindings.capacity(extent)?;
@@ -130,6 +144,7 @@ impl LoadedLayer {
                     Ok(constant.unwrap_or_else(|| base(*buffer)).wrapping_add_signed(bindings.value(offset)?))
                 }
                 Pointer::Packed(_) => Ok(constant.expect("every packing was derived")),
+                Pointer::Mailbox => Ok(mailboxes.address(self.lane)),
             });
             bound.push(launch, *code, addresses, fixed_maps, bindings)?;
         }
@@ -137,9 +152,14 @@ impl LoadedLayer {
     }
 
     /// As [`LoadedLayer::bind_into`]. Gives `None` if there is nothing to do.
-    pub fn bind(&self, sizes: &Sizes, base: impl Fn(BufferId) -> Address) -> Result<Option<Bound>> {
+    pub fn bind(
+        &self,
+        sizes: &Sizes,
+        mailboxes: &Mailboxes,
+        base: impl Fn(BufferId) -> Address,
+    ) -> Result<Option<Bound>> {
         let mut bound = Bound::default();
-        self.bind_into(&mut bound, &sizes.clone().into(), base)?;
+        self.bind_into(&mut bound, &sizes.clone().into(), mailboxes, base)?;
         Ok((!bound.is_empty()).then_some(bound))
     }
 }

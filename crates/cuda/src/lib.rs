@@ -15,6 +15,7 @@ mod families;
 mod launch;
 mod layer;
 mod libraries;
+mod mailbox;
 mod nvrtc;
 mod plan;
 mod run;

@@ -60,6 +60,10 @@ impl Schedule {
         self.waits.push(waits);
     }
 
+    pub fn lane(&self, kernel: usize) -> usize {
+        self.lanes[kernel]
+    }
+
     pub fn waits_for(&self, kernel: usize) -> &[usize] {
         &self.waits[kernel]
     }

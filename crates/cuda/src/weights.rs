@@ -134,6 +134,7 @@ impl Weights {
                         plain.insert(*buffer, place(Some(value), None, plain_bytes(program, value)));
                     }
                 }
+                Pointer::Mailbox => {}
             }
         }
         let memory = Memory::new(&stream.gpu, total_bytes)?;
@@ -162,6 +163,7 @@ impl Weights {
         match pointer {
             Pointer::Packed(packing) => self.packed.get(&Arc::as_ptr(packing).addr()).map(|&place| self.address(place)),
             Pointer::Buffer(buffer, _) => self.buffer(*buffer),
+            Pointer::Mailbox => None,
         }
     }
 }

@@ -106,6 +106,10 @@ impl Source {
         }
     }
 
+    pub fn is_general(&self) -> bool {
+        self.form == Form::General
+    }
+
     pub fn has_long_positions(&self) -> bool {
         self.long_positions
     }

@@ -5,6 +5,7 @@ mod dedicated;
 mod direct;
 mod library;
 mod map;
+mod norm_after;
 mod product;
 mod routes;
 mod rows;
@@ -25,13 +26,20 @@ use crate::codegen::{Form, Source};
 use crate::launch::{Format, Launch, SHORT_POSITIONS};
 pub use attention::value_parts;
 pub use dedicated::handles as has_dedicated_kernel;
+use norm_after::Norm;
 pub use product::GATE_COLUMNS;
 use product::Product;
 pub use skinny::{reads_routed, row_stride as skinny_row_stride, takes_blocks};
 use tiled::Partner;
+use wgmma::Follower;
 
 /// The least that a launch of its own costs.
 const LAUNCH_CLOCKS: f64 = 1500.0;
+/// The same for a norm, whose threads wait for memory and then for each other.
+const NORM_LAUNCH_CLOCKS: f64 = 2500.0;
+
+/// Up to this many rows, `Skinny` is the best guess for a product.
+const SKINNY_FIRST_ROWS: usize = 8;
 
 /// Two kernels that one launch runs, with the tensor between them kept on the chip.
 #[derive(Clone)]
@@ -163,7 +171,7 @@ fn chain_candidates(Chain { parts: [first, second], keeps_input, whole }: &Chain
             wrap(separable::candidates(first, &second), Tactic::Separable)
         }
         (Some(first), Some(second)) if wgmma::can_chain(&first, &second) => {
-            wrap(wgmma::candidates(&first, Some(&second)), Tactic::Wgmma)
+            wrap(wgmma::candidates(&first, Follower::Second(&second)), Tactic::Wgmma)
         }
         (Some(first), Some(second)) if tiled::can_chain(&first, &second) => {
             wrap(tiled::candidates(&first, Partner::Second(&second)), Tactic::Tiled)
@@ -171,7 +179,14 @@ fn chain_candidates(Chain { parts: [first, second], keeps_input, whole }: &Chain
         (_, Some(second)) if tiled::takes_prologue(first, &second) && !keeps_input => {
             wrap(tiled::candidates(&second, Partner::Prologue(first)), Tactic::Tiled)
         }
-        (Some(first), None) if !keeps_input => wrap(stem::candidates(&first, Some(second)), Tactic::Stem),
+        (Some(first), None) => match Norm::after(&first, second) {
+            Some(norm) if setting.arch.has_wgmma() => {
+                wrap(wgmma::candidates(&first, Follower::Norm(&norm)), Tactic::Wgmma)
+            }
+            Some(norm) => wrap(tiled::candidates(&first, Partner::Norm(&norm)), Tactic::Tiled),
+            None if !keeps_input => wrap(stem::candidates(&first, Some(second)), Tactic::Stem),
+            None => Vec::new(),
+        },
         _ => Vec::new(),
     }
 }
@@ -185,17 +200,26 @@ pub fn can_run(chain: &Chain, setting: &Setting) -> bool {
         || !chain_candidates(chain, &setting).is_empty()
 }
 
-/// The clocks of two products apart and as a chain, by the cost model.
+/// The clocks of a product and of the product or norm after it, apart and as a chain, by the cost model.
 fn product_clocks(chain: &Chain, setting: &Setting) -> Option<(f64, f64)> {
-    let estimate = |product: &Product, second: Option<&Product>| match setting.arch.has_wgmma() {
-        true => wgmma::estimate(product, second),
-        false => Some(tiled::estimate(product, second.map_or(Partner::Nothing, Partner::Second))? + LAUNCH_CLOCKS),
+    /// What one SM moves for a norm of its own.
+    const NORM_BYTES_PER_CLOCK: f64 = 28.0;
+    let estimate = |product: &Product, follower: Follower, partner: Partner| match setting.arch.has_wgmma() {
+        true => wgmma::estimate(product, follower),
+        false => Some(tiled::estimate(product, partner)? + LAUNCH_CLOCKS),
     };
     let [first, second] = &chain.parts;
     let chained = setting.with_chain(Some(chain));
     let apart = setting.with_chain(None);
-    let alone = |kernel| estimate(&Product::of(kernel, &apart)?, None);
-    let together = estimate(&Product::of(first, &chained)?, Some(&Product::of(second, &chained)?))?;
+    let alone = |kernel| estimate(&Product::of(kernel, &apart)?, Follower::Nothing, Partner::Nothing);
+    let product = Product::of(first, &chained)?;
+    if let Some(norm) = Norm::after(&product, second) {
+        let moving = setting.size(&second.bytes()) as f64 / NORM_BYTES_PER_CLOCK / setting.arch.multiprocessors as f64;
+        let together = estimate(&product, Follower::Norm(&norm), Partner::Norm(&norm))?;
+        return Some((alone(first)? + NORM_LAUNCH_CLOCKS + moving, together));
+    }
+    let next = Product::of(second, &chained)?;
+    let together = estimate(&product, Follower::Second(&next), Partner::Second(&next))?;
     Some((alone(first)? + alone(second)?, together))
 }
 
@@ -209,7 +233,7 @@ pub fn is_hopeless_chain(setting: &Setting) -> bool {
 /// The clocks that a chain saves, by the cost models, if it is likely to save any.
 pub fn estimated_saving(chain: &Chain, setting: &Setting) -> Option<f64> {
     /// The models of products are rough, so a chain must be under this share of its parts.
-    const CLEAR_WIN: f64 = 0.9;
+    const CLEAR_WIN: f64 = 0.95;
     let [first, second] = &chain.parts;
     let chained = setting.with_chain(Some(chain));
     match (chain_candidates(chain, &chained).first()?, Product::of(second, &chained)) {
@@ -278,7 +302,7 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Tactic> {
                 return skinny;
             }
             skinny.truncate(3);
-            let mut fast = wrap(wgmma::candidates(&product, None), Tactic::Wgmma);
+            let mut fast = wrap(wgmma::candidates(&product, Follower::Nothing), Tactic::Wgmma);
             let tiled = wrap(tiled::candidates(&product, Partner::Nothing), Tactic::Tiled);
             fast.splice(0..0, wrap(stem::candidates(&product, None), Tactic::Stem));
             // The general family gets an early place: it wins on small layers, and checks the others.
@@ -286,7 +310,7 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Tactic> {
             let place = fast.len().min(6);
             fast.splice(place..place, tiled[..early].iter().cloned());
             fast.extend_from_slice(&tiled[early..]);
-            let place = fast.len().min(1);
+            let place = fast.len().min(usize::from(setting.size(&product.rows) > SKINNY_FIRST_ROWS));
             fast.splice(place..place, skinny);
             if setting.cublas && library::emit(&product).is_some() {
                 fast.insert(1.min(fast.len()), Tactic::CublasLt);
@@ -325,14 +349,23 @@ fn emit_family(kernel: &Kernel, tactic: &Tactic, setting: &Setting, source: Sour
             match (Product::of(first, setting), second.and_then(|own| Product::of(own, setting))) {
                 (Some(first), Some(second)) => tiled::emit(&first, Partner::Second(&second), config, source),
                 (None, Some(second)) => tiled::emit(&second, Partner::Prologue(first), config, source),
-                (first, None) => tiled::emit(&first?, Partner::Nothing, config, source),
+                (first, None) => {
+                    let first = first?;
+                    let norm = second.and_then(|second| Norm::after(&first, second));
+                    tiled::emit(&first, norm.as_ref().map_or(Partner::Nothing, Partner::Norm), config, source)
+                }
             }
         }
         Tactic::Separable(config) => separable::emit(first, &Product::of(second?, setting)?, config, source),
         Tactic::Stem(config) => stem::emit(&Product::of(first, setting)?, second, config, source),
         Tactic::Wgmma(config) => {
-            let second = second.and_then(|second| Product::of(second, setting));
-            wgmma::emit(&Product::of(first, setting)?, second.as_ref(), config, source)
+            let first = Product::of(first, setting)?;
+            let emit = |follower: Follower| wgmma::emit(&first, follower, config, source);
+            match second.map(|second| (second, Product::of(second, setting))) {
+                None => emit(Follower::Nothing),
+                Some((_, Some(second))) => emit(Follower::Second(&second)),
+                Some((kernel, None)) => emit(Follower::Norm(&Norm::after(&first, kernel)?)),
+            }
         }
         Tactic::CublasLt => library::emit(&Product::of(kernel, setting)?),
         Tactic::Attention(config) => attention::emit(kernel, config, setting, source),

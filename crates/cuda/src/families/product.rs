@@ -70,6 +70,8 @@ pub struct Product<'a> {
     phases: Option<Phases>,
     /// Whether B's columns can be permuted, so that a thread's results are a wide run.
     permutes_columns: bool,
+    /// Whether no tile reaches past the last column.
+    has_whole_tiles: bool,
 }
 
 pub struct PackedMatrix {
@@ -205,12 +207,18 @@ impl<'a> Product<'a> {
             packed,
             phases,
             permutes_columns: true,
+            has_whole_tiles: false,
         })
     }
 
     /// The same product for a kernel that takes B as it lies.
     pub fn with_columns_in_order(&self) -> Self {
         Self { permutes_columns: false, ..self.clone() }
+    }
+
+    /// The same product for a kernel whose tiles have this many columns.
+    pub fn in_tiles_of(&self, columns: usize) -> Self {
+        Self { has_whole_tiles: self.columns.proves_multiple(columns as i64), ..self.clone() }
     }
 
     /// The same transposed convolution with a window that leaves out each phase's unused taps, if that is smaller.
@@ -396,11 +404,32 @@ impl<'a> Product<'a> {
         source.sizes([("bias_pitch", pitch)]);
     }
 
+    /// The same results in FP32, on their way through the epilogue of a later kernel that keeps their shape.
+    pub fn ending_as(&self, later: &Kernel) -> Self {
+        let mut tail = Tail::of(later);
+        tail.share_columns();
+        Self { tail, format: Format::F32, ..self.clone() }
+    }
+
     /// Declares what `fragments.cuh` needs: the bias, `locate` and the tail, for runs of `lanes` columns.
     pub fn declare_results(&self, source: &mut Source, lanes: usize) {
+        self.declare_sizes(source, lanes);
+        self.declare_bias(source);
+        self.declare_tail(source, lanes);
+    }
+
+    /// The same without the bias, for results that another product has summed.
+    pub fn declare_ending(&self, source: &mut Source, lanes: usize) {
+        self.declare_sizes(source, lanes);
+        self.declare_tail(source, lanes);
+    }
+
+    fn declare_sizes(&self, source: &mut Source, lanes: usize) {
         source.constants([("V", lanes), ("GATE_COLUMNS", if self.kernel.is_gated() { GATE_COLUMNS } else { 0 })]);
         source.sizes([("rows", &self.rows), ("columns", &self.columns)]);
-        self.declare_bias(source);
+    }
+
+    fn declare_tail(&self, source: &mut Source, lanes: usize) {
         emit!(
             source,
             "using Operand = {};\nusing Sum = {};",
@@ -426,7 +455,8 @@ impl<'a> Product<'a> {
         }
         domain.declare(source);
         emit!(source, "DEVICE Place locate(const Args& a, idx batch, idx row, idx column) {{");
-        emit!(source, "  Place p;\n  bool inside = row < a.rows() && column < a.columns();");
+        let is_inside = if self.has_whole_tiles && !source.is_general() { "true" } else { "column < a.columns()" };
+        emit!(source, "  Place p;\n  bool inside = row < a.rows() && {is_inside};");
         if self.kernel.is_gated() {
             emit!(source, "  column = column / (2 * GATE_COLUMNS) * GATE_COLUMNS + column % GATE_COLUMNS;");
         }

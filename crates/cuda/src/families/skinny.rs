@@ -214,6 +214,7 @@ impl<'a> Skinny<'a> {
         };
         let is_constant = match &weights {
             Pointer::Packed(_) => true,
+            Pointer::Mailbox => false,
             Pointer::Buffer(buffer, _) => {
                 self.blocks.is_some() && matches!(self.setting.buffers[buffer.0].home, Home::Constant(_))
             }

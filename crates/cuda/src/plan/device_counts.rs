@@ -121,7 +121,7 @@ pub fn adapt(launch: &mut Launch, counts: &DeviceCounts) {
     let mut corrections = format!("  if (blockIdx.x >= {}) return;\n", late_formula(&launch.blocks));
     let offsets = launch.pointers.iter_mut().map(|pointer| match pointer {
         Pointer::Buffer(_, offset) => Some(offset),
-        Pointer::Packed(_) => None,
+        Pointer::Packed(_) | Pointer::Mailbox => None,
     });
     for (word, dim) in offsets.chain(launch.sizes.iter_mut().map(Some)).enumerate() {
         if let Some(dim) = dim.filter(|dim| is_late(dim)) {

@@ -14,6 +14,7 @@ use super::loaded::LoadedModel;
 use super::replay::{Job, Replay};
 use crate::control::ControlKernels;
 use crate::driver::{Bound, Gpu, LaunchGraph, Memory, RelaxedCapture, Stream};
+use crate::mailbox::Mailboxes;
 
 /// The widest access of a kernel.
 const ADDRESS_ALIGNMENT: Address = 16;
@@ -65,6 +66,7 @@ struct State {
     replays: HashMap<(usize, usize), Replay>,
     /// Room for the arguments of one layer at a time.
     bound: Bound,
+    mailboxes: Mailboxes,
     /// Present once a loop has been put in a graph. Such loops look at it now and then, and end if it is not zero.
     stop: Option<PinnedWord>,
 }
@@ -174,7 +176,9 @@ impl Queue for GpuQueue<'_> {
             layer_ms.into_iter().for_each(|times| times.push(started.elapsed().as_secs_f32() * 1e3));
             return Ok(());
         }
-        let job = Job { program, kernels: &kernels, variant, bindings, addresses };
+        let mailboxes = &mut self.state.mailboxes;
+        mailboxes.open(&self.model.gpu, program.mailbox_lanes.iter().copied())?;
+        let job = Job { program, kernels: &kernels, variant, bindings, addresses, mailboxes };
         let bound = &mut self.state.bound;
         // SAFETY: the caller vouches for the buffers, and the model holds the code and the weights.
         unsafe {

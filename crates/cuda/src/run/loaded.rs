@@ -1,5 +1,6 @@
 //! Puts a plan's code and weights on the GPU.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tk_engine::Result;
@@ -29,6 +30,7 @@ pub struct LoadedProgram {
     pub lowered: Lowered,
     pub schedule: Schedule,
     pub variants: Vec<Variant>,
+    pub mailbox_lanes: BTreeSet<usize>,
     /// Those of the first variant, for reports.
     pub opt_tactics: Vec<Tactic>,
     pub weights: Weights,
@@ -92,17 +94,19 @@ impl Loader<'_> {
             kernels[count.binder].device_limit = Some(count.limit);
         }
 
-        let mut variants = Vec::new();
+        let schedule = Schedule::new(program, choices.lanes);
+        let mut variants: Vec<Variant> = Vec::new();
         for (point, launches) in lowered.points.iter().zip(launches) {
-            let layers = launches
-                .into_iter()
-                .zip(&kernels)
-                .map(|(launch, info)| launch.map(|launch| self.load_layer(launch, info, &weights)).transpose());
+            let layers = launches.into_iter().enumerate().map(|(position, launch)| {
+                let load = |launch| self.load_layer(launch, &kernels[position], schedule.lane(position), &weights);
+                launch.map(load).transpose()
+            });
             variants.push(Variant { work: lowered.work(point), layers: layers.collect::<Result<_>>()? });
         }
         let procedure = Procedure::new(self.programs.len(), &program.graph, &program.buffers, &kernels, callees);
-        let schedule = Schedule::new(program, choices.lanes);
+        let layers = variants.iter().flat_map(|variant| &variant.layers).flatten();
         self.programs.push(LoadedProgram {
+            mailbox_lanes: layers.filter_map(LoadedLayer::mailbox).collect(),
             lowered,
             schedule,
             variants,
@@ -112,8 +116,9 @@ impl Loader<'_> {
         Ok(procedure)
     }
 
-    fn load_layer(&mut self, launch: Launch, info: &KernelInfo, weights: &Weights) -> Result<LoadedLayer> {
+    fn load_layer(&mut self, launch: Launch, info: &KernelInfo, lane: usize, weights: &Weights) -> Result<LoadedLayer> {
         let mut layer = LoadedLayer::new(launch, weights, &mut self.modules, self.images)?;
+        layer.lane = lane;
         if !info.is_chained && is_plain_copy(info.kernel) {
             layer.copies = Some([info.kernel.inputs[0].buffer, info.kernel.outputs[0].buffer]);
         }

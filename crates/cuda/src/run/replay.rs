@@ -13,6 +13,7 @@ use tk_engine::{Address, Result};
 use super::loaded::LoadedProgram;
 use crate::driver::{Bound, GraphBuilder, LaunchGraph, Stream};
 use crate::layer::LoadedLayer;
+use crate::mailbox::Mailboxes;
 
 /// Sizes that keep coming back get graphs of their own, up to this many.
 const MOST_GRAPHS: usize = 8;
@@ -32,6 +33,7 @@ pub struct Job<'a> {
     pub bindings: &'a Bindings,
     /// By buffer.
     pub addresses: &'a [Address],
+    pub mailboxes: &'a Mailboxes,
 }
 
 impl<'a> Job<'a> {
@@ -44,7 +46,7 @@ impl<'a> Job<'a> {
     }
 
     fn bind(self, layer: &LoadedLayer, bound: &mut Bound) -> Result<()> {
-        layer.bind_into(bound, self.bindings, |buffer| self.addresses[buffer.0])
+        layer.bind_into(bound, self.bindings, self.mailboxes, |buffer| self.addresses[buffer.0])
     }
 
     fn addresses_of(self, layer: &'a LoadedLayer) -> impl Iterator<Item = Address> {

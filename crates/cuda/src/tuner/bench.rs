@@ -13,6 +13,7 @@ use crate::compiler::{self, Images};
 use crate::driver::{Bound, Gpu, LaunchGraph, Memory, Stream};
 use crate::launch::{Format, Launch};
 use crate::layer::{LoadedLayer, Modules};
+use crate::mailbox::Mailboxes;
 use crate::service::{self, Service};
 use crate::weights::Weights;
 
@@ -28,6 +29,7 @@ pub struct Bench {
     pub service: Service,
     pub modules: Modules,
     pub images: Images,
+    pub mailboxes: Mailboxes,
     /// Whether kernels overlap by programmatic dependent launch, as they will in the model.
     pub dependent_launch: bool,
 }
@@ -37,7 +39,14 @@ impl Bench {
         let service = Service::load(gpu, &images[&compiler::key(service::SOURCE)])?;
         let stream = Stream::new(gpu)?;
         let modules = Modules::new(gpu, &images)?;
-        Ok(Self { stream, service, modules, images, dependent_launch: arch.has_dependent_launch() })
+        Ok(Self {
+            stream,
+            service,
+            modules,
+            images,
+            mailboxes: Mailboxes::default(),
+            dependent_launch: arch.has_dependent_launch(),
+        })
     }
 
     pub fn bytes_of(buffer: &Buffer, sizes: &Sizes) -> usize {
@@ -76,6 +85,7 @@ impl Bench {
         let layers =
             launches.iter().map(|launch| LoadedLayer::new(launch.clone(), &weights, &mut self.modules, &self.images));
         let layers = layers.collect::<Result<Vec<_>>>()?;
+        self.mailboxes.open(&self.stream.gpu, layers.iter().filter_map(LoadedLayer::mailbox))?;
         let mut memories = HashMap::new();
         for view in kernel
             .reads()
@@ -103,7 +113,7 @@ impl Bench {
             let address = |buffer| {
                 if buffer == output { Some(into) } else { memories.get(&buffer) }.map_or(0, |memory| memory.address)
             };
-            let Some(bound) = layer.bind(sizes, address)? else {
+            let Some(bound) = layer.bind(sizes, &self.mailboxes, address)? else {
                 return Ok(None);
             };
             let start = self.stream.mark()?;

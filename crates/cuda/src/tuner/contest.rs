@@ -23,6 +23,8 @@ pub struct Contest<'a> {
     /// The winner's time, if it was ever measured.
     pub microseconds: Option<f32>,
     pub needs_timing: bool,
+    /// How many of the program's layers share it.
+    pub layers: usize,
 }
 
 /// Everything that a kernel's speed and its candidates depend on. Stored timing caches hold hashes of this text.
@@ -62,7 +64,7 @@ impl<'a> Contest<'a> {
             setting.arch.multiprocessors,
             &blake3::hash(text.as_bytes()).to_hex()[..24]
         );
-        Self { key, kernel, setting, candidates: Vec::new(), microseconds: None, needs_timing: false }
+        Self { key, kernel, setting, candidates: Vec::new(), microseconds: None, needs_timing: false, layers: 0 }
     }
 
     /// Keeps the cached choice, or else the `most` best guesses. A chain and its parts are timed even with one candidate.
@@ -90,6 +92,17 @@ impl<'a> Contest<'a> {
     pub fn launches(&self) -> Vec<Launch> {
         let launch = |tactic| families::emit(self.kernel, tactic, &self.setting, self.setting.general_source());
         self.candidates.iter().map(|tactic| launch(tactic).expect("a candidate can be emitted")).collect()
+    }
+
+    /// Roughly the clocks of all its layers, before any is timed.
+    pub fn weight(&self) -> f64 {
+        const LAUNCH_CLOCKS: usize = 3000;
+        const BYTES_PER_CLOCK_AND_SM: usize = 12;
+        let arch = self.setting.arch;
+        let operand_bytes = self.setting.arithmetic(self.kernel).filter(|own| own.1).map(|(format, _)| format.size());
+        let computing = self.setting.size(&self.kernel.flops()) / arch.typical_flops_per_clock(operand_bytes);
+        let moving = self.setting.size(&self.kernel.bytes()) / BYTES_PER_CLOCK_AND_SM;
+        self.layers as f64 * (LAUNCH_CLOCKS + computing.max(moving) / arch.multiprocessors) as f64
     }
 
     /// Keeps these candidates, of which the first is the winner.

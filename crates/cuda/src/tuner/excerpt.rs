@@ -119,10 +119,14 @@ impl<'a> Excerpt<'a> {
             let mut launch = launches[choice_of(*position)].clone();
             launch.redirect_prefetch(&mut next_weights);
             next_weights = self.lowered.prefetched_weights(&launch).or(next_weights);
-            let layer = LoadedLayer::new(launch, &self.weights, &mut self.bench.modules, &self.bench.images)?;
+            let mut layer = LoadedLayer::new(launch, &self.weights, &mut self.bench.modules, &self.bench.images)?;
+            layer.lane = self.schedule.lane(*position);
+            self.bench.mailboxes.open(&gpu, layer.mailbox())?;
             // A chain names the buffer between its parts even if it never stores there.
             let address = |buffer| self.addresses.get(&buffer).copied().unwrap_or(0);
-            layers.push(layer.bind(&self.lowered.points[self.point], address)?.unwrap_or_default());
+            layers.push(
+                layer.bind(&self.lowered.points[self.point], &self.bench.mailboxes, address)?.unwrap_or_default(),
+            );
         }
         LaunchGraph::new(&gpu, self.bench.dependent_launch, |builder| {
             let mut in_order = self.kernels().zip(layers.iter().rev());

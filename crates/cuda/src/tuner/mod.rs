@@ -2,6 +2,7 @@
 //! Two kernels become one chain where that timed faster, or with nothing timed, where the cost models say so.
 
 mod bench;
+mod budget;
 mod chain_choice;
 mod contest;
 mod excerpt;
@@ -21,11 +22,18 @@ use crate::launch::Launch;
 use crate::plan::{Lowered, ProfilePlan};
 use crate::{compiler, service};
 use bench::Bench;
+use budget::Claim;
 use chain_choice::{Ends, best_chains};
 use contest::Contest;
 
 /// How many candidates each optimization level times.
 const TIMED_AT_LEVEL: [usize; 6] = [1, 4, 8, 10, 32, 64];
+/// Up to the default level, how many kernels it compiles for each contest on average, and for all together. Their best
+/// guesses alone may be more.
+const BUDGETED_LEVELS: usize = 4;
+const SOURCES_PER_CONTEST: usize = 4;
+const FEWEST_SOURCES: usize = 160;
+const MOST_SOURCES: usize = 300;
 /// How many more than the fastest it times again in the model, and how much slower than that they may be.
 const RUNNERS_UP_AT_LEVEL: [usize; 6] = [0, 0, 0, 3, 6, 10];
 const RUNNER_UP_RATIO: f32 = 1.25;
@@ -37,16 +45,36 @@ const LEAST_GAIN: f32 = 0.02;
 /// Where both can run, a `Tiled` kernel does worse among a model's layers than alone, and a `Wgmma` one does not.
 const TILED_HANDICAP: f32 = 1.1;
 
+/// Drops the candidates that would take the build past `most` sources, and gives the launches of the rest.
+fn launches_within(contests: &mut [&mut Contest], most: usize) -> Result<Vec<Vec<Launch>>> {
+    let launches: Vec<Vec<Launch>> =
+        thread_pool()?.install(|| contests.par_iter().map(|contest| contest.launches()).collect());
+    let claims = contests.iter().zip(&launches).map(|(contest, own)| Claim {
+        weight: contest.weight(),
+        candidates: own
+            .iter()
+            .map(|launch| launch.stages().into_iter().filter_map(Launch::own_source).collect())
+            .collect(),
+    });
+    let timed = budget::afford(&claims.collect::<Vec<_>>(), most);
+    let kept = contests.iter_mut().zip(launches).zip(timed).map(|((contest, launches), ranks)| {
+        contest.candidates = ranks.iter().map(|&rank| contest.candidates[rank].clone()).collect();
+        launches.into_iter().enumerate().filter(|(rank, _)| ranks.contains(rank)).map(|(_, launch)| launch).collect()
+    });
+    Ok(kept.collect())
+}
+
 /// Compiles and times the candidates of each contest, and settles it.
 fn time(
     lowered: &Lowered,
     gpu: &Arc<Gpu>,
     contests: &mut [&mut Contest],
-    runners_up: usize,
+    level: usize,
     observer: &dyn Observer,
 ) -> Result<()> {
-    let launches: Vec<Vec<Launch>> =
-        thread_pool()?.install(|| contests.par_iter().map(|contest| contest.launches()).collect());
+    let runners_up = RUNNERS_UP_AT_LEVEL[level];
+    let budget = (SOURCES_PER_CONTEST * contests.len()).clamp(FEWEST_SOURCES, MOST_SOURCES);
+    let launches = launches_within(contests, if level < BUDGETED_LEVELS { budget } else { usize::MAX })?;
     let sources =
         launches.iter().flatten().flat_map(Launch::stages).filter_map(Launch::own_source).chain([service::SOURCE]);
     let mut bench =
@@ -99,13 +127,15 @@ struct Point {
 
 /// The distinct contests, and which of them each point needs.
 fn list_contests<'a>(lowered: &'a Lowered, chains: &'a [Chain]) -> (Vec<Contest<'a>>, Vec<Point>) {
-    let mut contests = Vec::new();
+    let mut contests: Vec<Contest> = Vec::new();
     let mut by_key = HashMap::new();
     let mut position_of = |contest: Contest<'a>| {
-        *by_key.entry(contest.key.clone()).or_insert_with(|| {
+        let position = *by_key.entry(contest.key.clone()).or_insert_with(|| {
             contests.push(contest);
             contests.len() - 1
-        })
+        });
+        contests[position].layers += 1;
+        position
     };
     let mut points = Vec::new();
     for point in 0..lowered.points.len() {
@@ -188,7 +218,7 @@ pub fn tune(
     })?;
     let mut untimed: Vec<&mut Contest> = contests.iter_mut().filter(|contest| contest.needs_timing).collect();
     if let Some(gpu) = gpu.filter(|_| !untimed.is_empty()) {
-        time(lowered, gpu, &mut untimed, RUNNERS_UP_AT_LEVEL[level], observer)?;
+        time(lowered, gpu, &mut untimed, level, observer)?;
     }
 
     let is_timed = |point: &Point| point.chains.iter().any(|&chain| contests[chain].microseconds.is_some());

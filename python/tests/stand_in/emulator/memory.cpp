@@ -145,6 +145,14 @@ Instruction memory_instruction(std::string const& text) {
       for (int word = 0; word < 4; word++) o[word].set(o[4].get<uint32_t const*>()[word]);
     };
   }
+  if (has("st.relaxed.gpu")) return [](Operand const* o) { *o[0].get<uint64_t*>() = o[1].bits; };
+  // Kernels use it only to poll for a word that is not zero.
+  if (has("ld.relaxed.gpu")) {
+    return [](Operand const* o) {
+      wait_until([&] { return *o[1].get<uint64_t const*>() != 0; });
+      o[0].set(*o[1].get<uint64_t const*>());
+    };
+  }
   if (has("st.async")) {
     return [](Operand const* o) {
       for (int word = 0; word < 4; word++) std::memcpy(shared_pointer(o[0].bits + 4 * word), &o[2 + word].bits, 4);

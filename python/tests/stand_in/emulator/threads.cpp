@@ -1,4 +1,5 @@
-// Runs a grid, one cluster at a time. Each thread is a coroutine, which runs until it has to wait.
+// Runs a grid, one cluster at a time. Each thread is a coroutine, which runs until it has to wait. Blocks that wait for
+// later ones are joined by those.
 
 #include <algorithm>
 #include <cstdio>
@@ -31,6 +32,7 @@ constexpr unsigned MOST_BLOCKS = 16;
 // Dynamic shared memory follows the kilobyte that the system keeps.
 constexpr uint32_t SHARED_START = 1024;
 constexpr uint32_t SHARED_BYTES = 256 << 10;
+constexpr uint32_t GUARD_BYTES = 4096;
 // As a float of any width, this is NaN.
 constexpr char UNWRITTEN = '\xff';
 
@@ -70,7 +72,7 @@ struct Block {
 
 alignas(4096) char stacks[MOST_BLOCKS * MOST_THREADS][STACK_BYTES];
 alignas(1024) char shared[MOST_BLOCKS][SHARED_BYTES];
-std::vector<Block> blocks;
+std::deque<Block> blocks;
 Barrier cluster_barrier;
 Kernel const* running_kernel;
 void const* running_argument;
@@ -88,44 +90,48 @@ void run_thread() {
   switch_stacks(&current->stack_pointer, scheduler);
 }
 
-std::vector<Thread> start_threads() {
-  std::vector<Thread> threads(gridDim.z * blockDim.x);
-  for (unsigned at = 0; at < threads.size(); at++) {
+void start_block(std::deque<Thread>& threads) {
+  unsigned const rank = blocks.size();
+  blocks.push_back(Block{blockDim.x});
+  std::fill_n(shared[rank], shared_end + GUARD_BYTES, UNWRITTEN);
+  for (unsigned number = 0; number < blockDim.x; number++) {
     // The stack is as if `run_thread` had been called, with the alignment that a call leaves.
-    void** return_address = reinterpret_cast<void**>(std::end(stacks[at])) - 2;
+    void** return_address = reinterpret_cast<void**>(std::end(stacks[threads.size()])) - 2;
     *return_address = reinterpret_cast<void*>(run_thread);
-    threads[at].stack_pointer = return_address - SAVED_REGISTERS;
-    threads[at].number = at % blockDim.x;
-    threads[at].rank = at / blockDim.x;
+    threads.push_back({return_address - SAVED_REGISTERS, number, rank});
   }
-  return threads;
 }
 
-void run_cluster() {
-  constexpr uint32_t GUARD_BYTES = 4096;
-  blocks.assign(gridDim.z, Block{blockDim.x});
+// Gives the next cluster that has not run.
+unsigned run_cluster(unsigned first) {
+  blocks.clear();
   cluster_barrier = {};
-  for (unsigned rank = 0; rank < gridDim.z; rank++) std::fill_n(shared[rank], shared_end + GUARD_BYTES, UNWRITTEN);
-  std::vector<Thread> threads = start_threads();
+  std::deque<Thread> threads;
+  while (blocks.size() < gridDim.z) start_block(threads);
   // A missing barrier may show in one order only.
-  if (blockIdx.x % 2) std::reverse(threads.begin(), threads.end());
+  if (first % 2) std::reverse(threads.begin(), threads.end());
   for (size_t left = threads.size(); left > 0;) {
     bool has_moved = false;
     for (Thread& thread : threads) {
       if (thread.has_ended || (thread.awaited && !(*thread.awaited)())) continue;
       current = &thread;
       threadIdx = {thread.number, 0, 0};
-      blockIdx.z = thread.rank;
+      blockIdx.x = first + thread.rank / gridDim.z;
+      blockIdx.z = thread.rank % gridDim.z;
       switch_stacks(&scheduler, thread.stack_pointer);
       left -= thread.has_ended;
       has_moved = true;
     }
-    require(has_moved, "all threads wait for each other");
+    if (has_moved) continue;
+    require(gridDim.z == 1 && first + blocks.size() < gridDim.x && blocks.size() < MOST_BLOCKS, "all threads wait for each other");
+    start_block(threads);
+    left += blockDim.x;
   }
-  for (unsigned rank = 0; rank < gridDim.z; rank++) {
+  for (unsigned rank = 0; rank < blocks.size(); rank++) {
     char const* guard = shared[rank] + shared_end;
     require(std::count(guard, guard + GUARD_BYTES, UNWRITTEN) == GUARD_BYTES, "a block wrote past its shared memory");
   }
+  return first + blocks.size() / gridDim.z;
 }
 
 Instruction decode(std::string const& text) {
@@ -152,7 +158,7 @@ void launch(Kernel const& kernel, Grid const& grid, void const* argument) {
   gridDim = grid.blocks;
   blockDim = grid.threads;
   shared_end = SHARED_START + grid.shared_bytes;
-  for (blockIdx.x = 0; blockIdx.x < gridDim.x; blockIdx.x++) run_cluster();
+  for (unsigned next = 0; next < gridDim.x;) next = run_cluster(next);
 }
 
 void execute(char const* text, std::initializer_list<Operand> operands) {
@@ -234,7 +240,7 @@ uint32_t shared_address(void const* pointer) {
 char* shared_pointer(uint32_t address) {
   uint32_t const rank = address >> RANK_SHIFT;
   uint32_t const offset = address - (rank << RANK_SHIFT);
-  require(rank < gridDim.z && offset >= SHARED_START && offset < shared_end, "an address is outside shared memory");
+  require(rank < blocks.size() && offset >= SHARED_START && offset < shared_end, "an address is outside shared memory");
   return shared[rank] + offset;
 }
 

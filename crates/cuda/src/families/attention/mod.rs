@@ -159,6 +159,10 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Config> {
     let best = wgmma.first().map_or(f64::INFINITY, |best| best.0);
     let contenders = mma.iter().take_while(|other| other.0 < 2.0 * best).count();
     mma.truncate(if wgmma.is_empty() { 8 } else { contenders.clamp(1, 5) });
+    // Where its warpgroups are full, wgmma wins more often than the models say.
+    if let Some(best) = wgmma.first_mut().filter(|_| heads.sizes()[2] >= 64) {
+        best.0 = 0.0;
+    }
     let wgmma = wgmma.into_iter().map(|(estimate, config)| (estimate, Config::Wgmma(config)));
     ranked(wgmma.chain(mma.into_iter().map(|(estimate, config)| (estimate, Config::Mma(config)))).collect())
 }

@@ -5,7 +5,7 @@ use crate::families::product::Product;
 
 /// The widest tile whose sums, and then whose results, fit in a warp's registers.
 const MOST_RESULT_BYTES: usize = 512;
-const MOST_COLUMNS: usize = 256;
+pub const MOST_COLUMNS: usize = 256;
 
 /// The columns of a tile that holds all of the first product's, if the two can be a chain.
 pub fn first_width(first: &Product, second: &Product) -> Option<usize> {

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use tk_ir::{Dim, Op};
 use tk_passes::Kernel;
 
+use super::norm_after::{Norm, Tiling};
 use super::product::Product;
 use crate::arch::Arch;
 use crate::codegen::{Grid, Source};
@@ -52,6 +53,8 @@ pub enum Partner<'a> {
     Prologue(&'a Kernel),
     /// The pointwise product that reads its result.
     Second(&'a Product<'a>),
+    /// The norm of its rows, which must fit in one tile.
+    Norm(&'a Norm<'a>),
 }
 
 pub fn can_chain(first: &Product, second: &Product) -> bool {
@@ -168,6 +171,11 @@ fn emit_stage(
     }
     if let Partner::Second(second) = partner {
         chain::declare(second, config.columns, config.next?, &mut source)?;
+    }
+    if let Partner::Norm(norm) = partner {
+        let tiling =
+            Tiling { columns: config.columns, lanes: product.lanes(config.columns), threads: config.threads() };
+        norm.declare(product, tiling, &mut source)?;
     }
     let resident_blocks = config.persistent.unwrap_or(1);
     let shared_bytes = if stage == Stage::Final { config.meeting_bytes() } else { config.shared_bytes(product) };

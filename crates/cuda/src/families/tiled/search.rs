@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::operands::load_width;
 use super::{Config, MOST_PARTIAL_SUMS, Partner, Strips, chain, prologue};
 use crate::codegen::Tail;
+use crate::families::norm_after::Norm;
 use crate::families::product::Product;
 use crate::families::ranked;
 
@@ -58,17 +59,23 @@ struct Search<'a> {
     piece: usize,
     second: Option<&'a Product<'a>>,
     prologue: Option<Tail>,
+    norm: Option<&'a Norm<'a>>,
 }
 
 impl<'a> Search<'a> {
     fn new(product: &'a Product<'a>, partner: Partner<'a>) -> Self {
         let piece = load_width(product, product.input(), product.channel_axis) * product.format.size();
-        let alone = Self { product, piece, second: None, prologue: None };
+        let alone = Self { product, piece, second: None, prologue: None, norm: None };
         match partner {
             Partner::Nothing => alone,
             Partner::Prologue(map) => Self { piece: 16, prologue: Some(prologue::tail(map)), ..alone },
             Partner::Second(second) => Self { second: Some(second), ..alone },
+            Partner::Norm(norm) => Self { norm: Some(norm), ..alone },
         }
+    }
+
+    fn is_alone(&self) -> bool {
+        self.second.is_none() && self.prologue.is_none() && self.norm.is_none()
     }
 
     fn warp_tile(config: &Config) -> [usize; 2] {
@@ -112,6 +119,11 @@ impl<'a> Search<'a> {
             (config.rows * columns) as f64
                 * (bytes as f64 / LOADED_BYTES_PER_CLOCK).max(product.tail.instructions() as f64 / 80.0)
         };
+        let keeps_input = self.product.setting.chain.is_some_and(|chain| chain.keeps_input);
+        if let Some(norm) = self.norm {
+            return clocks(self.product, config.columns, keeps_input)
+                + 2.0 * clocks(&norm.ending, config.columns, true);
+        }
         let Some((second, width)) = self.second.zip(config.next) else {
             return clocks(self.product, config.columns, true);
         };
@@ -122,7 +134,6 @@ impl<'a> Search<'a> {
         let products = 2.0 * (config.rows * columns * config.columns) as f64 / rate;
         // Each warp reads all of the weights, and all but one find them in L1.
         let weights = weight_bytes * (1.0 / LOADED_BYTES_PER_CLOCK + config.warps_m as f64 / SHARED_BYTES_PER_CLOCK);
-        let keeps_input = setting.chain.is_some_and(|chain| chain.keeps_input);
         clocks(self.product, config.columns, keeps_input) + products.max(weights) + clocks(second, columns, true)
     }
 
@@ -136,7 +147,7 @@ impl<'a> Search<'a> {
         let product = self.product;
         let slices = config.row_bytes / 32;
         // The compiler saves some of a plain kernel's, by loading a slice in parts.
-        let is_plain = !config.strips && self.second.is_none() && self.prologue.is_none();
+        let is_plain = !config.strips && self.is_alone();
         let most_registers = if is_plain { 272 } else { 232 };
         self.blocks_per_sm(config) > 0
             && self.registers(config) <= most_registers
@@ -206,6 +217,11 @@ impl<'a> Search<'a> {
             next: None,
             persistent: None,
         };
+        if let Some(norm) = self.norm {
+            let width = norm.columns().next_multiple_of(16);
+            let shapes = CHAIN_SHAPES.into_iter().filter(|_| width <= chain::MOST_COLUMNS);
+            return shapes.map(|[rows, warps]| plain([rows, width, warps, 1, 1])).collect();
+        }
         let shapes: Vec<Config> = match self.second.map(|second| chain::first_width(product, second)) {
             None => SHAPES.map(plain).into(),
             Some(None) => Vec::new(),
@@ -231,7 +247,7 @@ impl<'a> Search<'a> {
     fn made_persistent(&self, config: &Config) -> Option<Config> {
         let arch = self.product.setting.arch;
         let per_sm = self.blocks_per_sm(config);
-        let is_alone = self.second.is_none() && self.prologue.is_none() && config.split == 1 && config.warps_k == 1;
+        let is_alone = self.is_alone() && config.split == 1 && config.warps_k == 1;
         let loads_meanwhile = arch.has_async_copies() && self.piece >= 4 && !arch.has_wgmma();
         let has_turns = self.product.setting.size(&config.tiles(self.product)) > per_sm * arch.multiprocessors;
         let applies = is_alone && loads_meanwhile && has_turns && per_sm <= Self::MOST_PERSISTENT_BLOCKS;
@@ -241,7 +257,6 @@ impl<'a> Search<'a> {
     /// The shape with each length of step, depth of ring and split.
     fn variants(&self, shape: Config) -> Vec<Config> {
         let Config { rows, columns, warps_k, .. } = shape;
-        let is_alone = self.second.is_none() && self.prologue.is_none();
         let product = self.product;
         let setting = product.setting;
         let mut found = Vec::new();
@@ -250,7 +265,7 @@ impl<'a> Search<'a> {
             let tiles = setting.size(&shape.tiles(product)).max(1);
             let steps = setting.size(&shape.steps(product)).max(1);
             let most_tiles = usize::try_from(shape.tiles(product).bounds().1).unwrap_or(0);
-            let can_split = is_alone
+            let can_split = self.is_alone()
                 && product.kernel.outputs.len() > 1
                 && most_tiles.saturating_mul(rows * columns) <= MOST_PARTIAL_SUMS;
             let filling =

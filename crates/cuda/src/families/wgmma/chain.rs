@@ -21,7 +21,7 @@ pub fn first_width(first: &TmaProduct, second: &Product) -> Option<usize> {
 }
 
 pub fn applies(first: &Product, second: &Product) -> bool {
-    let (Some(problem), Some(_)) = (TmaProduct::of(first, None), TmaProduct::of(second, None)) else { return false };
+    let (Some(problem), Some(_)) = (TmaProduct::of(first), TmaProduct::of(second)) else { return false };
     let plain = [first, second].iter().all(|product| {
         product.packed
             && !product.has_phases()
@@ -63,7 +63,7 @@ pub fn declare(
     keeps_input: bool,
     source: &mut Source,
 ) -> Option<()> {
-    let problem = TmaProduct::of(second, None)?;
+    let problem = TmaProduct::of(second)?;
     let lanes = second.lanes(next.width);
     let row_bytes = [128, 64, 32].into_iter().find(|&bytes| (second.format.size() * depth).is_multiple_of(bytes))?;
     let mut map = problem.weight_map([row_bytes, next.width, 1], lanes, depth);
@@ -72,13 +72,15 @@ pub fn declare(
     let word = 4 / second.format.size();
     map.base = map.base.in_pieces(word, |row, k| row + slot_in_fragment(k, first_lanes, word))?;
     debug_assert_eq!(map.sizes[0], Dim::from(depth));
+    source.line("#define HAS_SECOND_PRODUCT");
+    source.begin_next();
     source.map("weights", map);
     source.constants([
         ("BN", next.width),
         ("CHUNKS", next.chunks),
         ("ROW_BYTES", row_bytes),
         ("KEEPS_INPUT", keeps_input.into()),
-        ("STAGED_PITCH", staged_pitch(second, next.width)),
+        ("STAGED_PITCH", staged_pitch(&second.tail, lanes)),
     ]);
     second.declare_results(source, lanes);
     declare_instruction(source, second.format, next.width, Operands::Registers);

@@ -2,6 +2,7 @@
 
 mod batched;
 mod chain;
+mod clocks;
 mod instruction;
 mod search;
 
@@ -9,8 +10,9 @@ use serde::{Deserialize, Serialize};
 use tk_ir::Dim;
 use tk_passes::View;
 
+use super::norm_after::{Norm, Tiling};
 use super::product::{PhaseShifts, Product, slot_of_column};
-use crate::codegen::{Grid, Source};
+use crate::codegen::{Grid, Source, Tail};
 use crate::launch::{Launch, TensorMap, Traversal};
 use batched::Batched;
 pub use chain::applies as can_chain;
@@ -46,6 +48,15 @@ pub struct Config {
     next: Option<chain::Next>,
 }
 
+/// What one launch does after the product.
+#[derive(Clone, Copy)]
+pub enum Follower<'a> {
+    Nothing,
+    /// The pointwise product that reads its result.
+    Second(&'a Product<'a>),
+    Norm(&'a Norm<'a>),
+}
+
 /// One spatial axis. A 1-D convolution has a trivial y axis.
 #[derive(Clone)]
 struct Axis {
@@ -63,6 +74,8 @@ struct TmaProduct<'a> {
     product: &'a Product<'a>,
     /// In a chain, the product after it.
     second: Option<&'a Product<'a>>,
+    /// In a chain, the norm after it.
+    norm: Option<&'a Norm<'a>>,
     channels: usize,
     columns: usize,
     /// The stride between rows, if they are plain.
@@ -84,20 +97,21 @@ fn with_shifted_phases<'a>(product: &Product<'a>) -> Option<(Product<'a>, PhaseS
 }
 
 /// Calls `work` with the problem in the form that the kernel runs.
-fn with_problem<T>(
-    product: &Product,
-    second: Option<&Product>,
-    work: impl FnOnce(&TmaProduct) -> Option<T>,
-) -> Option<T> {
+fn with_problem<T>(product: &Product, follower: Follower, work: impl FnOnce(&TmaProduct) -> Option<T>) -> Option<T> {
+    let work = |problem: TmaProduct| match follower {
+        Follower::Nothing => work(&problem),
+        Follower::Second(second) => work(&TmaProduct { second: Some(second), ..problem }),
+        Follower::Norm(norm) => work(&TmaProduct { norm: Some(norm), ..problem }),
+    };
     match with_shifted_phases(product) {
-        Some((shifted, shifts)) => work(&TmaProduct { shifts: Some(&shifts), ..TmaProduct::of(&shifted, second)? }),
-        None if product.packed => work(&TmaProduct::of(product, second)?),
-        None => work(&TmaProduct::of(&product.with_columns_in_order(), second)?),
+        Some((shifted, shifts)) => work(TmaProduct { shifts: Some(&shifts), ..TmaProduct::of(&shifted)? }),
+        None if product.packed => work(TmaProduct::of(product)?),
+        None => work(TmaProduct::of(&product.with_columns_in_order())?),
     }
 }
 
 impl<'a> TmaProduct<'a> {
-    fn of(product: &'a Product<'a>, second: Option<&'a Product<'a>>) -> Option<Self> {
+    fn of(product: &'a Product<'a>) -> Option<Self> {
         let input = product.input();
         let format = product.format;
         let batched = Batched::of(product);
@@ -145,7 +159,8 @@ impl<'a> TmaProduct<'a> {
         let channels = product.channels.as_usize().filter(|&channels| channels > 0)?;
         Some(Self {
             product,
-            second,
+            second: None,
+            norm: None,
             channels,
             columns: product.columns.as_usize().filter(|&columns| columns > 0)?,
             row_stride,
@@ -206,7 +221,7 @@ impl<'a> TmaProduct<'a> {
         let all = self.column_tiles(config);
         // With a narrower panel, a wave would read more rows than it saves in weights.
         let widest = (PANEL_BYTES / tile_bytes).max(self.product.setting.arch.multiprocessors.isqrt());
-        let moves_freely = !config.resident && config.next.is_none() && self.matrices().is(1);
+        let moves_freely = !self.keeps_to_its_columns(config) && self.matrices().is(1);
         (moves_freely && all > widest).then(|| all.div_ceil(all.div_ceil(widest)))
     }
 
@@ -246,22 +261,36 @@ impl<'a> TmaProduct<'a> {
 
     fn shared_bytes(&self, config: &Config) -> usize {
         let [a, b] = self.step_bytes(config).map(|bytes| bytes.next_multiple_of(1024));
-        let staged = |product: &Product, width: usize| width / product.lanes(width) * staged_pitch(product, width);
+        let staged_of = |tail: &Tail, width: usize, lanes: usize| width / lanes * staged_pitch(tail, lanes);
+        let staged = |product: &Product, width: usize| staged_of(&product.tail, width, product.lanes(width));
+        let lanes = self.product.lanes(config.columns);
+        let of_norm = self.norm.map_or(0, |norm| staged_of(&norm.ending.tail, config.columns, lanes));
         let next = self.second.zip(config.next).map_or([0; 2], |(second, next)| {
             [next.chunks * staged(second, next.width), next.columns() * config.columns * second.format.size()]
         });
-        1024 + (config.groups * (staged(self.product, config.columns) + next[0])).next_multiple_of(1024)
+        1024 + (config.groups * (staged(self.product, config.columns) + next[0] + of_norm)).next_multiple_of(1024)
             + config.stages * a
             + self.weight_slots(config) * b
             + self.incoming_bytes(config)
             + next[1]
     }
 
-    /// The most blocks in the grid. With resident weights a block must keep to its columns.
+    /// Whether all tiles of a block must have the same columns.
+    fn keeps_to_its_columns(&self, config: &Config) -> bool {
+        config.resident || self.second.is_some() || self.norm.is_some()
+    }
+
+    /// Whether the norm after the product, if there is one, can share its rows among such blocks.
+    fn suits_norm(&self, config: &Config) -> bool {
+        let rows = self.block_limit(config) * config.groups * config.slabs * 64;
+        self.norm.is_none_or(|norm| config.split == 1 && norm.allows(config.columns, rows))
+    }
+
+    /// The most blocks in the grid.
     fn block_limit(&self, config: &Config) -> usize {
         let slots = self.product.setting.arch.multiprocessors * config.blocks_per_sm;
         let column_tiles = self.column_tiles(config);
-        if config.resident || config.next.is_some() { (slots / column_tiles).max(1) * column_tiles } else { slots }
+        if self.keeps_to_its_columns(config) { (slots / column_tiles).max(1) * column_tiles } else { slots }
     }
 
     fn input_map(&self, config: &Config) -> Option<TensorMap> {
@@ -370,9 +399,9 @@ impl Config {
 }
 
 /// The bytes from one run's vectors to the next in `staged.cuh`. An odd number of 16 keeps a quad in different banks.
-fn staged_pitch(product: &Product, columns: usize) -> usize {
-    let run = |view: &View| (view.dtype.size() * product.lanes(columns)).next_multiple_of(4);
-    match product.tail.vectors().map(run).sum::<usize>() {
+fn staged_pitch(tail: &Tail, lanes: usize) -> usize {
+    let run = |view: &View| (view.dtype.size() * lanes).next_multiple_of(4);
+    match tail.vectors().map(run).sum::<usize>() {
         0 => 0,
         bytes => bytes.next_multiple_of(16) | 16,
     }
@@ -408,12 +437,12 @@ fn declare_axes(problem: &TmaProduct, config: &Config, source: &mut Source) {
     }
 }
 
-pub fn emit(product: &Product, second: Option<&Product>, config: &Config, source: Source) -> Option<Launch> {
-    with_problem(product, second, |problem| emit_problem(problem, config, source))
+pub fn emit(product: &Product, follower: Follower, config: &Config, source: Source) -> Option<Launch> {
+    with_problem(product, follower, |problem| emit_problem(problem, config, source))
 }
 
 fn emit_problem(problem: &TmaProduct, config: &Config, mut source: Source) -> Option<Launch> {
-    let TmaProduct { product, second, .. } = *problem;
+    let TmaProduct { product, second, norm, .. } = *problem;
     let lanes = product.lanes(config.columns);
     let (threads, resident_blocks, registers) = config.register_budget(problem);
     source.map("input", problem.input_map(config)?);
@@ -438,9 +467,10 @@ fn emit_problem(problem: &TmaProduct, config: &Config, mut source: Source) -> Op
         ("SLAB_WIDTH", if config.mode == Mode::Halo { problem.slab_width() } else { 8 }),
     ]);
     source.constants([("SPLIT", config.split), ("REGISTERS", registers)]);
-    let mut vectors = [product].into_iter().chain(second).flat_map(|product| product.tail.vectors());
+    let endings = [product].into_iter().chain(second).chain(norm.map(|norm| &norm.ending));
+    let mut vectors = endings.flat_map(|product| product.tail.vectors());
     let are_weights = vectors.all(|view| product.setting.constant(view).is_some());
-    source.constants([("STAGED_PITCH", staged_pitch(product, config.columns)), ("STAGES_WEIGHTS", are_weights.into())]);
+    source.constants([("STAGED_PITCH", staged_pitch(&product.tail, lanes)), ("STAGES_WEIGHTS", are_weights.into())]);
     declare_axes(problem, config, &mut source);
     source.constants([("GROUPED", problem.groups > 1), ("PANELED", problem.panel_tiles(config).is_some())]);
     source.sizes([("panel_tiles", problem.panel_tiles(config).unwrap_or(1))]);
@@ -454,14 +484,18 @@ fn emit_problem(problem: &TmaProduct, config: &Config, mut source: Source) -> Op
         ("weight_slots", problem.weight_slots(config)),
     ]);
     source.sizes([("steps", problem.steps(config)), ("channel_blocks", problem.channel_blocks(config))]);
-    source.sizes([("column_tiles", problem.column_tiles(config))]);
-    product.declare_results(&mut source, lanes);
+    source.sizes([("column_tiles", problem.column_tiles(config)), ("most_blocks", problem.block_limit(config))]);
+    product.in_tiles_of(config.columns).declare_results(&mut source, lanes);
     let is_transposed = problem.batched.as_ref().is_some_and(|batched| batched.is_transposed);
     let operands = if is_transposed { Operands::SharedAndTransposed } else { Operands::Shared };
     declare_instruction(&mut source, product.format, config.columns, operands);
     if let Some(second) = second {
-        source.begin_next();
         chain::declare(second, config.next?, (config.columns, lanes), product.setting.chain?.keeps_input, &mut source)?;
+    }
+    if let Some(norm) = norm {
+        problem.suits_norm(config).then_some(())?;
+        norm.declare(product, Tiling { columns: config.columns, lanes, threads: 128 * config.groups }, &mut source)?;
+        source.constants([("STAGED_PITCH", staged_pitch(&norm.ending.tail, lanes))]);
     }
     let blocks = if config.split > 1 { tiles } else { tiles.minimum(problem.block_limit(config)) };
     Some(source.finish(

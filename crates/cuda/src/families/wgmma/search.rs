@@ -1,27 +1,18 @@
-//! Enumerates the wgmma configurations and ranks them by a model of the H100.
+//! Enumerates the wgmma configurations and ranks them by their clocks.
 
 use std::collections::HashMap;
 
 use super::batched::PANEL;
 use super::chain::{Next, first_width};
-use super::{Config, Mode, TmaProduct, with_problem};
-use crate::codegen::Tail;
+use super::clocks::SHARED_PER_SM;
+use super::{Config, Follower, Mode, TmaProduct, with_problem};
 use crate::families::product::Product;
 use crate::families::ranked;
 
-const SHARED_PER_SM: usize = 228 << 10;
 const COLUMNS: [usize; 12] = [16, 24, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256];
 /// Warpgroups, slabs for each, and whether they alternate.
 const TEAMS: [(usize, usize, bool); 7] =
     [(1, 1, false), (2, 1, false), (1, 2, false), (2, 2, false), (2, 1, true), (2, 2, true), (3, 1, false)];
-
-/// Clocks from a request to L2 until its data is in shared memory.
-const LATENCY: f64 = 900.0;
-/// The same while every multiprocessor streams.
-const BUSY_LATENCY: f64 = 1500.0;
-/// What one multiprocessor can load in a clock, and all of them together.
-const BYTES_PER_CLOCK: f64 = 56.0;
-const L2_BYTES_PER_CLOCK: f64 = 5200.0;
 
 impl TmaProduct<'_> {
     fn modes(&self) -> Vec<Mode> {
@@ -115,7 +106,7 @@ impl TmaProduct<'_> {
         shape.slabs * shape.columns <= most && (shape.groups < 3 || self.second.is_none())
     }
 
-    fn tile_count(&self, config: &Config) -> usize {
+    pub(super) fn tile_count(&self, config: &Config) -> usize {
         self.product.setting.size(&self.tiles(config)).max(1)
     }
 
@@ -144,6 +135,9 @@ impl TmaProduct<'_> {
                 let mut fitting =
                     configs.filter(|config| (self.shared_bytes(config) + 1024) * blocks_per_sm <= SHARED_PER_SM);
                 let Some(config) = fitting.next().filter(|_| !shape.alternate || rounds > 1) else { continue };
+                if !self.suits_norm(&config) {
+                    continue;
+                }
                 let twin = |other: &Config| {
                     rounds == 1
                         && (other.split, other.stages) == (split, config.stages)
@@ -156,86 +150,15 @@ impl TmaProduct<'_> {
         }
         found
     }
-
-    /// A cluster lies within a GPC, and those have 16 or 18 multiprocessors. What it does not divide stays idle.
-    fn usable_multiprocessors(&self, cluster: usize) -> usize {
-        let all = self.product.setting.arch.multiprocessors;
-        if cluster <= 2 { all } else { all * 10 / 11 / cluster * cluster }
-    }
-
-    fn clocks(&self, config: &Config, tiles: usize) -> f64 {
-        let tail = &self.product.tail;
-        let sms = self.usable_multiprocessors(config.split);
-        let blocks = if config.split > 1 { tiles * config.split } else { tiles.min(self.block_limit(config)) };
-        let rounds = (tiles * config.split).div_ceil(blocks) as f64;
-        let together = blocks.div_ceil(sms) as f64;
-        let per_sm = ((tiles * config.split).div_ceil(blocks.min(sms)) as f64).max(rounds);
-        let steps = self.steps(config).div_ceil(config.split) as f64;
-        let stages = config.stages as f64;
-        let columns = config.columns as f64;
-        let instructions = (self.taps_per_step(config) * config.row_bytes / 32 * config.rows() / 64) as f64;
-        let products = steps * (instructions * (columns / 2.0).max(18.0 + columns / 4.0) + 30.0);
-
-        let [a, b] = self.step_bytes(config).map(|bytes| bytes as f64);
-        // TMA moves about a row a clock, and the first weights arrive before the kernel's turn.
-        let a = a * (96.0 / config.row_bytes as f64).max(1.0);
-        let b = b * if config.resident { 0.3 / rounds } else { 1.0 - 0.7 * (stages / (steps * rounds)).min(1.0) };
-        let rate = BYTES_PER_CLOCK.min(L2_BYTES_PER_CLOCK / blocks.min(sms) as f64);
-        let results = config.rows() as f64 * columns;
-        // A quad that stores less than a sector at a time wastes requests.
-        let traffic = |product: &Product, width: usize| {
-            let size = product.tail.output.dtype.size();
-            let waste = if size == 1 { (10.0 / product.lanes(width) as f64).max(1.0) } else { 1.0 };
-            (size + product.tail.operand_bytes()) as f64 * waste / rate
-        };
-        let next = self
-            .second
-            .zip(config.next)
-            .map(|(second, next)| (&second.tail, (config.rows() * next.columns()) as f64, next.chunks as f64));
-        let (last, width, stored) =
-            self.second.zip(config.next).map_or((self.product, config.columns, config.columns), |(second, next)| {
-                (second, next.width, next.columns())
-            });
-        let moved = (config.rows() * stored) as f64 * traffic(last, width);
-        let loads = steps * (a + b) / rate;
-        let main = products.max(loads) + 0.15 * products.min(loads);
-        let arithmetic = |tail: &Tail, results: f64| results * (2 + tail.instructions()) as f64 / 80.0;
-        let chained = next.map_or(0.0, |(tail, results, chunks)| {
-            arithmetic(tail, results) + results * columns / 2048.0 + chunks * 300.0
-        });
-        let runs = config.columns / self.owned_together(config);
-        let own_share = runs.div_ceil(config.split) as f64 / runs as f64;
-        let epilogue = moved.max(arithmetic(tail, results) + chained) * own_share;
-        let overlapped = config.alternate || (together > 1.0 && rounds > 1.0);
-        let busy = if overlapped {
-            per_sm * main.max(epilogue).max(loads + moved) + epilogue.min(main)
-        } else {
-            per_sm * (main + epilogue + 150.0)
-        };
-        // A stage is held while it loads and through two steps' products.
-        let waiting = if rounds > 2.0 {
-            rounds * (steps * BUSY_LATENCY + 2.0 * products) / stages
-        } else {
-            (rounds * steps / (stages - 1.0).max(1.0) - 1.0).max(0.0) * LATENCY * f64::from(rounds * steps > stages)
-        };
-        let gathering = if config.split > 1 { 500.0 + self.incoming_bytes(config) as f64 / 40.0 } else { 0.0 };
-        // A block that fills its multiprocessor keeps the next kernel from starting early.
-        let crowding = if self.shared_bytes(config) as f64 * together * 2.0 > SHARED_PER_SM as f64 && blocks * 2 > sms {
-            700.0
-        } else {
-            0.0
-        };
-        2500.0 + busy.max(waiting) + gathering + crowding
-    }
 }
 
-pub fn candidates(product: &Product, second: Option<&Product>) -> Vec<Config> {
-    with_problem(product, second, |problem| Some(rank(problem))).unwrap_or_default()
+pub fn candidates(product: &Product, follower: Follower) -> Vec<Config> {
+    with_problem(product, follower, |problem| Some(rank(problem))).unwrap_or_default()
 }
 
 /// The clocks of the best configuration, by the model.
-pub fn estimate(product: &Product, second: Option<&Product>) -> Option<f64> {
-    with_problem(product, second, |problem| {
+pub fn estimate(product: &Product, follower: Follower) -> Option<f64> {
+    with_problem(product, follower, |problem| {
         problem.shapes().iter().flat_map(|shape| problem.variants(shape)).map(|(clocks, _)| clocks).reduce(f64::min)
     })
 }
