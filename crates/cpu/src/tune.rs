@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 
 use tk_engine::{Error, Observer, Options, Race, Result, Severity, TimingCache, Winner};
 use tk_ir::{Dim, Graph, Op, Sizes, Symbol, Window};
+use tk_passes::{Constants, Home};
 
 use crate::kernels::integer::reads_codes;
-use crate::kernels::{self, Choice, MicroKernel, Stages, Tile};
+use crate::kernels::{self, Choice, LARGEST_SMALL_CODE, MicroKernel, Stages, Tile};
 use crate::legalize::{CpuLayer, CpuProgram, is_depthwise};
 use crate::memory::Memory;
 use crate::pool::Pool;
@@ -98,6 +99,26 @@ impl<'a> Tuner<'a> {
         self.program.is_prepacked(layer) && steps.as_usize().is_some_and(|steps| steps >= FEWEST_BF16_STEPS)
     }
 
+    /// The direct sum that suits the layer's weights.
+    pub fn direct(&self, layer: &CpuLayer) -> Choice {
+        let kernel = &layer.kernel;
+        let isa = self.machine.isa;
+        let lacks_quads = reads_codes(kernel) && !isa.has_quads() && isa.has_byte_pairs();
+        let are_small = || {
+            let Home::Constant(value) = self.program.buffers[kernel.inputs[1].buffer.0].home else { return None };
+            let weights = Constants::new(&self.program.graph).get(value).ok()?;
+            Some(weights.as_slice::<i8>()?.iter().map(|code| code.unsigned_abs()).max()? <= LARGEST_SMALL_CODE)
+        };
+        let multiplies = match kernel.op {
+            Op::Conv { groups, .. } | Op::ConvTranspose { groups, .. } => {
+                !is_depthwise(groups, &kernel.inputs[1].shape)
+            }
+            _ => kernel.op == Op::MatMul,
+        };
+        let applies = lacks_quads && multiplies && self.program.is_prepacked(layer);
+        if applies && are_small() == Some(true) { Choice::SmallCodes } else { Choice::Direct }
+    }
+
     fn contest(&self, layer: &'a CpuLayer) -> Option<Contest<'a>> {
         let kernel = &layer.kernel;
         let Op::Conv { window, groups: 1 } = &kernel.op else { return None };
@@ -117,7 +138,7 @@ impl<'a> Tuner<'a> {
             return None;
         }
         let candidates = tiles.into_iter().map(Choice::Winograd).chain(takes_bf16.then_some(Choice::Bf16));
-        let candidates = std::iter::once(Choice::Direct).chain(candidates);
+        let candidates = std::iter::once(self.direct(layer)).chain(candidates);
         let words = if is_coded { channels / 2 } else { channels };
         let estimated =
             candidates.map(|choice| Some(Candidate { choice, cycles: self.estimate(choice, window, words, &output)? }));
@@ -141,7 +162,7 @@ impl<'a> Tuner<'a> {
     }
 
     fn uncontested(&self, layer: &CpuLayer) -> Choice {
-        if self.takes_bf16(layer) { Choice::Bf16 } else { Choice::Direct }
+        if self.takes_bf16(layer) { Choice::Bf16 } else { self.direct(layer) }
     }
 
     /// The bytes of temporary memory that a layer takes on all threads together, at the sizes to tune for.
@@ -209,7 +230,7 @@ impl<'a> Tuner<'a> {
         let steps = products * channels;
         let products = products as f64;
         let overhead = match choice {
-            Choice::Direct => inputs / 2.0,
+            Choice::Direct | Choice::SmallCodes => inputs / 2.0,
             Choice::Winograd(_) => transform * (inputs + outputs) + TILE / products,
             Choice::Bf16 if channels < lanes / 2 => FIND_TAP + SINGLE_FLOAT * channels as f64,
             // A patch is rounded once for all taps.

@@ -12,6 +12,8 @@ use super::micro::MicroKernel;
 use crate::simd::{Isa, MAX_LANES, Vector, prefetch};
 
 pub const TILE_ROWS: usize = 6;
+/// Two multiply-adds start in a cycle, and each takes four.
+const SUMS_IN_FLIGHT: usize = 8;
 
 /// How the columns of a matrix are cut into panels. A panel holds a row of biases and then `depth`
 /// rows of words, padded with zeros to whole vectors. Their micro-kernel says what a word holds.
@@ -139,6 +141,7 @@ terms! {
     Bf16Pairs false |sums, left, right| sums.dot_bf16(left, right);
     Pairs true |sums, left, right| sums.dot_pairs(left, right);
     Quads true |sums, left, right| sums.dot_quads(left, right);
+    SmallQuads true |sums, left, right| sums.dot_pairs(left.byte_pairs(right), V::splat(f32::from_bits(0x0001_0001)));
 }
 
 /// `output = activation(bias + left * weights + addend)`, for the columns of one panel.
@@ -296,6 +299,9 @@ impl Strip {
                 }
             }
 
+            // A low tile has too few sums to hide their latency, so the steps take turns with several sets.
+            let sets = if FULL || T::ARE_CODES { 1 } else { (SUMS_IN_FLIGHT / (ROWS * VECTORS)).clamp(1, 4) };
+            let mut other_sums = [[[V::splat(0.0); VECTORS]; ROWS]; 3];
             let mut weights = self.weights;
             macro_rules! accumulate {
                 (|$k:ident| $offset:expr) => {{
@@ -309,7 +315,8 @@ impl Strip {
                                     _ => {}
                                 }
                             }
-                            rank_one::<V, T, ROWS, VECTORS>(&mut sums, &left, $offset, weights);
+                            let own = if step % sets == 0 { &mut sums } else { &mut other_sums[step % sets - 1] };
+                            rank_one::<V, T, ROWS, VECTORS>(own, &left, $offset, weights);
                             $k += 1;
                             weights = weights.add(pitch);
                         }
@@ -339,6 +346,9 @@ impl Strip {
                         }
                     }
                 };
+            }
+            for other in &other_sums[..sets - 1] {
+                each_sum!(last, |sum, r, at, _count| *sum = *sum + other[r][at / V::LANES]);
             }
             if FULL && !addend.start.is_null() {
                 each_sum!(last, |sum, r, at, count| *sum = *sum + V::load_up_to(addend.at(r, at), count));

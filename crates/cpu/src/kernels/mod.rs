@@ -42,8 +42,8 @@ pub use finish::in_registers;
 use finish::{Destination, Finish};
 use gemm::Panels;
 use integer::{CodeProduct, CodeWindows, CodeWinograd, Coding, PackCodes};
-pub use micro::MicroKernel;
 use micro::{BlockForm, PackHalves};
+pub use micro::{LARGEST_SMALL_CODE, MicroKernel};
 use pack::Pack;
 use product::{Left, Product, Right};
 use recurrent::Recurrent;
@@ -63,12 +63,15 @@ pub enum Choice {
     Winograd(Tile),
     /// Direct, with both operands rounded to BF16.
     Bf16,
+    /// Direct, for weights that allow [`MicroKernel::SmallQuads`]. A plan does not tell it apart, since a refit may
+    /// change the weights.
+    SmallCodes,
 }
 
 impl fmt::Display for Choice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Direct => f.write_str("direct"),
+            Self::Direct | Self::SmallCodes => f.write_str("direct"),
             Self::Winograd(tile) => tile.fmt(f),
             Self::Bf16 => f.write_str("bf16"),
         }
@@ -86,6 +89,7 @@ impl Choice {
                 isa,
             )),
             (Self::Bf16, _) => MicroKernel::Bf16(isa.tiles()),
+            (Self::SmallCodes, _) => MicroKernel::SmallQuads,
             _ => MicroKernel::exact(kernel.inputs[0].dtype, kernel.inputs[1].dtype, isa),
         }
     }
@@ -178,8 +182,8 @@ pub fn pack(kernel: &Kernel, choice: Choice, sizes: &Sizes, machine: &Machine) -
     if let Op::Recurrent { cell, .. } = kernel.op {
         return Ok(Stages::packing([recurrent::pack(cell, &weights[0], machine)], None, machine));
     }
-    let coding = Coding::new(kernel.inputs[0].dtype, machine.isa);
     let micro = choice.micro_kernel(kernel, machine.isa);
+    let coding = Coding::new(kernel.inputs[0].dtype, micro);
     if let Op::RoutedMatMul(_) = kernel.op {
         return Ok(routed::pack(&weights, micro, machine));
     }
@@ -250,7 +254,8 @@ pub fn specialize(
     if !has_weights(&kernel.op) {
         return Ok(Stages { stages: vec![unweighted(&kernel.op, inputs, destination, sizes, machine)?], shared: 0 });
     }
-    let coding = Coding::new(inputs[0].dtype, machine.isa);
+    let micro = choice.micro_kernel(kernel, machine.isa);
+    let coding = Coding::new(inputs[0].dtype, micro);
     if let (Choice::Winograd(tile), Some(packed), Op::Conv { window, .. }) =
         (choice, packed.map(Place::Fixed), &kernel.op)
     {
@@ -262,7 +267,6 @@ pub fn specialize(
         return Ok(Stages { stages: vec![machine.stage(routine)], shared: 0 });
     }
     let mut all = packing()?;
-    let micro = choice.micro_kernel(kernel, machine.isa);
     if let Some(convolution) = convolution(&kernel.op, &inputs[1], coding, micro, machine) {
         all.stages.extend(convolution.compute((&inputs[0], picks), place, &destination, sizes)?.stages);
     } else {

@@ -184,6 +184,36 @@ fn the_greatest_sums_do_not_overflow() {
 }
 
 #[test]
+fn seven_bit_weights_take_byte_pairs_and_larger_ones_do_not() {
+    for (seed, largest) in (0..24).zip([64, 65].into_iter().cycle()) {
+        let mut case = Case::new(seed);
+        let (window, image) = random_window(&mut case.random, false);
+        let (op, input, shape) = match seed % 4 < 2 {
+            true => (Op::MatMul, vec![13, 67], vec![67, 23]),
+            false => {
+                let weights = [vec![23, 17], window.kernel.clone()].concat();
+                (Op::Conv { window, groups: 1 }, [vec![2, 17], image].concat(), weights)
+            }
+        };
+        let x = coded_input(&mut case, &input);
+        let weights = (0..shape.iter().product()).map(|_| case.random.pick(&[largest, -largest, 3i8])).collect();
+        let sums = product(&mut case, op, x, Tensor::new(shape, weights));
+        case.graph.add_output("y", sums);
+        let expected = tk_reference::run(&case.graph, &case.inputs).unwrap();
+        for machine in machines_with_tiles() {
+            let program = crate::compile(&case.graph, &options(&case.graph, &case.inputs)).unwrap();
+            let tuner = crate::tune::Tuner::new(&program, None, machine);
+            let choices: Vec<Choice> = program.layers.iter().map(|layer| tuner.direct(layer)).collect();
+            let loaded = crate::launcher::load(vec![program], &|_| Ok(choices.clone()), machine).unwrap();
+            let found = run(&mut loaded.session(0).unwrap(), &case.graph, &case.inputs);
+            assert_eq!(found[0].to_f64(), expected[0].to_f64(), "seed {seed} on {machine:?}");
+            let is_small = largest == 64 && machine.isa.has_byte_pairs() && !machine.isa.has_quads();
+            assert_eq!(choices.contains(&Choice::SmallCodes), is_small, "seed {seed} on {machine:?}");
+        }
+    }
+}
+
+#[test]
 fn matrix_products_of_codes() {
     for seed in 0..60 {
         let mut case = Case::new(seed);

@@ -14,7 +14,8 @@ mod winograd;
 use tk_ir::DType;
 use tk_passes::Kernel;
 
-use crate::simd::{Isa, UNSIGNED_QUADS};
+use super::micro::MicroKernel;
+use crate::simd::UNSIGNED_QUADS;
 pub use crate::strided::is_byte;
 pub use pack::PackCodes;
 pub use product::CodeProduct;
@@ -43,14 +44,15 @@ pub struct Coding {
 
 impl Coding {
     /// `None` for floats.
-    pub fn new(input: DType, isa: Isa) -> Option<Self> {
-        let is_unsigned = isa.has_quads() && UNSIGNED_QUADS;
+    pub fn new(input: DType, micro: MicroKernel) -> Option<Self> {
+        let has_quads = matches!(micro, MicroKernel::Quads(_) | MicroKernel::SmallQuads);
+        let is_unsigned = has_quads && UNSIGNED_QUADS;
         let shift = match input {
             DType::I8 => 128 * i32::from(is_unsigned),
             DType::U8 => -128 * i32::from(!is_unsigned),
             _ => return None,
         };
-        Some(Self { terms: if isa.has_quads() { 4 } else { 2 }, shift })
+        Some(Self { terms: if has_quads { 4 } else { 2 }, shift })
     }
 
     /// The exclusive or that applies the shift.

@@ -13,13 +13,16 @@ mod tiles;
 
 use tk_ir::DType;
 
-use super::gemm::{Bf16Pairs, Floats, Pairs, Panels, Quads, Strip, TILE_ROWS};
+use super::gemm::{Bf16Pairs, Floats, Pairs, Panels, Quads, SmallQuads, Strip, TILE_ROWS};
 use super::lookahead::Lookahead;
 use crate::simd::amx::{SIDE, TileUnit};
 use crate::simd::{Half, Isa, Tiles, Vector, each_vector, with_tile_unit};
 pub use blocks::BlockForm;
 use compact::{Sixteen, multiply_or_widen};
 pub use pack_halves::PackHalves;
+
+/// Two products of such a weight and a byte fit in 16 bits. Quantizers keep to it when told to reduce the range.
+pub const LARGEST_SMALL_CODE: u8 = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum MicroKernel {
@@ -34,6 +37,8 @@ pub enum MicroKernel {
     Pairs,
     /// Codes, four steps to a word.
     Quads(Option<Tiles>),
+    /// The same without VNNI, for weights up to [`LARGEST_SMALL_CODE`].
+    SmallQuads,
 }
 
 impl MicroKernel {
@@ -56,6 +61,7 @@ impl MicroKernel {
             Self::Bf16(Some(_)) => "amx bf16".into(),
             Self::Pairs | Self::Quads(None) => format!("{} int8", isa.quad_name()),
             Self::Quads(Some(_)) => "amx int8".into(),
+            Self::SmallQuads => format!("{} int8 by 7-bit weights", isa.name()),
         }
     }
 
@@ -75,7 +81,7 @@ impl MicroKernel {
         match self {
             Self::Floats => 1,
             Self::Halves(_) | Self::Bf16(None) | Self::Pairs => 2,
-            Self::Quads(None) => 4,
+            Self::Quads(None) | Self::SmallQuads => 4,
             Self::Bf16(Some(_)) => 2 * SIDE,
             Self::Quads(Some(_)) => 4 * SIDE,
             // One block may end within a row of words.
@@ -89,7 +95,7 @@ impl MicroKernel {
         let words = match self {
             Self::Floats => steps,
             Self::Halves(_) | Self::Bf16(_) | Self::Pairs => steps.div_ceil(2),
-            Self::Quads(_) => steps.div_ceil(4),
+            Self::Quads(_) | Self::SmallQuads => steps.div_ceil(4),
             Self::Blocks(form) => form.weight_words(steps),
         };
         if self.has_tiles() { words.next_multiple_of(SIDE) } else { words }
@@ -215,6 +221,7 @@ impl MicroKernel {
                 with_tile_unit!(tiles, |Unit| tiles::multiply::<V, Unit, true>(strip, rows, ahead))
             }
             Self::Quads(None) => strip.cover::<V, false, Quads>(rows, ahead),
+            Self::SmallQuads => strip.cover::<V, false, SmallQuads>(rows, ahead),
             _ => strip.cover::<V, false, Pairs>(rows, ahead),
         }
     }
