@@ -1,4 +1,4 @@
-// Barriers, TMA, clusters and wgmma's bookkeeping on sm_90a. Addresses are in shared memory.
+// Barriers, TMA and clusters from sm_90 on, and wgmma's bookkeeping on sm_90a. Addresses are in shared memory.
 
 constexpr int WARPS_PER_GROUP = 4;
 // The swizzle of a tile follows the address bits, and repeats after this many bytes.
@@ -63,29 +63,35 @@ DEVICE bool is_elected() {
 
 DEVICE void prefetch(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
-#define COPY_TENSOR(form) "cp.async.bulk.tensor." form ".mbarrier::complete_tx::bytes"
+// sm_120 has no instruction for a copy that might go to another block, and would call a routine for it.
+#if __CUDA_ARCH__ >= 1200
+#define OWN_SHARED ".shared::cta"
+#else
+#define OWN_SHARED ".shared::cluster"
+#endif
+#define COPY_TENSOR(rank, mode) "cp.async.bulk.tensor." rank OWN_SHARED ".global" mode ".mbarrier::complete_tx::bytes"
 DEVICE void load_box(u32 to, const TensorMap& map, u32 barrier, int x, int y) {
-  asm volatile(COPY_TENSOR("2d.shared::cluster.global") " [%0], [%1, {%3, %4}], [%2];"
+  asm volatile(COPY_TENSOR("2d", "") " [%0], [%1, {%3, %4}], [%2];"
                ::"r"(to), "l"(&map), "r"(barrier), "r"(x), "r"(y) : "memory");
 }
 DEVICE void load_box(u32 to, const TensorMap& map, u32 barrier, int x, int y, int z) {
-  asm volatile(COPY_TENSOR("3d.shared::cluster.global") " [%0], [%1, {%3, %4, %5}], [%2];"
+  asm volatile(COPY_TENSOR("3d", "") " [%0], [%1, {%3, %4, %5}], [%2];"
                ::"r"(to), "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(z) : "memory");
 }
 DEVICE void load_box(u32 to, const TensorMap& map, u32 barrier, int c, int x, int y, int image) {
-  asm volatile(COPY_TENSOR("4d.shared::cluster.global") " [%0], [%1, {%3, %4, %5, %6}], [%2];"
+  asm volatile(COPY_TENSOR("4d", "") " [%0], [%1, {%3, %4, %5, %6}], [%2];"
                ::"r"(to), "l"(&map), "r"(barrier), "r"(c), "r"(x), "r"(y), "r"(image) : "memory");
 }
 DEVICE void load_box(u32 to, const TensorMap& map, u32 barrier, int c, int x, int y, int z, int image) {
-  asm volatile(COPY_TENSOR("5d.shared::cluster.global") " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];"
+  asm volatile(COPY_TENSOR("5d", "") " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];"
                ::"r"(to), "l"(&map), "r"(barrier), "r"(c), "r"(x), "r"(y), "r"(z), "r"(image) : "memory");
 }
 DEVICE void load_voxels(u32 to, const TensorMap& map, u32 barrier, int c, int x, int y, int z, int image, u16 dx, u16 dy, u16 dz) {
-  asm volatile(COPY_TENSOR("5d.shared::cluster.global.im2col") " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};"
+  asm volatile(COPY_TENSOR("5d", ".im2col") " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};"
                ::"r"(to), "l"(&map), "r"(barrier), "r"(c), "r"(x), "r"(y), "r"(z), "r"(image), "h"(dx), "h"(dy), "h"(dz) : "memory");
 }
 DEVICE void load_pixels(u32 to, const TensorMap& map, u32 barrier, int c, int x, int y, int image, u16 dx, u16 dy) {
-  asm volatile(COPY_TENSOR("4d.shared::cluster.global.im2col") " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};"
+  asm volatile(COPY_TENSOR("4d", ".im2col") " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};"
                ::"r"(to), "l"(&map), "r"(barrier), "r"(c), "r"(x), "r"(y), "r"(image), "h"(dx), "h"(dy) : "memory");
 }
 

@@ -1,4 +1,4 @@
-// Convolutions and GEMMs on sm_90a.
+// Convolutions and GEMMs on sm_90a, and with USES_MMA_SYNC on any GPU that has TMA.
 //
 // One producer thread feeds a ring of stages by TMA, and GROUPS warpgroups multiply, each SLABS slabs of 64 rows by BN
 // columns. A step is ROW_BYTES of channels, and its rows of A come in one of four ways:
@@ -110,20 +110,27 @@ DEVICE void produce(const Args& a, const Shared& shared, int first_step, int ste
   }
 }
 
+// In a stage's rows of A: where a slab starts, how far a tap moves that, and the distance between groups of eight.
+DEVICE int first_row_of(int slab) {
+  return MODE == HALO ? slab / SLABS_X * SLAB_HEIGHT * PATCH_X + slab % SLABS_X * SLAB_WIDTH : slab * 64;
+}
+DEVICE int shift_of(int tap) { return tap / TAPS_X * DILATION_Y * PATCH_X + tap % TAPS_X * DILATION_X; }
+constexpr int GROUP_PITCH = MODE == HALO && SLAB_HEIGHT > 1 ? PATCH_X : 8;
+
+#ifdef USES_MMA_SYNC
+#include "tma_mma.cuh"
+#else
 // Issues one step's products. A descriptor counts addresses in units of 16 bytes.
 DEVICE void multiply(Sums& sums, u32 rows, u32 weights, int first_slab) {
   const u64 right = TRANSPOSED_B ? transposed_descriptor(weights, BK * ROW_BYTES) : descriptor<ROW_BYTES>(weights, 8 * ROW_BYTES);
   // How far B moves on for each byte of K.
   constexpr int B_STRIDE = TRANSPOSED_B ? BK : 1;
   u64 left[SLABS];
-  UNROLL for (int s = 0; s < SLABS; s++) {
-    const int slab = first_slab + s;
-    const int first_row = MODE == HALO ? slab / SLABS_X * SLAB_HEIGHT * PATCH_X + slab % SLABS_X * SLAB_WIDTH : slab * 64;
-    left[s] = descriptor<ROW_BYTES>(rows + first_row * ROW_BYTES, (MODE == HALO && SLAB_HEIGHT > 1 ? PATCH_X : 8) * ROW_BYTES);
-  }
+  UNROLL for (int s = 0; s < SLABS; s++)
+    left[s] = descriptor<ROW_BYTES>(rows + first_row_of(first_slab + s) * ROW_BYTES, GROUP_PITCH * ROW_BYTES);
   wgmma_fence();
   UNROLL for (int tap = 0; tap < TAPS_X * TAPS_Y; tap++) {
-    const int shift = (tap / TAPS_X * DILATION_Y * PATCH_X + tap % TAPS_X * DILATION_X) * ROW_BYTES;
+    const int shift = shift_of(tap) * ROW_BYTES;
     UNROLL for (int k = 0; k < ROW_BYTES; k += 32) {
       UNROLL for (int s = 0; s < SLABS; s++)
         wgmma(sums.sums[s], left[s] + (shift + k) / 16, right + (tap * BN * ROW_BYTES + k * B_STRIDE) / 16);
@@ -131,6 +138,7 @@ DEVICE void multiply(Sums& sums, u32 rows, u32 weights, int first_slab) {
   }
   wgmma_commit();
 }
+#endif
 
 // How the blocks of a split share out a tile's runs of columns, and exchange their parts of the sums.
 struct SplitRuns {
@@ -216,12 +224,25 @@ DEVICE void consume(const Args& a, const Shared& shared, int warpgroup, int step
 #endif
     if (ALTERNATE && round > 0) barrier_wait(shared.turn[warpgroup], (round - 1) / 2 & 1);
 
+    const auto multiply_step = [&](int step) {
+      barrier_wait(shared.full[ring.slot], ring.phase);
+      multiply(sums, shared.a + ring.slot * A_PITCH, shared.b + (a.resident() ? step : ring.slot) * B_PITCH, first_slab);
+    };
+#ifdef USES_MMA_SYNC
+#pragma unroll 1
+    for (int i = 0; i < steps; i++) {
+      multiply_step(i);
+      __syncwarp();
+      if (signals) barrier_arrive(shared.empty[ring.slot]);
+      ring.advance(stages);
+    }
+    if (ALTERNATE && signals) barrier_arrive(shared.turn[1 - warpgroup]);
+#else
     pin(sums.sums);
     int used = 0;
 #pragma unroll 1
     for (int i = 0; i < steps; i++) {
-      barrier_wait(shared.full[ring.slot], ring.phase);
-      multiply(sums, shared.a + ring.slot * A_PITCH, shared.b + (a.resident() ? i : ring.slot) * B_PITCH, first_slab);
+      multiply_step(i);
       wgmma_wait<1>();
       if (i > 0 && signals) barrier_arrive(shared.empty[used]);
       used = ring.slot;
@@ -231,6 +252,7 @@ DEVICE void consume(const Args& a, const Shared& shared, int warpgroup, int step
     wgmma_wait<0>();
     pin(sums.sums);
     if (SPLIT == 1 && signals) barrier_arrive(shared.empty[used]);
+#endif
     if constexpr (ALTERNATE) ring.skip(steps, stages);
 
 #ifdef HAS_SECOND_PRODUCT

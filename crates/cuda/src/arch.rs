@@ -134,6 +134,10 @@ impl Arch {
         self.version >= 89
     }
 
+    pub fn has_tma(&self) -> bool {
+        self.version >= 90
+    }
+
     pub fn has_clusters(&self) -> bool {
         self.version >= 90
     }

@@ -54,6 +54,7 @@ pub const TEMPLATES: &[(&str, &str)] = templates!(
     "tiled",
     "tiled_chain",
     "tiled_loads",
+    "tma_mma",
     "wgmma",
     "wgmma_tiles",
     "window"

@@ -144,6 +144,8 @@ pub enum Tactic {
     Stem(stem::Config),
     Tiled(tiled::Config),
     Wgmma(wgmma::Config),
+    /// The same kernel with mma.sync in the place of wgmma.
+    Tma(wgmma::Config),
     Attention(attention::Config),
 }
 
@@ -157,6 +159,7 @@ impl Tactic {
                 | Self::Stem(_)
                 | Self::Tiled(_)
                 | Self::Wgmma(_)
+                | Self::Tma(_)
                 | Self::Attention(_)
         );
         product && setting.arithmetic(kernel).is_some_and(|(_, tensor_cores)| tensor_cores)
@@ -302,8 +305,17 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Tactic> {
                 return skinny;
             }
             skinny.truncate(3);
-            let mut fast = wrap(wgmma::candidates(&product, Follower::Nothing), Tactic::Wgmma);
-            let tiled = wrap(tiled::candidates(&product, Partner::Nothing), Tactic::Tiled);
+            let with_tma = wgmma::candidates(&product, Follower::Nothing);
+            let mut tiled = wrap(tiled::candidates(&product, Partner::Nothing), Tactic::Tiled);
+            let mut fast = Vec::new();
+            if setting.arch.has_wgmma() {
+                fast = wrap(with_tma, Tactic::Wgmma);
+            } else {
+                // No such card has been measured, so the two families take turns.
+                for (rank, config) in with_tma.into_iter().enumerate() {
+                    tiled.insert((2 * rank + 1).min(tiled.len()), Tactic::Tma(config));
+                }
+            }
             fast.splice(0..0, wrap(stem::candidates(&product, None), Tactic::Stem));
             // The general family gets an early place: it wins on small layers, and checks the others.
             let early = if fast.is_empty() { tiled.len() } else { tiled.len().min(1) };
@@ -358,7 +370,7 @@ fn emit_family(kernel: &Kernel, tactic: &Tactic, setting: &Setting, source: Sour
         }
         Tactic::Separable(config) => separable::emit(first, &Product::of(second?, setting)?, config, source),
         Tactic::Stem(config) => stem::emit(&Product::of(first, setting)?, second, config, source),
-        Tactic::Wgmma(config) => {
+        Tactic::Wgmma(config) | Tactic::Tma(config) => {
             let first = Product::of(first, setting)?;
             let emit = |follower: Follower| wgmma::emit(&first, follower, config, source);
             match second.map(|second| (second, Product::of(second, setting))) {

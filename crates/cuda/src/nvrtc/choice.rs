@@ -21,7 +21,7 @@ const INSTALL_13: &str = "pip install \"nvidia-cuda-nvrtc==13.0.*\"";
 // scripts/test compiles the kernels with each of these three.
 const OLDEST: CudaVersion = CudaVersion::new(12, 0);
 /// The first with `st.async`.
-const OLDEST_FOR_WGMMA: CudaVersion = CudaVersion::new(12, 1);
+const OLDEST_FOR_TMA: CudaVersion = CudaVersion::new(12, 1);
 /// The first whose wgmma multiplies unsigned by signed bytes, and whose mma.sync multiplies FP8.
 pub const OLDEST_FOR_8_BITS: CudaVersion = CudaVersion::new(12, 4);
 
@@ -66,7 +66,7 @@ struct Need {
 
 impl Need {
     fn objection(self, nvrtc: &Nvrtc) -> Option<String> {
-        let oldest = if self.arch.is_some_and(|arch| arch.has_wgmma()) { OLDEST_FOR_WGMMA } else { OLDEST };
+        let oldest = if self.arch.is_some_and(|arch| arch.has_tma()) { OLDEST_FOR_TMA } else { OLDEST };
         if nvrtc.version < oldest {
             return Some(format!("is too old, since this target needs {oldest}"));
         }

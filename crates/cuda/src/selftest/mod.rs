@@ -294,11 +294,15 @@ fn targets(own: Arch, is_brief: bool) -> Vec<(Arch, Mode, usize)> {
     let mut targets = vec![(own, FP16, 6), (own, TF32, 2), (own, FP32, 3), (own, BF16, 1)];
     let older = [80, 75].into_iter().filter(|&version| version < own.version && !own.is_ptx());
     targets.extend(older.map(|version| (Arch { version, code: Code::Portable, ..own }, FP16, 3)));
+    if own.has_wgmma() {
+        // These are the kernels of the later generations.
+        targets.push((Arch { code: Code::Portable, ..own }, FP16, 3));
+    }
     targets
 }
 
 /// Runs the trials whose names contain `filter`, from number `first` on, and reports a line for each. Unless it is
-/// brief, it tries more tactics and precisions, and the kernels of older generations through PTX.
+/// brief, it tries more tactics and precisions, and the kernels of other generations through PTX.
 pub fn selftest(
     ordinal: usize,
     filter: &str,

@@ -30,6 +30,7 @@ fn nvrtc_compiles_every_family_for_every_target() {
     compiles(&targets, &["experts of 32 odd rows", "experts in FP8"]);
     compiles(&targets[..2], &["conv separable", "conv uint8 bottleneck", "conv bottlenecks", "conv prologues"]);
     compiles(&[targets[1], targets[3], targets[5]], &["fp8 convolutions"]);
+    compiles(&[("sm_100", FP16, 3), ("sm_120", FP16, 3)], &["conv 3x3 residual", "conv 1x1 deep", "conv uint8 fp16"]);
     compiles(&[("sm_90", TF32, 1), ("sm_90", BF16, 1), ("sm_80", TF32, 1)], &["conv 3x3 residual", "attention masked"]);
 }
 

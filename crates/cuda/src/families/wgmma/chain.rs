@@ -32,7 +32,7 @@ pub fn applies(first: &Product, second: &Product) -> bool {
     let alike = first.channel_axis == second.channel_axis;
     let can_load = problem.row_stride.is_some() || problem.axes.is_some();
     let fits = problem.columns % 8 == 0 && first_width(&problem, second).is_some();
-    plain && alike && can_load && second.window.is_none() && fits
+    problem.has_wgmma() && plain && alike && can_load && second.window.is_none() && fits
 }
 
 impl Next {

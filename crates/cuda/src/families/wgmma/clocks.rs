@@ -7,8 +7,6 @@ use super::{Config, TmaProduct};
 use crate::codegen::Tail;
 use crate::families::product::Product;
 
-pub const SHARED_PER_SM: usize = 228 << 10;
-
 /// Fixed costs: of a launch, of each SM that takes part, of another block on an SM, of a tile and of a step.
 const LAUNCH: f64 = 1720.0;
 const PER_SM: f64 = 0.7;
@@ -55,7 +53,12 @@ impl TmaProduct<'_> {
     fn step_clocks(&self, config: &Config) -> f64 {
         let columns = config.columns as f64;
         let instructions = (self.taps_per_step(config) * config.row_bytes / 32 * config.rows() / 64) as f64;
-        instructions * (columns / 2.0).max(17.0 + columns / 4.0) + 14.0
+        if self.has_wgmma() {
+            return instructions * (columns / 2.0).max(17.0 + columns / 4.0) + 14.0;
+        }
+        // With mma.sync, each warp reads all of the weights from shared memory, once for its slabs.
+        let rate = self.product.setting.arch.typical_flops_per_clock(Some(2)) as f64;
+        instructions * (2.0 * 64.0 * 16.0 * columns / rate).max(16.0 + columns / config.slabs as f64)
     }
 
     /// The time of a tile's loads and stores after its products, and of its whole epilogue, if TMA moves `rate` bytes
@@ -122,7 +125,7 @@ impl TmaProduct<'_> {
             (rounds * steps / (stages - 1.0).max(1.0) - 1.0).max(0.0) * LATENCY * f64::from(rounds * steps > stages)
         };
         let gathering = GATHERING + self.incoming_bytes(config) as f64 / GATHERED_BYTES_PER_CLOCK;
-        let is_crowded = 2 * self.shared_bytes(config) * together > SHARED_PER_SM && 2 * blocks > sms;
+        let is_crowded = 2 * self.shared_bytes(config) * together > self.shared_per_sm() && 2 * blocks > sms;
         let starting = LAUNCH + PER_SM * busy_sms as f64 + PER_NEIGHBOUR * (together - 1) as f64 + 1.2 * step_load;
         starting
             + overlapping(busy, waiting, 0.16)

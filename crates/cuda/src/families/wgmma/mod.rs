@@ -1,4 +1,4 @@
-//! Convolutions and products on sm_90a (`wgmma.cuh`).
+//! Convolutions and products that TMA feeds (`wgmma.cuh`): by wgmma on sm_90a, and by mma.sync on later GPUs.
 
 mod batched;
 mod chain;
@@ -21,6 +21,8 @@ pub use search::{candidates, estimate};
 
 /// The weights that stay in L2 beside the rows and results that stream through it.
 const PANEL_BYTES: usize = 10 << 20;
+/// What mma.sync needs for its operands, which wgmma reads from shared memory.
+const OPERAND_REGISTERS: usize = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 enum Mode {
@@ -116,7 +118,9 @@ impl<'a> TmaProduct<'a> {
         let format = product.format;
         let batched = Batched::of(product);
         let has_aligned_groups = product.batch.is(1) || product.channels.proves_multiple(16 / format.size() as i64);
-        let usable = product.setting.arch.has_wgmma()
+        let arch = product.setting.arch;
+        let suits_mma_sync = arch.has_tma() && product.packed && !product.shares_matrix();
+        let usable = (arch.has_wgmma() || suits_mma_sync)
             && product.tensor_cores
             && (batched.is_some() || (product.packed && has_aligned_groups))
             && !product.scatters;
@@ -169,6 +173,15 @@ impl<'a> TmaProduct<'a> {
             shifts: None,
             batched,
         })
+    }
+
+    fn has_wgmma(&self) -> bool {
+        self.product.setting.arch.has_wgmma()
+    }
+
+    /// The most shared memory of all blocks on an SM, with the kilobyte that the system takes for each.
+    fn shared_per_sm(&self) -> usize {
+        self.product.setting.arch.shared_per_block() + 1024
     }
 
     fn channel_blocks(&self, config: &Config) -> usize {
@@ -389,8 +402,11 @@ impl Config {
             self.columns * second.format.size() / 8 + with_operands(next.width / 2, second).max(self.columns / 2) + 24
         });
         let wanted = with_operands(self.slabs * self.columns / 2, problem.product).max(chained) + 44;
+        let wanted = wanted + if problem.has_wgmma() { 0 } else { OPERAND_REGISTERS };
         let options: &[_] = match self.groups {
             1 => &[(160, 4, 96), (160, 3, 128), (160, 2, 168), (160, 1, 248)],
+            // Only sm_90a can move the producer's registers to the consumers.
+            2 if !problem.has_wgmma() => &[(288, 2, 96), (288, 1, 168)],
             2 => &[(288, 2, 96), (288, 1, 168), (384, 1, 232)],
             _ => &[(416, 1, 128), (512, 1, 160)],
         };
@@ -466,6 +482,7 @@ fn emit_problem(problem: &TmaProduct, config: &Config, mut source: Source) -> Op
         ("SLABS_X", config.slabs_x),
         ("SLAB_WIDTH", if config.mode == Mode::Halo { problem.slab_width() } else { 8 }),
     ]);
+    let registers = registers - if problem.has_wgmma() { 0 } else { OPERAND_REGISTERS };
     source.constants([("SPLIT", config.split), ("REGISTERS", registers)]);
     let endings = [product].into_iter().chain(second).chain(norm.map(|norm| &norm.ending));
     let mut vectors = endings.flat_map(|product| product.tail.vectors());
@@ -488,7 +505,11 @@ fn emit_problem(problem: &TmaProduct, config: &Config, mut source: Source) -> Op
     product.in_tiles_of(config.columns).declare_results(&mut source, lanes);
     let is_transposed = problem.batched.as_ref().is_some_and(|batched| batched.is_transposed);
     let operands = if is_transposed { Operands::SharedAndTransposed } else { Operands::Shared };
-    declare_instruction(&mut source, product.format, config.columns, operands);
+    if problem.has_wgmma() {
+        declare_instruction(&mut source, product.format, config.columns, operands);
+    } else {
+        source.line("#define USES_MMA_SYNC");
+    }
     if let Some(second) = second {
         chain::declare(second, config.next?, (config.columns, lanes), product.setting.chain?.keeps_input, &mut source)?;
     }

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use super::batched::PANEL;
 use super::chain::{Next, first_width};
-use super::clocks::SHARED_PER_SM;
 use super::{Config, Follower, Mode, TmaProduct, with_problem};
 use crate::families::product::Product;
 use crate::families::ranked;
@@ -35,6 +34,7 @@ impl TmaProduct<'_> {
         let widths = COLUMNS
             .into_iter()
             .filter(keeps_to_a_phase)
+            .filter(|columns| self.has_wgmma() || columns.is_multiple_of(16))
             .filter(|columns| !has_panels || columns.is_multiple_of(PANEL))
             .filter(|columns| columns.is_multiple_of(self.product.column_multiple()))
             .filter(|&columns| {
@@ -98,6 +98,8 @@ impl TmaProduct<'_> {
     /// Whether a consumer's registers hold its sums, with room for the epilogue.
     fn sums_fit(&self, shape: &Config) -> bool {
         let most = match shape.groups {
+            3 if !self.has_wgmma() => 0,
+            _ if !self.has_wgmma() => 256,
             2 if self.product.tail.operand_bytes() == 0 => 384,
             2 => 320,
             3 => 192,
@@ -133,7 +135,7 @@ impl TmaProduct<'_> {
                     ..shape.clone()
                 });
                 let mut fitting =
-                    configs.filter(|config| (self.shared_bytes(config) + 1024) * blocks_per_sm <= SHARED_PER_SM);
+                    configs.filter(|config| (self.shared_bytes(config) + 1024) * blocks_per_sm <= self.shared_per_sm());
                 let Some(config) = fitting.next().filter(|_| !shape.alternate || rounds > 1) else { continue };
                 if !self.suits_norm(&config) {
                     continue;
