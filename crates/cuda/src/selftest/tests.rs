@@ -164,6 +164,8 @@ fn each_kind_of_chain_is_tried() {
         ("sm_90", "pooled", "Stem"),
         ("sm_90", "separable", "Separable"),
         ("sm_90", "prologues", "Tiled"),
+        ("sm_90", "products and norms wide", "Wgmma"),
+        ("sm_80", "products and norms narrow", "Tiled"),
         ("sm_80", "bottlenecks", "Tiled"),
         ("sm_75", "uint8 bottleneck", "Tiled"),
     ];
