@@ -21,7 +21,9 @@ pub fn layers(program: &CpuProgram, choices: &[Choice], isa: Isa) -> Vec<LayerIn
         let passed = || layers.iter().filter(|layer| layer.feeds_next).map(|layer| &layer.kernel.outputs[0]);
         let inputs = kernels().flat_map(Kernel::reads).filter(|view| passed().all(|other| other != *view));
         let spared_bytes = passed().fold(Dim::ZERO, |sum, view| sum + view.elements() * (2 * view.dtype.size()));
-        let weighted = kernels().zip(&choices[chain.clone()]).filter(|(kernel, _)| has_weights(&kernel.op));
+        let weighted = kernels()
+            .zip(&choices[chain.clone()])
+            .filter(|&(kernel, &choice)| has_weights(&kernel.op) || choice == Choice::Bf16);
         let micro_kernels = weighted.map(|(kernel, choice)| choice.micro_kernel(kernel, isa));
         let narrow = micro_kernels.filter(|&micro| !last.interpreted && micro != MicroKernel::Floats).last();
         let isa = narrow.unwrap_or(MicroKernel::Floats).name(isa);

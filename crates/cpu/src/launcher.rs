@@ -43,6 +43,7 @@ fn add_procedure(
     let bodies = std::mem::take(&mut program.bodies).into_iter();
     let callees = bodies.map(|body| add_procedure(loader, body, choose, machine)).collect::<Result<_>>()?;
     let choices = choose(&program)?;
+    program.narrow_activations(&choices);
     let (id, program) = loader.add(program, choices, machine)?;
     let info = |position: usize| KernelInfo {
         kernel: &program.layers[position].kernel,

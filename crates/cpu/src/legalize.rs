@@ -132,7 +132,7 @@ pub struct CpuLayer {
     pub feeds_next: bool,
     /// For a pointwise convolution that reads only some channels of its input: those, in the order of its weights.
     pub picks: Vec<usize>,
-    /// Whether a convolution or product may round its operands to BF16.
+    /// Whether it may round its operands, and its result, to BF16.
     pub may_round: bool,
 }
 

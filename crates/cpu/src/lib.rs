@@ -145,8 +145,9 @@ impl Backend for CpuBackend {
     }
 
     fn describe(&self, graph: &Graph, options: &Options, plan: &[u8], _profile: usize) -> Result<Vec<LayerInfo>> {
-        let program = compile(graph, options)?;
+        let mut program = compile(graph, options)?;
         let choices = Tuner::new(&program, options.workspace_limit, self.machine).choices(plan)?;
+        program.narrow_activations(&choices);
         Ok(describe::layers(&program, &choices, self.machine.isa))
     }
 

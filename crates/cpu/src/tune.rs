@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 
 use tk_engine::{Error, Observer, Options, Race, Result, Severity, TimingCache, Winner};
 use tk_ir::{Dim, Graph, Op, Sizes, Symbol, Window};
-use tk_passes::{Constants, Home};
+use tk_passes::{Constants, Home, View};
 
 use crate::kernels::integer::reads_codes;
-use crate::kernels::{self, Choice, LARGEST_SMALL_CODE, MicroKernel, Stages, Tile};
+use crate::kernels::{self, Choice, LARGEST_SMALL_CODE, MicroKernel, Patch, Stages, Tile};
 use crate::legalize::{CpuLayer, CpuProgram, is_depthwise};
 use crate::memory::Memory;
 use crate::pool::Pool;
@@ -83,7 +83,14 @@ impl<'a> Tuner<'a> {
     /// Whether a layer may and can round to BF16, and has sums that are long enough.
     fn takes_bf16(&self, layer: &CpuLayer) -> bool {
         let kernel = &layer.kernel;
-        if !(layer.may_round && self.machine.isa.has_bf16() && kernels::has_weights(&kernel.op)) || layer.interpreted {
+        if !(layer.may_round && self.machine.isa.has_bf16()) || layer.interpreted {
+            return false;
+        }
+        if let Op::Attention(_) = kernel.op {
+            let is_wide = |view: &View| view.is_unit(3) && view.shape[3].bounds().0 >= FEWEST_BF16_STEPS as i64;
+            return kernel.inputs[1..3].iter().all(is_wide);
+        }
+        if !kernels::has_weights(&kernel.op) {
             return false;
         }
         let weights = &kernel.inputs[1].shape;
@@ -208,9 +215,9 @@ impl<'a> Tuner<'a> {
     fn estimate(&self, choice: Choice, window: &Window, channels: usize, output: &[usize]) -> Option<f64> {
         /// The cycles to find a tile.
         const TILE: f64 = 100.0;
-        /// The cycles to find one tap of a window that is rounded to BF16, and to copy one of very few channels.
-        const FIND_TAP: f64 = 6.0;
-        const SINGLE_FLOAT: f64 = 3.0;
+        /// The cycles to find one run of taps in a patch of BF16 numbers, and to copy one of very few channels there.
+        const FIND_RUN: f64 = 3.0;
+        const SINGLE_FLOAT: f64 = 1.5;
         /// Fewer rows take as long as this many.
         const FEWEST_ROWS: usize = 4;
         /// Arithmetic and the streaming of weights overlap, but for this share of the shorter.
@@ -232,10 +239,15 @@ impl<'a> Tuner<'a> {
         let overhead = match choice {
             Choice::Direct | Choice::SmallCodes => inputs / 2.0,
             Choice::Winograd(_) => transform * (inputs + outputs) + TILE / products,
-            Choice::Bf16 if channels < lanes / 2 => FIND_TAP + SINGLE_FLOAT * channels as f64,
-            // A patch is rounded once for all taps.
-            Choice::Bf16 if micro.has_tiles() && channels.is_multiple_of(micro.step_multiple()) => 2.0 * inputs,
-            Choice::Bf16 => FIND_TAP + 2.0 * inputs,
+            Choice::Bf16 => {
+                // A patch is rounded once for all taps.
+                let pixels = window.strides.iter().zip(&window.kernel).map(|(stride, taps)| stride.min(taps));
+                let pixel = if channels < lanes / 2 { SINGLE_FLOAT * channels as f64 } else { 2.0 * inputs };
+                let line = *window.kernel.last()? as f64;
+                let is_in_place = micro.has_tiles() && Patch::suits_tiles(channels);
+                let copying = if is_in_place { 0.0 } else { FIND_RUN / line + (channels / 2) as f64 / lanes as f64 };
+                pixels.product::<usize>() as f64 * pixel / products + copying
+            }
         };
         let arithmetic = rows * (micro.multiply_adds(steps) * outputs / 2.0 + products * overhead) / threads;
         let bytes_per_cycle = if self.cold { 8.0 } else { 16.0 } * (threads / 2.0).sqrt();

@@ -30,4 +30,6 @@ DEVICE void multiply(Sums& sums, u32 rows, u32 weights, int first_slab) {
       }
     }
   }
+  // A barrier alone does not order ldmatrix before TMA, which could refill the stage while it is still being read.
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }

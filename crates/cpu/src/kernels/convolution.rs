@@ -3,6 +3,7 @@
 use tk_ir::{Result, Sizes, Window};
 
 use super::Stages;
+use super::bf16::Bf16Product;
 use super::channelwise::{Channelwise, Combine};
 use super::finish::{Destination, Finish};
 use super::gemm::Panels;
@@ -144,6 +145,10 @@ impl Convolution<'_> {
                 (None, true) => {
                     let combine = Combine::Weighted { place: packed, start, pitch };
                     machine.stage(Channelwise::new(sliding, combine, finish()?, machine))
+                }
+                (None, false) if matches!(self.micro, MicroKernel::Bf16(_)) => {
+                    let left = (left_operand(sliding), picks);
+                    machine.stage(Bf16Product::new(left, right, (&destination, 1), sizes, machine)?)
                 }
                 (None, false) => {
                     machine.stage(Product::new(left_operand(sliding), right, finish()?, machine).picking(picks))

@@ -93,6 +93,14 @@ pub struct Destination {
 }
 
 impl Destination {
+    /// The activation and any residual, if those are all of the expression, and the residual is dense and of these types.
+    pub fn in_registers(&self, column_axis: usize, dtypes: &[DType]) -> Option<(Activation, Option<Strided>)> {
+        let (activation, residual) = in_registers(&self.expr)?;
+        let residual = residual.map(|operand| self.operands[operand].broadcast_to(&self.output.shape));
+        let is_dense = |view: &Strided| view.strides[column_axis] == 1 || view.shape[column_axis] == 1;
+        residual.iter().all(|view| dtypes.contains(&view.dtype) && is_dense(view)).then_some((activation, residual))
+    }
+
     /// Keeps some positions of an axis. The expression must use neither indices nor loads.
     pub fn subsample(&mut self, axis: usize, start: usize, step: usize, count: usize) {
         for operand in &mut self.operands {
@@ -115,15 +123,10 @@ pub struct Finish {
 impl Finish {
     /// For a kernel that adds the residual and applies the activation itself.
     pub fn new(destination: &Destination, column_axis: usize, sizes: &Sizes) -> Result<Self> {
-        let Destination { output, expr, operands } = destination;
-        let Some((activation, residual)) = in_registers(expr) else {
+        let Some((activation, residual)) = destination.in_registers(column_axis, &[DType::F32]) else {
             return Self::by_formula(destination, column_axis, sizes);
         };
-        let residual = residual.map(|operand| operands[operand].broadcast_to(&output.shape));
-        let dense = |view: &Strided| view.strides[column_axis] == 1 || view.shape[column_axis] == 1;
-        if residual.as_ref().is_some_and(|view| view.dtype != DType::F32 || !dense(view)) {
-            return Self::by_formula(destination, column_axis, sizes);
-        }
+        let output = &destination.output;
         let residual = residual.map(|view| (view.clone(), view.rows(column_axis)));
         Ok(Self { output: output.clone(), output_rows: output.rows(column_axis), residual, activation, formula: None })
     }

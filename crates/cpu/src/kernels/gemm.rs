@@ -282,8 +282,8 @@ impl Strip {
             for r in 0..ROWS {
                 left[r] = self.left.at(row + r, 0);
                 for line in 0..if FULL { lines } else { 0 } {
-                    let r = r + ahead.output.0;
-                    let column = ahead.output.1 + line * MAX_LANES;
+                    let r = r + ahead.output_rows;
+                    let column = line * MAX_LANES;
                     prefetch(output.at(r, column));
                     if !addend.start.is_null() {
                         prefetch(addend.at(r, column));

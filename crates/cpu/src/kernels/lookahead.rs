@@ -47,12 +47,12 @@ impl Stream {
         }
     }
 
-    /// The same during AMX's product of this size.
+    /// The same during a product of this size, on vectors or on AMX.
     #[inline(always)]
-    pub fn over_tiles(start: *const f32, floats: usize, [rows, depth, columns]: [usize; 3]) -> Self {
+    pub fn during(start: *const f32, floats: usize, [rows, depth, columns]: [usize; 3]) -> Self {
         let steps = rows.div_ceil(2 * SIDE) * depth.div_ceil(SIDE) * columns.div_ceil(2 * SIDE);
         let lines = (floats * size_of::<f32>() / LINE_BYTES).div_ceil(steps.max(1)).min(2 * SIDE);
-        Self { lines, ..Self::idle(start) }
+        Self { lines, ..Self::over(start, floats, Self::fetches(rows, depth, columns)) }
     }
 
     #[inline(always)]
@@ -75,14 +75,14 @@ impl Stream {
 pub struct Lookahead {
     pub weights: Stream,
     pub activations: Stream,
-    /// How far ahead the output and the addend are fetched, in rows and columns.
-    pub output: (usize, usize),
+    /// How many rows ahead the output and the addend are fetched.
+    pub output_rows: usize,
 }
 
 impl Lookahead {
     #[inline(always)]
     pub fn idle(at: *const f32) -> Self {
-        Self { weights: Stream::idle(at), activations: Stream::idle(at), output: (0, 0) }
+        Self { weights: Stream::idle(at), activations: Stream::idle(at), output_rows: 0 }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod append;
 mod attention;
+mod bf16;
 mod channelwise;
 mod convolution;
 mod finish;
@@ -10,7 +11,6 @@ pub mod integer;
 mod lookahead;
 mod micro;
 mod pack;
-mod patch;
 mod product;
 mod recurrent;
 mod reduce;
@@ -36,6 +36,8 @@ use crate::strided::{Strided, evaluate_all};
 use append::Append;
 use attention::Attention;
 pub use attention::plain_mask;
+use bf16::Bf16Product;
+pub use bf16::Patch;
 use channelwise::{Channelwise, Combine};
 use convolution::Convolution;
 pub use finish::in_registers;
@@ -54,7 +56,7 @@ use sliding::{Line, Sliding, spatial};
 pub use winograd::Tile;
 use winograd::Winograd;
 
-/// How a convolution or a product is computed.
+/// How a convolution, a product or attention is computed.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Choice {
     #[default]
@@ -79,7 +81,7 @@ impl fmt::Display for Choice {
 }
 
 impl Choice {
-    /// For a kernel that [`has_weights`].
+    /// For attention, or a kernel that [`has_weights`].
     pub fn micro_kernel(self, kernel: &Kernel, isa: Isa) -> MicroKernel {
         match (self, kernel.op.blocks()) {
             (_, Some(blocks)) => MicroKernel::Blocks(BlockForm::new(
@@ -90,6 +92,7 @@ impl Choice {
             )),
             (Self::Bf16, _) => MicroKernel::Bf16(isa.tiles()),
             (Self::SmallCodes, _) => MicroKernel::SmallQuads,
+            _ if matches!(kernel.op, Op::Attention(_)) => MicroKernel::Floats,
             _ => MicroKernel::exact(kernel.inputs[0].dtype, kernel.inputs[1].dtype, isa),
         }
     }
@@ -251,6 +254,11 @@ pub fn specialize(
         None => (Expr::identity(), Vec::new()),
     };
     let destination = Destination { output, expr, operands };
+    if let Op::Attention(op) = &kernel.op {
+        let micro = choice.micro_kernel(kernel, machine.isa);
+        let routine = Attention::new(op, micro, &inputs, destination.output, sizes, machine)?;
+        return Ok(Stages { stages: vec![machine.stage(routine)], shared: 0 });
+    }
     if !has_weights(&kernel.op) {
         return Ok(Stages { stages: vec![unweighted(&kernel.op, inputs, destination, sizes, machine)?], shared: 0 });
     }
@@ -284,6 +292,9 @@ pub fn specialize(
         all.stages.push(match coding {
             Some(coding) => {
                 machine.stage(CodeProduct::new((left, coding), right, (&destination, last), sizes, machine)?)
+            }
+            None if choice == Choice::Bf16 => {
+                machine.stage(Bf16Product::new((left, &[]), right, (&destination, last), sizes, machine)?)
             }
             None => machine.stage(Product::new(left, right, Finish::new(&destination, last, sizes)?, machine)),
         });
@@ -359,7 +370,6 @@ fn unweighted(op: &Op, mut inputs: Vec<Strided>, to: Destination, sizes: &Sizes,
             let axes: Vec<usize> = (first_axis..to.output.rank()).collect();
             return rowwise(Function::Normalize { epsilon, centre }, inputs.remove(0), &axes);
         }
-        Op::Attention(ref op) => machine.stage(Attention::new(op, &inputs, to.output, sizes, machine)?),
         _ => return Err(Error::Unsupported(format!("the CPU has no kernel for {}", op.kind()))),
     })
 }

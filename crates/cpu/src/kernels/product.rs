@@ -3,7 +3,7 @@
 //! A row is an output pixel, and its depth runs over the taps and channels of its window. Windows
 //! inside the image are read in place through a table of offsets. Only those of a tile that meets the
 //! padding, or the end of a line, are first copied to scratch memory. A micro-kernel that does not read floats
-//! gets all rows of a block there, in its own form, or with AMX the [`Patch`] that they share.
+//! gets all rows of a block there, in its own form.
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -11,8 +11,7 @@ use std::ops::Range;
 use super::finish::{Activation, Finish};
 use super::gemm::{Panels, Rows, Strip, TILE_ROWS, odd_lines};
 use super::lookahead::{Lookahead, Stream};
-use super::micro::{MicroKernel, round_to_bf16};
-use super::patch::Patch;
+use super::micro::MicroKernel;
 use super::sliding::{Pixel, Sliding};
 use super::split::{Split, Work, blocks};
 use crate::simd::{MAX_LANES, Vector, copy, each_vector};
@@ -63,8 +62,6 @@ pub struct Product {
     block_rows: usize,
     /// The words from one encoded row to the next, for a micro-kernel that encodes them.
     encoded_pitch: Option<usize>,
-    /// With this, a block is a rectangle of outputs, and its patch takes the place of the encoded rows.
-    patch: Option<Patch>,
     /// Where the scratch memory holds the encoded rows, what the micro-kernel needs, and what the epilogue needs.
     encoded_start: usize,
     micro_start: usize,
@@ -119,25 +116,21 @@ impl Product {
             BLOCK_FLOATS / row_words(pass_depth).max(1)
         };
         let block_tiles = (block_rows / TILE_ROWS).clamp(2, MAX_BLOCK_TILES);
-        let block_rows = (block_tiles * TILE_ROWS).next_multiple_of(micro.tile_rows());
+        let block_rows = block_tiles * TILE_ROWS;
         let weights_stay =
             !resident && panels.columns > rows.min(right.rows_per_matrix) && right.rows_per_matrix >= rows;
         // In a wide image most windows are read in place.
         let is_narrow_image = matches!(&left, Left::Image(sliding) if sliding.width() < 5 * TILE_ROWS);
         let encoded_pitch = micro.encoded_words(pass_depth).map(|words| odd_lines(words + MAX_LANES));
-        let copies = is_narrow_image || encoded_pitch.is_some();
-        let split = Work { rows, panels: &panels, groups: right.groups, copies, resident }.split(machine);
+        let copied = if is_narrow_image { panels.depth } else { 0 };
+        let split = Work { rows, panels: &panels, groups: right.groups, copied, resident }.split(machine);
         let copied_rows = match (encoded_pitch, &left) {
             (Some(_), _) => 1,
             (None, Left::Image(_)) => block_rows,
             (None, Left::Matrix(..)) => 0,
         };
         let encoded_start = copied_rows * (pass_depth + MAX_LANES);
-        let patch = match &left {
-            Left::Image(sliding) => Patch::new(sliding, micro, [channels.0, panels.columns], MAX_BLOCK_TILES),
-            Left::Matrix(..) => None,
-        };
-        let micro_start = encoded_start + patch.as_ref().map_or(block_rows * encoded_pitch.unwrap_or(0), Patch::words);
+        let micro_start = encoded_start + block_rows * encoded_pitch.unwrap_or(0);
         let finish_start = micro_start + micro.scratch(pass_depth, rows, &panels);
         Self {
             left,
@@ -149,7 +142,6 @@ impl Product {
             pass_depth,
             block_rows,
             encoded_pitch,
-            patch,
             encoded_start,
             micro_start,
             finish_start,
@@ -172,15 +164,6 @@ impl Product {
         self.pass_depth + MAX_LANES
     }
 
-    /// A task's rows. A part of a line would need a patch of its own, so tasks of several lines end with one.
-    #[inline(always)]
-    fn in_whole_lines(&self, rows: Range<usize>) -> Range<usize> {
-        let (Some(_), Left::Image(sliding)) = (&self.patch, &self.left) else { return rows };
-        let width = sliding.width();
-        let nearest = |row: usize| (row + width / 2) / width * width;
-        if self.finish.rows() >= 2 * width * self.split.rows { nearest(rows.start)..nearest(rows.end) } else { rows }
-    }
-
     /// Computes some rows of some panels.
     #[inline(always)]
     unsafe fn compute<V: Vector>(&self, group: usize, rows: Range<usize>, panels: Range<usize>, frame: &Frame) {
@@ -196,7 +179,7 @@ impl Product {
     /// Computes rows that lie at constant strides, with some panels of one of the packed matrices.
     ///
     /// # Safety
-    /// As for [`Routine::run`], after [`MicroKernel::begin`]. No other thread computes the same results.
+    /// As for [`Routine::run`]. No other thread computes the same results.
     #[inline(always)]
     pub unsafe fn multiply<V: Vector>(
         &self,
@@ -205,14 +188,7 @@ impl Product {
         panels: Range<usize>,
         frame: &Frame,
     ) {
-        let mut even = blocks(rows.clone(), self.block_rows, self.right.panels.micro.tile_rows());
-        let mut rest = rows;
-        while !rest.is_empty() {
-            let block = match (&self.patch, &self.left) {
-                (Some(patch), Left::Image(sliding)) => patch.first_rectangle(sliding, rest.clone()),
-                _ => even.next().expect("the blocks cover the rows"),
-            };
-            rest.start = block.end;
+        for block in blocks(rows, self.block_rows, TILE_ROWS) {
             self.block::<V>(group_and_matrix, block, panels.clone(), frame);
         }
     }
@@ -242,14 +218,10 @@ impl Product {
             let pieces = self.pieces::<V>(group, rows.clone(), depth.clone(), &mut storage, frame);
             let mut lookahead = Lookahead::idle(packed);
             let own_columns = panels.columns_of(own.clone()).len();
-            lookahead.output = (if self.resident { rows.len() } else { TILE_ROWS }, 0);
-            if micro.has_tiles() && is_last {
+            lookahead.output_rows = if self.resident { rows.len() } else { TILE_ROWS };
+            if self.resident {
                 let (start, floats) = self.next_input(rows.clone(), frame);
-                lookahead.activations = Stream::over_tiles(start, floats, [rows.len(), words.len(), own_columns]);
-            } else if self.resident {
-                let (start, floats) = self.next_input(rows.clone(), frame);
-                lookahead.activations =
-                    Stream::over(start, floats, Stream::fetches(rows.len(), words.len(), own_columns));
+                lookahead.activations = Stream::during(start, floats, [rows.len(), words.len(), own_columns]);
             }
             for panel in own.clone() {
                 let next = match panel + 1 {
@@ -323,26 +295,6 @@ impl Product {
         frame: &Frame,
     ) -> &'a [Piece] {
         let first_channel = (group * self.channels.0) as isize * self.channels.1;
-        if let (Some(patch), Left::Image(sliding)) = (&self.patch, &self.left) {
-            let encoded = frame.scratch.add(self.encoded_start);
-            let width = rows.len().min(sliding.width());
-            let height = rows.len() / width;
-            if depth.start == 0 {
-                let image = sliding.input.floats(frame).wrapping_offset(first_channel).cast_const();
-                V::outlined(
-                    #[inline(always)]
-                    || patch.encode::<V>((sliding, image), sliding.pixel(rows.start), [width, height], encoded),
-                );
-            }
-            for (line, piece) in storage[..height].iter_mut().enumerate() {
-                piece.write(Piece {
-                    left: patch.line(encoded, line),
-                    offsets: patch.offsets_from(depth.start),
-                    rows: width,
-                });
-            }
-            return std::slice::from_raw_parts(storage.as_ptr().cast(), height);
-        }
         if let Some(pitch) = self.encoded_pitch {
             let left = Rows::new(frame.scratch.add(self.encoded_start), pitch);
             V::outlined(
@@ -407,44 +359,14 @@ impl Product {
         to: Rows,
         frame: &Frame,
     ) {
-        let micro = self.right.panels.micro;
+        let Left::Matrix(view, walk, _) = &self.left else { unreachable!("only matrices have weights in blocks") };
         let gathered = frame.scratch;
-        let sliding = match &self.left {
-            Left::Image(sliding) => sliding,
-            Left::Matrix(view, walk, _) => {
-                for (own, row) in rows.enumerate() {
-                    let start = view.floats(frame).wrapping_offset(walk.offset(row) + first_channel);
-                    let offsets = self.offsets.get(depth.clone()).unwrap_or_default();
-                    offsets.iter().enumerate().for_each(|(step, &offset)| *gathered.add(step) = *start.offset(offset));
-                    let floats = if offsets.is_empty() { start.wrapping_add(depth.start) } else { gathered };
-                    micro.encode::<V>(floats, to.at(own, 0), depth.len());
-                }
-                return;
-            }
-        };
-        let image = sliding.input.floats(frame).wrapping_offset(first_channel);
-        let mut pixel = sliding.pixel(rows.start);
-        for row in 0..rows.len() {
-            if self.copies_singly::<V>() {
-                self.copy_window::<V>(sliding, image, pixel, depth.clone(), gathered);
-                micro.encode::<V>(gathered, to.at(row, 0), depth.len());
-            } else {
-                // Only BF16 is encoded from images, and it can be a tap at a time.
-                let halves = to.at(row, 0).cast::<u16>();
-                self.each_tap(
-                    sliding,
-                    image,
-                    pixel,
-                    depth.clone(),
-                    #[inline(always)]
-                    |from, at, count| match from {
-                        Some(from) => round_to_bf16::<V>(from, halves.add(at), count),
-                        None => halves.add(at).write_bytes(0, count),
-                    },
-                );
-                micro.pad_bf16(halves, depth.len());
-            }
-            sliding.skip(&mut pixel, 1);
+        for (own, row) in rows.enumerate() {
+            let start = view.floats(frame).wrapping_offset(walk.offset(row) + first_channel);
+            let offsets = self.offsets.get(depth.clone()).unwrap_or_default();
+            offsets.iter().enumerate().for_each(|(step, &offset)| *gathered.add(step) = *start.offset(offset));
+            let floats = if offsets.is_empty() { start.wrapping_add(depth.start) } else { gathered };
+            self.right.panels.micro.encode::<V>(floats, to.at(own, 0), depth.len());
         }
     }
 
@@ -542,9 +464,8 @@ impl Routine for Product {
         let (rows, panels) = self.split.part(task, self.finish.rows(), &self.right.panels, self.weights_stay);
         let (groups, rows, panels) = match frame.pixels {
             Some((start, end)) => (0..self.right.groups, start..end, 0..self.right.panels.count),
-            None => (group..group + 1, self.in_whole_lines(rows), panels),
+            None => (group..group + 1, rows, panels),
         };
-        let _tiles = self.right.panels.micro.begin();
         for group in groups {
             self.compute::<V>(group, rows.clone(), panels.clone(), frame);
         }

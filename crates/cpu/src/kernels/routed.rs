@@ -187,7 +187,6 @@ impl Routine for Routed {
         let panel_cost = |places: &Range<usize>| places.len() + READING_ROWS;
         let total_cost: usize = groups(ends).map(|(_, places)| panel_cost(&places) * self.panels.count).sum();
         let own = share(total_cost, self.tasks, task);
-        let _tiles = self.panels.micro.begin();
         let mut cost_before = 0;
         for (matrix, places) in groups(ends) {
             let panel_at = |cost: usize| cost.saturating_sub(cost_before).div_ceil(panel_cost(&places));

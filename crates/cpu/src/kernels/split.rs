@@ -42,8 +42,8 @@ pub struct Work<'a> {
     pub panels: &'a Panels,
     /// How many such products share the threads.
     pub groups: usize,
-    /// Whether a task copies its rows before it multiplies them.
-    pub copies: bool,
+    /// The words of each row that a task copies before it multiplies, or with BF16, the numbers that it rounds.
+    pub copied: usize,
     /// Whether the weights stay in a thread's cache from one task to the next.
     pub resident: bool,
 }
@@ -58,8 +58,8 @@ impl Work<'_> {
         let left = rows
             * match micro {
                 MicroKernel::Blocks(_) if micro.encoded_words(steps).is_some() => steps as f64 * (0.5 + 8.0 / lanes),
-                MicroKernel::Bf16(_) => steps as f64 * (0.1 + 2.5 / lanes),
-                _ => depth * if self.copies { 0.1 + 2.5 / lanes } else { 0.1 },
+                MicroKernel::Bf16(_) => self.copied as f64 * (0.1 + 2.5 / lanes),
+                _ => 0.1 * depth + self.copied as f64 * 2.5 / lanes,
             };
         // One core draws about a float a cycle from main memory.
         let weights = if self.resident { 0.0 } else { columns * depth };
@@ -99,7 +99,7 @@ mod tests {
     fn split(rows: usize, panels: usize, depth: usize, threads: usize) -> Split {
         let isa = Isa::detect()[0];
         let panels = &Panels::new(panels * Panels::new(1, 1, isa).width, depth, isa);
-        Work { rows, panels, groups: 1, copies: false, resident: false }.split(&Machine { isa, threads })
+        Work { rows, panels, groups: 1, copied: 0, resident: false }.split(&Machine { isa, threads })
     }
 
     #[test]

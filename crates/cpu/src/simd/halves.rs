@@ -65,6 +65,12 @@ pub trait Halves: Words {
         self.store_narrow(to, Half::BF16);
     }
 
+    /// The same for `count` elements, if there are more lanes.
+    #[inline(always)]
+    unsafe fn store_bf16_operand_up_to(self, to: *mut u16, count: usize) {
+        self.store_narrow_up_to(to, Half::BF16, count);
+    }
+
     /// Adds to each float the two products of the BF16 numbers in its lane. The instruction set must multiply BF16.
     #[inline(always)]
     unsafe fn dot_bf16(self, left: Self, right: Self) -> Self {

@@ -273,7 +273,17 @@ impl Vector for Avx512 {
 }
 
 impl Avx512 {
+    /// The first `count` lanes, or all.
+    #[inline(always)]
+    fn first_lanes(count: usize) -> __mmask16 {
+        ((1u32 << count.min(Self::LANES)) - 1) as __mmask16
+    }
+
     intrinsics! {
+        fn widened(bits: __m256i, half: Half) -> Self = match half {
+            Half::F16 => Self(_mm512_cvtph_ps(bits)),
+            Half::BF16 => Self::of(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(bits))),
+        };
         fn bits(self) -> __m512i = _mm512_castps_si512(self.0);
         fn of(bits: __m512i) -> Self = Self(_mm512_castsi512_ps(bits));
     }
@@ -323,11 +333,12 @@ impl Halves for Avx512 {
 
     #[inline(always)]
     unsafe fn load_narrow(from: *const u16, half: Half) -> Self {
-        let bits = _mm256_loadu_si256(from.cast());
-        match half {
-            Half::F16 => Self(_mm512_cvtph_ps(bits)),
-            Half::BF16 => Self::of(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(bits))),
-        }
+        Self::widened(_mm256_loadu_si256(from.cast()), half)
+    }
+
+    #[inline(always)]
+    unsafe fn load_narrow_up_to(from: *const u16, half: Half, count: usize) -> Self {
+        Self::widened(_mm256_maskz_loadu_epi16(Self::first_lanes(count), from.cast()), half)
     }
 
     #[inline(always)]
@@ -344,6 +355,11 @@ impl Halves for Avx512 {
     #[inline(always)]
     unsafe fn store_bf16_operand(self, to: *mut u16) {
         _mm256_storeu_si256(to.cast(), to_bf16_512(self.0));
+    }
+
+    #[inline(always)]
+    unsafe fn store_bf16_operand_up_to(self, to: *mut u16, count: usize) {
+        _mm256_mask_storeu_epi16(to.cast(), Self::first_lanes(count), to_bf16_512(self.0));
     }
 
     #[inline(always)]

@@ -1,5 +1,6 @@
 //! Compares the backend with the interpreter, on each instruction set that this processor has.
 
+mod bf16;
 mod blocks;
 mod chains;
 mod convolutions;
@@ -240,6 +241,11 @@ pub fn machines() -> impl Iterator<Item = Machine> {
 /// [`machines`], and one with an emulation of AMX.
 pub fn machines_with_tiles() -> impl Iterator<Item = Machine> {
     machines().chain(Isa::with_emulated_tiles().map(|isa| Machine { isa, threads: 2 }))
+}
+
+pub fn tactics(case: &Case, options: &Options, isa: Isa) -> Vec<String> {
+    let layers = CpuBackend::on(Machine { isa, threads: 1 }).describe(&case.graph, options, &[], 0).unwrap();
+    layers.into_iter().map(|layer| layer.tactic).collect()
 }
 
 /// Runs one session on each set of inputs in turn.

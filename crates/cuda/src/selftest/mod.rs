@@ -16,7 +16,7 @@ use tk_reference::compare::{Difference, compare_above};
 
 use crate::arch::{Arch, Code};
 use crate::chains::Finder;
-use crate::driver::{Gpu, Memory, Stream};
+use crate::driver::{Gpu, Memory, Module, Stream};
 use crate::families::{self, Tactic};
 use crate::plan::{Lowered, Plan, ProfilePlan};
 use crate::{CudaBackend, compiler, service};
@@ -205,8 +205,13 @@ fn broken_trials<'a>(cases: &'a [Case], arch: Arch, filter: &str) -> Result<Vec<
 
 impl Trial<'_> {
     /// The work for the host: the plan, and the outputs to expect.
-    fn prepare(&self) -> Result<((Lowered, Plan), &[Tensor])> {
-        Ok((self.build()?, self.case.expected()?))
+    fn prepare(&self, gpu: &Arc<Gpu>) -> Result<((Lowered, Plan), &[Tensor])> {
+        let (lowered, plan) = self.build()?;
+        // The driver compiles PTX as it loads it, and keeps the result. Here that happens on all cores.
+        for image in plan.images.values().filter(|_| self.arch.is_ptx()) {
+            drop(Module::load(gpu, image));
+        }
+        Ok(((lowered, plan), self.case.expected()?))
     }
 
     /// Any message from the compiler is a failure: it may have serialized the tensor cores.
@@ -323,9 +328,10 @@ pub fn selftest(
     let trials = trials.get(first..).unwrap_or_default();
     // In batches, so that results come while the rest compile.
     let pool = tk_engine::thread_pool()?;
+    let prepare = |trial| Trial::prepare(trial, &gpu);
     let built = trials
         .chunks(TRIALS_PER_THREAD * pool.current_num_threads())
-        .flat_map(|batch| pool.install(|| batch.par_iter().with_max_len(1).map(Trial::prepare).collect::<Vec<_>>()));
+        .flat_map(|batch| pool.install(|| batch.par_iter().with_max_len(1).map(prepare).collect::<Vec<_>>()));
     let mut failures = 0;
     for (position, (trial, built)) in trials.iter().zip(built).enumerate() {
         let tolerance = trial.mode.tolerance.max(trial.case.tolerance);

@@ -4,6 +4,7 @@
 //! matrix product. With few, as in decoding, it reads the head where it lies, once for all of them.
 
 mod in_place;
+mod rounded;
 mod weights;
 
 use std::ops::Range;
@@ -12,8 +13,10 @@ use tk_ir::{Result, Sizes};
 
 use super::gemm::{Panels, Rows, Strip, TILE_ROWS};
 use super::lookahead::Lookahead;
+use super::micro::MicroKernel;
 use super::pack::Source;
 use super::rowwise::scale;
+use crate::simd::amx::SIDE;
 use crate::simd::{Half, MAX_LANES, Vector, each_vector};
 use crate::stage::{Frame, Machine, Routine, share};
 use crate::strided::Strided;
@@ -24,6 +27,9 @@ pub use weights::plain_mask;
 const BLOCK_ROWS: usize = 8 * TILE_ROWS;
 /// Up to this many queries for each head of keys, packing costs more than it gains.
 const FEW_ROWS: usize = 16;
+/// Positions among the inputs.
+const KEYS: usize = 1;
+const VALUES: usize = 2;
 
 pub struct Attention {
     /// Queries, like the output, are dense along their last axis. So are keys and values that are not FP32.
@@ -40,8 +46,10 @@ pub struct Attention {
 }
 
 impl Attention {
+    /// `micro` is for many queries. With BF16, the keys and values are dense along their last axis.
     pub fn new(
         op: &tk_ir::Attention,
+        micro: MicroKernel,
         inputs: &[Strided],
         output: Strided,
         sizes: &Sizes,
@@ -61,8 +69,8 @@ impl Attention {
         Ok(Self {
             weights: Weights::new(op, [batch, heads, queries, keys], &inputs[3..], sizes)?,
             output,
-            keys: Panels::new(keys, key_width, machine.isa),
-            values: Panels::new(value_width, keys, machine.isa),
+            keys: micro.panels(keys, key_width, machine.isa),
+            values: micro.panels(value_width, keys, machine.isa),
             group,
             is_packed,
             parts,
@@ -81,75 +89,98 @@ impl Attention {
         self.weights.pitch() * if self.is_packed { BLOCK_ROWS } else { FEW_ROWS }
     }
 
+    #[inline(always)]
+    fn is_rounded(&self) -> bool {
+        self.is_packed && matches!(self.keys.micro, MicroKernel::Bf16(_))
+    }
+
+    /// The floats of a block's sums for the output, and of rounded rows: a block's, or a panel of keys.
+    #[inline(always)]
+    fn rounding_floats(&self) -> [usize; 2] {
+        let rows = BLOCK_ROWS.max(2 * self.keys.width);
+        let rounded = (rows * rounded::pitch(&self.keys)).max(BLOCK_ROWS * rounded::pitch(&self.values));
+        if self.is_rounded() { [BLOCK_ROWS * self.values.padded_columns(), rounded] } else { [0, 0] }
+    }
+
     /// The queries or outputs of one head, which counts through the whole batch.
     #[inline(always)]
     fn rows_of(&self, view: &Strided, head: usize, frame: &Frame) -> Rows {
         Rows { start: view.floats(frame).wrapping_offset(head_offset(view, head)), stride: view.strides[2] }
     }
 
-    /// Packs one head of the keys or values, whose depth runs along `depth_axis`.
+    /// One head of the keys or values in FP32: its start, and the strides of its last two axes.
     #[inline(always)]
-    unsafe fn pack<V: Vector>(
-        &self,
-        view: &Strided,
-        head: usize,
-        depth_axis: usize,
-        (panels, to): (&Panels, *mut f32),
-        frame: &Frame,
-    ) {
-        let mut start = view.floats(frame).wrapping_offset(head_offset(view, head));
-        let mut strides = [view.strides[2], view.strides[3]];
-        if let Some(half) = Half::of(view.dtype) {
-            let width = view.shape[3];
-            let first = view.start::<u16>(frame).wrapping_offset(head_offset(view, head));
-            start = frame.scratch.add(self.keys.floats() + self.values.floats());
-            for row in 0..view.shape[2] {
-                let from = first.offset(row as isize * strides[0]);
-                each_vector!(V, width, |at, count| {
-                    V::load_narrow_up_to(from.add(at), half, count).store_up_to(start.add(row * width + at), count);
-                });
-            }
-            strides = [width as isize, 1];
-        }
-        let source = Source {
-            start,
-            taps: &[0],
-            channel_stride: strides[depth_axis - 2],
-            column_stride: strides[3 - depth_axis],
+    unsafe fn floats_of<V: Vector>(&self, view: &Strided, head: usize, frame: &Frame) -> (*mut f32, [isize; 2]) {
+        let Some(half) = Half::of(view.dtype) else {
+            return (self.rows_of(view, head, frame).start, [view.strides[2], view.strides[3]]);
         };
-        for panel in 0..panels.count {
-            source.pack::<V>(panels, panel, to);
+        let width = view.shape[3];
+        let first = view.start::<u16>(frame).wrapping_offset(head_offset(view, head));
+        let widened = frame.scratch.add(self.keys.floats() + self.values.floats());
+        for row in 0..view.shape[2] {
+            let from = first.offset(row as isize * view.strides[2]);
+            each_vector!(V, width, |at, count| {
+                V::load_narrow_up_to(from.add(at), half, count).store_up_to(widened.add(row * width + at), count);
+            });
+        }
+        (widened, [width as isize, 1])
+    }
+
+    /// Packs one head of the keys, and one of the values after it.
+    #[inline(always)]
+    unsafe fn pack<V: Vector>(&self, head: usize, spare: *mut f32, frame: &Frame) {
+        let mut to = frame.scratch;
+        for (input, panels) in [(KEYS, &self.keys), (VALUES, &self.values)] {
+            let (start, [stride, inner]) = self.floats_of::<V>(&self.inputs[input], head, frame);
+            if V::MAY_MULTIPLY_BF16 && self.is_rounded() {
+                match input {
+                    KEYS => rounded::pack_keys::<V>(Rows { start, stride }, panels, to, spare),
+                    _ => rounded::pack_values::<V>(Rows { start, stride }, panels, to),
+                }
+            } else {
+                let [channel_stride, column_stride] = if input == KEYS { [inner, stride] } else { [stride, inner] };
+                let source = Source { start, taps: &[0], channel_stride, column_stride };
+                for panel in 0..panels.count {
+                    source.pack::<V>(panels, panel, to);
+                }
+            }
+            to = to.add(panels.floats());
         }
     }
 
     #[inline(always)]
     unsafe fn run_packed<V: Vector>(&self, key_head: usize, part: usize, scores: Rows, frame: &Frame) {
-        let [query, key, value] = &self.inputs;
-        let keys = frame.scratch;
-        let values = frame.scratch.add(self.keys.floats());
-        for (view, depth_axis, packed) in [(key, 3, (&self.keys, keys)), (value, 2, (&self.values, values))] {
-            self.pack::<V>(view, key_head, depth_axis, packed, frame);
-        }
+        let keys = (frame.scratch.cast_const(), &self.keys);
+        let values = (frame.scratch.add(self.keys.floats()).cast_const(), &self.values);
+        let sums = Rows::new(scores.start.add(self.score_floats()), self.values.padded_columns());
+        let spare = sums.start.add(self.rounding_floats()[0]);
+        self.pack::<V>(key_head, spare, frame);
+        let _tiles = self.keys.micro.begin();
+        let tile_rows = if self.keys.micro.has_tiles() { SIDE } else { TILE_ROWS };
         let queries = self.output.shape[2];
-        let tiles = queries.div_ceil(TILE_ROWS);
+        let tiles = queries.div_ceil(tile_rows);
         let blocks = queries.div_ceil(BLOCK_ROWS).next_multiple_of(self.parts.div_ceil(self.group)).min(tiles);
         // Tasks take blocks in turn, since a band makes the later ones longer.
         for unit in (part..self.group * blocks).step_by(self.parts) {
             let head = key_head * self.group + unit % self.group;
             let Range { start, end } = share(tiles, blocks, unit / self.group);
-            let block = start * TILE_ROWS..queries.min(end * TILE_ROWS);
+            let block = start * tile_rows..queries.min(end * tile_rows);
             let seen = self.weights.seen_by(block.clone());
             let last_panel = |key: usize| (key / self.keys.width).min(self.keys.count - 1);
             let own = last_panel(seen.start)..last_panel(seen.end - 1) + 1;
-            let left = self.rows_of(query, head, frame).from(block.start, 0);
-            multiply::<V>((left, block.len()), keys, &self.keys, (own, 0..self.keys.depth), scores);
+            let left = self.rows_of(&self.inputs[0], head, frame).from(block.start, 0);
+            multiply::<V>((left, block.len()), keys, (own, 0..self.keys.steps), scores, spare);
             let mut factors = [0.0; BLOCK_ROWS];
             let rows = head * queries + block.start..head * queries + block.end;
             self.weights.exponentiate::<V>(scores, rows, seen.clone(), &mut factors, &self.formula_frame(frame));
             let output = self.rows_of(&self.output, head, frame).from(block.start, 0);
-            multiply::<V>((scores, block.len()), values, &self.values, (0..self.values.count, seen), output);
+            // Whole tiles would not fit the output.
+            let sums = if self.is_rounded() { sums } else { output };
+            multiply::<V>((scores, block.len()), values, (0..self.values.count, seen), sums, spare);
             for (row, &factor) in factors[..block.len()].iter().enumerate() {
-                scale::<V>(output.at(row, 0), self.values.columns, factor);
+                each_vector!(V, self.values.columns, |at, count| {
+                    (V::load_up_to(sums.at(row, at), count) * V::splat(factor)).store_up_to(output.at(row, at), count);
+                });
             }
         }
     }
@@ -177,8 +208,13 @@ impl Attention {
     }
 
     #[inline(always)]
+    fn formula_start(&self) -> usize {
+        self.packed_floats() + self.score_floats() + self.rounding_floats().iter().sum::<usize>()
+    }
+
+    #[inline(always)]
     fn formula_frame<'a>(&self, frame: &Frame<'a>) -> Frame<'a> {
-        frame.after(self.packed_floats() + self.score_floats())
+        frame.after(self.formula_start())
     }
 }
 
@@ -188,15 +224,18 @@ fn head_offset(view: &Strided, head: usize) -> isize {
     (head / view.shape[1]) as isize * view.strides[0] + (head % view.shape[1]) as isize * view.strides[1]
 }
 
-/// The product of some rows with some panels, over a part of the depth.
+/// The product of some rows with some panels, over a part of the depth. `spare` is for rounded rows.
 #[inline(always)]
 unsafe fn multiply<V: Vector>(
     (left, rows): (Rows, usize),
-    packed: *const f32,
-    panels: &Panels,
+    (packed, panels): (*const f32, &Panels),
     (own, depth): (Range<usize>, Range<usize>),
     output: Rows,
+    spare: *mut f32,
 ) {
+    if V::MAY_MULTIPLY_BF16 && panels.micro != MicroKernel::Floats {
+        return rounded::multiply::<V>((left, rows), (packed, panels), (own, depth), output, spare);
+    }
     for panel in own {
         let columns = panels.columns_of(panel..panel + 1);
         let weights = packed.add(panels.offset(panel) + (1 + depth.start) * panels.pitch(panel));
@@ -211,7 +250,7 @@ impl Routine for Attention {
     }
 
     fn scratch(&self) -> usize {
-        self.packed_floats() + self.score_floats() + self.weights.scratch()
+        self.formula_start() + self.weights.scratch()
     }
 
     #[inline(always)]

@@ -73,7 +73,7 @@ impl CodeProduct {
         let block_rows = block_rows.next_multiple_of(panels.micro.tile_rows());
         let panels_at_once = (SUM_WORDS / block_rows / panels.width).clamp(1, panels.count);
         let finish = Requantize::new(destination, column_axis, panels_at_once * panels.width + MAX_LANES, sizes)?;
-        let work = Work { rows: finish.rows(), panels: &panels, groups: right.groups, copies: true, resident };
+        let work = Work { rows: finish.rows(), panels: &panels, groups: right.groups, copied: panels.depth, resident };
         let split = work.split(machine);
         let zeros = vec![0; channels];
         Ok(Self { left, channels, runs, zeros, coding, right, finish, block_rows, panels_at_once, split, resident })

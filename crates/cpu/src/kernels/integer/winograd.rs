@@ -155,7 +155,7 @@ impl CodeWinograd {
         let panels_at_once = (PRODUCT_WORDS / ((side + 2).pow(2) * block_tiles * panels.width)).clamp(1, panels.count);
         let finish = Requantize::new(destination, 1, panels_at_once * panels.width + MAX_LANES, sizes)?;
         let rows = input.shape[0] * tiles[0] * tiles[1];
-        let split = Work { rows, panels: &panels, groups: 1, copies: true, resident }.split(machine);
+        let split = Work { rows, panels: &panels, groups: 1, copied: panels.depth, resident }.split(machine);
         let input = input.clone();
         let zeros = vec![0; channels];
         Ok(Self {

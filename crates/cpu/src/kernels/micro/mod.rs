@@ -1,6 +1,6 @@
 //! The micro-kernels, which multiply a few rows by one panel of weights.
 //!
-//! Each owns the layout of its panels, the form of its left operand and any state of the processor that it needs.
+//! Each owns the layout of its panels, and any state of the processor that it needs.
 //! Convolutions and products know them only through [`MicroKernel`].
 
 // Without AMX, the enumeration of tile units is empty.
@@ -16,7 +16,7 @@ use tk_ir::DType;
 use super::gemm::{Bf16Pairs, Floats, Pairs, Panels, Quads, SmallQuads, Strip, TILE_ROWS};
 use super::lookahead::Lookahead;
 use crate::simd::amx::{SIDE, TileUnit};
-use crate::simd::{Half, Isa, Tiles, Vector, each_vector, with_tile_unit};
+use crate::simd::{Half, Isa, Tiles, Vector, with_tile_unit};
 pub use blocks::BlockForm;
 use compact::{Sixteen, multiply_or_widen};
 pub use pack_halves::PackHalves;
@@ -104,11 +104,7 @@ impl MicroKernel {
     /// The words that [`MicroKernel::encode`] makes of this many floats. `None` if it reads floats where they lie.
     #[inline(always)]
     pub fn encoded_words(self, steps: usize) -> Option<usize> {
-        match self {
-            Self::Bf16(_) => Some(self.weight_words(steps)),
-            Self::Blocks(form) => form.encoded_words(steps),
-            _ => None,
-        }
+        if let Self::Blocks(form) = self { form.encoded_words(steps) } else { None }
     }
 
     /// Whether it widens its weights to FP32.
@@ -149,7 +145,7 @@ impl MicroKernel {
         if self.widens() && rows > compact::FEW_ROWS { steps * panels.width } else { 0 }
     }
 
-    /// Readies this thread for [`MicroKernel::multiply`], until the result is dropped.
+    /// Readies this thread for products of BF16 numbers or of codes, until the result is dropped.
     #[inline(always)]
     pub fn begin(self) -> Option<Configured> {
         // SAFETY: a `Tiles` comes only from detection.
@@ -163,39 +159,17 @@ impl MicroKernel {
     #[inline(always)]
     pub unsafe fn encode<V: Vector>(self, from: *const f32, to: *mut f32, steps: usize) {
         if let Self::Blocks(form) = self {
-            return form.encode::<V>(from, to, steps);
-        }
-        round_to_bf16::<V>(from, to.cast(), steps);
-        self.pad_bf16(to.cast(), steps);
-    }
-
-    /// Ends a row of this many BF16 numbers with zeros, since even a weight of zero would not hide a NaN.
-    ///
-    /// # Safety
-    /// As for [`MicroKernel::encode`].
-    #[inline(always)]
-    pub unsafe fn pad_bf16(self, row: *mut u16, steps: usize) {
-        if steps & (self.step_multiple() - 1) != 0 {
-            row.add(steps).write_bytes(0, steps.next_multiple_of(self.step_multiple()) - steps);
+            form.encode::<V>(from, to, steps);
         }
     }
 
     /// Computes a strip of floats. Its depth counts steps, and its left operand is encoded if the micro-kernel does that.
     ///
     /// # Safety
-    /// As for [`Strip::multiply`], after [`MicroKernel::begin`], with the [`MicroKernel::scratch`] that it asked for.
+    /// As for [`Strip::multiply`], with the [`MicroKernel::scratch`] that it asked for.
     #[inline(always)]
-    pub unsafe fn multiply<V: Vector>(self, mut strip: Strip, rows: usize, ahead: &mut Lookahead, scratch: *mut f32) {
+    pub unsafe fn multiply<V: Vector>(self, strip: Strip, rows: usize, ahead: &mut Lookahead, scratch: *mut f32) {
         let floats = match self {
-            Self::Bf16(tiles) => {
-                strip.depth = self.weight_words(strip.depth);
-                if let Some(tiles) = tiles {
-                    with_tile_unit!(tiles, |Unit| tiles::multiply::<V, Unit, false>(&strip, rows, ahead));
-                } else if V::MAY_MULTIPLY_BF16 {
-                    strip.cover::<V, true, Bf16Pairs>(rows, ahead);
-                }
-                None
-            }
             Self::Blocks(form @ BlockForm { dots: Some(_), .. }) => {
                 form.multiply::<V>(&strip, rows);
                 None
@@ -210,6 +184,26 @@ impl MicroKernel {
         }
     }
 
+    /// Stores the bare sums of a strip of BF16 numbers, whose depth counts words. AMX leaves the vector units idle,
+    /// so it calls `meanwhile` at each of its steps.
+    ///
+    /// # Safety
+    /// As for [`Strip::multiply`], after [`MicroKernel::begin`]. With tiles, both the left operand and the output have
+    /// room for whole ones.
+    #[inline(always)]
+    pub unsafe fn sum_bf16<V: Vector>(
+        self,
+        strip: &Strip,
+        rows: usize,
+        ahead: &mut Lookahead,
+        meanwhile: impl FnMut(),
+    ) {
+        match self.tiles() {
+            Some(tiles) => with_tile_unit!(tiles, |Unit| tiles::sum_bf16::<Unit>(strip, rows, ahead, meanwhile)),
+            None => sum_bf16_on_vectors::<V>(strip, rows, ahead),
+        }
+    }
+
     /// Computes a strip of codes, whose depth counts words. Its bias is words too, and its sums are stored as floats.
     ///
     /// # Safety
@@ -218,12 +212,20 @@ impl MicroKernel {
     pub unsafe fn multiply_codes<V: Vector>(self, strip: &Strip, rows: usize, ahead: &mut Lookahead) {
         match self {
             Self::Quads(Some(tiles)) => {
-                with_tile_unit!(tiles, |Unit| tiles::multiply::<V, Unit, true>(strip, rows, ahead))
+                with_tile_unit!(tiles, |Unit| tiles::multiply_codes::<V, Unit>(strip, rows, ahead))
             }
             Self::Quads(None) => strip.cover::<V, false, Quads>(rows, ahead),
             Self::SmallQuads => strip.cover::<V, false, SmallQuads>(rows, ahead),
             _ => strip.cover::<V, false, Pairs>(rows, ahead),
         }
+    }
+}
+
+/// It is compiled once for all callers.
+#[inline(never)]
+unsafe fn sum_bf16_on_vectors<V: Vector>(strip: &Strip, rows: usize, ahead: &mut Lookahead) {
+    if V::MAY_MULTIPLY_BF16 {
+        strip.cover::<V, true, Bf16Pairs>(rows, ahead);
     }
 }
 
@@ -234,16 +236,5 @@ impl Drop for Configured {
     fn drop(&mut self) {
         // SAFETY: the tiles were configured.
         unsafe { with_tile_unit!(self.0, |Unit| Unit::release()) }
-    }
-}
-
-/// Writes whole vectors, with zeros after the last number.
-///
-/// # Safety
-/// The instruction set multiplies BF16, and `to` has room.
-#[inline(always)]
-pub unsafe fn round_to_bf16<V: Vector>(from: *const f32, to: *mut u16, length: usize) {
-    if V::MAY_MULTIPLY_BF16 {
-        each_vector!(V, length, |at, count| V::load_up_to(from.add(at), count).store_bf16_operand(to.add(at)));
     }
 }

@@ -150,7 +150,7 @@ impl Winograd {
             let parts = tasks.min(blocks.next_multiple_of(machine.threads)).min(row_tiles);
             return Ok(Stages { stages: vec![machine.stage(routine(Part::Whole, block_tiles, parts, 1)?)], shared: 0 });
         }
-        let split = Work { rows: tiles, panels: &panels, groups: 1, copies: false, resident }.split(machine);
+        let split = Work { rows: tiles, panels: &panels, groups: 1, copied: 0, resident }.split(machine);
         let inputs = routine(Part::Inputs, 0, tiles.min(2 * machine.threads), 1)?;
         let rest = routine(Part::Rest, 2 * block_tiles, split.rows, split.columns)?;
         let shared = tile.products() * rest.transformed_plane(tiles);
@@ -209,7 +209,7 @@ impl Winograd {
                         .take(fetches)
                         .unwrap_or_else(|| Stream::over(next, tiles.len() * self.channel_pitch(), fetches));
                     let mut lookahead =
-                        Lookahead { weights: Stream::weights(ahead, tiles.len()), activations, output: (0, 0) };
+                        Lookahead { weights: Stream::weights(ahead, tiles.len()), activations, output_rows: 0 };
                     strip.multiply::<V, false>(tiles.len(), &mut lookahead);
                 }
             }
