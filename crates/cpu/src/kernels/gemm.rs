@@ -145,6 +145,7 @@ terms! {
 }
 
 /// `output = activation(bias + left * weights + addend)`, for the columns of one panel.
+#[derive(Clone, Copy)]
 pub struct Strip {
     pub left: Rows,
     /// Where each step of the depth lies in a row of `left`; null if they are consecutive.

@@ -181,6 +181,7 @@ impl Bf16Product {
         let chunks = &self.chunks[..self.chunks.partition_point(|chunk| chunk.start < rows.len())];
         let results_frame = frame.after(self.results_start());
         let mut lookahead = Lookahead::idle(packed);
+        lookahead.output_rows = if self.resident { rows.len() } else { TILE_ROWS };
         let (next_input, bytes) = self.operand.next_input(rows.clone(), frame);
         let work = [rows.len(), panels.depth, panels.columns_of(own.clone()).len()];
         lookahead.activations = Stream::during(next_input.cast(), bytes / size_of::<f32>(), work);
@@ -204,14 +205,20 @@ impl Bf16Product {
                 let weights = bias.add(panels.pitch(panel));
                 let next = if panel + 1 < own.end { panels.offset(panel + 1) } else { afterwards };
                 lookahead.weights = Stream::weights(packed.wrapping_add(next), rows.len());
+                let bare = Strip { offsets, ..Strip::bare(left, panels.depth, weights, columns.len(), Rows::NONE) };
+                let first_own = columns.start - all_columns.start;
+                // Vectors have their sums in registers already, and need no detour for results that stay FP32.
+                if let Some(strip) = target.finishing(bare, first_own, bias).filter(|_| !panels.micro.has_tiles()) {
+                    panels.micro.sum_bf16::<V>(&strip, rows.len(), &mut lookahead, || {});
+                    continue;
+                }
                 for (number, chunk) in chunks.iter().enumerate() {
                     let outputs = chunk.start..chunk.end.min(rows.len());
                     let places = self.places[outputs.start] as usize..self.places[outputs.end - 1] as usize + 1;
                     slots.reverse();
                     let sums = Rows::new(slots[0], self.slot_pitch);
-                    let strip = Strip::bare(left.from(places.start, 0), panels.depth, weights, columns.len(), sums);
                     panels.micro.sum_bf16::<V>(
-                        &Strip { offsets, ..strip },
+                        &Strip { left: left.from(places.start, 0), output: sums, ..bare },
                         places.len(),
                         &mut lookahead,
                         #[inline(always)]
@@ -221,7 +228,7 @@ impl Bf16Product {
                     unstored = Unstored {
                         target,
                         rows: outputs,
-                        columns: columns.start - all_columns.start..columns.end - all_columns.start,
+                        columns: first_own..first_own + columns.len(),
                         sums: Rows { start: sums.start.wrapping_sub(places.start * self.slot_pitch), ..sums },
                         places: &self.places,
                         bias,

@@ -6,7 +6,7 @@ use tk_ir::{DType, Result, Sizes};
 
 use super::numbers::Numbers;
 use crate::kernels::finish::{Activation, Destination};
-use crate::kernels::gemm::Rows;
+use crate::kernels::gemm::{Rows, Strip};
 use crate::map::Formula;
 use crate::simd::{Half, MAX_LANES, Vector, prefetch};
 use crate::stage::{Frame, Place};
@@ -117,6 +117,20 @@ pub struct Target {
     output: Matrix,
     residual: Option<Matrix>,
     activation: Activation,
+}
+
+impl Target {
+    /// Makes a strip of bare sums store its results here itself, from this column on, if they and the residual
+    /// are FP32.
+    #[inline(always)]
+    pub fn finishing(&self, strip: Strip, column: usize, bias: *const f32) -> Option<Strip> {
+        let floats = |matrix: Matrix| {
+            let rows = Rows { start: matrix.first.start.cast(), stride: matrix.stride };
+            (!matrix.first.is_narrow()).then(|| rows.from(0, column))
+        };
+        let addend = self.residual.map_or(Some(Rows::NONE), floats)?;
+        Some(Strip { bias, addend, activation: self.activation, output: floats(self.output)?, ..strip })
+    }
 }
 
 /// Sums that are complete but not yet stored. AMX stores them a few rows at a time, while it multiplies the next ones.

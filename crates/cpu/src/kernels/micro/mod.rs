@@ -184,8 +184,8 @@ impl MicroKernel {
         }
     }
 
-    /// Stores the bare sums of a strip of BF16 numbers, whose depth counts words. AMX leaves the vector units idle,
-    /// so it calls `meanwhile` at each of its steps.
+    /// Computes a strip of BF16 numbers, whose depth counts words. AMX stores only bare sums. It leaves the vector units
+    /// idle, so it calls `meanwhile` at each of its steps.
     ///
     /// # Safety
     /// As for [`Strip::multiply`], after [`MicroKernel::begin`]. With tiles, both the left operand and the output have
