@@ -164,8 +164,6 @@ fn each_kind_of_chain_is_tried() {
         ("sm_90", "pooled", "Stem"),
         ("sm_90", "separable", "Separable"),
         ("sm_90", "prologues", "Tiled"),
-        ("sm_90", "products and norms wide", "Wgmma"),
-        ("sm_80", "products and norms narrow", "Tiled"),
         ("sm_80", "bottlenecks", "Tiled"),
         ("sm_75", "uint8 bottleneck", "Tiled"),
     ];
@@ -181,6 +179,24 @@ fn each_kind_of_chain_is_tried() {
     let reductions = trials(&cases, &[(targets[0].0, FP32, 1)], "reductions of maps").unwrap();
     // The fourth map is an output too, and its rows are too long to be held in registers.
     assert_eq!(reductions[0].choices.chains.len(), 3);
+}
+
+#[test]
+fn a_norm_is_tried_inside_each_family_of_products() {
+    let cases = cases::all().unwrap();
+    let kinds = [("sm_90", "wide", "Wgmma"), ("sm_90", "of many rows", "Wgmma"), ("sm_80", "narrow", "Tiled")];
+    for (target, rows, family) in kinds {
+        let name = format!("products and norms {rows}");
+        let ends_with_norm = |trial: &Trial| {
+            let mut lowered = lower(trial.case, trial.mode, trial.arch).unwrap();
+            lowered.adopt(&trial.choices).unwrap();
+            let is_norm = |chain: &crate::families::Chain| matches!(chain.parts[1].op, tk_ir::Op::Normalize { .. });
+            let mut tactics = trial.choices.tactics[0].iter().enumerate();
+            tactics.any(|(at, tactic)| lowered.chain(at).is_some_and(is_norm) && tactic.to_string().starts_with(family))
+        };
+        let trials = trials(&cases, &[(Arch::parse(target).unwrap(), FP16, 6)], &name).unwrap();
+        assert!(trials.iter().any(ends_with_norm), "{name}");
+    }
 }
 
 #[test]

@@ -65,7 +65,8 @@ struct Product {
   // The rows from `first_row` on of the matrix that a wgmma descriptor describes.
   void read_shared(uint64_t descriptor, bool is_transposed, int first_row, int rows, Element element, Row* to) const {
     auto field = [&](int shift) { return uint32_t(descriptor >> shift & 0x3fff) << 4; };
-    uint32_t const start = field(0) | blockIdx.z << RANK_SHIFT;
+    uint32_t const own_block = shared_address(shared_memory()) >> RANK_SHIFT;
+    uint32_t const start = field(0) | own_block << RANK_SHIFT;
     uint32_t const leading_pitch = field(16);
     uint32_t const group_pitch = field(32);
     uint32_t const row_bytes = 256 >> (descriptor >> 62);

@@ -65,16 +65,18 @@ impl Cases {
             }
             Ok(outputs)
         })?;
-        for (name, rows, columns) in [("narrow", 150, 40), ("wide", 90, 328), ("of many rows", 9000, 512)] {
+        // A product that is less than 32 deep reads FP32, which leaves it to `Tiled`.
+        let products = [("narrow", 150, 24, 40), ("wide", 90, 48, 328), ("of many rows", 9000, 48, 512)];
+        for (name, rows, depth, columns) in products {
             self.add(&format!("products and norms {name}"), |c| {
-                let x = c.typed_input(DType::F32, &[2, rows, 24], &[1], 1.0);
+                let x = c.typed_input(DType::F32, &[2, rows, depth], &[1], 1.0);
                 let far = c.graph.add_constant("", Tensor::new([columns], vec![20f32; columns]));
                 let stream = c.dense(x, columns)?;
                 let stream = c.binary(Binary::Add, stream, far)?;
                 let normal = c.add(Op::Normalize { first_axis: 2, epsilon: 1e-5, centre: true }, &[stream])?;
                 let scale = c.weights(&[columns], 1);
                 let normal = c.binary(Binary::Mul, normal, scale)?;
-                let narrow = c.dense(normal, 16)?;
+                let narrow = c.dense(normal, depth - 8)?;
                 let update = c.dense(narrow, columns)?;
                 let sum = c.binary(Binary::Sub, update, stream)?;
                 let rms = c.add(Op::Normalize { first_axis: 2, epsilon: 1e-5, centre: false }, &[sum])?;
