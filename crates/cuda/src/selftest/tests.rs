@@ -40,11 +40,11 @@ fn switches(source: &str) -> Vec<(String, String)> {
     let constants = source.lines().filter_map(|line| line.strip_prefix("constexpr int ")?.strip_suffix(';'));
     let is_switch = |setting: &&str| setting.ends_with(" = 0") || setting.ends_with(" = 1") || setting.contains("KIND");
     let settings = constants.flat_map(|list| list.split(", ")).filter(is_switch);
-    // INT8 and FP8 operands are both bytes, and differ in the type of their sum.
-    let types = source
-        .lines()
-        .filter(|line| ["using Operand ", "using Sum ", "#define "].iter().any(|start| line.starts_with(start)));
-    settings.chain(types).chain([""]).map(|setting| (template.into(), setting.into())).collect()
+    let definitions = source.lines().filter(|line| line.starts_with("#define "));
+    // The two types are one setting: INT8 and FP8 operands are both bytes, and differ in the type of their sum.
+    let is_type = |line: &&str| line.starts_with("using Operand ") || line.starts_with("using Sum ");
+    let types: String = source.lines().filter(is_type).collect();
+    settings.chain(definitions).chain([types.as_str()]).map(|setting| (template.into(), setting.into())).collect()
 }
 
 /// Few of the cases' sources that between them have every setting of every switch.
