@@ -100,6 +100,8 @@ impl TmaProduct<'_> {
         let most = match shape.groups {
             3 if !self.has_wgmma() => 0,
             _ if !self.has_wgmma() => 256,
+            // With more beside a norm, NVRTC 12.4 runs out of registers and serializes the products.
+            2 if self.norm.is_some() => 256,
             2 if self.product.tail.operand_bytes() == 0 => 384,
             2 => 320,
             3 => 192,
