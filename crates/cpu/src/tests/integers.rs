@@ -214,6 +214,30 @@ fn seven_bit_weights_take_byte_pairs_and_larger_ones_do_not() {
 }
 
 #[test]
+fn large_weights_stay_bytes() {
+    for isa in Isa::detect() {
+        let panels = MicroKernel::exact(DType::U8, DType::I8, isa).panels(1024, 1024, isa);
+        assert_eq!(panels.floats() * size_of::<f32>(), 1024 * (1024 + size_of::<i32>()), "{isa:?}");
+    }
+    // Every remainder of the depth in a word, and last panels that are narrower or wider than the others.
+    for (seed, (inputs, outputs)) in (0..).zip([(329, 537), (330, 553), (331, 583), (332, 576)]) {
+        let mut case = Case::new(seed);
+        let rows = case.random.pick(&[1, 7, 109]);
+        let x = coded_input(&mut case, &[rows, 3 * inputs]);
+        let weights = codes(&mut case.random, DType::I8, &[3 * inputs, outputs]);
+        let sums = product(&mut case, Op::MatMul, x, weights);
+        let y = requantize(&mut case, sums, 1, 3 * inputs);
+        check_exactly(case, y);
+
+        let mut case = Case::new(seed);
+        let x = coded_input(&mut case, &[1, inputs, 2, 4]);
+        let weights = codes(&mut case.random, DType::I8, &[outputs, inputs, 3, 3]);
+        let sums = product(&mut case, three_by_three([1, 1], [2, 4]), x, weights);
+        check_image(case, sums, 9 * inputs);
+    }
+}
+
+#[test]
 fn matrix_products_of_codes() {
     for seed in 0..60 {
         let mut case = Case::new(seed);

@@ -2,6 +2,7 @@
 
 use super::Coding;
 use super::winograd::transform_weights;
+use crate::kernels::micro::MicroKernel;
 use crate::kernels::pack::Pack;
 use crate::simd::Vector;
 use crate::stage::{Frame, Place, Routine, share};
@@ -14,19 +15,36 @@ pub struct PackCodes {
     pub tile: Option<usize>,
 }
 
+/// A type that a panel holds weights in. Only Winograd's need more than a byte.
+trait Narrowed {
+    fn narrowed(weight: i16) -> Self;
+}
+
+impl Narrowed for i16 {
+    fn narrowed(weight: i16) -> Self {
+        weight
+    }
+}
+
+impl Narrowed for i8 {
+    fn narrowed(weight: i16) -> Self {
+        weight as i8
+    }
+}
+
 impl PackCodes {
-    /// Packs the column that starts at `from`, whose words lie `pitch` apart after the one at `to`.
+    /// Packs the column that starts at `from` into groups of `TERMS` steps, which lie `pitch` groups apart from `to` on.
+    /// Returns the sum of its weights.
     #[inline(always)]
-    unsafe fn column<const TERMS: usize>(&self, from: *const i8, to: *mut i32, pitch: usize) {
+    unsafe fn column<const TERMS: usize, Code: Narrowed>(
+        &self,
+        from: *const i8,
+        to: *mut [Code; TERMS],
+        pitch: usize,
+    ) -> i32 {
         let Pack { ref taps, channels, channel_stride, .. } = self.pack;
         let weight = |tap: isize, channel: usize| i16::from(*from.offset(tap + channel as isize * channel_stride));
-        let put = |step: usize, value: i16| {
-            let word = to.add((1 + step / TERMS) * pitch);
-            match TERMS {
-                2 => word.cast::<i16>().add(step % TERMS).write(value),
-                _ => word.cast::<i8>().add(step % TERMS).write(value as i8),
-            }
-        };
+        let put = |step: usize, value: i16| (*to.add(step / TERMS * pitch))[step % TERMS] = Code::narrowed(value);
         let mut total = 0;
         if let Some(side) = self.tile {
             for channel in 0..channels {
@@ -42,7 +60,7 @@ impl PackCodes {
                 }
             }
         }
-        *to = -self.coding.shift * total;
+        total
     }
 }
 
@@ -62,11 +80,13 @@ impl Routine for PackCodes {
             to.write_bytes(0, pitch * (panels.depth + 1));
             for (own, column) in panels.columns_of(panel..panel + 1).enumerate() {
                 let from = first.wrapping_offset(column as isize * column_stride).cast();
-                let to = to.add(own).cast();
-                match self.coding.terms {
-                    2 => self.column::<2>(from, to, pitch),
-                    _ => self.column::<4>(from, to, pitch),
-                }
+                let groups = to.add(pitch);
+                let total = match (self.coding.terms, panels.micro) {
+                    (2, MicroKernel::NarrowPairs) => self.column(from, groups.cast::<[i8; 2]>().add(own), pitch),
+                    (2, _) => self.column(from, groups.cast::<[i16; 2]>().add(own), pitch),
+                    _ => self.column(from, groups.cast::<[i8; 4]>().add(own), pitch),
+                };
+                *to.add(own).cast::<i32>() = -self.coding.shift * total;
             }
         }
     }

@@ -37,6 +37,8 @@ pub struct CodeProduct {
     coding: Coding,
     right: Right,
     finish: Requantize,
+    /// The words of a gathered row.
+    row_words: usize,
     block_rows: usize,
     panels_at_once: usize,
     split: Split,
@@ -67,21 +69,42 @@ impl CodeProduct {
                 channels
             }
         };
-        let resident = panels.floats() <= RESIDENT_WORDS;
+        let row_words = panels.micro.code_words(panels.steps);
+        let resident = panels.padded_columns() * (row_words + 1) <= RESIDENT_WORDS;
         let words = if resident { SMALL_BLOCK_WORDS } else { BLOCK_WORDS };
-        let block_rows = (words / panels.depth.max(1) / BLOCK_UNIT).clamp(1, 4) * BLOCK_UNIT + TILE_ROWS;
+        let block_rows = (words / row_words.max(1) / BLOCK_UNIT).clamp(1, 4) * BLOCK_UNIT + TILE_ROWS;
         let block_rows = block_rows.next_multiple_of(panels.micro.tile_rows());
         let panels_at_once = (SUM_WORDS / block_rows / panels.width).clamp(1, panels.count);
         let finish = Requantize::new(destination, column_axis, panels_at_once * panels.width + MAX_LANES, sizes)?;
-        let work = Work { rows: finish.rows(), panels: &panels, groups: right.groups, copied: panels.depth, resident };
+        let work = Work { rows: finish.rows(), panels: &panels, groups: right.groups, copied: row_words, resident };
         let split = work.split(machine);
         let zeros = vec![0; channels];
-        Ok(Self { left, channels, runs, zeros, coding, right, finish, block_rows, panels_at_once, split, resident })
+        Ok(Self {
+            left,
+            channels,
+            runs,
+            zeros,
+            coding,
+            right,
+            finish,
+            row_words,
+            block_rows,
+            panels_at_once,
+            split,
+            resident,
+        })
+    }
+
+    /// The scratch memory of a block's rows and sums. The micro-kernel's follows it.
+    #[inline(always)]
+    fn block_words(&self) -> usize {
+        (self.block_rows * (odd_lines(self.row_words) + self.finish.pitch)).next_multiple_of(MAX_LANES)
     }
 
     #[inline(always)]
     fn own_words(&self) -> usize {
-        (self.block_rows * (odd_lines(self.right.panels.depth) + self.finish.pitch)).next_multiple_of(MAX_LANES)
+        let panels = &self.right.panels;
+        self.block_words() + panels.micro.scratch(panels.steps, self.block_rows, panels).next_multiple_of(MAX_LANES)
     }
 
     /// Leaves anything in the rest of each row, where the weights are zero.
@@ -126,7 +149,7 @@ impl CodeProduct {
     unsafe fn block<V: Vector>(&self, group: usize, rows: Range<usize>, own: Range<usize>, frame: &Frame) {
         let Right { place, start, ref panels, .. } = self.right;
         let packed = frame.floats(place).add(start + group * panels.floats());
-        let left = Rows::new(frame.scratch, odd_lines(panels.depth));
+        let left = Rows::new(frame.scratch, odd_lines(self.row_words));
         let sums = Rows::new(left.at(self.block_rows, 0), self.finish.pitch);
         V::outlined(
             #[inline(always)]
@@ -135,19 +158,20 @@ impl CodeProduct {
                 _ => self.gather::<4>(group, rows.clone(), left, frame),
             },
         );
+        let micro_scratch = frame.scratch.add(self.block_words());
         let mut lookahead = Lookahead::idle(packed);
         for first in own.clone().step_by(self.panels_at_once) {
             let together = first..own.end.min(first + self.panels_at_once);
             for panel in together.clone() {
                 if !self.resident {
                     let next = packed.wrapping_add(panels.offset(panel) + (panels.depth + 1) * panels.pitch(panel));
-                    lookahead.weights = Stream::weights(next, rows.len());
+                    lookahead.weights = Stream::weights(next, rows.len() * self.row_words / panels.depth.max(1));
                 }
                 let start = packed.add(panels.offset(panel));
                 let output = sums.from(0, (panel - first) * panels.width);
                 let pitch = panels.pitch(panel);
-                let strip = Strip { bias: start, ..Strip::bare(left, panels.depth, start.add(pitch), pitch, output) };
-                panels.micro.multiply_codes::<V>(&strip, rows.len(), &mut lookahead);
+                let strip = Strip { bias: start, ..Strip::bare(left, self.row_words, start.add(pitch), pitch, output) };
+                panels.micro.multiply_codes::<V>(&strip, rows.len(), &mut lookahead, micro_scratch);
             }
             let Range { start, end } = panels.columns_of(together);
             let before = group * panels.columns;

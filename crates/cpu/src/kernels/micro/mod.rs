@@ -23,6 +23,8 @@ pub use pack_halves::PackHalves;
 
 /// Two products of such a weight and a byte fit in 16 bits. Quantizers keep to it when told to reduce the range.
 pub const LARGEST_SMALL_CODE: u8 = 64;
+/// Widening a panel in each run takes a few percent longer, so it is kept for the matrices that fill a model's memory.
+const MOST_WIDENED_CODES: usize = 512 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum MicroKernel {
@@ -35,6 +37,8 @@ pub enum MicroKernel {
     Bf16(Option<Tiles>),
     /// Codes widened to 16 bits, two steps to a word.
     Pairs,
+    /// The same for a large matrix, whose weights stay bytes until their panel is needed. [`MicroKernel::panels`] picks it.
+    NarrowPairs,
     /// Codes, four steps to a word.
     Quads(Option<Tiles>),
     /// The same without VNNI, for weights up to [`LARGEST_SMALL_CODE`].
@@ -59,7 +63,7 @@ impl MicroKernel {
             Self::Blocks(BlockForm { bits, .. }) => format!("{} int8 by {bits}-bit blocks", isa.quad_name()),
             Self::Bf16(None) => format!("{} bf16", isa.name()),
             Self::Bf16(Some(_)) => "amx bf16".into(),
-            Self::Pairs | Self::Quads(None) => format!("{} int8", isa.quad_name()),
+            Self::Pairs | Self::NarrowPairs | Self::Quads(None) => format!("{} int8", isa.quad_name()),
             Self::Quads(Some(_)) => "amx int8".into(),
             Self::SmallQuads => format!("{} int8 by 7-bit weights", isa.name()),
         }
@@ -81,7 +85,7 @@ impl MicroKernel {
         match self {
             Self::Floats => 1,
             Self::Halves(_) | Self::Bf16(None) | Self::Pairs => 2,
-            Self::Quads(None) | Self::SmallQuads => 4,
+            Self::NarrowPairs | Self::Quads(None) | Self::SmallQuads => 4,
             Self::Bf16(Some(_)) => 2 * SIDE,
             Self::Quads(Some(_)) => 4 * SIDE,
             // One block may end within a row of words.
@@ -95,10 +99,16 @@ impl MicroKernel {
         let words = match self {
             Self::Floats => steps,
             Self::Halves(_) | Self::Bf16(_) | Self::Pairs => steps.div_ceil(2),
-            Self::Quads(_) | Self::SmallQuads => steps.div_ceil(4),
+            Self::NarrowPairs | Self::Quads(_) | Self::SmallQuads => steps.div_ceil(4),
             Self::Blocks(form) => form.weight_words(steps),
         };
         if self.has_tiles() { words.next_multiple_of(SIDE) } else { words }
+    }
+
+    /// The words in a row of the left operand, if that is codes.
+    #[inline(always)]
+    pub fn code_words(self, steps: usize) -> usize {
+        if self == Self::NarrowPairs { Self::Pairs.weight_words(steps) } else { self.weight_words(steps) }
     }
 
     /// The words that [`MicroKernel::encode`] makes of this many floats. `None` if it reads floats where they lie.
@@ -124,12 +134,16 @@ impl MicroKernel {
         const TILE_SPEEDUP: f64 = 4.0;
         match self {
             _ if self.widens() => steps as f64,
+            Self::NarrowPairs => self.code_words(steps) as f64,
             _ if self.has_tiles() => self.weight_words(steps) as f64 / TILE_SPEEDUP,
             _ => self.encoded_words(steps).unwrap_or(self.weight_words(steps)) as f64,
         }
     }
 
     pub fn panels(self, columns: usize, steps: usize, isa: Isa) -> Panels {
+        if self == Self::Pairs && columns * steps > MOST_WIDENED_CODES {
+            return Self::NarrowPairs.panels(columns, steps, isa);
+        }
         let usual = Panels::new(columns, self.weight_words(steps), isa);
         let cut = match self {
             _ if self.has_tiles() => usual.cut(2 * SIDE, SIDE),
@@ -140,9 +154,13 @@ impl MicroKernel {
         Panels { micro: self, steps, ..cut }
     }
 
-    /// The floats of scratch memory that [`MicroKernel::multiply`] needs for a pass of this many steps.
+    /// The floats of scratch memory that it needs for a pass of this many steps.
     pub fn scratch(self, steps: usize, rows: usize, panels: &Panels) -> usize {
-        if self.widens() && rows > compact::FEW_ROWS { steps * panels.width } else { 0 }
+        match self {
+            Self::NarrowPairs => self.code_words(steps) * panels.width.max(panels.pitch(panels.count - 1)),
+            _ if self.widens() && rows > compact::FEW_ROWS => steps * panels.width,
+            _ => 0,
+        }
     }
 
     /// Readies this thread for products of BF16 numbers or of codes, until the result is dropped.
@@ -207,18 +225,36 @@ impl MicroKernel {
     /// Computes a strip of codes, whose depth counts words. Its bias is words too, and its sums are stored as floats.
     ///
     /// # Safety
-    /// As for [`Strip::multiply`], after [`MicroKernel::begin`].
+    /// As for [`Strip::multiply`], after [`MicroKernel::begin`], with the [`MicroKernel::scratch`] that it asked for.
     #[inline(always)]
-    pub unsafe fn multiply_codes<V: Vector>(self, strip: &Strip, rows: usize, ahead: &mut Lookahead) {
+    pub unsafe fn multiply_codes<V: Vector>(
+        self,
+        strip: &Strip,
+        rows: usize,
+        ahead: &mut Lookahead,
+        scratch: *mut f32,
+    ) {
         match self {
             Self::Quads(Some(tiles)) => {
                 with_tile_unit!(tiles, |Unit| tiles::multiply_codes::<V, Unit>(strip, rows, ahead))
             }
             Self::Quads(None) => strip.cover::<V, false, Quads>(rows, ahead),
             Self::SmallQuads => strip.cover::<V, false, SmallQuads>(rows, ahead),
-            _ => strip.cover::<V, false, Pairs>(rows, ahead),
+            _ => {
+                let weights = if self == Self::NarrowPairs { widen_codes::<V>(strip, scratch) } else { strip.weights };
+                Strip { weights, ..*strip }.cover::<V, false, Pairs>(rows, ahead);
+            }
         }
     }
+}
+
+/// Turns a panel of [`MicroKernel::NarrowPairs`] into one of [`MicroKernel::Pairs`], whose weights are in the same order.
+#[inline(always)]
+unsafe fn widen_codes<V: Vector>(strip: &Strip, to: *mut f32) -> *const f32 {
+    for word in (0..strip.depth * strip.columns).step_by(V::LANES) {
+        V::load_halves(strip.weights.cast::<u8>().add(2 * word), 0).store(to.add(word));
+    }
+    to
 }
 
 /// It is compiled once for all callers.
