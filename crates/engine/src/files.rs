@@ -115,31 +115,36 @@ fn largest_writable_file() -> u64 {
     u64::MAX
 }
 
-/// Maps a new file that has no name, and whose `length` bytes `fill` writes. `None` if no folder has room.
+/// A new file that has no name, and whose `length` bytes `fill` writes. `None` if no folder has room.
+fn unnamed_file(length: u64, mut fill: impl FnMut(&mut File) -> io::Result<()>) -> Option<File> {
+    let mut filled_in = |folder: &Path| {
+        fs::create_dir_all(folder)?;
+        let mut file = tempfile::tempfile_in(folder)?;
+        fill(&mut file).map(|()| file)
+    };
+    let folders = [cache_dir(), Some(std::env::temp_dir())];
+    let mut folders = folders.iter().flatten().filter(|_| length <= largest_writable_file());
+    folders.find_map(|folder| filled_in(folder).ok())
+}
+
+/// A copy that has no name, so that it goes with the process. `None` if the file is unreadable or no folder has room.
+pub fn unnamed_copy(path: &Path) -> Option<File> {
+    unnamed_file(fs::metadata(path).ok()?.len(), |copy| io::copy(&mut File::open(path)?, copy).map(drop))
+}
+
+/// Maps an [`unnamed_file`].
 pub(crate) fn map_unnamed_file(
     length: u64,
     options: &MmapOptions,
-    mut fill: impl FnMut(&mut File) -> io::Result<()>,
+    fill: impl FnMut(&mut File) -> io::Result<()>,
 ) -> Option<Bytes> {
-    let folders = [cache_dir(), Some(std::env::temp_dir())];
-    let mut folders = folders.iter().flatten().filter(|_| length <= largest_writable_file());
-    folders.find_map(|folder| map_file_in(folder, options, &mut fill).ok())
-}
-
-fn map_file_in(
-    folder: &Path,
-    options: &MmapOptions,
-    fill: impl FnOnce(&mut File) -> io::Result<()>,
-) -> io::Result<Bytes> {
-    fs::create_dir_all(folder)?;
-    let mut file = tempfile::tempfile_in(folder)?;
-    fill(&mut file)?;
+    let file = unnamed_file(length, fill)?;
     // SAFETY: the file has no name by which to open it, and its one handle is closed below, so it cannot change.
-    let map = Arc::new(unsafe { options.map(&file)? });
+    let map = Arc::new(unsafe { options.map(&file) }.ok()?);
     let mut maps = MAPS.lock().unwrap_or_else(PoisonError::into_inner);
     maps.retain(|map| map.strong_count() > 0);
     maps.push(Arc::downgrade(&map));
-    Ok(Bytes::from_owner(Mapped(map)))
+    Some(Bytes::from_owner(Mapped(map)))
 }
 
 /// Lets the system take back the pages under `bytes`, if they lie in a mapped file. They are read again on demand.

@@ -23,7 +23,7 @@ pub use device::{Address, Device, DeviceInfo, EventHandle, StreamHandle};
 pub use engine_file::{EngineFile, FORMAT_VERSION, IoFormat, Plan, Provenance};
 pub use envelope::FormatError;
 pub use executor::{Executable, Extras, Outputs, PluginMaker, ScratchAllocator, Session};
-pub use files::{cache_dir, map_file, map_file_unless, release_mapped, write_atomically};
+pub use files::{cache_dir, map_file, map_file_unless, release_mapped, unnamed_copy, write_atomically};
 pub use options::{Options, Precision, Profile, ShapeRange};
 pub use threads::{hash, hash_in_passing, thread_pool};
 pub use winner::{Race, Winner, tactic_hash};

@@ -1,6 +1,8 @@
 //! Loads and calls NVRTC. Versions 12 and 13 have the same interface for what we use.
 
 mod choice;
+#[cfg(target_os = "linux")]
+mod copies;
 
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
@@ -27,12 +29,13 @@ const DEPRECATION_REMARK: &str = "are deprecated and may be removed in a future 
 
 pub struct Nvrtc {
     library: Library,
-    /// NVRTC opens its built-ins by bare name, which finds them once they are loaded.
     _builtins: Vec<Library>,
     path: PathBuf,
     pub version: CudaVersion,
     /// The compute capabilities that it compiles for, times ten.
     capabilities: Vec<u32>,
+    #[cfg(target_os = "linux")]
+    copies: copies::Copies,
 }
 
 pub struct Compiled {
@@ -44,6 +47,14 @@ pub struct Compiled {
 
 fn unusable(path: &Path, error: &libloading::Error) -> String {
     format!("{} is not a usable NVRTC library: {}", path.display(), std::error::Error::source(error).unwrap_or(error))
+}
+
+/// Those beside the library. NVRTC opens its built-ins by bare name, which finds them once they are loaded.
+fn load_builtins(nvrtc: &Path) -> Vec<Library> {
+    let is_builtins = |name: &str| name.contains("nvrtc-builtins") && !name.contains("alt");
+    // SAFETY: their initializers have no preconditions.
+    let load = |path: PathBuf| unsafe { Library::new(path) }.ok();
+    children(nvrtc.parent().unwrap_or(nvrtc), is_builtins).into_iter().filter_map(load).collect()
 }
 
 fn c_text(text: &str) -> CString {
@@ -58,11 +69,8 @@ impl Nvrtc {
     fn open(path: &Path) -> Result<Self, libloading::Error> {
         type Version = unsafe extern "C" fn(*mut c_int, *mut c_int) -> Status;
         type Integers = unsafe extern "C" fn(*mut u32) -> Status;
-        // SAFETY: the file is NVRTC or its built-ins, whose initializers have no preconditions.
-        let open = |path: &Path| unsafe { Library::new(path) };
-        let library = open(path)?;
-        let is_builtins = |name: &str| name.contains("nvrtc-builtins") && !name.contains("alt");
-        let builtins = children(path.parent().unwrap_or(path), is_builtins);
+        // SAFETY: the file is NVRTC, whose initializers have no preconditions.
+        let library = unsafe { Library::new(path) }?;
         let mut version = CudaVersion::new(0, 0);
         let mut count = 0;
         // SAFETY: the signatures are NVRTC's, the outputs are live, and the list is as long as NVRTC said.
@@ -73,8 +81,15 @@ impl Nvrtc {
             library.get::<Integers>("nvrtcGetSupportedArchs")?(capabilities.as_mut_ptr());
             capabilities
         };
-        let _builtins = builtins.iter().filter_map(|path| open(path).ok()).collect();
-        Ok(Self { library, _builtins, path: path.into(), version, capabilities })
+        Ok(Self {
+            library,
+            _builtins: load_builtins(path),
+            path: path.into(),
+            version,
+            capabilities,
+            #[cfg(target_os = "linux")]
+            copies: Default::default(),
+        })
     }
 
     /// # Safety
@@ -106,13 +121,22 @@ impl Nvrtc {
     fn options(&self, target: &str) -> Vec<CString> {
         let arch = format!("-arch={target}");
         let always = [&arch, "-std=c++17", "-default-device", "--diag-suppress=177,186,550,128,68,514"];
+        // It would raise the whole process's limit for a moment, which does nothing for a pool's threads.
+        let always = always.into_iter().chain(cfg!(target_os = "linux").then_some("-modify-stack-limit=false"));
         let newer = [(HAS_MINIMAL, "-minimal"), (HAS_OWN_CACHE, "--no-cache")];
         let known = newer.into_iter().filter(|&(since, _)| self.version >= since).map(|(_, option)| option);
-        always.into_iter().chain(known).map(c_text).collect()
+        always.chain(known).map(c_text).collect()
     }
 
     /// `headers` are the names and texts of the files that the source may include.
     pub fn compile(&self, source: &str, headers: &[(&str, &str)], target: &str) -> Result<Compiled> {
+        #[cfg(target_os = "linux")]
+        return self.with_instance(target, |instance| instance.compile_itself(source, headers, target));
+        #[cfg(not(target_os = "linux"))]
+        self.compile_itself(source, headers, target)
+    }
+
+    fn compile_itself(&self, source: &str, headers: &[(&str, &str)], target: &str) -> Result<Compiled> {
         type Create = unsafe extern "C" fn(*mut Program, *const c_char, *const c_char, c_int, Texts, Texts) -> Status;
         type Compile = unsafe extern "C" fn(Program, c_int, Texts) -> Status;
         type Destroy = unsafe extern "C" fn(*mut Program) -> Status;
