@@ -118,7 +118,7 @@ pub struct TensorMap {
     pub traversal: Traversal,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Traversal {
     /// The box's size on every axis but the first.
     Tiled(Vec<usize>),

@@ -12,7 +12,8 @@ use tk_passes::BufferId;
 
 use crate::compiler::{self, Images};
 use crate::driver::{Bound, Code, FixedMap, Gpu, Module, has_cublas};
-use crate::launch::{Launch, Pointer, SHORT_POSITIONS};
+use crate::geometry::{Evaluations, Geometries, GeometryId};
+use crate::launch::{Launch, Pointer};
 use crate::mailbox::Mailboxes;
 use crate::plan::stale;
 use crate::weights::Weights;
@@ -20,10 +21,11 @@ use crate::weights::Weights;
 /// How a cubin starts.
 const ELF_MAGIC: &[u8] = b"\x7fELF";
 
-/// Loads each image once.
+/// Loads each image once, and numbers the geometries of the launches.
 pub struct Modules {
     gpu: Arc<Gpu>,
     loaded: HashMap<String, Module>,
+    geometries: Geometries,
 }
 
 impl Modules {
@@ -36,7 +38,7 @@ impl Modules {
             let load = |(key, image): (&String, &Vec<u8>)| Some((key.clone(), Module::load(gpu, image).ok()?));
             loaded = thread_pool()?.install(|| ptx.into_par_iter().filter_map(load).collect());
         }
-        Ok(Self { gpu: gpu.clone(), loaded })
+        Ok(Self { gpu: gpu.clone(), loaded, geometries: Geometries::default() })
     }
 
     pub fn code(&mut self, launch: &Launch, images: &Images) -> Result<Code> {
@@ -59,9 +61,17 @@ impl Modules {
 struct LoadedKernel {
     launch: Launch,
     code: Code,
+    geometry: GeometryId,
     /// By [`Launch::memory`].
     constants: Vec<Option<Address>>,
     fixed_maps: Vec<FixedMap>,
+}
+
+/// Room for the launches of one layer at a time. It serves the layers of one [`Modules`].
+#[derive(Default)]
+pub struct Binder {
+    bound: Bound,
+    evaluations: Evaluations,
 }
 
 pub struct LoadedLayer {
@@ -93,7 +103,8 @@ impl LoadedLayer {
                 }
             }
             let fixed_maps = launch.maps.iter().map(FixedMap::of).collect();
-            kernels.insert(0, LoadedKernel { launch, code, constants, fixed_maps });
+            let geometry = modules.geometries.id_of(&launch);
+            kernels.insert(0, LoadedKernel { launch, code, geometry, constants, fixed_maps });
         }
         Ok(Self { kernels, symbols, buffers, copies: None, lane: 0 })
     }
@@ -107,9 +118,13 @@ impl LoadedLayer {
         self.kernels.iter().any(|kernel| kernel.launch.has_mailbox()).then_some(self.lane)
     }
 
+    fn copies_onto_itself(&self, base: impl Fn(BufferId) -> Address) -> bool {
+        self.copies.is_some_and(|[from, to]| base(from) == base(to))
+    }
+
     /// How many of its kernels have work. They are the last ones, since a kernel only serves those after it.
     pub fn busy_kernels(&self, bindings: &Bindings, base: impl Fn(BufferId) -> Address) -> Result<usize> {
-        if self.copies.is_some_and(|[from, to]| base(from) == base(to)) {
+        if self.copies_onto_itself(base) {
             return Ok(0);
         }
         for (busy, kernel) in self.kernels.iter().rev().enumerate() {
@@ -120,35 +135,33 @@ impl LoadedLayer {
         Ok(self.kernels.len())
     }
 
-    /// Writes the layer's launches over `bound`. `base` says where a buffer that is not a constant starts. The caller
-    /// has entered the GPU's context.
-    pub fn bind_into(
+    /// The layer's launches. `base` says where a buffer that is not a constant starts. The caller has entered the GPU's
+    /// context.
+    pub fn bind_into<'a>(
         &self,
-        bound: &mut Bound,
+        binder: &'a mut Binder,
         bindings: &Bindings,
         mailboxes: &Mailboxes,
         base: impl Fn(BufferId) -> Address,
-    ) -> Result<()> {
+    ) -> Result<&'a Bound> {
+        let Binder { bound, evaluations } = binder;
         bound.clear();
-        for extent in self.kernels.iter().flat_map(|kernel| &kernel.launch.extents) {
-            let elements = bindings.capacity(extent)?;
-            tk_ir::ensure!(
-                elements <= SHORT_POSITIONS as usize,
-                "a tensor of {elements} elements needs an engine whose profile names shapes this large"
-            );
+        let mut idle = if self.copies_onto_itself(&base) { self.kernels.len() } else { 0 };
+        for (position, kernel) in self.kernels.iter().enumerate() {
+            if evaluations.of(kernel.geometry, &kernel.launch, bindings)?.blocks == 0 {
+                idle = idle.max(position + 1);
+            }
         }
-        let idle = self.kernels.len() - self.busy_kernels(bindings, &base)?;
-        for LoadedKernel { launch, code, constants, fixed_maps } in &self.kernels[idle..] {
+        for LoadedKernel { launch, code, geometry, constants, fixed_maps } in &self.kernels[idle..] {
             let addresses = launch.memory().zip(constants).map(|(pointer, &constant)| match pointer {
-                Pointer::Buffer(buffer, offset) => {
-                    Ok(constant.unwrap_or_else(|| base(*buffer)).wrapping_add_signed(bindings.value(offset)?))
-                }
-                Pointer::Packed(_) => Ok(constant.expect("every packing was derived")),
-                Pointer::Mailbox => Ok(mailboxes.address(self.lane)),
+                Pointer::Buffer(buffer, _) => constant.unwrap_or_else(|| base(*buffer)),
+                Pointer::Packed(_) => constant.expect("every packing was derived"),
+                Pointer::Mailbox => mailboxes.address(self.lane),
             });
-            bound.push(launch, *code, addresses, fixed_maps, bindings)?;
+            let geometry = evaluations.of(*geometry, launch, bindings)?;
+            bound.push((launch, *code), addresses, fixed_maps, (geometry, bindings))?;
         }
-        Ok(())
+        Ok(bound)
     }
 
     /// As [`LoadedLayer::bind_into`]. Gives `None` if there is nothing to do.
@@ -158,8 +171,8 @@ impl LoadedLayer {
         mailboxes: &Mailboxes,
         base: impl Fn(BufferId) -> Address,
     ) -> Result<Option<Bound>> {
-        let mut bound = Bound::default();
-        self.bind_into(&mut bound, &sizes.clone().into(), mailboxes, base)?;
-        Ok((!bound.is_empty()).then_some(bound))
+        let mut binder = Binder::default();
+        self.bind_into(&mut binder, &sizes.clone().into(), mailboxes, base)?;
+        Ok((!binder.bound.is_empty()).then_some(binder.bound))
     }
 }

@@ -12,6 +12,7 @@ mod control;
 mod driver;
 mod dump;
 mod families;
+mod geometry;
 mod launch;
 mod layer;
 mod libraries;

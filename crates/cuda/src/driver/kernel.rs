@@ -6,9 +6,10 @@ use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::sys::{self, CUfunction_attribute, CUlaunchAttributeID};
 use tk_engine::plan::Bindings;
-use tk_engine::{Address, Error, Result};
+use tk_engine::{Address, Result};
 
 use super::{Gpu, Stream, call, call_in, cublas, tensor_map};
+use crate::geometry::{EncodedMap, Evaluated, TENSOR_MAP_WORDS};
 use crate::launch::{Launch, LibraryProduct, Pointer, TensorMap};
 
 /// Valid while its [`Module`] lives.
@@ -60,10 +61,8 @@ pub enum Code {
     Library(LibraryProduct),
 }
 
-const TENSOR_MAP_WORDS: usize = 16;
-
 /// Keeps the encoding of a tensor map that is the same in every run, as that of packed weights is.
-pub struct FixedMap(Option<OnceLock<[u64; TENSOR_MAP_WORDS]>>);
+pub struct FixedMap(Option<OnceLock<EncodedMap>>);
 
 impl FixedMap {
     pub fn of(map: &TensorMap) -> Self {
@@ -107,37 +106,33 @@ impl Bound {
     }
 
     /// Adds a kernel after the others. `addresses` go with [`Launch::memory`], and `fixed_maps` with its maps.
+    /// `geometry` is the launch's, at these bindings.
     pub fn push(
         &mut self,
-        launch: &Launch,
-        code: Code,
-        mut addresses: impl Iterator<Item = Result<Address>>,
+        (launch, code): (&Launch, Code),
+        addresses: impl Iterator<Item = Address>,
         fixed_maps: &[FixedMap],
-        bindings: &Bindings,
+        (geometry, bindings): (&mut Evaluated, &Bindings),
     ) -> Result<()> {
-        let blocks = bindings.capacity(&launch.blocks)?;
-        let blocks = i32::try_from(blocks)
-            .map_err(|_| Error::Device(format!("a layer needs {blocks} thread blocks, more than a GPU can launch")))?;
         let mut words = self.spare_words.pop().unwrap_or_default();
         words.clear();
-        for ((map, fixed), base) in launch.maps.iter().zip(fixed_maps).zip(&mut addresses) {
-            let encoded = match fixed.0.as_ref().and_then(OnceLock::get) {
-                Some(encoded) => *encoded,
-                None => tensor_map::encode(map, base?, &|dim| bindings.value(dim))?,
+        let mut addresses = addresses.zip(&geometry.offsets).map(|(start, &offset)| start.wrapping_add_signed(offset));
+        let maps = launch.maps.iter().zip(fixed_maps).zip(&mut geometry.maps);
+        for (((map, fixed), latest), base) in maps.zip(&mut addresses) {
+            let encoded = match (fixed.0.as_ref().and_then(OnceLock::get), &*latest) {
+                (Some(encoded), _) => *encoded,
+                (None, Some((address, encoded))) if *address == base => *encoded,
+                _ => latest.insert((base, tensor_map::encode(map, base, &|dim| bindings.value(dim))?)).1,
             };
             fixed.0.as_ref().inspect(|kept| _ = kept.get_or_init(|| encoded));
             words.extend(encoded);
         }
-        for address in addresses {
-            words.push(address?);
-        }
-        for size in &launch.sizes {
-            words.push(bindings.value(size)? as u64);
-        }
+        words.extend(addresses);
+        words.extend(geometry.sizes.iter().map(|&size| size as u64));
         words.resize(words.len().next_multiple_of(TENSOR_MAP_WORDS), 0);
         self.kernels.push(BoundKernel {
             code,
-            grid: [blocks as u32, 1, launch.cluster as u32],
+            grid: [geometry.blocks, 1, launch.cluster as u32],
             threads: launch.threads as u32,
             shared_bytes: launch.shared_bytes as u32,
             words,

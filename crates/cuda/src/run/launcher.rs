@@ -13,7 +13,8 @@ use super::host;
 use super::loaded::LoadedModel;
 use super::replay::{Job, Replay};
 use crate::control::ControlKernels;
-use crate::driver::{Bound, Gpu, LaunchGraph, Memory, RelaxedCapture, Stream};
+use crate::driver::{Gpu, LaunchGraph, Memory, RelaxedCapture, Stream};
+use crate::layer::Binder;
 use crate::mailbox::Mailboxes;
 
 /// The widest access of a kernel.
@@ -64,8 +65,7 @@ impl Drop for PinnedWord {
 struct State {
     /// By procedure and first kernel.
     replays: HashMap<(usize, usize), Replay>,
-    /// Room for the arguments of one layer at a time.
-    bound: Bound,
+    binder: Binder,
     mailboxes: Mailboxes,
     /// Present once a loop has been put in a graph. Such loops look at it now and then, and end if it is not zero.
     stop: Option<PinnedWord>,
@@ -179,13 +179,13 @@ impl Queue for GpuQueue<'_> {
         let mailboxes = &mut self.state.mailboxes;
         mailboxes.open(&self.model.gpu, program.mailbox_lanes.iter().copied())?;
         let job = Job { program, kernels: &kernels, variant, bindings, addresses, mailboxes };
-        let bound = &mut self.state.bound;
+        let binder = &mut self.state.binder;
         // SAFETY: the caller vouches for the buffers, and the model holds the code and the weights.
         unsafe {
             match layer_ms {
-                Some(times) => job.time(bound, self.stream, times),
-                None if self.mode == Mode::Running => replay.launch(job, bound, self.stream),
-                None => job.capture(bound, self.stream),
+                Some(times) => job.time(binder, self.stream, times),
+                None if self.mode == Mode::Running => replay.launch(job, binder, self.stream),
+                None => job.capture(binder, self.stream),
             }
         }
     }

@@ -12,7 +12,7 @@ use tk_engine::{Address, Result};
 
 use super::loaded::LoadedProgram;
 use crate::driver::{Bound, GraphBuilder, LaunchGraph, Stream};
-use crate::layer::LoadedLayer;
+use crate::layer::{Binder, LoadedLayer};
 use crate::mailbox::Mailboxes;
 
 /// Sizes that keep coming back get graphs of their own, up to this many.
@@ -45,8 +45,8 @@ impl<'a> Job<'a> {
         self.program.lowered.arch.has_dependent_launch()
     }
 
-    fn bind(self, layer: &LoadedLayer, bound: &mut Bound) -> Result<()> {
-        layer.bind_into(bound, self.bindings, self.mailboxes, |buffer| self.addresses[buffer.0])
+    fn bind<'b>(self, layer: &LoadedLayer, binder: &'b mut Binder) -> Result<&'b Bound> {
+        layer.bind_into(binder, self.bindings, self.mailboxes, |buffer| self.addresses[buffer.0])
     }
 
     fn addresses_of(self, layer: &'a LoadedLayer) -> impl Iterator<Item = Address> {
@@ -63,10 +63,10 @@ impl<'a> Job<'a> {
         self.layers().filter(|layer| self.is_resized(layer, before)).nth(few).is_none()
     }
 
-    fn add_to(self, builder: &mut GraphBuilder, bound: &mut Bound) -> Result<()> {
+    fn add_to(self, builder: &mut GraphBuilder, binder: &mut Binder) -> Result<()> {
         let first = self.kernels.start;
         for (position, layer) in self.kernels.clone().zip(self.layers()) {
-            self.bind(layer, bound)?;
+            let bound = self.bind(layer, binder)?;
             // What came before the range has ended.
             let waits_for = self.program.schedule.waits_for(position).iter();
             builder.add(bound, waits_for.filter_map(|earlier| earlier.checked_sub(first)))?;
@@ -76,10 +76,10 @@ impl<'a> Job<'a> {
 
     /// # Safety
     /// For this and the next methods: every buffer has its full size, and outlives the work.
-    unsafe fn launch_one_by_one(self, bound: &mut Bound, stream: &Stream) -> Result<()> {
+    unsafe fn launch_one_by_one(self, binder: &mut Binder, stream: &Stream) -> Result<()> {
         let entered = stream.gpu.enter()?;
         for layer in self.layers() {
-            self.bind(layer, bound)?;
+            let bound = self.bind(layer, binder)?;
             // SAFETY: the caller vouches for the memory.
             unsafe { bound.launch_in(&entered, stream, self.starts_early()) }?;
         }
@@ -87,14 +87,14 @@ impl<'a> Job<'a> {
     }
 
     /// Adds the layers to the graph that the stream is capturing.
-    pub fn capture(self, bound: &mut Bound, stream: &Stream) -> Result<()> {
-        stream.capture_layers(self.starts_early(), |builder| self.add_to(builder, bound))
+    pub fn capture(self, binder: &mut Binder, stream: &Stream) -> Result<()> {
+        stream.capture_layers(self.starts_early(), |builder| self.add_to(builder, binder))
     }
 
     /// Runs each layer alone, and pushes its milliseconds.
-    pub unsafe fn time(self, bound: &mut Bound, stream: &Stream, times: &mut Vec<f32>) -> Result<()> {
+    pub unsafe fn time(self, binder: &mut Binder, stream: &Stream, times: &mut Vec<f32>) -> Result<()> {
         for layer in self.layers() {
-            self.bind(layer, bound)?;
+            let bound = self.bind(layer, binder)?;
             if bound.is_empty() {
                 times.push(0.0);
                 continue;
@@ -132,9 +132,9 @@ struct Instance {
 }
 
 impl Instance {
-    fn new(job: Job, bound: &mut Bound, stream: &Stream) -> Result<Self> {
+    fn new(job: Job, binder: &mut Binder, stream: &Stream) -> Result<Self> {
         Ok(Self {
-            graph: LaunchGraph::new(&stream.gpu, job.starts_early(), |builder| job.add_to(builder, bound))?,
+            graph: LaunchGraph::new(&stream.gpu, job.starts_early(), |builder| job.add_to(builder, binder))?,
             variant: job.variant,
             bindings: job.bindings.clone(),
             addresses: job.layers().map(|layer| job.addresses_of(layer).collect()).collect(),
@@ -154,11 +154,10 @@ impl Instance {
         self.variant == job.variant && job.layers().enumerate().all(can_take)
     }
 
-    fn update(&mut self, job: Job, bound: &mut Bound) -> Result<()> {
+    fn update(&mut self, job: Job, binder: &mut Binder) -> Result<()> {
         for (position, layer) in job.layers().enumerate() {
             if self.is_outdated(job, position, layer) {
-                job.bind(layer, bound)?;
-                self.graph.replace(position, bound)?;
+                self.graph.replace(position, job.bind(layer, binder)?)?;
                 self.addresses[position].clear();
                 self.addresses[position].extend(job.addresses_of(layer));
             }
@@ -251,15 +250,15 @@ impl Replay {
 
     /// # Safety
     /// Every buffer has its full size, and outlives the work.
-    pub unsafe fn launch(&mut self, job: Job, bound: &mut Bound, stream: &Stream) -> Result<()> {
+    pub unsafe fn launch(&mut self, job: Job, binder: &mut Binder, stream: &Stream) -> Result<()> {
         let instance = match self.choose(job) {
             // SAFETY: the caller vouches for the memory.
-            Way::OneByOne => return unsafe { job.launch_one_by_one(bound, stream) },
-            Way::NewGraph => Instance::new(job, bound, stream)?,
+            Way::OneByOne => return unsafe { job.launch_one_by_one(binder, stream) },
+            Way::NewGraph => Instance::new(job, binder, stream)?,
             Way::Graph(position) => {
                 // If the update fails halfway, the graph is dropped.
                 let mut instance = self.instances.remove(position);
-                instance.update(job, bound)?;
+                instance.update(job, binder)?;
                 instance
             }
         };
