@@ -50,6 +50,7 @@ fn add_procedure(
         is_chained: program.layers[position].feeds_next || program.chain_start(position) != position,
         waits: false,
         device_limit: None,
+        overwrite: None,
     };
     let kernels: Vec<KernelInfo> = (0..program.layers.len()).map(info).collect();
     Ok(Procedure::new(id, &program.graph, &program.buffers, &kernels, callees))

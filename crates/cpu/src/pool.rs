@@ -18,8 +18,16 @@ use std::time::{Duration, Instant};
 const PATIENCE: Duration = Duration::from_micros(500);
 const SPINS_PER_YIELD: u32 = 256;
 
-/// Takes the task and the number of the thread, which no other thread in the job has.
-type Job<'a> = &'a (dyn Fn(usize, usize) + Sync);
+/// Who runs a task.
+#[derive(Clone, Copy)]
+pub struct Worker {
+    /// No other thread in the job has this number.
+    pub thread: usize,
+    /// Whether the last thing that the thread did was another task of this job.
+    pub continues: bool,
+}
+
+type Job<'a> = &'a (dyn Fn(usize, Worker) + Sync);
 
 #[derive(Default)]
 #[repr(align(128))]
@@ -56,7 +64,8 @@ impl Board {
                 // SAFETY: the claimed task keeps the caller inside `Team::run`, and so the job alive.
                 let job = unsafe { *self.job.get() };
                 // Unwinding would leave the caller waiting for ever, or free the job under the other threads.
-                if let Err(panic) = catch_unwind(AssertUnwindSafe(|| job(task, thread))) {
+                if let Err(panic) = catch_unwind(AssertUnwindSafe(|| job(task, Worker { thread, continues: done > 0 })))
+                {
                     *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(panic);
                 }
                 done += 1;
@@ -196,7 +205,7 @@ impl Team<'_> {
         let shared = &*self.pool.shared;
         let threads = shared.awake_limit().min(tasks);
         let Some(board) = self.board.filter(|_| threads > 1 && u32::try_from(tasks).is_ok()) else {
-            return (0..tasks).for_each(|task| job(task, 0));
+            return (0..tasks).for_each(|task| job(task, Worker { thread: 0, continues: task > 0 }));
         };
         // SAFETY: no task is unfinished, so nothing reads the job; and this call outlasts every use of it.
         unsafe { *board.job.get() = std::mem::transmute::<Job<'_>, Job<'static>>(job) };
@@ -238,7 +247,7 @@ mod tests {
             for tasks in (0..40).cycle().take(2000) {
                 let runs: Vec<_> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
                 let busy = [(); 3].map(|()| AtomicBool::new(false));
-                pool.team().run(tasks, &|task, thread| {
+                pool.team().run(tasks, &|task, Worker { thread, .. }| {
                     let clashed = busy[thread].swap(true, SeqCst);
                     runs[task].fetch_add(if clashed { 100 } else { 1 }, Relaxed);
                     busy[thread].store(false, SeqCst);

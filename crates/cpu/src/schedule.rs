@@ -16,7 +16,7 @@ use crate::fallback::interpret;
 use crate::kernels::{self, Stages};
 use crate::loaded::LoadedProgram;
 use crate::memory::Memory;
-use crate::pool::Team;
+use crate::pool::{Team, Worker};
 use crate::slices::Stretch;
 use crate::stage::{Frame, Machine, Stage};
 
@@ -295,7 +295,7 @@ impl Schedule {
         let start = Instant::now();
         let addresses = &*runner.buffers;
         let workspace = &*runner.workspace;
-        runner.team.run((stretch.batch - stretch.rest) / stretch.images, &|slice, thread| {
+        runner.team.run((stretch.batch - stretch.rest) / stretch.images, &|slice, Worker { thread, .. }| {
             let own = workspace.private.at(thread * self.private.bytes);
             let table = own.add(self.private.addresses_offset).cast::<usize>();
             let buffers = std::slice::from_raw_parts_mut(table, addresses.len());
@@ -306,7 +306,8 @@ impl Schedule {
             }
             let scratch = workspace.scratch.at(thread * self.scratch_bytes).cast();
             let shared = own as usize + self.private.shared_offset;
-            let frame = Frame { buffers, sizes: &self.sizes, shared, scratch, bands: &[], pixels: None };
+            let frame =
+                Frame { buffers, sizes: &self.sizes, shared, scratch, continues: false, bands: &[], pixels: None };
             for (position, chain) in chains.iter().enumerate() {
                 let timer = nanoseconds.get(position).map(|total| (total, Instant::now()));
                 chain.slice.stages.iter().for_each(|stage| stage.run_alone(&frame));

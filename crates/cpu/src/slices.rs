@@ -217,8 +217,11 @@ impl LoadedProgram {
     /// Where a stretch's reused buffers lie in the memory of a thread that runs its slices apart.
     pub fn private_layout(&self, stretch: &Stretch) -> Layout {
         let images = if stretch.apart { stretch.images } else { 0 };
-        let block =
-            |&(buffer, bytes): &(usize, usize)| Block { bytes: bytes * images, steps: self.lifetime(buffer).into() };
+        let block = |&(buffer, bytes): &(usize, usize)| Block {
+            bytes: bytes * images,
+            steps: self.lifetime(buffer).into(),
+            overwrites: None,
+        };
         arena::plan(&stretch.reused.iter().map(block).collect::<Vec<_>>())
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use tk_ir::Sizes;
 
 use crate::memory::Memory;
-use crate::pool::Team;
+use crate::pool::{Team, Worker};
 use crate::simd::{Isa, Vector, VectorJob};
 
 /// What stages are specialized for, beside the sizes.
@@ -61,6 +61,8 @@ pub struct Frame<'a> {
     pub shared: usize,
     /// This thread's own, aligned to a cache line.
     pub scratch: *mut f32,
+    /// Whether the scratch memory is as another task of the same round left it.
+    pub continues: bool,
     /// In a chain: buffers that lie at other addresses, and the output pixels to compute in place of a task's own.
     pub bands: &'a [(usize, usize)],
     pub pixels: Option<(usize, usize)>,
@@ -170,7 +172,7 @@ impl Stage {
         let [start, end] =
             [lines.start, lines.end].map(|y| (image * count + y.saturating_sub(first).div_ceil(period)) * width);
         if start < end {
-            (self.body)(0, &Frame { pixels: Some((start, end)), ..*frame });
+            (self.body)(0, &Frame { pixels: Some((start, end)), continues: false, ..*frame });
         }
     }
 
@@ -179,7 +181,8 @@ impl Stage {
     /// # Safety
     /// As for [`Routine::run`].
     pub unsafe fn run_alone(&self, frame: &Frame) {
-        (0..self.rounds * self.tasks).for_each(|task| (self.body)(task, frame));
+        let run = |task: usize| (self.body)(task, &Frame { continues: !task.is_multiple_of(self.tasks), ..*frame });
+        (0..self.rounds * self.tasks).for_each(run);
     }
 
     /// The scratch memory of one thread, in whole pages so that threads do not prefetch each other's.
@@ -200,9 +203,12 @@ impl Stage {
     ) {
         let body = &*self.body;
         for round in 0..self.rounds {
-            team.run(self.tasks, &|task, thread| {
+            team.run(self.tasks, &|task, Worker { thread, continues }| {
                 let scratch = scratch.at(thread * scratch_bytes).cast();
-                body(round * self.tasks + task, &Frame { buffers, sizes, shared, scratch, bands: &[], pixels: None });
+                body(
+                    round * self.tasks + task,
+                    &Frame { buffers, sizes, shared, scratch, continues, bands: &[], pixels: None },
+                );
             });
         }
     }

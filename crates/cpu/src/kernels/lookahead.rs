@@ -77,12 +77,14 @@ pub struct Lookahead {
     pub activations: Stream,
     /// How many rows ahead the output and the addend are fetched.
     pub output_rows: usize,
+    /// Whether AMX loads the left operand past the first-level cache, which it would only sweep clear of the weights.
+    pub passes_rows: bool,
 }
 
 impl Lookahead {
     #[inline(always)]
     pub fn idle(at: *const f32) -> Self {
-        Self { weights: Stream::idle(at), activations: Stream::idle(at), output_rows: 0 }
+        Self { weights: Stream::idle(at), activations: Stream::idle(at), output_rows: 0, passes_rows: false }
     }
 }
 

@@ -66,6 +66,22 @@ impl Work<'_> {
         DISPATCH + left + arithmetic.max(weights) + 0.15 * weights
     }
 
+    /// For a product whose threads copy the rows only once, if each task has them all. Small tasks then cost little,
+    /// and even out threads that run at different speeds.
+    pub fn split_keeping_rows(&self, machine: &Machine) -> Split {
+        const LEAST_PANELS_PER_THREAD: usize = 4;
+        let usual = self.split(machine);
+        if usual.rows > 1 || self.panels.count < LEAST_PANELS_PER_THREAD * machine.threads {
+            return usual;
+        }
+        let whole = self.cycles(self.rows as f64, self.panels.padded_columns() as f64, machine.isa.lanes() as f64);
+        let most = machine.tasks(whole as usize);
+        let even = (usual.columns..=most)
+            .rev()
+            .find(|&tasks| tasks.is_multiple_of(machine.threads) && self.panels.count.is_multiple_of(tasks));
+        Split { rows: 1, columns: even.unwrap_or(usual.columns) }
+    }
+
     /// The split whose last thread ends first, if one thread falls behind by a part of a task.
     pub fn split(&self, machine: &Machine) -> Split {
         const LAG: f64 = 0.25;

@@ -18,6 +18,10 @@ pub trait TileUnit {
     unsafe fn release();
     unsafe fn zero<const TILE: usize>();
     unsafe fn load<const TILE: usize>(from: *const f32, stride: isize);
+    /// Loads rows that need not stay in the first-level cache.
+    unsafe fn load_in_passing<const TILE: usize>(from: *const f32, stride: isize) {
+        Self::load::<TILE>(from, stride);
+    }
     unsafe fn store<const TILE: usize>(to: *mut f32, stride: isize);
     /// Adds to float sums the product of pairs of BF16.
     unsafe fn dot_bf16<const SUMS: usize, const LEFT: usize, const RIGHT: usize>();
@@ -117,6 +121,11 @@ mod hardware {
         #[inline(always)]
         unsafe fn load<const TILE: usize>(from: *const f32, stride: isize) {
             asm!("tileloadd tmm{}, [{} + {} * 1]", const TILE, in(reg) from, in(reg) stride, options(nostack, preserves_flags));
+        }
+
+        #[inline(always)]
+        unsafe fn load_in_passing<const TILE: usize>(from: *const f32, stride: isize) {
+            asm!("tileloaddt1 tmm{}, [{} + {} * 1]", const TILE, in(reg) from, in(reg) stride, options(nostack, preserves_flags));
         }
 
         #[inline(always)]

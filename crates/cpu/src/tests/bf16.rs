@@ -100,6 +100,19 @@ fn convolutions_of_whole_tiles_of_channels() {
     }
 }
 
+/// A thread rounds the rows for its first task alone. The second product finds those of the first in its scratch memory.
+#[test]
+fn wide_products_of_few_rows() {
+    let mut case = Case::coarse(0);
+    let weights = case.constant(&[96, 3072]);
+    let [first, second] = [(); 2].map(|()| {
+        let x = case.input(&[70, 96]);
+        case.add(Op::MatMul, &[x, weights])
+    });
+    let both = case.add(Op::Concat { axis: 0 }, &[first, second]);
+    check_in_bf16((case, both), EXACT);
+}
+
 #[test]
 fn products_of_awkward_sizes() {
     for seed in 0..100 {

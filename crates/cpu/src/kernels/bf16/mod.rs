@@ -72,6 +72,10 @@ pub struct Bf16Product {
     /// Whether neighbouring tasks, which one thread runs, share their weights rather than their rows.
     weights_stay: bool,
     resident: bool,
+    /// Whether all tasks have the same block of rows, so that a thread rounds it once.
+    keeps_operand: bool,
+    /// See [`Lookahead::passes_rows`].
+    passes_rows: bool,
 }
 
 /// Cuts outputs into runs whose places span at most this many rows.
@@ -106,6 +110,7 @@ impl Bf16Product {
             (true, Left::Image(_)) => 2 * SMALL_BLOCK_WORDS / row_words,
         };
         let block_rows = block_rows.min(MOST_BLOCK_ROWS).min(rows).max(1).next_multiple_of(chunk_rows);
+        let is_matrix = matches!(left, Left::Matrix(..));
         let operand = Operand::new((left, picks), right.groups, &panels, block_rows);
         let places = operand.places();
         let chunks = chunks_of(&places, chunk_rows);
@@ -116,10 +121,15 @@ impl Bf16Product {
         let widths = groups.map(|first| panels.columns_of(first..panels.count.min(first + panels_at_once)).len());
         let results = Results::new(destination, column_axis, widths.max().unwrap_or(0), sizes)?;
 
-        let split = Work { rows, panels: &panels, groups: right.groups, copied, resident }.split(machine);
+        let segment = results.run().min(right.rows_per_matrix);
+        let work = Work { rows, panels: &panels, groups: right.groups, copied, resident };
+        let is_one_block = right.groups == 1 && !resident && rows <= segment && operand.holds(rows);
+        let split = if is_one_block { work.split_keeping_rows(machine) } else { work.split(machine) };
         Ok(Self {
             rows,
-            segment: results.run().min(right.rows_per_matrix),
+            segment,
+            keeps_operand: is_one_block && split.rows == 1,
+            passes_rows: is_matrix && !resident,
             slot_floats: chunk_rows * widest,
             slot_pitch: widest,
             task_unit: operand.task_unit(rows / split.rows),
@@ -165,13 +175,14 @@ impl Bf16Product {
         panels.floats() + first_panel(task - task % self.tasks_of_a_thread)
     }
 
-    /// Computes a block whose left operand is ready. `afterwards` is as for [`Bf16Product::weights_after`].
+    /// Computes a block whose left operand is ready. `afterwards` is as for [`Bf16Product::weights_after`], and
+    /// `has_next` says whether this thread is likely to go on with the rows that follow.
     #[inline(always)]
     unsafe fn block<V: Vector>(
         &self,
         (group, matrix): (usize, usize),
         (rows, own): (Range<usize>, Range<usize>),
-        afterwards: usize,
+        (afterwards, has_next): (usize, bool),
         frame: &Frame,
     ) {
         /// AMX stores this many rows of results at each of its steps.
@@ -181,8 +192,10 @@ impl Bf16Product {
         let chunks = &self.chunks[..self.chunks.partition_point(|chunk| chunk.start < rows.len())];
         let results_frame = frame.after(self.results_start());
         let mut lookahead = Lookahead::idle(packed);
+        lookahead.passes_rows = self.passes_rows;
         lookahead.output_rows = if self.resident { rows.len() } else { TILE_ROWS };
         let (next_input, bytes) = self.operand.next_input(rows.clone(), frame);
+        let bytes = if has_next { bytes } else { 0 };
         let work = [rows.len(), panels.depth, panels.columns_of(own.clone()).len()];
         lookahead.activations = Stream::during(next_input.cast(), bytes / size_of::<f32>(), work);
 
@@ -293,12 +306,14 @@ impl Routine for Bf16Product {
             let mut row = rows.start;
             while row < rows.end {
                 let end = row + (self.segment - row % self.segment).min(rows.end - row);
-                let block = self.operand.prepare::<V>(group, row..end, frame);
+                let is_ready = self.keeps_operand && frame.continues;
+                let block = if is_ready { row..end } else { self.operand.prepare::<V>(group, row..end, frame) };
                 let matrix = group + row / self.right.rows_per_matrix;
                 row = block.end;
                 let is_last = row == rows.end || self.resident;
                 let afterwards = if is_last { self.weights_after(task) } else { panels.offset(own.start) };
-                self.block::<V>((group, matrix), (block, own.clone()), afterwards, frame);
+                let has_next = row < self.rows;
+                self.block::<V>((group, matrix), (block, own.clone()), (afterwards, has_next), frame);
             }
         }
     }

@@ -108,6 +108,11 @@ impl Operand {
         }
     }
 
+    /// Whether these rows, which are all that there are, make one block.
+    pub fn holds(&self, rows: usize) -> bool {
+        self.patch().map_or(self.block_rows, |patch| patch.largest.outputs()) >= rows
+    }
+
     /// The row that holds each output of a block, in ascending order.
     pub fn places(&self) -> Vec<u32> {
         match &self.source {

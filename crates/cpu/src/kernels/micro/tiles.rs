@@ -78,6 +78,11 @@ unsafe fn dot<U: TileUnit, const CODES: bool, const SUMS: usize, const LEFT: usi
     if CODES { U::dot_quads::<SUMS, LEFT, RIGHT>() } else { U::dot_bf16::<SUMS, LEFT, RIGHT>() }
 }
 
+#[inline(always)]
+unsafe fn load_rows<U: TileUnit, const TILE: usize>(from: *const f32, stride: isize, in_passing: bool) {
+    if in_passing { U::load_in_passing::<TILE>(from, stride) } else { U::load::<TILE>(from, stride) }
+}
+
 /// Stores the products of the rows from `first` on. It is two tiles high if `TALL`, and two tiles wide if `WIDE`.
 #[inline(always)]
 unsafe fn block<U: TileUnit, const CODES: bool, const TALL: bool, const WIDE: bool>(
@@ -99,7 +104,7 @@ unsafe fn block<U: TileUnit, const CODES: bool, const TALL: bool, const WIDE: bo
     for word in (0..depth).step_by(SIDE) {
         let weights = weights.add(word * pitch);
         let offset = if CODES || offsets.is_null() { word as isize } else { *offsets.add(word / SIDE) };
-        U::load::<4>(left.at(first, 0).wrapping_offset(offset), left_stride);
+        load_rows::<U, 4>(left.at(first, 0).wrapping_offset(offset), left_stride, own_ahead.passes_rows);
         U::load::<6>(weights, right_stride);
         dot::<U, CODES, 0, 4, 6>();
         if WIDE {
@@ -107,7 +112,7 @@ unsafe fn block<U: TileUnit, const CODES: bool, const TALL: bool, const WIDE: bo
             dot::<U, CODES, 1, 4, 7>();
         }
         if TALL {
-            U::load::<5>(left.at(first + SIDE, 0).wrapping_offset(offset), left_stride);
+            load_rows::<U, 5>(left.at(first + SIDE, 0).wrapping_offset(offset), left_stride, own_ahead.passes_rows);
             dot::<U, CODES, 2, 5, 6>();
         }
         if TALL && WIDE {

@@ -208,8 +208,11 @@ impl Winograd {
                     let activations = upcoming
                         .take(fetches)
                         .unwrap_or_else(|| Stream::over(next, tiles.len() * self.channel_pitch(), fetches));
-                    let mut lookahead =
-                        Lookahead { weights: Stream::weights(ahead, tiles.len()), activations, output_rows: 0 };
+                    let mut lookahead = Lookahead {
+                        weights: Stream::weights(ahead, tiles.len()),
+                        activations,
+                        ..Lookahead::idle(ahead)
+                    };
                     strip.multiply::<V, false>(tiles.len(), &mut lookahead);
                 }
             }
