@@ -230,9 +230,12 @@ impl Body<'_> {
         let bytes = map_unnamed_file(self.length as u64, &Default::default(), |file| {
             hasher.reset();
             file.write_all(&[0; HEADER_BYTES])?;
-            for run in &self.runs {
-                in_pieces(run, |piece| hasher.write_all(piece).and(file.write_all(piece)))?;
-            }
+            let write = |sink: &mut (dyn Write + Send)| {
+                self.runs.iter().try_for_each(|run| in_pieces(run, |piece| sink.write_all(piece)))
+            };
+            tk_ir::parallel::map(vec![&mut *file as _, &mut hasher as _], write)
+                .into_iter()
+                .collect::<std::io::Result<()>>()?;
             file.rewind()?;
             file.write_all(&ENGINE.header(self.length, self.manifest_bytes, hasher.finalize()))
         })?;

@@ -72,39 +72,12 @@ fn contents(path: &Path, length: u64, is_foreign: impl Fn(&Bytes) -> bool) -> io
     map_unnamed_file(length, MmapOptions::new().populate(), copy).map_or_else(|| read_into_memory(path, length), Ok)
 }
 
-#[cfg(not(target_os = "linux"))]
-fn read_into_memory(path: &Path, _length: u64) -> io::Result<Bytes> {
-    Ok(fs::read(path)?.into())
-}
-
-/// Most of a plain read's time goes into page faults and one core's copying, so this takes huge pages and several threads.
-#[cfg(target_os = "linux")]
 fn read_into_memory(path: &Path, length: u64) -> io::Result<Bytes> {
-    use std::os::unix::fs::FileExt;
-    const LEAST_PART_BYTES: usize = 4 << 20;
-    const MOST_THREADS: usize = 8;
-    let length = length as usize;
-    if length <= LEAST_PART_BYTES {
-        return Ok(fs::read(path)?.into());
+    match length {
+        // A pipe has no length until it ends.
+        0 => Ok(fs::read(path)?.into()),
+        _ => tk_ir::memory::read(&File::open(path)?, 0, length as usize),
     }
-    let file = &File::open(path)?;
-    let mut memory = memmap2::MmapMut::map_anon(length)?;
-    let _ = memory.advise(memmap2::Advice::HugePage);
-    let part_bytes = length.div_ceil(MOST_THREADS).next_multiple_of(LEAST_PART_BYTES);
-    let parts = Mutex::new(memory.chunks_mut(part_bytes).enumerate());
-    let next_part = || parts.lock().unwrap_or_else(PoisonError::into_inner).next();
-    let read_parts = || {
-        std::iter::from_fn(next_part)
-            .try_for_each(|(number, part)| file.read_exact_at(part, (number * part_bytes) as u64))
-    };
-    std::thread::scope(|scope| {
-        // Where the system refuses a thread, the others read its part.
-        let spawn = |_| std::thread::Builder::new().spawn_scoped(scope, read_parts).ok();
-        let helpers: Vec<_> = (1..length.div_ceil(part_bytes)).map_while(spawn).collect();
-        read_parts()?;
-        helpers.into_iter().try_for_each(|helper| helper.join().expect("reading does not panic"))
-    })?;
-    Ok(Bytes::from_owner(memory))
 }
 
 /// The limit of `ulimit -f`. A write past it would end the process with SIGXFSZ.

@@ -15,6 +15,7 @@ mod infer;
 pub mod memory;
 mod op;
 mod origin;
+pub mod parallel;
 mod tensor;
 mod text;
 

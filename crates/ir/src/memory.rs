@@ -1,6 +1,10 @@
 //! Vectors as large as tensors. Where the system refuses one, these return an error, and `Vec` would abort.
 
+use std::fs::File;
+use std::io::{self, Read, Seek};
+
 use bytemuck::Zeroable;
+use bytes::Bytes;
 
 use crate::{Error, Result, Tensor};
 
@@ -33,6 +37,35 @@ pub fn copied<T: Copy>(values: &[T]) -> Result<Vec<T>> {
     collect(values.len(), values.iter().copied())
 }
 
+/// `length` bytes of a file, from `offset` on.
+pub fn read(mut file: &File, offset: u64, length: usize) -> io::Result<Bytes> {
+    #[cfg(target_os = "linux")]
+    if length > PART_BYTES {
+        return read_in_parts(file, offset, length);
+    }
+    let mut bytes = zeroed(length).map_err(|_| io::ErrorKind::OutOfMemory)?;
+    file.seek(io::SeekFrom::Start(offset))?;
+    file.read_exact(&mut bytes).map(|()| bytes.into())
+}
+
+/// Two huge pages.
+#[cfg(target_os = "linux")]
+const PART_BYTES: usize = 4 << 20;
+
+/// Most of a plain read's time goes into page faults and one core's copying, so this takes huge pages and several threads.
+#[cfg(target_os = "linux")]
+fn read_in_parts(file: &File, offset: u64, length: usize) -> io::Result<Bytes> {
+    use std::os::unix::fs::FileExt;
+    let mut memory = memmap2::MmapMut::map_anon(length)?;
+    // Only a hint: a kernel without transparent huge pages refuses it.
+    let _ = memory.advise(memmap2::Advice::HugePage);
+    let parts = memory.chunks_mut(PART_BYTES).zip((offset..).step_by(PART_BYTES)).collect();
+    crate::parallel::map(parts, |(part, start)| file.read_exact_at(part, start))
+        .into_iter()
+        .collect::<io::Result<()>>()?;
+    Ok(Bytes::from_owner(memory))
+}
+
 fn pieces(tensor: &Tensor) -> impl Iterator<Item = Tensor> {
     (0..tensor.len()).step_by(PIECE).map(|start| tensor.piece(start..tensor.len().min(start + PIECE)))
 }
@@ -59,6 +92,17 @@ mod tests {
             let tensor = Tensor::new([count], (0..count as i16).collect());
             assert_eq!(converted(&tensor, Tensor::to_f64).unwrap(), tensor.to_f64());
             assert!(elements(&tensor, Tensor::to_i64).eq(tensor.to_i64()));
+        }
+    }
+
+    #[test]
+    fn a_part_of_a_file_is_read_whatever_its_length() {
+        let mut file = tempfile::tempfile().unwrap();
+        let whole: Vec<u8> = (0..10 << 20).map(|at| (at % 251) as u8).collect();
+        io::Write::write_all(&mut file, &whole).unwrap();
+        for length in [0, 1000, (9 << 20) + 1] {
+            assert!(read(&file, 77, length).unwrap() == whole[77..][..length]);
+            assert!(length == 0 || read(&file, (whole.len() - length + 1) as u64, length).is_err());
         }
     }
 

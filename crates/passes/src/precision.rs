@@ -7,7 +7,7 @@
 
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
-use tk_ir::{Binary, DType, Graph, Node, Op, Result, Scalar, Source, Tensor, ValueId, fp8, memory};
+use tk_ir::{Binary, DType, Graph, Node, Op, Result, Scalar, Source, Tensor, ValueId, fp8, memory, parallel};
 
 use crate::constants::is_view;
 use crate::magnitudes::{is_image_norm, long_sums, moderate_values, passes_through, peak};
@@ -78,13 +78,20 @@ fn weight_readers<'a>(rewriter: &Rewriter<'a>, value: ValueId) -> Option<Vec<&'a
 pub fn narrow_weights(graph: &Graph, narrow: DType, fp32_layers: &[String]) -> Result<Graph> {
     let mut rewriter = Rewriter::new(graph)?;
     let is_pinned = |node: &Node| node.name.layers().any(|layer| fp32_layers.iter().any(|pinned| pinned == layer));
+    let mut weights = Vec::new();
     for value in graph.values() {
         if let Source::Constant { name, tensor } = graph.source(value)
             && let Some(readers) = weight_readers(&rewriter, value)
             && !readers.iter().any(|node| is_pinned(node) || is_rescaled(&rewriter, node, tensor))
-            && fits(tensor, narrow)
         {
-            let new = rewriter.new.add_constant(name, narrowed(tensor, narrow)?);
+            weights.push((value, name, tensor));
+        }
+    }
+    let tensors = weights.iter().map(|&(_, _, tensor)| tensor).collect();
+    let halves = parallel::map(tensors, |tensor| fits(tensor, narrow).then(|| narrowed(tensor, narrow)));
+    for ((value, name, _), halves) in weights.into_iter().zip(halves) {
+        if let Some(halves) = halves {
+            let new = rewriter.new.add_constant(name, halves?);
             rewriter.replace(value, new);
         }
     }

@@ -38,7 +38,7 @@ pub struct Epilogue {
 }
 
 /// One launch. `op` is never a reshape, transpose, slice, expand or concat: those became addressing,
-/// or a `Map` that copies. Outputs may have any strides, and never overlap what the kernel reads.
+/// or a `Map` that copies. Outputs may have any strides, and never share a buffer with what the kernel reads.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Kernel {
     pub name: Origin,

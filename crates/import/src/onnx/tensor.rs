@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 
 use bytes::Bytes;
@@ -158,11 +158,12 @@ fn external(entries: &[proto::Entry], folder: Option<&Folder>, dtype: DType, sha
     let inside = real.starts_with(folder.path.canonicalize().map_err(unreadable)?);
     ensure!(inside, "its data file {path:?} is a link that leaves the model's folder; copy the file there");
     ensure!(real.is_file(), "its data file {path:?} is not a plain file");
-    let mut file = File::open(&real).map_err(unreadable)?;
+    let file = File::open(&real).map_err(unreadable)?;
     folder.files_read.borrow_mut().insert(real);
     let available = file.metadata().map_err(unreadable)?.len();
     ensure!(offset.saturating_add(length) <= available, "its data file {path:?} is cut short at {available} bytes");
-    let mut data = memory::zeroed::<u8>(length as usize)?;
-    file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(&mut data)).map_err(unreadable)?;
-    Ok(data.into())
+    memory::read(&file, offset, length as usize).map_err(|why| match why.kind() {
+        ErrorKind::OutOfMemory => tk_ir::Error::OutOfMemory(length as usize),
+        _ => unreadable(why),
+    })
 }
