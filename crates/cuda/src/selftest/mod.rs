@@ -204,14 +204,14 @@ fn broken_trials<'a>(cases: &'a [Case], arch: Arch, filter: &str) -> Result<Vec<
 }
 
 impl Trial<'_> {
-    /// The work for the host: the plan, and the outputs to expect.
-    fn prepare(&self, gpu: &Arc<Gpu>) -> Result<((Lowered, Plan), &[Tensor])> {
+    /// The work for the host.
+    fn prepare(&self, gpu: &Arc<Gpu>) -> Result<(Lowered, Plan)> {
         let (lowered, plan) = self.build()?;
         // The driver compiles PTX as it loads it, and keeps the result. Here that happens on all cores.
         for image in plan.images.values().filter(|_| self.arch.is_ptx()) {
             drop(Module::load(gpu, image));
         }
-        Ok(((lowered, plan), self.case.expected()?))
+        Ok((lowered, plan))
     }
 
     /// Any message from the compiler is a failure: it may have serialized the tensor cores.
@@ -233,7 +233,8 @@ impl Trial<'_> {
     }
 
     /// The worst difference in any output, launched directly and then as a graph at new addresses.
-    fn run(&self, gpu: &Arc<Gpu>, (lowered, plan): (Lowered, Plan), expected: &[Tensor]) -> Result<Difference> {
+    fn run(&self, gpu: &Arc<Gpu>, (lowered, plan): (Lowered, Plan)) -> Result<Difference> {
+        let expected = self.case.expected()?;
         let graph = &self.case.graph;
         let stream = Stream::new(gpu)?;
         let mut session = crate::run::load(gpu, vec![lowered], &plan)?.session(0)?;
@@ -326,16 +327,34 @@ pub fn selftest(
     let trials = all;
     tk_ir::ensure!(!trials.is_empty(), "no test's name contains {filter:?}");
     let trials = trials.get(first..).unwrap_or_default();
-    // In batches, so that results come while the rest compile.
     let pool = tk_engine::thread_pool()?;
-    let prepare = |trial| Trial::prepare(trial, &gpu);
-    let built = trials
-        .chunks(TRIALS_PER_THREAD * pool.current_num_threads())
-        .flat_map(|batch| pool.install(|| batch.par_iter().with_max_len(1).map(prepare).collect::<Vec<_>>()));
+    // Otherwise all threads would wait for the one that interprets their case.
+    let mut used: Vec<&Case> = trials.iter().map(|trial| trial.case).collect();
+    used.dedup_by_key(|case| std::ptr::from_ref(*case));
+    pool.install(|| used.par_iter().with_max_len(1).for_each(|case| drop(case.expected())));
+    // In batches, so that results come while the rest compile.
+    let (sender, batches) = std::sync::mpsc::sync_channel(1);
+    let prepare = |trial: &Trial| trial.prepare(&gpu);
+    let prepare_batch =
+        |batch: &[Trial]| pool.install(|| batch.par_iter().with_max_len(1).map(prepare).collect::<Vec<_>>());
+    let mut unprepared = trials.chunks(TRIALS_PER_THREAD * pool.current_num_threads());
+    std::thread::scope(|scope| {
+        scope.spawn(move || unprepared.try_for_each(|batch| sender.send(prepare_batch(batch)).ok()));
+        let outcome = run_trials(&gpu, trials.iter().zip(batches.into_iter().flatten()), report);
+        Ok(SelftestOutcome { resume_at: outcome.resume_at.map(|done| first + done), ..outcome })
+    })
+}
+
+/// Reports a line for each trial, until a kernel faults.
+fn run_trials<'a>(
+    gpu: &Arc<Gpu>,
+    trials: impl Iterator<Item = (&'a Trial<'a>, Result<(Lowered, Plan)>)>,
+    report: &mut dyn FnMut(&str),
+) -> SelftestOutcome {
     let mut failures = 0;
-    for (position, (trial, built)) in trials.iter().zip(built).enumerate() {
+    for (position, (trial, built)) in trials.enumerate() {
         let tolerance = trial.mode.tolerance.max(trial.case.tolerance);
-        let failure = match built.and_then(|(built, expected)| trial.run(&gpu, built, expected)) {
+        let failure = match built.and_then(|built| trial.run(gpu, built)) {
             Ok(difference) if difference.is_within(tolerance) == trial.fault.is_none() => {
                 report(&format!("ok      {} (error {:.1e})", trial.name, difference.error()));
                 continue;
@@ -346,9 +365,9 @@ pub fn selftest(
         failures += 1;
         let tactics: Vec<String> = trial.choices.tactics[0].iter().map(Tactic::to_string).collect();
         report(&format!("FAILED  {}: {failure} [{}]", trial.name, tactics.join("; ")));
-        if Stream::new(&gpu).and_then(|stream| stream.synchronize()).is_err() {
-            return Ok(SelftestOutcome { failures, resume_at: Some(first + position + 1) });
+        if Stream::new(gpu).and_then(|stream| stream.synchronize()).is_err() {
+            return SelftestOutcome { failures, resume_at: Some(position + 1) };
         }
     }
-    Ok(SelftestOutcome { failures, resume_at: None })
+    SelftestOutcome { failures, resume_at: None }
 }
