@@ -1,5 +1,7 @@
 """The GPU kernels' results, on an emulated GPU. This is a sample; `scripts/emulate` runs the whole self-test."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -87,3 +89,50 @@ def test_two_products_on_transposed_heads_build_and_agree(emulate):
     command("run", "m.engine", "--inputs=x.npy", "--outputs=y.npy")
     [expected] = ReferenceEvaluator(str(path)).run(None, {"x": np.load("x.npy")})
     np.testing.assert_allclose(np.load("y.npy"), expected, atol=5e-3)
+
+
+#: The emulated GPU's memory is the host's.
+RUN_WITH_A_PROFILER = """
+import ctypes
+import numpy as np
+from stand_in import Cuda
+from tensorkiln import trt
+
+class Profiler(trt.IProfiler):
+    def report_layer_time(self, name, ms):
+        pass
+
+cuda = Cuda()
+engine = trt.Runtime(trt.Logger()).deserialize_cuda_engine(open("m.engine", "rb").read())
+context = engine.create_execution_context()
+context.profiler = Profiler()
+cuda("cuCtxSetCurrent", cuda.get("cuDevicePrimaryCtxRetain", 0))
+x = np.load("x.npy")
+addresses = [cuda.get("cuMemAlloc_v2", x.nbytes) for _ in "xy"]
+ctypes.memmove(addresses[0], x.ctypes.data, x.nbytes)
+assert context.execute_v2(addresses)
+y = np.frombuffer(ctypes.string_at(addresses[1], x.nbytes), x.dtype)
+np.savez("out.npz", y=y, scratch=engine.device_memory_size)
+"""
+
+
+@pytest.mark.parametrize("capability", [80, 90])
+def test_a_residual_is_overwritten_once_even_while_layers_are_timed(emulate, monkeypatch, capability):
+    graph = """g (float[1,16,20,20] x) => (float[1,16,20,20] y) {
+        a = Conv<pads=[1,1,1,1]>(x, first) b = Conv<pads=[1,1,1,1]>(a, down) r = Relu(b)
+        c = Conv<pads=[1,1,1,1]>(r, up) s = Add(c, a) y = Conv<pads=[1,1,1,1]>(s, last)
+    }"""
+    shapes = {"first": (128, 16), "down": (16, 128), "up": (128, 16), "last": (16, 128)}
+    path = model(graph, **{name: random(*shape, 3, 3) / (3 * shape[1] ** 0.5) for name, shape in shapes.items()})
+    emulate(capability)
+    # With no room for partial sums, the scratch memory holds the activations alone.
+    flags = ["--fp16", "--builderOptimizationLevel=0", "--memPoolSize=workspace:1K", "--skipInference"]
+    command(f"--onnx={path}", "--saveEngine=m.engine", *flags)
+
+    np.save("x.npy", random(1, 16, 20, 20))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=":")
+    subprocess.run([sys.executable, "-c", RUN_WITH_A_PROFILER], check=True)
+    [expected] = ReferenceEvaluator(str(path)).run(None, {"x": np.load("x.npy")})
+    np.testing.assert_allclose(np.load("out.npz")["y"], expected.ravel(), atol=2e-2)
+    residual_bytes = 128 * 20 * 20 * 2
+    assert residual_bytes < np.load("out.npz")["scratch"] < 2 * residual_bytes

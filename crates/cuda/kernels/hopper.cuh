@@ -74,6 +74,13 @@ DEVICE void load_box(u32 to, const TensorMap& map, u32 barrier, int x, int y) {
   asm volatile(COPY_TENSOR("2d", "") " [%0], [%1, {%3, %4}], [%2];"
                ::"r"(to), "l"(&map), "r"(barrier), "r"(x), "r"(y) : "memory");
 }
+// The same for data that nothing will read again, which is then the first to leave L2.
+DEVICE void load_spent_box(u32 to, const TensorMap& map, u32 barrier, int x, int y) {
+  // The policy that `createpolicy.fractional.L2::evict_first` makes.
+  constexpr u64 EVICT_FIRST = 0x12f0000000000000;
+  asm volatile(COPY_TENSOR("2d", "") ".L2::cache_hint [%0], [%1, {%3, %4}], [%2], %5;"
+               ::"r"(to), "l"(&map), "r"(barrier), "r"(x), "r"(y), "l"(EVICT_FIRST) : "memory");
+}
 DEVICE void load_box(u32 to, const TensorMap& map, u32 barrier, int x, int y, int z) {
   asm volatile(COPY_TENSOR("3d", "") " [%0], [%1, {%3, %4, %5}], [%2];"
                ::"r"(to), "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(z) : "memory");

@@ -127,7 +127,8 @@ DEVICE void load_rows(const Args& a, u32 to, u32 barrier, const Tile& tile, cons
   const int dx = step.tap_x * a.dilation_x() + take_shift(phase, a.phases_x(), a.shifts_x());
   const int dy = step.tap_y * a.dilation_y() + take_shift(phase, a.phases_y(), a.shifts_y());
   const int dz = step.tap_z * a.dilation_z() + take_shift(phase, a.phases_z(), a.shifts_z());
-  if constexpr (MODE == MATRIX) load_box(to, a.input, barrier, channel, tile.row);
+  if constexpr (SPENDS_ROWS) load_spent_box(to, a.input, barrier, channel, tile.row);
+  else if constexpr (MODE == MATRIX) load_box(to, a.input, barrier, channel, tile.row);
   else if constexpr (MODE == BATCHED) load_in_batch<A_MOVES>(a, to, a.input, barrier, tile, step.block * BK, tile.row);
   else if constexpr (MODE == HALO && VOLUME) load_box(to, a.input, barrier, channel, x + dx, y + dy, z + dz, tile.image);
   else if constexpr (MODE == HALO) load_box(to, a.input, barrier, channel, x + dx, y + dy, tile.image);

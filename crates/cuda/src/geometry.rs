@@ -28,7 +28,7 @@ struct Geometry {
     maps: Vec<MapGeometry>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy)]
 pub struct GeometryId(usize);
 
 /// Numbers the distinct geometries of a model.
@@ -112,12 +112,15 @@ impl Evaluated {
 
 /// The latest values of one model's geometries. It allocates only when it first meets one.
 #[derive(Default)]
-pub struct Evaluations(HashMap<GeometryId, Evaluated>);
+pub struct Evaluations(Vec<Option<Evaluated>>);
 
 impl Evaluations {
     /// `id` is that of the launch's geometry.
     pub fn of(&mut self, id: GeometryId, launch: &Launch, bindings: &Bindings) -> Result<&mut Evaluated> {
-        let evaluated = self.0.entry(id).or_insert_with(|| Evaluated::with_room_for(launch));
+        if self.0.len() <= id.0 {
+            self.0.resize_with(id.0 + 1, || None);
+        }
+        let evaluated = self.0[id.0].get_or_insert_with(|| Evaluated::with_room_for(launch));
         if !evaluated.is_valid || evaluated.bindings != *bindings {
             evaluated.is_valid = false;
             evaluated.evaluate(launch, bindings)?;

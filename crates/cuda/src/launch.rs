@@ -160,6 +160,8 @@ pub struct Launch {
     pub prefetches: bool,
     /// The packed weights of a `Wgmma` or `Tiled` product. Those of a chain are its first product's.
     pub streamed_weights: Option<Arc<Packing>>,
+    /// The outputs of which each element is made once, by the one thread that uses the epilogue's operands for it.
+    pub stored_in_step: Vec<BufferId>,
 }
 
 /// The most elements that 32-bit positions reach, with room for the overhang of tiles.

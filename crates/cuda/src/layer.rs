@@ -82,6 +82,8 @@ pub struct LoadedLayer {
     pub buffers: Vec<BufferId>,
     /// If it is a plain copy, its source and destination. It has no work when the two share their memory.
     pub copies: Option<[BufferId; 2]>,
+    /// See [`tk_engine::plan::KernelInfo::overwrite`].
+    pub overwrite: Option<[BufferId; 2]>,
     /// In the schedule. It decides which mailbox the layer has.
     pub lane: usize,
 }
@@ -106,7 +108,7 @@ impl LoadedLayer {
             let geometry = modules.geometries.id_of(&launch);
             kernels.insert(0, LoadedKernel { launch, code, geometry, constants, fixed_maps });
         }
-        Ok(Self { kernels, symbols, buffers, copies: None, lane: 0 })
+        Ok(Self { kernels, symbols, buffers, copies: None, overwrite: None, lane: 0 })
     }
 
     pub fn is_library(&self) -> bool {

@@ -6,10 +6,12 @@ use std::ops::Range;
 pub const ALIGNMENT: usize = 256;
 
 /// A buffer, with the steps that use it in ascending order.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Block {
     pub bytes: usize,
     pub steps: Vec<usize>,
+    /// A block that its first step reads, and may write this one over if no other step still needs it.
+    pub overwrites: Option<usize>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -17,6 +19,18 @@ pub struct Layout {
     /// By block.
     pub offsets: Vec<usize>,
     pub bytes: usize,
+}
+
+/// Whether the first step of `new` is the only one that may use `old` while `new` is in use.
+fn can_overwrite(new: &Block, old: &Block, ends_before: impl Fn(usize, usize) -> bool) -> bool {
+    let (&shared, later) = new.steps.split_first().expect("a block that is placed has a step");
+    let Some((&last, earlier)) = old.steps.split_last().filter(|(_, earlier)| !earlier.is_empty()) else {
+        return false;
+    };
+    new.bytes <= old.bytes
+        && last == shared
+        && earlier.iter().all(|&step| ends_before(step, shared))
+        && later.iter().all(|&step| ends_before(shared, step))
 }
 
 /// For steps that run one after another.
@@ -46,8 +60,9 @@ pub fn plan_concurrent(blocks: &[Block], ends_before: impl Fn(usize, usize) -> b
             }
         }
         let tightest = gaps.iter().filter(|gap| gap.len() >= bytes).min_by_key(|gap| gap.len());
-        let start =
-            tightest.or(gaps.last().filter(|gap| gap.end == layout.bytes)).map_or(layout.bytes, |gap| gap.start);
+        let free = tightest.or(gaps.last().filter(|gap| gap.end == layout.bytes)).map_or(layout.bytes, |gap| gap.start);
+        let spent = blocks[at].overwrites.filter(|&other| can_overwrite(&blocks[at], &blocks[other], &ends_before));
+        let start = spent.map_or(free, |other| layout.offsets[other]);
         let end = start.saturating_add(bytes);
         spans.retain_mut(|(span, _)| {
             if (start..end).contains(&span.start) {
@@ -67,7 +82,7 @@ mod tests {
     use super::*;
 
     fn chain(length: usize) -> Vec<Block> {
-        (0..length).map(|step| Block { bytes: 1000, steps: vec![step, step + 1] }).collect()
+        (0..length).map(|step| Block { bytes: 1000, steps: vec![step, step + 1], overwrites: None }).collect()
     }
 
     #[test]
@@ -81,8 +96,26 @@ mod tests {
     }
 
     #[test]
+    fn a_block_overwrites_another_only_when_nothing_else_needs_that() {
+        let shares = |old_steps: &[usize], new_bytes: usize, overlapping: [usize; 2]| {
+            let old = Block { bytes: 1000, steps: old_steps.into(), overwrites: None };
+            let new = Block { bytes: new_bytes, steps: vec![2, 4], overwrites: Some(0) };
+            let meanwhile = Block { bytes: 10, steps: vec![3], overwrites: None };
+            let offsets = plan_concurrent(&[old, new, meanwhile], |a, b| a < b && [a, b] != overlapping).offsets;
+            assert!(!(offsets[1]..offsets[1] + new_bytes).contains(&offsets[2]));
+            offsets[0] == offsets[1]
+        };
+        assert!(shares(&[0, 1, 2], 1000, [0, 0]));
+        assert!(!shares(&[0, 2, 3], 1000, [0, 0]));
+        assert!(!shares(&[0, 1, 2], 2000, [0, 0]));
+        assert!(!shares(&[0, 1, 2], 1000, [1, 2]));
+        assert!(!shares(&[0, 1, 2], 1000, [2, 4]));
+    }
+
+    #[test]
     fn live_blocks_never_overlap() {
-        let block = |i: usize| Block { bytes: 1 + i * 7919 % 5000, steps: vec![i / 2, i / 2 + i * 31 % 9] };
+        let block =
+            |i: usize| Block { bytes: 1 + i * 7919 % 5000, steps: vec![i / 2, i / 2 + i * 31 % 9], overwrites: None };
         let blocks: Vec<Block> = (0..300).map(block).collect();
         let Layout { offsets, bytes } = plan(&blocks);
         for (a, b) in (0..300).flat_map(|b| (0..b).map(move |a| (a, b))) {

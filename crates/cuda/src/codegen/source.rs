@@ -59,6 +59,7 @@ struct Scope {
 pub struct Source {
     form: Form,
     long_positions: bool,
+    spends_input: bool,
     /// The first product of a chain, once the second has begun.
     earlier: Option<Scope>,
     scope: Scope,
@@ -77,6 +78,15 @@ impl Source {
     /// With `long`, positions have 64 bits.
     pub fn with_long_positions(self, long: bool) -> Self {
         Self { long_positions: long, ..self }
+    }
+
+    /// With `spends`, the first input should make room in L2 once it has been read.
+    pub fn spending_input(self, spends: bool) -> Self {
+        Self { spends_input: spends, ..self }
+    }
+
+    pub fn spends_input(&self) -> bool {
+        self.spends_input
     }
 
     /// An empty source for the launch before this one. It walks the other way, so that this one starts in L2.
@@ -233,6 +243,7 @@ impl Source {
             before: None,
             prefetches: !prologue.is_empty(),
             streamed_weights,
+            stored_in_step: Vec::new(),
         }
     }
 }

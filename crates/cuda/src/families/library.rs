@@ -41,6 +41,7 @@ pub fn emit(product: &Product) -> Option<Launch> {
         before: None,
         prefetches: false,
         streamed_weights: None,
+        stored_in_step: Vec::new(),
         pointers: vec![input.into(), weights, bias, output.into()],
         sizes: vec![
             product.rows.clone(),

@@ -62,12 +62,13 @@ impl Lowered {
         let prefetches = weight_bytes > 3 * self.arch.kept_in_l2();
         let setting = self.setting(point);
         let directions = self.directions(&setting);
+        let spent = self.spent_inputs(&setting);
         let mut launches = Vec::new();
         let mut next_weights = None;
         for (position, (kernel, tactic)) in self.program.kernels.iter().zip(tactics).enumerate().rev() {
             let is_product = matches!(tactic, Tactic::Wgmma(_) | Tactic::Tma(_) | Tactic::Tiled(_));
             let prefetched = next_weights.take_if(|_| is_product);
-            let source = Source::new(directions[position]).prefetching(prefetched);
+            let source = Source::new(directions[position]).spending_input(spent[position]).prefetching(prefetched);
             let launch = families::emit(kernel, tactic, &setting.with_chain(self.chain(position)), source);
             if launch.is_none() && !matches!(tactic, Tactic::Host | Tactic::Instruction) {
                 return Err(stale());
@@ -83,6 +84,19 @@ impl Lowered {
     /// The launch's weights, if the product before it may fetch them into L2.
     pub fn prefetched_weights(&self, launch: &Launch) -> Option<Arc<Packing>> {
         launch.streamed_weights.clone().filter(|weights| weights.bytes() <= self.arch.prefetched_bytes())
+    }
+
+    /// For each kernel, whether its first input is large and no later kernel reads it. It should then make room in L2.
+    fn spent_inputs(&self, setting: &Setting) -> Vec<bool> {
+        let mut is_read_later = vec![false; self.program.buffers.len()];
+        let mut spent = vec![false; self.program.kernels.len()];
+        for (kernel, is_spent) in self.program.kernels.iter().zip(&mut spent).rev() {
+            kernel.reads().skip(1).for_each(|view| is_read_later[view.buffer.0] = true);
+            let Some(input) = kernel.inputs.first() else { continue };
+            let is_needed = std::mem::replace(&mut is_read_later[input.buffer.0], true);
+            *is_spent = !is_needed && setting.size(&input.elements()) * input.dtype.size() >= self.arch.kept_in_l2();
+        }
+        spent
     }
 
     /// To hit in L2, a kernel walks a large tensor backwards if the previous kernel walked it forwards.

@@ -1,6 +1,6 @@
 //! The program of one profile, and the sizes that it is tuned for.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use tk_engine::plan::{bodies, expose_counts};
 use tk_engine::{Entry, Options, Profile, Result};
@@ -81,6 +81,12 @@ fn larger_batch(graph: &Graph, symbols: &[Symbol], opt: &Sizes) -> Option<Sizes>
     Some(sizes)
 }
 
+fn count_flops(program: &Program) -> BTreeMap<Dim, usize> {
+    let mut counts = BTreeMap::new();
+    program.kernels.iter().for_each(|kernel| *counts.entry(kernel.flops()).or_default() += 1);
+    counts
+}
+
 /// The program of one profile.
 #[derive(Clone)]
 pub struct Lowered {
@@ -92,8 +98,8 @@ pub struct Lowered {
     chains: HashMap<usize, Chain>,
     /// The profile's max, with the opt for sizes that it does not bound.
     largest: Sizes,
-    /// The arithmetic of each kernel, before chains are joined.
-    flops: Vec<Dim>,
+    /// The arithmetic of the kernels before chains are joined, each amount with the number that have it.
+    flops: BTreeMap<Dim, usize>,
     /// The sizes that tactics are chosen for: the profile's opt, and others across its range.
     pub points: Vec<Sizes>,
     /// The point with the most work.
@@ -164,7 +170,7 @@ impl Lowered {
         over_workspace.extend(nested.iter().flat_map(|(_, inner)| inner.over_workspace.clone()));
         let mut this = Self {
             over_workspace,
-            flops: program.kernels.iter().map(Kernel::flops).collect(),
+            flops: count_flops(&program),
             program,
             arch,
             tf32: target.uses_tf32(),
@@ -228,7 +234,7 @@ impl Lowered {
     pub fn work(&self, sizes: &Sizes) -> f64 {
         // A kernel whose size depends on data counts as it does at the opt point.
         let known = |flops: &Dim| flops.eval(sizes).or_else(|| flops.eval(&self.points[0])).unwrap_or(0) as f64;
-        self.flops.iter().map(known).sum::<f64>().max(1.0).log2()
+        self.flops.iter().map(|(flops, &count)| known(flops) * count as f64).sum::<f64>().max(1.0).log2()
     }
 
     pub fn setting(&self, point: usize) -> Setting<'_> {

@@ -4,6 +4,7 @@ mod describe;
 mod device_counts;
 mod emit;
 mod lowered;
+mod overwrites;
 mod stored;
 
 pub use emit::Emitted;

@@ -10,8 +10,9 @@ use tk_engine::{Address, Device, Error, Result, StreamHandle};
 use tk_ir::ensure;
 
 use super::host;
+use super::job::Job;
 use super::loaded::LoadedModel;
-use super::replay::{Job, Replay};
+use super::replay::Replay;
 use crate::control::ControlKernels;
 use crate::driver::{Gpu, LaunchGraph, Memory, RelaxedCapture, Stream};
 use crate::layer::Binder;

@@ -88,6 +88,7 @@ impl Loader<'_> {
             is_chained: lowered.chain(position).is_some(),
             waits: launches.iter().any(|launches| launches[position].is_none()),
             device_limit: None,
+            overwrite: lowered.overwrite(position, launches.iter().map(|launches| launches[position].as_ref())),
         };
         let mut kernels: Vec<KernelInfo> = (0..program.kernels.len()).map(info).collect();
         for count in device_counts.into_values() {
@@ -119,6 +120,7 @@ impl Loader<'_> {
     fn load_layer(&mut self, launch: Launch, info: &KernelInfo, lane: usize, weights: &Weights) -> Result<LoadedLayer> {
         let mut layer = LoadedLayer::new(launch, weights, &mut self.modules, self.images)?;
         layer.lane = lane;
+        layer.overwrite = info.overwrite;
         if !info.is_chained && is_plain_copy(info.kernel) {
             layer.copies = Some([info.kernel.inputs[0].buffer, info.kernel.outputs[0].buffer]);
         }

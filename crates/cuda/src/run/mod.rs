@@ -1,6 +1,8 @@
 //! The GPU as the executor sees it: loaded kernels, and a queue that launches them in a stream.
 
 mod host;
+mod instance;
+mod job;
 mod launcher;
 mod loaded;
 mod replay;

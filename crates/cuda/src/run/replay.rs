@@ -1,171 +1,24 @@
 //! Launches a range of layers, as a CUDA graph where that pays.
 //!
-//! A graph is not tied to sizes or addresses: its nodes are updated in place. But the GPU cannot start until all
-//! updates are made, whereas it works on the first of a row of single launches while the host prepares the rest. So
-//! sizes that are new and change most layers go out one by one, and all others through a graph.
+//! The GPU cannot start until all of a graph's nodes are updated, whereas it works on the first of a row of single
+//! launches while the host prepares the rest. So sizes that are new and change most layers go out one by one, and all
+//! others through a graph.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 
+use tk_engine::Result;
 use tk_engine::plan::Bindings;
-use tk_engine::{Address, Result};
 
+use super::instance::Instance;
+use super::job::Job;
 use super::loaded::LoadedProgram;
-use crate::driver::{Bound, GraphBuilder, LaunchGraph, Stream};
+use crate::driver::Stream;
 use crate::layer::{Binder, LoadedLayer};
-use crate::mailbox::Mailboxes;
 
 /// Sizes that keep coming back get graphs of their own, up to this many.
 const MOST_GRAPHS: usize = 8;
 /// Sizes have come back if they were among this many of the latest.
 const REMEMBERED_SIZES: usize = 16;
-/// Updating a graph is quick if this many layers change at most, or else a third of them.
-const FEW_LAYERS: usize = 16;
-/// A profiled layer runs this many times in a row, so that its time is the one it has between its neighbours.
-const PROFILE_REPEATS: usize = 8;
-
-/// The layers to launch, with this run's sizes and addresses.
-#[derive(Clone, Copy)]
-pub struct Job<'a> {
-    pub program: &'a LoadedProgram,
-    pub kernels: &'a Range<usize>,
-    pub variant: usize,
-    pub bindings: &'a Bindings,
-    /// By buffer.
-    pub addresses: &'a [Address],
-    pub mailboxes: &'a Mailboxes,
-}
-
-impl<'a> Job<'a> {
-    fn layers(self) -> impl Iterator<Item = &'a LoadedLayer> {
-        self.program.variants[self.variant].layers[self.kernels.clone()].iter().flatten()
-    }
-
-    fn starts_early(self) -> bool {
-        self.program.lowered.arch.has_dependent_launch()
-    }
-
-    fn bind<'b>(self, layer: &LoadedLayer, binder: &'b mut Binder) -> Result<&'b Bound> {
-        layer.bind_into(binder, self.bindings, self.mailboxes, |buffer| self.addresses[buffer.0])
-    }
-
-    fn addresses_of(self, layer: &'a LoadedLayer) -> impl Iterator<Item = Address> {
-        layer.buffers.iter().map(move |buffer| self.addresses[buffer.0])
-    }
-
-    fn is_resized(self, layer: &LoadedLayer, before: &Bindings) -> bool {
-        let differs = |&symbol: &u32| before.sizes.get(symbol) != self.bindings.sizes.get(symbol);
-        layer.symbols.iter().any(differs) || before.on_device != self.bindings.on_device
-    }
-
-    fn resizes_few(self, before: &Bindings) -> bool {
-        let few = FEW_LAYERS.max(self.kernels.len() / 3);
-        self.layers().filter(|layer| self.is_resized(layer, before)).nth(few).is_none()
-    }
-
-    fn add_to(self, builder: &mut GraphBuilder, binder: &mut Binder) -> Result<()> {
-        let first = self.kernels.start;
-        for (position, layer) in self.kernels.clone().zip(self.layers()) {
-            let bound = self.bind(layer, binder)?;
-            // What came before the range has ended.
-            let waits_for = self.program.schedule.waits_for(position).iter();
-            builder.add(bound, waits_for.filter_map(|earlier| earlier.checked_sub(first)))?;
-        }
-        Ok(())
-    }
-
-    /// # Safety
-    /// For this and the next methods: every buffer has its full size, and outlives the work.
-    unsafe fn launch_one_by_one(self, binder: &mut Binder, stream: &Stream) -> Result<()> {
-        let entered = stream.gpu.enter()?;
-        for layer in self.layers() {
-            let bound = self.bind(layer, binder)?;
-            // SAFETY: the caller vouches for the memory.
-            unsafe { bound.launch_in(&entered, stream, self.starts_early()) }?;
-        }
-        Ok(())
-    }
-
-    /// Adds the layers to the graph that the stream is capturing.
-    pub fn capture(self, binder: &mut Binder, stream: &Stream) -> Result<()> {
-        stream.capture_layers(self.starts_early(), |builder| self.add_to(builder, binder))
-    }
-
-    /// Runs each layer alone, and pushes its milliseconds.
-    pub unsafe fn time(self, binder: &mut Binder, stream: &Stream, times: &mut Vec<f32>) -> Result<()> {
-        for layer in self.layers() {
-            let bound = self.bind(layer, binder)?;
-            if bound.is_empty() {
-                times.push(0.0);
-                continue;
-            }
-            // A layer that updates a tensor in place must run only once.
-            let is_in_place = layer.buffers.iter().any(|a| {
-                layer
-                    .buffers
-                    .iter()
-                    .any(|b| a != b && self.addresses[a.0] == self.addresses[b.0] && self.addresses[a.0] != 0)
-            });
-            let repeats = if is_in_place { 1 } else { PROFILE_REPEATS };
-            let graph = LaunchGraph::chain(&stream.gpu, bound, repeats, self.starts_early())?;
-            // SAFETY: the caller vouches for the memory.
-            unsafe {
-                if !is_in_place {
-                    graph.launch(stream)?;
-                }
-                let start = stream.mark()?;
-                graph.launch(stream)?;
-                times.push(stream.mark()?.ms_since(&start)? / repeats as f32);
-            }
-        }
-        Ok(())
-    }
-}
-
-/// A graph, with what its nodes now hold.
-struct Instance {
-    graph: LaunchGraph,
-    variant: usize,
-    bindings: Bindings,
-    /// For each layer, the addresses of its buffers.
-    addresses: Vec<Vec<Address>>,
-}
-
-impl Instance {
-    fn new(job: Job, binder: &mut Binder, stream: &Stream) -> Result<Self> {
-        Ok(Self {
-            graph: LaunchGraph::new(&stream.gpu, job.starts_early(), |builder| job.add_to(builder, binder))?,
-            variant: job.variant,
-            bindings: job.bindings.clone(),
-            addresses: job.layers().map(|layer| job.addresses_of(layer).collect()).collect(),
-        })
-    }
-
-    fn is_outdated(&self, job: Job, position: usize, layer: &LoadedLayer) -> bool {
-        !job.addresses_of(layer).eq(self.addresses[position].iter().copied()) || job.is_resized(layer, &self.bindings)
-    }
-
-    /// Whether the graph has a node for just the kernels that have work in this job, and no library's that changes.
-    fn can_take(&self, job: Job) -> bool {
-        let can_take = |(position, layer): (usize, &LoadedLayer)| {
-            let busy = || layer.busy_kernels(job.bindings, |buffer| job.addresses[buffer.0]);
-            !self.is_outdated(job, position, layer) || busy().is_ok_and(|busy| self.graph.can_replace(position, busy))
-        };
-        self.variant == job.variant && job.layers().enumerate().all(can_take)
-    }
-
-    fn update(&mut self, job: Job, binder: &mut Binder) -> Result<()> {
-        for (position, layer) in job.layers().enumerate() {
-            if self.is_outdated(job, position, layer) {
-                self.graph.replace(position, job.bind(layer, binder)?)?;
-                self.addresses[position].clear();
-                self.addresses[position].extend(job.addresses_of(layer));
-            }
-        }
-        self.bindings.clone_from(job.bindings);
-        Ok(())
-    }
-}
 
 /// How a run's sizes relate to those of the runs before.
 enum History {

@@ -57,7 +57,10 @@ impl<'a> Excerpt<'a> {
         let mut memories = Vec::new();
         let mut addresses = HashMap::new();
         let mut blocks: BTreeMap<BufferId, Block> = BTreeMap::new();
-        for &(position, _) in &choices {
+        let mut overwrites = Vec::new();
+        for &(position, ref launches) in &choices {
+            let overwrite = lowered.overwrite(position, launches.iter().copied().map(Some));
+            overwrites.extend(overwrite.filter(|[output, _]| !blocks.contains_key(output)));
             let kernel = &program.kernels[position];
             let reads = kernel.reads().map(|view| (view.buffer, false));
             for (id, is_written) in reads.chain(kernel.outputs.iter().map(|view| (view.buffer, true))) {
@@ -66,7 +69,7 @@ impl<'a> Excerpt<'a> {
                     continue;
                 }
                 if is_written || blocks.contains_key(&id) {
-                    let unused = Block { bytes: Bench::bytes_of(buffer, sizes), steps: Vec::new() };
+                    let unused = Block { bytes: Bench::bytes_of(buffer, sizes), ..Block::default() };
                     blocks.entry(id).or_insert(unused).steps.push(position);
                 } else {
                     let memory = bench.filled(program, id, sizes)?;
@@ -75,7 +78,12 @@ impl<'a> Excerpt<'a> {
                 }
             }
         }
-        let (ids, blocks): (Vec<BufferId>, Vec<Block>) = blocks.into_iter().unzip();
+        let (ids, mut blocks): (Vec<BufferId>, Vec<Block>) = blocks.into_iter().unzip();
+        for [output, residual] in overwrites {
+            if let Ok(block) = ids.binary_search(&output) {
+                blocks[block].overwrites = ids.binary_search(&residual).ok();
+            }
+        }
         let layout = arena::plan_concurrent(&blocks, |earlier, later| schedule.ends_before(earlier, later));
         let arena = Memory::new(&bench.stream.gpu, layout.bytes)?;
         arena.clear(&bench.stream)?;

@@ -54,6 +54,8 @@ pub struct Placements {
     /// The newest layout, with the blocks that it has room for.
     roomiest: Option<(Vec<Block>, Arc<Layout>)>,
     headroom: Headroom,
+    /// Those of the latest new sizes.
+    blocks: Vec<Block>,
 }
 
 /// A region with what lays it out.
@@ -65,15 +67,20 @@ pub struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    fn blocks(&self, bindings: &Bindings) -> Result<Vec<Block>> {
-        let mut blocks = Vec::with_capacity(self.region.activations.len());
-        for buffer in &self.region.activations {
-            let described = &self.procedure.buffers[buffer.0];
-            let bytes = bindings.capacity(&described.len)?.saturating_mul(described.dtype.size());
-            blocks.push(Block { bytes, steps: self.procedure.users[buffer.0].clone() });
+    /// Writes the activations' blocks over `blocks`, whose memory it reuses.
+    fn blocks_into(&self, bindings: &Bindings, blocks: &mut Vec<Block>) -> Result<()> {
+        let Region { activations, overwrites, by_bytes, .. } = self.region;
+        blocks.resize_with(activations.len(), Block::default);
+        for ((block, buffer), &overwrites) in blocks.iter_mut().zip(activations).zip(overwrites) {
+            block.steps.clone_from(&self.procedure.users[buffer.0]);
+            block.overwrites = overwrites;
         }
-        self.kernels.adjust_blocks(self.procedure.id, self.region, &bindings.sizes, &mut blocks);
-        Ok(blocks)
+        for (bytes, positions) in by_bytes {
+            let bytes = bindings.capacity(bytes)?;
+            positions.iter().for_each(|&position| blocks[position].bytes = bytes);
+        }
+        self.kernels.adjust_blocks(self.procedure.id, self.region, &bindings.sizes, blocks);
+        Ok(())
     }
 
     fn lay_out(&self, blocks: &[Block]) -> Layout {
@@ -82,7 +89,8 @@ impl Planner<'_> {
 
     /// The bytes that these sizes need, with no headroom.
     pub fn bytes(&self, bindings: &Bindings) -> Result<usize> {
-        Ok(self.lay_out(&self.blocks(bindings)?).bytes)
+        let mut blocks = Vec::new();
+        self.blocks_into(bindings, &mut blocks).map(|()| self.lay_out(&blocks).bytes)
     }
 
     /// The most that each block can need, or [`Symbol::UNBOUNDED`] or more.
@@ -155,13 +163,14 @@ impl Placements {
 
     fn place(&mut self, planner: Planner, bindings: &Bindings) -> Result<Placement> {
         planner.procedure.graph.check(&bindings.sizes)?;
-        let mut blocks = planner.blocks(bindings)?;
+        planner.blocks_into(bindings, &mut self.blocks)?;
         let fits = |(needed, room): (&Block, &Block)| needed.bytes <= room.bytes && needed.steps == room.steps;
         let layout = match &self.roomiest {
-            Some((room, layout)) if self.headroom != Headroom::None && blocks.iter().zip(room).all(fits) => {
+            Some((room, layout)) if self.headroom != Headroom::None && self.blocks.iter().zip(room).all(fits) => {
                 layout.clone()
             }
             outgrown => {
+                let mut blocks = self.blocks.clone();
                 let before = outgrown.as_ref().map(|(blocks, _)| &blocks[..]);
                 let layout = Arc::new(planner.lay_out_roomily(&mut blocks, before, self.headroom));
                 self.roomiest = Some((blocks, layout.clone()));

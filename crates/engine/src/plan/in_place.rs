@@ -30,7 +30,7 @@ pub struct PortAccesses {
 }
 
 /// Whether the views put every element at the same bytes of their buffers.
-fn coincide(a: &View, b: &View) -> bool {
+pub fn coincide(a: &View, b: &View) -> bool {
     let same_steps = || (0..a.rank()).all(|axis| a.shape[axis].is(1) || a.strides[axis] == b.strides[axis]);
     a.dtype == b.dtype && a.offset == b.offset && a.shape == b.shape && same_steps()
 }

@@ -6,6 +6,7 @@ mod bindings;
 mod counts;
 mod in_place;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use tk_ir::{Dim, Graph, Nested, Op, Origin, Symbol};
@@ -13,7 +14,7 @@ use tk_passes::{Buffer, BufferId, Home, Kernel, View};
 
 pub use bindings::Bindings;
 pub use counts::expose_counts;
-pub use in_place::is_plain_copy;
+pub use in_place::{coincide, is_plain_copy};
 
 /// The instructions of one graph: a model under one profile, a branch of an `If`, or the body of a `Loop`.
 pub struct Procedure {
@@ -85,6 +86,10 @@ pub struct Loop {
 pub struct Region {
     pub kernels: Range<usize>,
     pub activations: Vec<BufferId>,
+    /// By activation, the position of another that its first kernel may write it over.
+    pub(crate) overwrites: Vec<Option<usize>>,
+    /// The activations' positions by their bytes. A model repeats few sizes, and new shapes wait for these to be worked out.
+    pub(crate) by_bytes: BTreeMap<Dim, Vec<usize>>,
     /// Each with its position among the graph's outputs.
     pub outputs: Vec<(usize, BufferId)>,
 }
@@ -98,6 +103,8 @@ pub struct KernelInfo<'a> {
     pub waits: bool,
     /// See [`BindSizes::device_limit`].
     pub device_limit: Option<Dim>,
+    /// An output that may have the address of an input, and that input.
+    pub overwrite: Option<[BufferId; 2]>,
 }
 
 /// Whether the executor runs this op itself, and no backend has a kernel for it.
@@ -120,6 +127,16 @@ pub fn bodies(op: &Op) -> impl Iterator<Item = &Graph> {
         _ => None,
     };
     nested.into_iter().flat_map(|nested| &nested.graphs).map(|graph| &**graph)
+}
+
+impl Region {
+    /// `overwrite` is that of the kernel that uses it first.
+    fn add_activation(&mut self, id: BufferId, buffer: &Buffer, overwrite: Option<[BufferId; 2]>) {
+        let spent = overwrite.filter(|&[output, _]| output == id).map(|[_, input]| input);
+        self.overwrites.push(spent.and_then(|input| self.activations.iter().rposition(|&own| own == input)));
+        self.by_bytes.entry(&buffer.len * buffer.dtype.size()).or_default().push(self.activations.len());
+        self.activations.push(id);
+    }
 }
 
 impl Call {
@@ -199,7 +216,7 @@ impl Procedure {
             for buffer in kernel.reads().chain(&kernel.outputs).map(|view| view.buffer) {
                 let is_first_use = users[buffer.0].is_empty();
                 match buffers[buffer.0].home {
-                    Home::Arena if is_first_use => region.activations.push(buffer),
+                    Home::Arena if is_first_use => region.add_activation(buffer, &buffers[buffer.0], info.overwrite),
                     Home::Output(output) if is_first_use => region.outputs.push((output, buffer)),
                     _ => {}
                 }

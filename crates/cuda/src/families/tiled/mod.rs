@@ -179,7 +179,10 @@ fn emit_stage(
     }
     let resident_blocks = config.persistent.unwrap_or(1);
     let shared_bytes = if stage == Stage::Final { config.meeting_bytes() } else { config.shared_bytes(product) };
-    Some(source.finish("tiled", Grid { shared_bytes, resident_blocks, ..Grid::new(blocks, config.threads()) }))
+    let grid = Grid { shared_bytes, resident_blocks, ..Grid::new(blocks, config.threads()) };
+    let is_made_once = !matches!(partner, Partner::Second(_));
+    let stored_in_step = is_made_once.then_some(product.tail.output.buffer).into_iter().collect();
+    Some(Launch { stored_in_step, ..source.finish("tiled", grid) })
 }
 
 pub fn emit(product: &Product, partner: Partner, config: &Config, source: Source) -> Option<Launch> {

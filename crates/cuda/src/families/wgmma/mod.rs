@@ -488,6 +488,8 @@ fn emit_problem(problem: &TmaProduct, config: &Config, mut source: Source) -> Op
     let mut vectors = endings.flat_map(|product| product.tail.vectors());
     let are_weights = vectors.all(|view| product.setting.constant(view).is_some());
     source.constants([("STAGED_PITCH", staged_pitch(&product.tail, lanes)), ("STAGES_WEIGHTS", are_weights.into())]);
+    // Windows read a pixel several times, and would miss it.
+    source.constants([("SPENDS_ROWS", source.spends_input() && config.mode == Mode::Matrix)]);
     declare_axes(problem, config, &mut source);
     source.constants([("GROUPED", problem.groups > 1), ("PANELED", problem.panel_tiles(config).is_some())]);
     source.sizes([("panel_tiles", problem.panel_tiles(config).unwrap_or(1))]);
@@ -519,8 +521,10 @@ fn emit_problem(problem: &TmaProduct, config: &Config, mut source: Source) -> Op
         source.constants([("STAGED_PITCH", staged_pitch(&norm.ending.tail, lanes))]);
     }
     let blocks = if config.split > 1 { tiles } else { tiles.minimum(problem.block_limit(config)) };
-    Some(source.finish(
-        "wgmma",
-        Grid { blocks, threads, resident_blocks, cluster: config.split, shared_bytes: problem.shared_bytes(config) },
-    ))
+    let grid =
+        Grid { blocks, threads, resident_blocks, cluster: config.split, shared_bytes: problem.shared_bytes(config) };
+    let repeats_first = second.is_some() && problem.column_tiles(config) > 1;
+    let made_once = [product].into_iter().filter(|_| !repeats_first).chain(second);
+    let stored_in_step = made_once.map(|product| product.tail.output.buffer).collect();
+    Some(Launch { stored_in_step, ..source.finish("wgmma", grid) })
 }
