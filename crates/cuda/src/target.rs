@@ -69,6 +69,10 @@ impl Target for GpuTarget<'_> {
         width > 0 && width.is_multiple_of(GATE_COLUMNS)
     }
 
+    fn swaps_neighbours(&self) -> bool {
+        true
+    }
+
     fn launches_are_costly(&self) -> bool {
         true
     }

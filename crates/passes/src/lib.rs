@@ -131,6 +131,9 @@ pub fn optimize(graph: &Graph, symbols: &[Symbol], target: &dyn Target) -> Resul
     graph = pass("stack_before_shuffle", rewrite(&graph, rules::stack_before_shuffle))?;
     graph = pass("extend_concat", rewrite(&graph, rules::extend_concat))?;
     graph = pass("join_gates", rewrite(&graph, |rewriter, node| rules::join_gates(rewriter, node, target)))?;
+    if has_attention && target.swaps_neighbours() {
+        graph = pass("fold_rotary", rewrite(&graph, |rewriter, node| rules::fold_rotary(rewriter, node, target)))?;
+    }
     if target.launches_are_costly() {
         graph = pass("inline_formulas", rewrite(&graph, rules::inline_formulas))?;
     }

@@ -104,6 +104,12 @@ pub trait Target {
         false
     }
 
+    /// Whether the epilogue of a product with constant weights may load its result from the other column of an even and
+    /// odd pair.
+    fn swaps_neighbours(&self) -> bool {
+        false
+    }
+
     /// Whether even the smallest kernel takes long enough that cheap values are better computed twice.
     fn launches_are_costly(&self) -> bool {
         false

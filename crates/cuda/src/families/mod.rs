@@ -22,7 +22,7 @@ use tk_ir::{DType, Dim, Op, Sizes, ValueId, fp8};
 use tk_passes::{Buffer, Home, Kernel, View};
 
 use crate::arch::Arch;
-use crate::codegen::{Form, Source};
+use crate::codegen::{Form, Source, Tail};
 use crate::launch::{Format, Launch, SHORT_POSITIONS};
 pub use attention::value_parts;
 pub use dedicated::handles as has_dedicated_kernel;
@@ -331,7 +331,9 @@ pub fn candidates(kernel: &Kernel, setting: &Setting) -> Vec<Tactic> {
         }),
     };
     let multiplies = matches!(kernel.op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::MatMul);
-    if found.is_empty() { vec![if multiplies { Tactic::Direct } else { Tactic::Host }] } else { found }
+    // A thread of the direct family has one result.
+    let is_direct = || multiplies && !Tail::of(kernel).swaps_neighbours();
+    if found.is_empty() { vec![if is_direct() { Tactic::Direct } else { Tactic::Host }] } else { found }
 }
 
 /// `None` for a tactic that launches nothing itself, or is not among the kernel's candidates.

@@ -6,7 +6,7 @@ use crate::Target;
 use crate::constants::is_view;
 use crate::rewrite::Uses;
 use crate::rules::integers::byte_operands;
-use crate::rules::{gated_halves, is_loaded};
+use crate::rules::{gated_halves, is_loaded, loads_only_neighbours};
 
 pub fn takes_image(op: &Op) -> bool {
     matches!(op, Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. } | Op::GroupNormalize { .. })
@@ -90,6 +90,12 @@ pub fn epilogues(graph: &Graph, constant: &[bool], target: &dyn Target) -> Epilo
             found.anchors[position] = Some(Anchor { position: positions[0], results: halves.into() });
             continue;
         }
+        let swaps = |product: &Node, value: ValueId| {
+            let has_weights = product.op == Op::MatMul
+                && graph.ty(product.inputs[1]).rank() == 2
+                && constant[product.inputs[1].index()];
+            target.swaps_neighbours() && has_weights && loads_only_neighbours(node, value)
+        };
         let anchor = |&value: &ValueId| {
             let &Source::Node(id) = graph.source(value) else { return None };
             let producer = &graph.nodes()[id.index()];
@@ -100,7 +106,7 @@ pub fn epilogues(graph: &Graph, constant: &[bool], target: &dyn Target) -> Epilo
                 && !constant[value.index()]
                 && uses.is_private(value)
                 && graph.ty(value).shape == *shape
-                && !is_loaded(expr, &node.inputs, value)
+                && (!is_loaded(expr, &node.inputs, value) || swaps(producer, value))
                 && takes(graph, producer, target);
             fuses.then_some((depths[value.index()], id.index()))
         };

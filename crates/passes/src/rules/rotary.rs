@@ -63,7 +63,7 @@ fn turned_pairs(graph: &Graph, node: &Node) -> Option<Turn> {
     are_pairs.then_some(Turn { whole, axis: shape.len() - 1, distance: 1 })
 }
 
-fn with_integer(expr: &mut Expr, op: Binary, value: ExprId, integer: usize) -> ExprId {
+pub fn with_integer(expr: &mut Expr, op: Binary, value: ExprId, integer: usize) -> ExprId {
     let integer = expr.push(Scalar::Const(Literal::integer(DType::I64, integer as i64)));
     expr.push(Scalar::Binary(op, value, integer))
 }

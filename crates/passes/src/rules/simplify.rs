@@ -70,6 +70,19 @@ pub fn simplify_map(
     old: &Expr,
     inputs: &[ValueId],
 ) -> Result<ValueId> {
+    let computed = least_map(rewriter, name, shape, old, inputs)?;
+    let repeats = rewriter.new.ty(computed).shape != shape;
+    if repeats { rewriter.add(name, Op::Expand { shape: shape.to_vec() }, &[computed]) } else { Ok(computed) }
+}
+
+/// The same, but with a size of 1 on each axis along which nothing varies.
+pub fn least_map(
+    rewriter: &mut Rewriter,
+    name: &Origin,
+    shape: &[Dim],
+    old: &Expr,
+    inputs: &[ValueId],
+) -> Result<ValueId> {
     let graph = &rewriter.new;
     let mut expr = Expr::default();
     let mut kept = Vec::new();
@@ -111,7 +124,6 @@ pub fn simplify_map(
     if copies {
         return Ok(kept[0]);
     }
-    // Along an axis where nothing varies, one result is computed and repeated.
     let varies = |axis: usize| {
         expr.steps.iter().any(|step| match step {
             Scalar::Input(k) => {
@@ -123,9 +135,7 @@ pub fn simplify_map(
     };
     let least: Vec<Dim> =
         (0..shape.len()).map(|axis| if varies(axis) { shape[axis].clone() } else { Dim::ONE }).collect();
-    let repeats = least != shape;
-    let computed = rewriter.add(name, Op::Map { shape: least, expr }, &kept)?;
-    if repeats { rewriter.add(name, Op::Expand { shape: shape.to_vec() }, &[computed]) } else { Ok(computed) }
+    rewriter.add(name, Op::Map { shape: least, expr }, &kept)
 }
 
 /// The value before an expand that a map's own broadcasting does as well.

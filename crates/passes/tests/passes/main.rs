@@ -7,6 +7,7 @@ mod forms;
 mod fp8;
 mod packed_weights;
 mod pads;
+mod rotary;
 mod routes;
 mod views;
 
@@ -62,6 +63,10 @@ impl Target for Gpu {
 
     fn gates_products(&self, width: usize) -> bool {
         width.is_multiple_of(32)
+    }
+
+    fn swaps_neighbours(&self) -> bool {
+        true
     }
 
     fn multiplies_bytes(&self, op: &Op, _: &tk_ir::Type) -> bool {

@@ -128,6 +128,11 @@ impl Tail {
         !self.expr.steps.iter().any(|step| matches!(step, Scalar::Load(..) | Scalar::Index(_)))
     }
 
+    /// Whether it needs the results of both columns of a pair.
+    pub fn swaps_neighbours(&self) -> bool {
+        self.expr.steps.iter().any(|step| matches!(step, Scalar::Load(k, _) if self.inputs[*k].is_none()))
+    }
+
     /// The axes whose positions the expression uses.
     pub fn pinned_axes(&self) -> Vec<usize> {
         self.expr

@@ -212,7 +212,11 @@ impl Writer<'_> {
 
     /// A load at computed coordinates. It is a wide one if the lanes read neighbours along one axis.
     fn gather(&mut self, position: usize, k: usize, coordinates: &[ExprId]) -> (String, Varies) {
-        let view = self.tail.inputs[k].as_ref().expect("the result is never loaded");
+        let Some(view) = &self.tail.inputs[k] else {
+            // The passes load nothing else of a result, and a product's runs start at even columns.
+            assert!(self.domain.lanes.is_multiple_of(2), "a run holds both columns of a pair");
+            return ("result[l ^ 1]".into(), Varies::ByLane);
+        };
         let domain = self.domain;
         let own_axis = |axis: usize| match self.tail.expr[coordinates[axis]] {
             Scalar::Index(own) if domain.shape[own].proves_le(&view.shape[axis]) => Some(own),

@@ -1,6 +1,6 @@
 //! Attention, spelled out as exporters do.
 
-use tk_ir::{Binary, DType, Expr, Literal, Op, Result, Scalar, Tensor, Unary, ValueId};
+use tk_ir::{Binary, DType, Dim, Expr, Literal, Op, Result, Scalar, Tensor, Unary, ValueId};
 
 use super::builder::step;
 use super::{Case, Cases};
@@ -161,6 +161,22 @@ impl Case {
         self.reshape(repeated, &[BATCH, all, layer.keys, layer.width])
     }
 
+    /// `heads * cosines + concat(-high, low) * sines`, of the halves of each head.
+    fn rotated(&mut self, heads: ValueId, [cosines, sines]: [ValueId; 2]) -> Result<ValueId> {
+        let mut shape = self.shape(heads);
+        shape[3] = shape[3].floor_div(2);
+        let mut half = |start: Dim| {
+            let starts = vec![Dim::ZERO, Dim::ZERO, Dim::ZERO, start];
+            self.add(Op::Slice { starts, steps: vec![1; 4], shape: shape.clone() }, &[heads])
+        };
+        let [low, high] = [half(Dim::ZERO)?, half(shape[3].clone())?];
+        let negated = self.unary(Unary::Neg, high)?;
+        let turned = self.add(Op::Concat { axis: 3 }, &[negated, low])?;
+        let first = self.binary(Binary::Mul, heads, cosines)?;
+        let second = self.binary(Binary::Mul, turned, sines)?;
+        self.binary(Binary::Add, first, second)
+    }
+
     /// Whether each query sees each key.
     fn sees_keys(&mut self, layer: &AttentionCase, back: i64) -> Result<ValueId> {
         let past = (layer.keys - layer.queries) as i64;
@@ -243,7 +259,30 @@ impl Case {
 
 impl Cases {
     pub fn attention(&mut self) -> Result<()> {
-        CASES.iter().try_for_each(|layer| self.add_attention(layer))
+        CASES.iter().try_for_each(|layer| self.add_attention(layer))?;
+        self.add_rotary("attention with rotary positions", 150, 64)?;
+        self.add_rotary("attention with a few rotary positions", 3, 24)
+    }
+
+    /// The product that makes the heads also rotates them.
+    fn add_rotary(&mut self, name: &'static str, tokens: usize, width: usize) -> Result<()> {
+        const HEADS: usize = 3;
+        self.add(name, |c| {
+            let x = c.typed_input(DType::F32, &[BATCH, tokens, 136], &[], 0.7);
+            let tables = [(); 2].map(|()| c.typed_input(DType::F32, &[BATCH, 1, tokens, width], &[], 0.7));
+            let mut project = || {
+                let columns = c.dense(x, HEADS * width)?;
+                let heads = c.reshape(columns, &[BATCH, tokens, HEADS, width])?;
+                c.transpose(heads, &[0, 2, 1, 3])
+            };
+            let [queries, keys, values] = [project()?, project()?, project()?];
+            let queries = c.rotated(queries, tables)?;
+            let keys = c.rotated(keys, tables)?;
+            let keys = c.transpose(keys, &[0, 1, 3, 2])?;
+            let scores = c.add(Op::MatMul, &[queries, keys])?;
+            let weights = c.add(Op::Softmax { axis: 3, log: false }, &[scores])?;
+            Ok(vec![c.add(Op::MatMul, &[weights, values])?])
+        })
     }
 
     pub fn long_attention(&mut self) -> Result<()> {
