@@ -9,7 +9,7 @@ use crate::arch::{Arch, Code};
 use crate::driver::{Entered, Gpu, has_cublas};
 use crate::nvrtc::Nvrtc;
 use crate::plan::{Lowered, Plan, stale};
-use crate::{compiler, run, service, tuner};
+use crate::{run, tuner};
 
 pub struct CudaBackend {
     arch: Arch,
@@ -98,7 +98,6 @@ impl CudaBackend {
             Nvrtc::for_this_machine(self.arch)?;
         }
         let mut profiles = Vec::new();
-        let mut sources = vec![service::SOURCE.to_string()];
         let mut without_library = options.clone();
         without_library.cublas = false;
         let missing = options.cublas && !(self.gpu.is_some() && has_cublas());
@@ -118,10 +117,10 @@ impl CudaBackend {
             }
             let plan = tuner::tune(&lowered, self.gpu.as_ref(), options, timings, observer)?;
             lowered.adopt(&plan)?;
-            sources.extend(lowered.sources(&plan)?);
-            profiles.push(plan);
+            profiles.push((lowered, plan));
         }
-        let images = compiler::compile(self.arch, sources.iter().map(String::as_str), "Compiling kernels", observer)?;
+        let images = tuner::compile_without_spills(self.arch, &mut profiles, timings, observer)?;
+        let profiles = profiles.into_iter().map(|(_, plan)| plan).collect();
         Ok(Plan { multiprocessors: self.arch.multiprocessors, profiles, images }.encode())
     }
 

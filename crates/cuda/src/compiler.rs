@@ -113,7 +113,7 @@ impl CachedKernel {
     }
 }
 
-fn compile_one(arch: Arch, key: &str, source: &str, observer: &dyn Observer) -> Result<Vec<u8>> {
+fn compile_one(arch: Arch, key: &str, source: &str, observer: &dyn Observer) -> Result<Compiled> {
     let nvrtc = Nvrtc::for_target(arch)?;
     let cached = CachedKernel::locate(nvrtc, arch, key);
     let compiled = match cached.as_ref().and_then(CachedKernel::read) {
@@ -129,10 +129,11 @@ fn compile_one(arch: Arch, key: &str, source: &str, observer: &dyn Observer) -> 
             compiled
         }
     };
-    if !compiled.remarks.is_empty() {
-        observer.log(Severity::Verbose, &format!("NVRTC: {}", compiled.remarks));
+    let remarks = compiled.remarks_but_spills();
+    if !remarks.is_empty() {
+        observer.log(Severity::Verbose, &format!("NVRTC: {remarks}"));
     }
-    Ok(compiled.image)
+    Ok(compiled)
 }
 
 pub fn compile<'a>(
@@ -141,15 +142,26 @@ pub fn compile<'a>(
     phase: &str,
     observer: &dyn Observer,
 ) -> Result<Images> {
+    let compiled = compile_with_remarks(arch, sources, phase, observer)?;
+    Ok(compiled.into_iter().map(|(key, compiled)| (key, compiled.image)).collect())
+}
+
+/// The result is by [`key`].
+pub fn compile_with_remarks<'a>(
+    arch: Arch,
+    sources: impl IntoIterator<Item = &'a str>,
+    phase: &str,
+    observer: &dyn Observer,
+) -> Result<BTreeMap<String, Compiled>> {
     let distinct: BTreeMap<String, &str> = sources.into_iter().map(|source| (key(source), source)).collect();
     // Long sources are slow to compile, and one that started last would leave the other cores idle.
     let mut distinct: Vec<(String, &str)> = distinct.into_iter().collect();
     distinct.sort_by_key(|(_, source)| Reverse(source.len()));
     let done = AtomicUsize::new(0);
     let compiled = distinct.iter().par_bridge().map(|(key, source)| {
-        let image = compile_one(arch, key, source, observer)?;
+        let compiled = compile_one(arch, key, source, observer)?;
         observer.progress(phase, done.fetch_add(1, Ordering::Relaxed) + 1, distinct.len())?;
-        Ok((key.clone(), image))
+        Ok((key.clone(), compiled))
     });
     // A worker that waited for another pool would start more of its own pool's jobs meanwhile, each deeper in its stack.
     if rayon::current_thread_index().is_some() {

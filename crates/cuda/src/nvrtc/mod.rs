@@ -26,6 +26,7 @@ const HAS_MINIMAL: CudaVersion = CudaVersion::new(12, 4);
 const HAS_OWN_CACHE: CudaVersion = CudaVersion::new(12, 9);
 /// NVRTC 12.8 and 12.9 say this of every kernel for a GPU before sm_75, and have no option to stop it.
 const DEPRECATION_REMARK: &str = "are deprecated and may be removed in a future release";
+const SPILL_REMARK: &str = "Registers are spilled to local memory";
 
 pub struct Nvrtc {
     library: Library,
@@ -43,6 +44,17 @@ pub struct Compiled {
     pub image: Vec<u8>,
     /// The compiler's warnings about the kernel.
     pub remarks: String,
+}
+
+impl Compiled {
+    /// Whether the kernel needs more registers than a thread has. PTX never does.
+    pub fn spills(&self) -> bool {
+        self.remarks.contains(SPILL_REMARK)
+    }
+
+    pub fn remarks_but_spills(&self) -> String {
+        self.remarks.lines().filter(|line| !line.contains(SPILL_REMARK)).collect::<Vec<_>>().join("\n")
+    }
 }
 
 fn unusable(path: &Path, error: &libloading::Error) -> String {
@@ -125,7 +137,8 @@ impl Nvrtc {
         let always = always.into_iter().chain(cfg!(target_os = "linux").then_some("-modify-stack-limit=false"));
         let newer = [(HAS_MINIMAL, "-minimal"), (HAS_OWN_CACHE, "--no-cache")];
         let known = newer.into_iter().filter(|&(since, _)| self.version >= since).map(|(_, option)| option);
-        always.chain(known).map(c_text).collect()
+        let for_cubins = target.starts_with("sm").then_some("--ptxas-options=--warn-on-spills");
+        always.chain(known).chain(for_cubins).map(c_text).collect()
     }
 
     /// `headers` are the names and texts of the files that the source may include.

@@ -7,6 +7,7 @@ mod chain_choice;
 mod contest;
 mod excerpt;
 mod in_model;
+mod spills;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -25,6 +26,7 @@ use bench::Bench;
 use budget::Claim;
 use chain_choice::{Ends, best_chains};
 use contest::Contest;
+pub use spills::compile_without_spills;
 
 /// How many candidates each optimization level times.
 const TIMED_AT_LEVEL: [usize; 6] = [1, 4, 8, 10, 32, 64];
