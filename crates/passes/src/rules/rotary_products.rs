@@ -81,7 +81,7 @@ fn is_linear_in(expr: &Expr, input: usize) -> bool {
             | (Scalar::Binary(Binary::Add | Binary::Sub, ..), [true, true])
             | (Scalar::Binary(Binary::Mul, ..), [true, false] | [false, true])
             | (Scalar::Select(..), [false, true, true]) => true,
-            (Scalar::Cast(dtype, _), _) if matches!(dtype, DType::F16 | DType::BF16 | DType::F32) => true,
+            (Scalar::Cast(DType::F16 | DType::BF16 | DType::F32, _), _) => true,
             _ => return false,
         });
     }
