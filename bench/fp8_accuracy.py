@@ -44,7 +44,7 @@ def crops(count: int, seed: int) -> np.ndarray:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--count", type=int, default=256, help="of the crops that are scored")
+    parser.add_argument("--count", type=int, default=1024, help="of the crops that are scored")
     parser.add_argument("--command", type=Path, default=HERE.parent / "target/release/tensorkiln")
     args, build_flags = parser.parse_known_args()
     vit = ViTForImageClassification.from_pretrained("google/vit-base-patch16-224").eval()
