@@ -40,6 +40,7 @@ def emulate(monkeypatch):
         (90, "products and norms wide fp16 sm_90"),
         (90, "conv 3x3 narrow fp16 compute_90"),
         (90, "selection"),
+        (90, "attention with a few rotary positions fp16 sm_90"),
         (80, "products and norms narrow fp16 sm_80"),
         (80, "conv prologues fp16 sm_80"),
         (75, "conv dense block fp16"),

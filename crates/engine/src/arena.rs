@@ -107,6 +107,7 @@ mod tests {
         };
         assert!(shares(&[0, 1, 2], 1000, [0, 0]));
         assert!(!shares(&[0, 2, 3], 1000, [0, 0]));
+        assert!(!shares(&[0, 3], 1000, [0, 0]));
         assert!(!shares(&[0, 1, 2], 2000, [0, 0]));
         assert!(!shares(&[0, 1, 2], 1000, [1, 2]));
         assert!(!shares(&[0, 1, 2], 1000, [2, 4]));
