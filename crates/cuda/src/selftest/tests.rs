@@ -1,5 +1,6 @@
 use super::*;
 use crate::CudaVersion;
+use crate::codegen::Tail;
 use crate::nvrtc::{Nvrtc, OLDEST_FOR_8_BITS};
 
 fn compiles(targets: &[(&str, Mode, usize)], filters: &[&str]) {
@@ -196,6 +197,20 @@ fn a_norm_is_tried_inside_each_family_of_products() {
         };
         let trials = trials(&cases, &[(Arch::parse(target).unwrap(), FP16, 6)], &name).unwrap();
         assert!(trials.iter().any(ends_with_norm), "{name}");
+    }
+}
+
+#[test]
+fn the_rotary_cases_rotate_in_their_products() {
+    let cases = cases::all().unwrap();
+    let rotary: Vec<&Case> = cases.iter().filter(|case| case.name.contains("rotary positions")).collect();
+    assert_eq!(rotary.len(), 2);
+    let rotates = |kernel: &tk_passes::Kernel| kernel.op == tk_ir::Op::MatMul && Tail::of(kernel).swaps_neighbours();
+    for case in rotary {
+        for mode in [FP16, BF16, TF32] {
+            let lowered = lower(case, mode, Arch::parse("sm_90").unwrap()).unwrap();
+            assert!(lowered.program.kernels.iter().any(rotates), "{} in {}", case.name, mode.name);
+        }
     }
 }
 

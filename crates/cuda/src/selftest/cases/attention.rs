@@ -271,7 +271,7 @@ impl Cases {
             let x = c.typed_input(DType::F32, &[BATCH, tokens, 136], &[], 0.7);
             let tables = [(); 2].map(|()| c.typed_input(DType::F32, &[BATCH, 1, tokens, width], &[], 0.7));
             let mut project = || {
-                let columns = c.dense(x, HEADS * width)?;
+                let columns = c.narrow_dense(x, HEADS * width)?;
                 let heads = c.reshape(columns, &[BATCH, tokens, HEADS, width])?;
                 c.transpose(heads, &[0, 2, 1, 3])
             };

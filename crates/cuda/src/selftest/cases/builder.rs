@@ -205,6 +205,15 @@ impl Case {
         self.add(Op::MatMul, &inputs)
     }
 
+    /// With FP16 weights, as the builder stores them. The passes that join products leave FP32 ones apart in 16-bit modes.
+    pub(super) fn narrow_dense(&mut self, x: ValueId, columns: usize) -> Result<ValueId> {
+        let depth = self.shape(x).last().map_or(1, |size| size.constant_term() as usize);
+        let wide = self.random(&[depth, columns], (3.0 / depth as f32).sqrt());
+        let weights = self.graph.add_constant("", tk_reference::cast(&wide, DType::F16)?);
+        let bias = self.weights(&[columns], 8);
+        self.add(Op::MatMul, &[x, weights, bias])
+    }
+
     pub(super) fn reshape(&mut self, x: ValueId, shape: &[usize]) -> Result<ValueId> {
         self.add(Op::Reshape { shape: shape.iter().map(|&size| size.into()).collect() }, &[x])
     }
