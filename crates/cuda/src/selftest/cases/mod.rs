@@ -96,8 +96,8 @@ impl Cases {
         })?;
         self.add("product gated", |c| {
             let x = c.input(&[150, 1000]);
-            let gate = c.dense(x, 352)?;
-            let up = c.dense(x, 352)?;
+            let gate = c.narrow_dense(x, 352)?;
+            let up = c.narrow_dense(x, 352)?;
             let gate = c.unary(Unary::Sigmoid, gate)?;
             let gated = c.binary(Binary::Mul, gate, up)?;
             let scale = c.weights(&[352], 1);
