@@ -108,6 +108,11 @@ pub fn optimize(graph: &Graph, symbols: &[Symbol], target: &dyn Target) -> Resul
     let has_attention = has(&graph, |op| matches!(op, Op::Attention(_)));
     if has_attention {
         graph = pass("read_wide_heads", rewrite(&graph, rules::read_wide_heads))?;
+    }
+    if has(&graph, |op| matches!(op, Op::Slice { .. })) {
+        graph = pass("compute_needed_rows", rules::compute_needed_rows(&graph))?;
+    }
+    if has_attention {
         graph = pass("stack_grouped_heads", rewrite(&graph, rules::stack_grouped_heads))?;
     }
     if target.prefers_tensor_core_forms() {

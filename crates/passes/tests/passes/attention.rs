@@ -4,16 +4,16 @@ use tk_ir::{Attention, Band, Dim, Op, Tensor};
 
 use super::{EXACT, Model, wavy};
 
-const LENGTH: usize = 40;
+pub const LENGTH: usize = 40;
 
 /// Queries `x`, their products `s` with keys, and values `v`.
-fn heads() -> Model {
+pub fn heads() -> Model {
     Model::new(&[2, 4, LENGTH, 8], 1.0)
         .weights("wk wv", &[8, 8])
         .layers("k = MatMul x wk; v = MatMul x wv; t = Transpose k perm=0,1,3,2; s = MatMul x t")
 }
 
-fn matrix(entry: impl Fn(i64) -> f32) -> Tensor {
+pub fn matrix(entry: impl Fn(i64) -> f32) -> Tensor {
     let diagonal = |at: usize| (at % LENGTH) as i64 - (at / LENGTH) as i64;
     Tensor::new([LENGTH, LENGTH], (0..LENGTH * LENGTH).map(|at| entry(diagonal(at))).collect())
 }

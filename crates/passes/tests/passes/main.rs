@@ -5,6 +5,7 @@
 mod attention;
 mod forms;
 mod fp8;
+mod needed_rows;
 mod packed_weights;
 mod pads;
 mod rotary;
