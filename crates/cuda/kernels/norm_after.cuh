@@ -68,11 +68,15 @@ struct Norm {
   }
 
   DEVICE void store_input(const ::Args& product) {
-    UNROLL for (int row = 0; row < OWN_ROWS; row++) UNROLL for (int run = 0; run < Values::RUNS; run++) {
-      float own[V];
-      // A wide store needs neighbouring registers. Without a copy, ptxas would find such for all values at once, and spill.
-      UNROLL for (int l = 0; l < V; l++) own[l] = values.at(row, run, l) + 0.f;
-      ::Tail::store(product, ::locate(product, 0, rows[row], Values::column(own_peer * BN, run)), pack<Input>(own));
+    // A wide store needs neighbouring registers. Without the branch and the copy, ptxas would find such for all values
+    // at once, and spill.
+    UNROLL for (int row = 0; row < OWN_ROWS; row++) {
+      if (rows[row] >= a.rows()) continue;
+      UNROLL for (int run = 0; run < Values::RUNS; run++) {
+        float own[V];
+        UNROLL for (int l = 0; l < V; l++) own[l] = values.at(row, run, l) + 0.f;
+        ::Tail::store(product, ::locate(product, 0, rows[row], Values::column(own_peer * BN, run)), pack<Input>(own));
+      }
     }
   }
 
