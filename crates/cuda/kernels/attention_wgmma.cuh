@@ -14,13 +14,14 @@ constexpr int QUERIES = 64 * GROUPS;
 constexpr int OWN_KEYS = KEYS;
 constexpr int OWN_VALUES = VALUE_WIDTH / VALUE_PARTS;
 constexpr int VALUE_COLUMNS = OWN_VALUES;
-constexpr int PANEL_ROW_BYTES = 128;
+
+#include "online_softmax.cuh"
+#include "weighted_values.cuh"
+
 constexpr int KEY_PANELS = (KEY_WIDTH + 63) / 64;
 constexpr int VALUE_PANELS = (OWN_VALUES + 63) / 64;
 constexpr int KEY_BYTES = KEY_PANELS * KEYS * PANEL_ROW_BYTES;
 constexpr int VALUE_BYTES = VALUE_PANELS * KEYS * PANEL_ROW_BYTES;
-
-#include "online_softmax.cuh"
 
 // Stages that the producer fills and the consumers empty.
 template <int BYTES, int COUNT> struct Stages {
@@ -143,30 +144,6 @@ DEVICE void issue_scores(float (&scores)[KEYS / 2], u32 queries, u32 keys) {
   UNROLL for (int step = 1; step < (KEY_WIDTH + 15) / 16; step++) wgmma(scores, left + offset(step, QUERIES), right + offset(step, KEYS));
   wgmma_commit();
 }
-
-// The weights as the second product's A operand.
-struct Weights {
-  u32 words[KEYS / 16][4];
-
-  DEVICE void take(const float (&scores)[KEYS / 2]) {
-    UNROLL for (int i = 0; i < KEYS / 4; i++) words[i / 4][i % 4] = narrow_pair<Operand>(scores[2 * i], scores[2 * i + 1]);
-  }
-
-  DEVICE void issue_values(State& state, u32 values) {
-    const u64 right = transposed_descriptor(values, KEYS * PANEL_ROW_BYTES);
-    pin(words);
-    pin(state.sums);
-    wgmma_fence();
-    UNROLL for (int step = 0; step < KEYS / 16; step++) wgmma(state.sums, words[step], right + step * PANEL_ROW_BYTES);
-    wgmma_commit();
-  }
-
-  DEVICE void await_values(State& state) {
-    wgmma_wait<0>();
-    pin(state.sums);
-    pin(words);
-  }
-};
 
 DEVICE void attend(const Args& a, Shared& shared, const Tile& tile, const Turns& turns) {
   const Query query{tile.batch, tile.head, tile.first_query + idx(threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4)};

@@ -32,14 +32,21 @@ impl<'a> Finder<'a> {
         // A product sees 8-bit codes as floats, and their writer does not.
         let link = &second.inputs.first().map(|read| View { logical: read.dtype, ..read.clone() })?;
         let is_link = |views: &[View]| matches!(views, [view] if View { logical: view.dtype, ..view.clone() } == *link);
-        let &position =
-            self.writers[link.buffer.0].iter().find(|&&writer| writer < last && is_link(&kernels[writer].outputs))?;
+        // Attention reads its queries, keys and values as three views of one result.
+        let linked = if matches!(second.op, Op::Attention(_)) { 3 } else { 1 };
+        let position = match &self.writers[link.buffer.0][..] {
+            &[writer] if linked > 1 => {
+                second.reads().skip(linked).all(|view| view.buffer != link.buffer).then_some(writer)?
+            }
+            _ if linked > 1 => return None,
+            writers => *writers.iter().find(|&&writer| writer < last && is_link(&kernels[writer].outputs))?,
+        };
         let first = &kernels[position];
         let readers = &self.readers[link.buffer.0];
         let count = |sorted: &[usize], start: usize, end: usize| {
             sorted.partition_point(|&at| at < end) - sorted.partition_point(|&at| at < start)
         };
-        let read_meanwhile = count(readers, position + 1, last + 1) > 1;
+        let read_meanwhile = count(readers, position + 1, last + 1) > linked;
         let waits = count(&self.impure, position, last) > 0;
         // Long rows have scratch, which a chain does without.
         let has_one_result = second.outputs.len() == 1 || matches!(second.op, Op::Reduce { .. });
@@ -47,7 +54,7 @@ impl<'a> Finder<'a> {
         let keeps_input = readers.last() > Some(&last) || self.program.buffers[link.buffer.0].home != Home::Arena;
         let whole = Kernel {
             name: Origin::joined([&first.name, &second.name]),
-            inputs: first.reads().chain(second.reads().skip(1)).cloned().collect(),
+            inputs: first.reads().chain(second.reads().skip(linked)).cloned().collect(),
             epilogue: None,
             outputs: second.outputs.iter().chain(keeps_input.then_some(&first.outputs[0])).cloned().collect(),
             ..first.clone()

@@ -16,7 +16,9 @@ macro_rules! templates {
 }
 pub const TEMPLATES: &[(&str, &str)] = templates!(
     "attention",
+    "attention_projected",
     "attention_wgmma",
+    "weighted_values",
     "few_queries",
     "online_softmax",
     "block_scan",

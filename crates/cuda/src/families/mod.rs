@@ -24,6 +24,7 @@ use tk_passes::{Buffer, Home, Kernel, View};
 use crate::arch::Arch;
 use crate::codegen::{Form, Source, Tail};
 use crate::launch::{Format, Launch, SHORT_POSITIONS};
+use attention::Projected;
 pub use attention::value_parts;
 pub use dedicated::handles as has_dedicated_kernel;
 use norm_after::Norm;
@@ -147,6 +148,8 @@ pub enum Tactic {
     /// The same kernel with mma.sync in the place of wgmma.
     Tma(wgmma::Config),
     Attention(attention::Config),
+    /// Attention in a chain with the product that makes its heads.
+    Projected(attention::ProjectedConfig),
 }
 
 impl Tactic {
@@ -161,13 +164,18 @@ impl Tactic {
                 | Self::Wgmma(_)
                 | Self::Tma(_)
                 | Self::Attention(_)
+                | Self::Projected(_)
         );
         product && setting.arithmetic(kernel).is_some_and(|(_, tensor_cores)| tensor_cores)
     }
 }
 
 /// The ways to run the setting's chain as one launch. There may be none.
-fn chain_candidates(Chain { parts: [first, second], keeps_input, whole }: &Chain, setting: &Setting) -> Vec<Tactic> {
+fn chain_candidates(chain: &Chain, setting: &Setting) -> Vec<Tactic> {
+    let Chain { parts: [first, second], keeps_input, whole } = chain;
+    if let Op::Attention(_) = second.op {
+        return Projected::of(chain, setting).map_or(Vec::new(), |own| wrap(own.candidates(), Tactic::Projected));
+    }
     match (Product::of(first, setting), Product::of(second, setting)) {
         _ if rows::can_chain(first, second) => wrap(rows::candidates(whole, setting), Tactic::Rows),
         (_, Some(second)) if window::applies(first, setting) && !keeps_input => {
@@ -203,7 +211,7 @@ pub fn can_run(chain: &Chain, setting: &Setting) -> bool {
         || !chain_candidates(chain, &setting).is_empty()
 }
 
-/// The clocks of a product and of the product or norm after it, apart and as a chain, by the cost model.
+/// The clocks of a product and of the product, norm or attention after it, apart and as a chain, by the cost model.
 fn product_clocks(chain: &Chain, setting: &Setting) -> Option<(f64, f64)> {
     /// What one SM moves for a norm of its own.
     const NORM_BYTES_PER_CLOCK: f64 = 28.0;
@@ -216,6 +224,9 @@ fn product_clocks(chain: &Chain, setting: &Setting) -> Option<(f64, f64)> {
     let apart = setting.with_chain(None);
     let alone = |kernel| estimate(&Product::of(kernel, &apart)?, Follower::Nothing, Partner::Nothing);
     let product = Product::of(first, &chained)?;
+    if let Some(projected) = Projected::of(chain, &chained) {
+        return Some((alone(first)? + LAUNCH_CLOCKS + projected.attention_estimate()?, projected.estimate()?));
+    }
     if let Some(norm) = Norm::after(&product, second) {
         let moving = setting.size(&second.bytes()) as f64 / NORM_BYTES_PER_CLOCK / setting.arch.multiprocessors as f64;
         let together = estimate(&product, Follower::Norm(&norm), Partner::Norm(&norm))?;
@@ -241,7 +252,7 @@ pub fn estimated_saving(chain: &Chain, setting: &Setting) -> Option<f64> {
     let chained = setting.with_chain(Some(chain));
     match (chain_candidates(chain, &chained).first()?, Product::of(second, &chained)) {
         // Only timing shows whether a prologue gains: no model of a map goes with those of products.
-        (Tactic::Wgmma(_) | Tactic::Tiled(_), _) => {
+        (Tactic::Wgmma(_) | Tactic::Tiled(_) | Tactic::Projected(_), _) => {
             let (apart, together) = product_clocks(chain, setting)?;
             Some(CLEAR_WIN * apart - together).filter(|&saving| saving > 0.0)
         }
@@ -383,6 +394,7 @@ fn emit_family(kernel: &Kernel, tactic: &Tactic, setting: &Setting, source: Sour
         }
         Tactic::CublasLt => library::emit(&Product::of(kernel, setting)?),
         Tactic::Attention(config) => attention::emit(kernel, config, setting, source),
+        Tactic::Projected(config) => Some(Projected::of(setting.chain?, setting)?.emit(config, source)),
     }
 }
 

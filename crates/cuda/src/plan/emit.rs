@@ -66,7 +66,8 @@ impl Lowered {
         let mut launches = Vec::new();
         let mut next_weights = None;
         for (position, (kernel, tactic)) in self.program.kernels.iter().zip(tactics).enumerate().rev() {
-            let is_product = matches!(tactic, Tactic::Wgmma(_) | Tactic::Tma(_) | Tactic::Tiled(_));
+            let is_product =
+                matches!(tactic, Tactic::Wgmma(_) | Tactic::Tma(_) | Tactic::Tiled(_) | Tactic::Projected(_));
             let prefetched = next_weights.take_if(|_| is_product);
             let source = Source::new(directions[position]).spending_input(spent[position]).prefetching(prefetched);
             let launch = families::emit(kernel, tactic, &setting.with_chain(self.chain(position)), source);

@@ -1,6 +1,7 @@
 //! Fused attention: what its kernels have in common (`online_softmax.cuh`).
 
 mod mma;
+mod projected;
 mod wgmma;
 
 use serde::{Deserialize, Serialize};
@@ -11,6 +12,7 @@ use super::{Setting, ranked};
 use crate::codegen::{Domain, Source, Tail, emit, float_literal, stored_type};
 use crate::launch::{Format, Launch};
 pub use mma::scratch_bytes;
+pub use projected::{Config as ProjectedConfig, Projected};
 pub use wgmma::value_parts;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -11,8 +11,8 @@ use crate::launch::{Launch, TensorMap, Traversal};
 
 /// The most columns of one wgmma.
 const WIDEST: usize = 256;
-const PANEL_COLUMNS: usize = 64;
-const PANEL_ROW_BYTES: usize = 128;
+pub const PANEL_COLUMNS: usize = 64;
+pub const PANEL_ROW_BYTES: usize = 128;
 const REGISTER_FILE: usize = 65536;
 const BARRIER_BYTES: usize = 256;
 /// What a consumer needs beside its scores, weights and sums.

@@ -151,6 +151,24 @@ const CASES: [AttentionCase; 16] = [
     },
 ];
 
+const fn self_attention(
+    name: &'static str,
+    heads: usize,
+    tokens: usize,
+    width: usize,
+    masking: Masking,
+) -> AttentionCase {
+    AttentionCase { name, heads: [heads; 2], queries: tokens, keys: tokens, width, masking }
+}
+
+/// Each with the channels of the tokens.
+const PROJECTED: [(AttentionCase, usize); 4] = [
+    (self_attention("attention projected", 3, 128, 64, Masking::Added(1)), 328),
+    (self_attention("attention projected causal", 2, 77, 48, Masking::Window(ALL_KEYS)), 72),
+    (self_attention("attention projected biased", 3, 49, 32, Masking::BiasedAndCapped), 136),
+    (self_attention("attention projected many heads", 340, 10, 16, Masking::Nothing), 200),
+];
+
 impl Case {
     /// Keys or values, with each head repeated for its group of queries.
     fn shared_heads(&mut self, layer: &AttentionCase) -> Result<ValueId> {
@@ -199,6 +217,16 @@ impl Case {
         let mask =
             self.map(&[is_seen], vec![Scalar::Input(0), seen, hidden, Scalar::Select(step(0), step(1), step(2))])?;
         self.binary(Binary::Add, scores, mask)
+    }
+
+    fn attend(&mut self, [queries, keys, values]: [ValueId; 3], layer: &AttentionCase) -> Result<ValueId> {
+        let keys = self.transpose(keys, &[0, 1, 3, 2])?;
+        let scores = self.add(Op::MatMul, &[queries, keys])?;
+        let scores = self.masked(scores, layer)?;
+        let weights = self.add(Op::Softmax { axis: 3, log: false }, &[scores])?;
+        let attended = self.add(Op::MatMul, &[weights, values])?;
+        // An output is stored in FP32, and the input of another layer in 16 bits.
+        if layer.keys.is_multiple_of(2) { Ok(attended) } else { self.dense(attended, 8) }
     }
 
     fn masked(&mut self, scores: ValueId, layer: &AttentionCase) -> Result<ValueId> {
@@ -260,8 +288,28 @@ impl Case {
 impl Cases {
     pub fn attention(&mut self) -> Result<()> {
         CASES.iter().try_for_each(|layer| self.add_attention(layer))?;
+        PROJECTED.iter().try_for_each(|(layer, depth)| self.add_projected(layer, *depth))?;
         self.add_rotary("attention with rotary positions", 150, 64)?;
         self.add_rotary("attention with a few rotary positions", 3, 24)
+    }
+
+    /// One product makes the queries, keys and values from tokens of `depth` channels. An odd number of tokens lies
+    /// sequence-first, as in PyTorch's `MultiheadAttention`.
+    fn add_projected(&mut self, layer: &AttentionCase, depth: usize) -> Result<()> {
+        let (outer, to_heads) = match layer.keys % 2 {
+            0 => ([BATCH, layer.keys], [0, 2, 1, 3]),
+            _ => ([layer.keys, BATCH], [1, 2, 0, 3]),
+        };
+        self.add(layer.name, |c| {
+            let x = c.typed_input(DType::F32, &[outer[0], outer[1], depth], &[], 1.0);
+            let mut project = || {
+                let columns = c.narrow_dense(x, layer.heads[0] * layer.width)?;
+                let heads = c.reshape(columns, &[outer[0], outer[1], layer.heads[0], layer.width])?;
+                c.transpose(heads, &to_heads)
+            };
+            let [queries, keys, values] = [project()?, project()?, project()?];
+            Ok(vec![c.attend([queries, keys, values], layer)?])
+        })
     }
 
     /// The product that makes the heads also rotates them.
@@ -304,13 +352,7 @@ impl Cases {
             let queries = c.typed_input(DType::F32, &[BATCH, layer.heads[0], layer.queries, layer.width], &[], reach);
             let keys = c.shared_heads(layer)?;
             let values = c.shared_heads(layer)?;
-            let keys = c.transpose(keys, &[0, 1, 3, 2])?;
-            let scores = c.add(Op::MatMul, &[queries, keys])?;
-            let scores = c.masked(scores, layer)?;
-            let weights = c.add(Op::Softmax { axis: 3, log: false }, &[scores])?;
-            let attended = c.add(Op::MatMul, &[weights, values])?;
-            // An output is stored in FP32, and the input of another layer in 16 bits.
-            Ok(vec![if layer.keys.is_multiple_of(2) { attended } else { c.dense(attended, 8)? }])
+            Ok(vec![c.attend([queries, keys, values], layer)?])
         })
     }
 }
