@@ -96,6 +96,11 @@ pub fn optimize(graph: &Graph, symbols: &[Symbol], target: &dyn Target) -> Resul
     graph = pass("map_before_concat", rewrite(&graph, rules::map_before_concat))?;
     graph = pass("fold_affine", rewrite(&graph, rules::fold_affine))?;
     if target.prefers_tensor_core_forms() {
+        graph = pass("join_summed", rewrite(&graph, |rewriter, node| rules::join_summed(rewriter, node, target)))?;
+        graph = pass(
+            "convolve_before_upsampling",
+            rewrite(&graph, |rewriter, node| rules::convolve_before_upsampling(rewriter, node, target)),
+        )?;
         graph = pass("absorb_upsampling", rewrite(&graph, rules::absorb_upsampling))?;
         graph = pass("widen_groups", rewrite(&graph, rules::widen_groups))?;
     }

@@ -26,7 +26,7 @@ fn divisor(expr: &Expr, coordinate: ExprId, axis: usize) -> Option<usize> {
 }
 
 /// How often the node repeats each pixel of its input along each spatial axis, if that is all it does.
-fn repeats(rewriter: &Rewriter, node: &Node) -> Option<Vec<usize>> {
+pub fn repeats(rewriter: &Rewriter, node: &Node) -> Option<Vec<usize>> {
     let Op::Map { shape, expr } = &node.op else { return None };
     let &[input] = node.inputs.as_slice() else { return None };
     let Scalar::Load(0, coordinates) = &expr[expr.root()] else { return None };

@@ -67,6 +67,41 @@ fn upsampling_joins_the_convolution_after_it() {
 }
 
 #[test]
+fn a_pyramid_s_small_image_is_convolved_before_it_is_upsampled() {
+    let model = |parts: &str, conv: &str| {
+        let model = image().weights("k", &[8, 48, 1, 1]).weights("k3", &[8, 48, 3, 3]).weights("b", &[8]);
+        let mut model = model.constant("by", Tensor::new([4], vec![1f32, 1.0, 2.0, 2.0])).layers(&format!(
+            "s = Conv x w strides=2,2; u = Resize s by by; c = Conv x v; d = Conv c w; \
+             j = Concat {parts} axis=1; y = Conv j {conv}"
+        ));
+        model.0.layers[1].inputs[1].clear();
+        model
+    };
+    for parts in ["u c d", "c u d", "c d u"] {
+        assert!(model(parts, "k b").kernels("y").ends_with("Conv Conv+"));
+    }
+    assert!(model("u c d", "k3").kernels("y").contains("Map"));
+    assert!(model("u c d", "k").kernels("y u").contains("Map"));
+    assert!(model("u c d", "k").kernels("y j").contains("Map"));
+}
+
+#[test]
+fn widening_convolutions_that_are_added_become_one() {
+    let convs = |outputs: &str, columns: usize, biases: [&str; 2]| {
+        let model = image().weights("ka kb", &[columns, 16, 1, 1]).weights("ba bb", &[columns]);
+        let [first, second] = biases;
+        let text = format!("p = Conv x w; q = Conv p v; a = Conv q ka {first}; b = Conv p kb {second}; y = Add a b");
+        let kernels = model.layers(&text).program(outputs, &EXACT).kernels;
+        kernels.iter().filter(|kernel| matches!(kernel.op, Op::Conv { .. })).count()
+    };
+    for biases in [["ba", "bb"], ["", "bb"], ["ba", ""], ["", ""]] {
+        assert_eq!(convs("y", 32, biases), 3);
+    }
+    assert_eq!(convs("y a", 32, ["", ""]), 4);
+    assert_eq!(convs("y", 24, ["", ""]), 4);
+}
+
+#[test]
 fn narrow_groups_are_joined() {
     let groups = |channels: usize, groups: usize| {
         let model = Model::new(&[1, channels, 5, 5], 1.0).weights("w", &[channels, channels / groups, 3, 3]);
