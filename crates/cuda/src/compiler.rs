@@ -115,7 +115,7 @@ impl CachedKernel {
     }
 }
 
-fn compile_one(arch: Arch, key: &str, source: &str, observer: &dyn Observer) -> Result<Compiled> {
+pub fn compile_one(arch: Arch, key: &str, source: &str, observer: &dyn Observer) -> Result<Compiled> {
     let nvrtc = Nvrtc::for_target(arch)?;
     let cached = CachedKernel::locate(nvrtc, arch, key);
     let compiled = match cached.as_ref().and_then(CachedKernel::read) {

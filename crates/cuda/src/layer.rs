@@ -29,16 +29,22 @@ pub struct Modules {
 }
 
 impl Modules {
+    pub fn new(gpu: &Arc<Gpu>, images: &Images) -> Result<Self> {
+        let mut modules = Self { gpu: gpu.clone(), loaded: HashMap::new(), geometries: Geometries::default() };
+        modules.preload(images).map(|()| modules)
+    }
+
     /// The driver compiles PTX as it loads it, so those images load now, on all cores. One that fails is tried again
     /// when a launch needs it, which reports the error.
-    pub fn new(gpu: &Arc<Gpu>, images: &Images) -> Result<Self> {
+    pub fn preload(&mut self, images: &Images) -> Result<()> {
+        let gpu = &self.gpu;
         let ptx: Vec<_> = images.iter().filter(|(_, image)| !image.starts_with(ELF_MAGIC)).collect();
-        let mut loaded = HashMap::new();
         if !ptx.is_empty() {
             let load = |(key, image): (&String, &Vec<u8>)| Some((key.clone(), Module::load(gpu, image).ok()?));
-            loaded = thread_pool()?.install(|| ptx.into_par_iter().filter_map(load).collect());
+            let loaded: Vec<_> = thread_pool()?.install(|| ptx.into_par_iter().filter_map(load).collect());
+            self.loaded.extend(loaded);
         }
-        Ok(Self { gpu: gpu.clone(), loaded, geometries: Geometries::default() })
+        Ok(())
     }
 
     pub fn code(&mut self, launch: &Launch, images: &Images) -> Result<Code> {

@@ -49,6 +49,12 @@ impl Bench {
         })
     }
 
+    pub fn add(&mut self, images: Images) -> Result<()> {
+        self.modules.preload(&images)?;
+        self.images.extend(images);
+        Ok(())
+    }
+
     pub fn bytes_of(buffer: &Buffer, sizes: &Sizes) -> usize {
         buffer.len.eval(sizes).unwrap_or(0).max(0) as usize * buffer.dtype.size()
     }

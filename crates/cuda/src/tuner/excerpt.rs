@@ -19,13 +19,15 @@ use crate::weights::Weights;
 /// How often each graph is timed.
 const ROUNDS: usize = 7;
 
+/// Each kernel's position in the program, with the launches that it can have.
+pub type Choices<'a> = Vec<(usize, Vec<&'a Launch>)>;
+
 pub struct Excerpt<'a> {
     bench: &'a mut Bench,
     lowered: &'a Lowered,
     point: usize,
     schedule: &'a Schedule,
-    /// Each kernel's position in the program, with the launches that it can have.
-    choices: Vec<(usize, Vec<&'a Launch>)>,
+    choices: Choices<'a>,
     weights: Weights,
     addresses: HashMap<BufferId, Address>,
     _memories: Vec<Memory>,
@@ -45,7 +47,7 @@ impl<'a> Excerpt<'a> {
         lowered: &'a Lowered,
         point: usize,
         schedule: &'a Schedule,
-        choices: Vec<(usize, Vec<&'a Launch>)>,
+        choices: Choices<'a>,
     ) -> Result<Self> {
         let program = &lowered.program;
         let sizes = &lowered.points[point];

@@ -10,13 +10,15 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use tk_engine::{Observer, Result, Severity, thread_pool};
 
+use super::ahead::compile_ahead;
+use super::bench::Bench;
 use super::contest::Contest;
-use super::excerpt::Excerpt;
+use super::excerpt::{Choices, Excerpt};
 use crate::driver::Gpu;
 use crate::launch::Launch;
 use crate::plan::Lowered;
 use crate::schedule::Schedule;
-use crate::{compiler, service};
+use crate::service;
 
 /// The model is timed in excerpts of about this length, with a few more kernels on either side.
 const EXCERPT_MICROSECONDS: f32 = 300.0;
@@ -115,7 +117,7 @@ fn decide(count: usize, least_gain: f32, losses: Losses, report: &dyn Fn(usize, 
 
 /// Puts first, in each contest that has runners-up, the candidate with which the model is fastest.
 pub fn rematch(model: &Model, gpu: &Arc<Gpu>, contests: &mut [Contest], observer: &dyn Observer) -> Result<()> {
-    let Model { lowered, point, lanes, contests: contest_of } = *model;
+    let Model { lowered, contests: contest_of, .. } = *model;
     let rematches = list_rematches(model, contests);
     let open: BTreeSet<usize> = rematches.iter().flat_map(|(_, contests)| contests).copied().collect();
     if open.is_empty() || contest_of.len() == 1 {
@@ -132,16 +134,37 @@ pub fn rematch(model: &Model, gpu: &Arc<Gpu>, contests: &mut [Contest], observer
         };
         kernels.clone().filter(|&position| Excerpt::can_run(lowered, position)).filter_map(choices).collect()
     };
-    let choices: Vec<Vec<(usize, Vec<&Launch>)>> = rematches.iter().map(|(kernels, _)| choices_in(kernels)).collect();
+    let choices: Vec<Choices> = rematches.iter().map(|(kernels, _)| choices_in(kernels)).collect();
     let stages = choices.iter().flatten().flat_map(|(_, own)| own).flat_map(|launch| launch.stages());
-    let sources = stages.filter_map(Launch::own_source).chain([service::SOURCE]);
-    let images = compiler::compile(lowered.arch, sources, "Compiling runners-up", observer)?;
+    let needed: Vec<&str> = stages.filter_map(Launch::own_source).chain([service::SOURCE]).collect();
+    // The other layers' winners fill the kernel cache while the GPU is busy.
+    let settled = launches[0].iter().flatten().flat_map(Launch::stages).filter_map(Launch::own_source);
+    let winners = compile_ahead(lowered.arch, needed.iter().copied().chain(settled), observer, |mut arrivals| {
+        let progress = |done, total| observer.progress("Compiling runners-up", done, total);
+        let mut bench = Bench::new(gpu, lowered.arch, arrivals.take(needed.iter().copied(), &progress)?)?;
+        let excerpts = rematches.iter().map(|(_, in_excerpt)| &in_excerpt[..]).zip(choices).collect();
+        race_excerpts(model, &mut bench, contests, excerpts, observer)
+    })?;
+    for (contest, rank) in winners {
+        contests[contest].crown(rank);
+    }
+    Ok(())
+}
 
+/// The rank of the winner of each contest. An excerpt comes with the contests that it decides.
+fn race_excerpts(
+    model: &Model,
+    bench: &mut Bench,
+    contests: &[Contest],
+    excerpts: Vec<(&[usize], Choices)>,
+    observer: &dyn Observer,
+) -> Result<BTreeMap<usize, usize>> {
+    let Model { lowered, point, lanes, contests: contest_of } = *model;
     let schedule = Schedule::new(&lowered.program, lanes);
-    let mut bench = super::Bench::new(gpu, lowered.arch, images)?;
+    let total = excerpts.iter().map(|(in_excerpt, _)| in_excerpt.len()).sum();
     let mut winners: BTreeMap<usize, usize> = BTreeMap::new();
-    for ((_, in_excerpt), choices) in rematches.iter().zip(choices) {
-        let mut excerpt = Excerpt::new(&mut bench, lowered, point, &schedule, choices)?;
+    for (in_excerpt, choices) in excerpts {
+        let mut excerpt = Excerpt::new(bench, lowered, point, &schedule, choices)?;
         for &contest in in_excerpt {
             let rank_at = |position: usize, rank: usize| match contest_of[position] {
                 own if own == contest => rank,
@@ -161,13 +184,10 @@ pub fn rematch(model: &Model, gpu: &Arc<Gpu>, contests: &mut [Contest], observer
             let least_gain = LEAST_GAIN * microseconds.unwrap_or(0.0);
             let winner = if layers > 0 { decide(candidates.len(), least_gain, &mut losses, &report)? } else { 0 };
             winners.insert(contest, winner);
-            observer.progress("Timing runners-up", winners.len(), open.len())?;
+            observer.progress("Timing runners-up", winners.len(), total)?;
         }
     }
-    for (contest, rank) in winners {
-        contests[contest].crown(rank);
-    }
-    Ok(())
+    Ok(winners)
 }
 
 #[cfg(test)]

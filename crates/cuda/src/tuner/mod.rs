@@ -1,6 +1,7 @@
 //! Chooses each kernel's tactic: enumerate, rank, compile the best few, check their output, and time them.
 //! Two kernels become one chain where that timed faster, or with nothing timed, where the cost models say so.
 
+mod ahead;
 mod bench;
 mod budget;
 mod chain_choice;
@@ -21,7 +22,8 @@ use crate::driver::Gpu;
 use crate::families::{self, Chain, Tactic};
 use crate::launch::Launch;
 use crate::plan::{Lowered, ProfilePlan};
-use crate::{compiler, service};
+use crate::service;
+use ahead::compile_ahead;
 use bench::Bench;
 use budget::Claim;
 use chain_choice::{Ends, best_chains};
@@ -66,6 +68,52 @@ fn launches_within(contests: &mut [&mut Contest], most: usize) -> Result<Vec<Vec
     Ok(kept.collect())
 }
 
+fn sources_of(launches: &[Launch]) -> impl Iterator<Item = &str> {
+    launches.iter().flat_map(Launch::stages).filter_map(Launch::own_source)
+}
+
+/// Times a contest's candidates, and keeps the fastest and its runners-up.
+fn race(
+    bench: &mut Bench,
+    lowered: &Lowered,
+    contest: &mut Contest,
+    launches: &[Launch],
+    runners_up: usize,
+    observer: &dyn Observer,
+) -> Result<()> {
+    let name = &contest.kernel.name;
+    let candidates = &contest.candidates;
+    // The others must agree with the general family, if it takes part.
+    let is_general = |tactic: &Tactic| matches!(tactic, Tactic::Tiled(config) if config.is_plain());
+    let reference = candidates.iter().position(is_general).unwrap_or(0);
+    let times = bench.race(&lowered.program, contest.kernel, contest.setting.sizes, launches, reference)?;
+    for (tactic, time) in candidates.iter().zip(&times) {
+        match time {
+            Some(time) => observer.log(Severity::Verbose, &format!("{name}: {time:.2} us with {tactic}")),
+            None => observer
+                .log(Severity::Warning, &format!("{name}: {tactic} disagrees with the other kernels and is not used")),
+        }
+    }
+    let finished = |(tactic, microseconds): (&Tactic, &Option<f32>)| {
+        Some((tactic.to_string(), Duration::try_from_secs_f32((*microseconds)? / 1e6).ok()?))
+    };
+    let finishers = candidates.iter().zip(&times).filter_map(finished).collect();
+    observer.timed(Race { key: contest.key.clone(), layer: name.clone(), times: finishers });
+    let timed = times.iter().enumerate().filter_map(|(candidate, time)| Some((candidate, (*time)?)));
+    let has_wgmma = candidates.iter().any(|tactic| matches!(tactic, Tactic::Wgmma(_)));
+    let in_a_model = |&(candidate, time): &(usize, f32)| match candidates[candidate] {
+        Tactic::Tiled(_) if has_wgmma => time * TILED_HANDICAP,
+        _ => time,
+    };
+    let mut ranking: Vec<(usize, f32)> = timed.collect();
+    ranking.sort_by(|a, b| in_a_model(a).total_cmp(&in_a_model(b)));
+    let (fastest, time) = ranking.first().copied().unwrap_or((reference, f32::MAX));
+    let close = ranking.iter().skip(1).filter(|(_, own)| *own < time * RUNNER_UP_RATIO).take(runners_up);
+    let kept: Vec<usize> = [fastest].into_iter().chain(close.map(|&(candidate, _)| candidate)).collect();
+    contest.settle(&kept, time);
+    Ok(())
+}
+
 /// Compiles and times the candidates of each contest, and settles it.
 fn time(
     lowered: &Lowered,
@@ -74,50 +122,19 @@ fn time(
     level: usize,
     observer: &dyn Observer,
 ) -> Result<()> {
-    let runners_up = RUNNERS_UP_AT_LEVEL[level];
     let budget = (SOURCES_PER_CONTEST * contests.len()).clamp(FEWEST_SOURCES, MOST_SOURCES);
     let launches = launches_within(contests, if level < BUDGETED_LEVELS { budget } else { usize::MAX })?;
-    let sources =
-        launches.iter().flatten().flat_map(Launch::stages).filter_map(Launch::own_source).chain([service::SOURCE]);
-    let mut bench =
-        Bench::new(gpu, lowered.arch, compiler::compile(lowered.arch, sources, "Compiling candidates", observer)?)?;
+    let sources = [service::SOURCE].into_iter().chain(launches.iter().flat_map(|own| sources_of(own)));
     let total = contests.len();
-    for (done, (contest, launches)) in contests.iter_mut().zip(&launches).enumerate() {
-        let name = &contest.kernel.name;
-        let candidates = &contest.candidates;
-        // The others must agree with the general family, if it takes part.
-        let is_general = |tactic: &Tactic| matches!(tactic, Tactic::Tiled(config) if config.is_plain());
-        let reference = candidates.iter().position(is_general).unwrap_or(0);
-        let times = bench.race(&lowered.program, contest.kernel, contest.setting.sizes, launches, reference)?;
-        for (tactic, time) in candidates.iter().zip(&times) {
-            match time {
-                Some(time) => observer.log(Severity::Verbose, &format!("{name}: {time:.2} us with {tactic}")),
-                None => observer.log(
-                    Severity::Warning,
-                    &format!("{name}: {tactic} disagrees with the other kernels and is not used"),
-                ),
-            }
+    compile_ahead(lowered.arch, sources, observer, |mut arrivals| {
+        let mut bench = Bench::new(gpu, lowered.arch, arrivals.take([service::SOURCE], &|_, _| Ok(()))?)?;
+        for (done, (contest, launches)) in contests.iter_mut().zip(&launches).enumerate() {
+            bench.add(arrivals.take(sources_of(launches), &|_, _| Ok(()))?)?;
+            race(&mut bench, lowered, contest, launches, RUNNERS_UP_AT_LEVEL[level], observer)?;
+            observer.progress("Timing kernels", done + 1, total)?;
         }
-        let finished = |(tactic, microseconds): (&Tactic, &Option<f32>)| {
-            Some((tactic.to_string(), Duration::try_from_secs_f32((*microseconds)? / 1e6).ok()?))
-        };
-        let finishers = candidates.iter().zip(&times).filter_map(finished).collect();
-        observer.timed(Race { key: contest.key.clone(), layer: name.clone(), times: finishers });
-        let timed = times.iter().enumerate().filter_map(|(candidate, time)| Some((candidate, (*time)?)));
-        let has_wgmma = candidates.iter().any(|tactic| matches!(tactic, Tactic::Wgmma(_)));
-        let in_a_model = |&(candidate, time): &(usize, f32)| match candidates[candidate] {
-            Tactic::Tiled(_) if has_wgmma => time * TILED_HANDICAP,
-            _ => time,
-        };
-        let mut ranking: Vec<(usize, f32)> = timed.collect();
-        ranking.sort_by(|a, b| in_a_model(a).total_cmp(&in_a_model(b)));
-        let (fastest, time) = ranking.first().copied().unwrap_or((reference, f32::MAX));
-        let close = ranking.iter().skip(1).filter(|(_, own)| *own < time * RUNNER_UP_RATIO).take(runners_up);
-        let kept: Vec<usize> = [fastest].into_iter().chain(close.map(|&(candidate, _)| candidate)).collect();
-        contest.settle(&kept, time);
-        observer.progress("Timing kernels", done + 1, total)?;
-    }
-    Ok(())
+        Ok(())
+    })
 }
 
 /// The contests of the kernels and of the chains, at one of the points (sets of sizes) that a profile is tuned for.
