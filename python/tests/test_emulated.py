@@ -41,6 +41,8 @@ def emulate(monkeypatch):
         (90, "conv 3x3 narrow fp16 compute_90"),
         (90, "selection"),
         (90, "attention with a few rotary positions fp16 sm_90"),
+        (90, "attention projected fp16 sm_90"),
+        (90, "attention projected causal fp16 sm_90"),
         (80, "products and norms narrow fp16 sm_80"),
         (80, "conv prologues fp16 sm_80"),
         (75, "conv dense block fp16"),
@@ -74,6 +76,25 @@ def test_a_tuned_engine_agrees_with_onnx_s_evaluator(emulate, capability):
     command("run", "m.engine", "--inputs=x.npy", "--outputs=y.npy")
     [expected] = ReferenceEvaluator(str(path)).run(None, {"x": np.load("x.npy")})
     np.testing.assert_allclose(np.load("y.npy"), expected, atol=5e-3)
+
+
+def test_attention_joins_its_product_for_a_range_of_short_sequences(emulate):
+    graph = """g (float[N,S,64] x) => (float[N,2,S,32] y) {
+        all = MatMul(x, mix) parts = Reshape(all, heads) t = Transpose<perm=[0,2,1,3]>(parts)
+        q, k, v = Split<axis=3>(t, widths) kt = Transpose<perm=[0,1,3,2]>(k)
+        s = MatMul(q, kt) p = Softmax(s) y = MatMul(p, v)
+    }"""
+    path = model(graph, heads=np.int64([0, 0, 2, 96]), widths=np.int64([32] * 3), mix=random(64, 192) / 12)
+    emulate(90)
+    profile = ["--minShapes=x:1x1x64", "--optShapes=x:48x100x64", "--maxShapes=x:48x100x64"]
+    command(f"--onnx={path}", "--fp16", *profile, "--builderOptimizationLevel=0", "--saveEngine=m", "--skipInference")
+    assert "Projected" in command("inspect", "m").stdout
+
+    for shape in [(1, 1, 64), (3, 70, 64), (48, 100, 64)]:
+        np.save("x.npy", random(*shape))
+        command("run", "m", "--inputs=x.npy", "--outputs=y.npy")
+        [expected] = ReferenceEvaluator(str(path)).run(None, {"x": np.load("x.npy")})
+        np.testing.assert_allclose(np.load("y.npy"), expected, atol=1e-2)
 
 
 def test_two_products_on_transposed_heads_build_and_agree(emulate):

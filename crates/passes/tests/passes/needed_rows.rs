@@ -37,6 +37,8 @@ fn a_block_makes_only_the_tokens_that_are_read() {
     assert_eq!(rows_made(&sliced(block(), "out", 1, [4, 5]), "y"), [2, 2]);
     assert_eq!(rows_made(&sliced(block(), "out", 1, [1, 4]), "y"), [6, 6]);
     assert_eq!(rows_made(&sliced(block(), "out", 0, [1, 2]), "y"), [6, 6]);
+    // This map depends on each element's position.
+    assert_eq!(rows_made(&sliced(block().layers("t = Trilu out"), "t", 1, [4, 5]), "y"), [2, 2]);
 }
 
 #[test]
@@ -81,9 +83,9 @@ fn the_queries_that_are_read_keep_their_masks_and_see_all_keys() {
 
 #[test]
 fn a_slice_stays_behind_the_node_that_finds_its_start() {
-    let mut model = block().constant("axis", integers(&[1])).constant("one", integers(&[1]));
+    let mut model = block().constant("axis", integers(&[1])).constant("end", integers(&[3]));
     model.0.inputs.push(Input { name: "start".into(), dtype: DType::I64, shape: Some(vec![Axis::Fixed(1)]) });
-    let graph = model.clone().layers("end = Add start one; y = Slice out start end axis").graph("y");
-    let (_, distance) = planned(&graph, &[model.1, integers(&[3])], &EXACT).unwrap();
+    let graph = model.clone().layers("y = Slice out start end axis").graph("y");
+    let (_, distance) = planned(&graph, &[model.1, integers(&[1])], &EXACT).unwrap();
     assert!(distance < 1e-5, "off by {distance}");
 }
