@@ -10,7 +10,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use tk_engine::{Observer, Result, Severity, thread_pool};
 
-use super::ahead::compile_ahead;
+use super::ahead::{Arrivals, compile_ahead};
 use super::bench::Bench;
 use super::contest::Contest;
 use super::excerpt::{Choices, Excerpt};
@@ -27,7 +27,6 @@ const MARGIN_KERNELS: usize = 2;
 const LONGEST_MICROSECONDS: f32 = 1000.0;
 /// Each rematch compiles more kernels, so only those with this share of the run get one.
 const LEAST_SHARE: f32 = 0.01;
-const MOST_REMATCHES: usize = 20;
 /// The share of its layers' time that a runner-up must save.
 const LEAST_GAIN: f32 = 0.005;
 
@@ -58,8 +57,8 @@ fn cut(microseconds: &[f32]) -> Vec<Range<usize>> {
     ranges
 }
 
-/// The contests that get a rematch, heaviest first, by the kernels among which they do.
-fn list_rematches(model: &Model, contests: &[Contest]) -> Vec<(Range<usize>, Vec<usize>)> {
+/// The `most` contests that get a rematch, heaviest first, by the kernels among which they do.
+fn list_rematches(model: &Model, contests: &[Contest], most: usize) -> Vec<(Range<usize>, Vec<usize>)> {
     let time_of = |contest: usize| contests[contest].microseconds.unwrap_or(0.0);
     let microseconds: Vec<f32> = model.contests.iter().map(|&contest| time_of(contest)).collect();
     let total: f32 = microseconds.iter().sum();
@@ -71,7 +70,7 @@ fn list_rematches(model: &Model, contests: &[Contest]) -> Vec<(Range<usize>, Vec
     let mut heaviest: Vec<usize> =
         totals.keys().copied().filter(|&contest| is_open(contest) && totals[&contest] >= LEAST_SHARE * total).collect();
     heaviest.sort_by(|a, b| totals[b].total_cmp(&totals[a]));
-    heaviest.truncate(MOST_REMATCHES);
+    heaviest.truncate(most);
 
     let ranges = cut(&microseconds);
     let mut by_range: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
@@ -115,10 +114,21 @@ fn decide(count: usize, least_gain: f32, losses: Losses, report: &dyn Fn(usize, 
     Ok(if gain > least_gain { best } else { 0 })
 }
 
-/// Puts first, in each contest that has runners-up, the candidate with which the model is fastest.
-pub fn rematch(model: &Model, gpu: &Arc<Gpu>, contests: &mut [Contest], observer: &dyn Observer) -> Result<()> {
+fn sources_in<'a>(choices: &Choices<'a>) -> Vec<&'a str> {
+    let stages = choices.iter().flat_map(|(_, own)| own).flat_map(|launch| launch.stages());
+    stages.filter_map(Launch::own_source).collect()
+}
+
+/// Puts first, in `most` of the contests that have runners-up, the candidate with which the model is fastest.
+pub fn rematch(
+    model: &Model,
+    gpu: &Arc<Gpu>,
+    contests: &mut [Contest],
+    most: usize,
+    observer: &dyn Observer,
+) -> Result<()> {
     let Model { lowered, contests: contest_of, .. } = *model;
-    let rematches = list_rematches(model, contests);
+    let rematches = list_rematches(model, contests, most);
     let open: BTreeSet<usize> = rematches.iter().flat_map(|(_, contests)| contests).copied().collect();
     if open.is_empty() || contest_of.len() == 1 {
         return Ok(());
@@ -135,15 +145,12 @@ pub fn rematch(model: &Model, gpu: &Arc<Gpu>, contests: &mut [Contest], observer
         kernels.clone().filter(|&position| Excerpt::can_run(lowered, position)).filter_map(choices).collect()
     };
     let choices: Vec<Choices> = rematches.iter().map(|(kernels, _)| choices_in(kernels)).collect();
-    let stages = choices.iter().flatten().flat_map(|(_, own)| own).flat_map(|launch| launch.stages());
-    let needed: Vec<&str> = stages.filter_map(Launch::own_source).chain([service::SOURCE]).collect();
+    let needed: Vec<&str> = [service::SOURCE].into_iter().chain(choices.iter().flat_map(sources_in)).collect();
     // The other layers' winners fill the kernel cache while the GPU is busy.
     let settled = launches[0].iter().flatten().flat_map(Launch::stages).filter_map(Launch::own_source);
-    let winners = compile_ahead(lowered.arch, needed.iter().copied().chain(settled), observer, |mut arrivals| {
-        let progress = |done, total| observer.progress("Compiling runners-up", done, total);
-        let mut bench = Bench::new(gpu, lowered.arch, arrivals.take(needed.iter().copied(), &progress)?)?;
+    let winners = compile_ahead(lowered.arch, needed.into_iter().chain(settled), observer, |arrivals| {
         let excerpts = rematches.iter().map(|(_, in_excerpt)| &in_excerpt[..]).zip(choices).collect();
-        race_excerpts(model, &mut bench, contests, excerpts, observer)
+        race_excerpts(model, gpu, arrivals, contests, excerpts, observer)
     })?;
     for (contest, rank) in winners {
         contests[contest].crown(rank);
@@ -154,7 +161,8 @@ pub fn rematch(model: &Model, gpu: &Arc<Gpu>, contests: &mut [Contest], observer
 /// The rank of the winner of each contest. An excerpt comes with the contests that it decides.
 fn race_excerpts(
     model: &Model,
-    bench: &mut Bench,
+    gpu: &Arc<Gpu>,
+    mut arrivals: Arrivals,
     contests: &[Contest],
     excerpts: Vec<(&[usize], Choices)>,
     observer: &dyn Observer,
@@ -163,8 +171,11 @@ fn race_excerpts(
     let schedule = Schedule::new(&lowered.program, lanes);
     let total = excerpts.iter().map(|(in_excerpt, _)| in_excerpt.len()).sum();
     let mut winners: BTreeMap<usize, usize> = BTreeMap::new();
+    let mut bench = Bench::new(gpu, lowered.arch, arrivals.take([service::SOURCE], &|_, _| Ok(()))?)?;
     for (in_excerpt, choices) in excerpts {
-        let mut excerpt = Excerpt::new(bench, lowered, point, &schedule, choices)?;
+        let progress = |done, total| observer.progress("Compiling runners-up", done, total);
+        bench.add(arrivals.take(sources_in(&choices), &progress)?)?;
+        let mut excerpt = Excerpt::new(&mut bench, lowered, point, &schedule, choices)?;
         for &contest in in_excerpt {
             let rank_at = |position: usize, rank: usize| match contest_of[position] {
                 own if own == contest => rank,

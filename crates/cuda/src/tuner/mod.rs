@@ -25,19 +25,15 @@ use crate::plan::{Lowered, ProfilePlan};
 use crate::service;
 use ahead::compile_ahead;
 use bench::Bench;
-use budget::Claim;
+use budget::{Budget, Claim};
 use chain_choice::{Ends, best_chains};
 use contest::Contest;
 pub use spills::compile_without_spills;
 
 /// How many candidates each optimization level times.
 const TIMED_AT_LEVEL: [usize; 6] = [1, 4, 8, 10, 32, 64];
-/// Up to the default level, how many kernels it compiles for each contest on average, and for all together. Their best
-/// guesses alone may be more.
+/// The levels up to the default one have a [`Budget`].
 const BUDGETED_LEVELS: usize = 4;
-const SOURCES_PER_CONTEST: usize = 4;
-const FEWEST_SOURCES: usize = 160;
-const MOST_SOURCES: usize = 300;
 /// How many more than the fastest it times again in the model, and how much slower than that they may be.
 const RUNNERS_UP_AT_LEVEL: [usize; 6] = [0, 0, 0, 3, 6, 10];
 const RUNNER_UP_RATIO: f32 = 1.25;
@@ -60,7 +56,7 @@ fn launches_within(contests: &mut [&mut Contest], most: usize) -> Result<Vec<Vec
             .map(|launch| launch.stages().into_iter().filter_map(Launch::own_source).collect())
             .collect(),
     });
-    let timed = budget::afford(&claims.collect::<Vec<_>>(), most);
+    let timed = budget::afford(&claims.collect::<Vec<_>>(), most, budget::FEWEST_ALTERNATIVES);
     let kept = contests.iter_mut().zip(launches).zip(timed).map(|((contest, launches), ranks)| {
         contest.candidates = ranks.iter().map(|&rank| contest.candidates[rank].clone()).collect();
         launches.into_iter().enumerate().filter(|(rank, _)| ranks.contains(rank)).map(|(_, launch)| launch).collect()
@@ -120,10 +116,10 @@ fn time(
     gpu: &Arc<Gpu>,
     contests: &mut [&mut Contest],
     level: usize,
+    budget: Budget,
     observer: &dyn Observer,
 ) -> Result<()> {
-    let budget = (SOURCES_PER_CONTEST * contests.len()).clamp(FEWEST_SOURCES, MOST_SOURCES);
-    let launches = launches_within(contests, if level < BUDGETED_LEVELS { budget } else { usize::MAX })?;
+    let launches = launches_within(contests, budget.sources)?;
     let sources = [service::SOURCE].into_iter().chain(launches.iter().flat_map(|own| sources_of(own)));
     let total = contests.len();
     compile_ahead(lowered.arch, sources, observer, |mut arrivals| {
@@ -236,8 +232,9 @@ pub fn tune(
         })
     })?;
     let mut untimed: Vec<&mut Contest> = contests.iter_mut().filter(|contest| contest.needs_timing).collect();
+    let budget = if level < BUDGETED_LEVELS { Budget::of(untimed.len(), points.len()) } else { Budget::AMPLE };
     if let Some(gpu) = gpu.filter(|_| !untimed.is_empty()) {
-        time(lowered, gpu, &mut untimed, level, observer)?;
+        time(lowered, gpu, &mut untimed, level, budget, observer)?;
     }
 
     let is_timed = |point: &Point| point.chains.iter().any(|&chain| contests[chain].microseconds.is_some());
@@ -270,7 +267,7 @@ pub fn tune(
         joined.adopt(&plan)?;
         for (point, own) in by_point.iter().enumerate() {
             let model = in_model::Model { lowered: &joined, point, lanes: plan.lanes, contests: own };
-            in_model::rematch(&model, gpu, &mut contests, observer)?;
+            in_model::rematch(&model, gpu, &mut contests, budget.rematches, observer)?;
         }
     }
     timings.extend(contests.iter().filter(|contest| contest.needs_timing).filter_map(Contest::cache_entry));
